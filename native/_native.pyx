@@ -1,0 +1,260 @@
+# cython: language_level=3, boundscheck=False, wraparound=False
+"""The call path: turns Python objects into the C runtime's arguments, and its errors back."""
+
+cimport numpy as cnp
+from cpython.dict cimport PyDict_GetItemWithError
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.ref cimport PyObject, Py_INCREF
+from libc.stdint cimport int32_t, int64_t
+from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen, dlsym
+
+from . import arrays, dtypes
+from .errors import AllocationError, BoundsError, CallError, LoadError, listing
+
+cnp.import_array()
+
+cdef extern from "alloca.h":
+    void *alloca(size_t)
+
+cdef extern from "runtime.h" nogil:
+    enum: TVF_ABI_VERSION
+    enum: TVF_INPUT, TVF_SCALAR, TVF_OUTPUT
+    enum: TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY
+
+    ctypedef struct tvf_parameter:
+        const char *name
+        int32_t role, dtype, itemsize, rank
+
+    ctypedef struct tvf_kernel:
+        int64_t abi_version
+        const char *name
+        int32_t parameter_count, size_count
+        const tvf_parameter *parameters
+        const char *const *sizes
+
+    ctypedef struct tvf_array:
+        char *data
+        const int64_t *shape
+        const int64_t *strides
+        int32_t rank
+        bint swapped
+
+    ctypedef struct tvf_error:
+        int32_t status
+        int64_t site
+        char *message
+
+    int64_t tvf_frame_words(const tvf_kernel *)
+    int64_t tvf_frame_offset(const tvf_kernel *, int32_t)
+    int tvf_bind(const tvf_kernel *, const tvf_array *, int64_t *, tvf_error *)
+    int tvf_run(const tvf_kernel *, const tvf_array *, int64_t *, tvf_error *)
+    int32_t tvf_thread_count()
+    int32_t tvf_usable_cores(const char *)
+    bint tvf_paranoid
+
+cdef union Word:
+    int64_t int64
+    double float64
+    float float32
+
+cdef type ndarray = cnp.ndarray
+cdef int FLOAT32 = dtypes.NAMES.index("float32")
+cdef int FLOAT64 = dtypes.NAMES.index("float64")
+cdef double LARGEST_FLOAT32 = 3.4e38
+
+
+def thread_count():
+    return tvf_thread_count()
+
+
+def usable_cores(str root):
+    return tvf_usable_cores(root.encode())
+
+
+def set_paranoid(bint on):
+    global tvf_paranoid
+    tvf_paranoid = on
+
+
+cdef inline void describe(tvf_array *described, cnp.ndarray array):
+    described.data = cnp.PyArray_BYTES(array)
+    described.shape = <const int64_t *>cnp.PyArray_DIMS(array)
+    described.strides = <const int64_t *>cnp.PyArray_STRIDES(array)
+    described.rank = cnp.PyArray_NDIM(array)
+    described.swapped = cnp.PyArray_ISBYTESWAPPED(array)
+
+
+cdef class Callable:
+    """A loaded library's kernel. The library is unloaded with it."""
+
+    cdef void *library
+    cdef const tvf_kernel *kernel
+    cdef int64_t frame_words
+    cdef int input_count, output_count
+    cdef tuple names, types, descriptors, locations
+    cdef dict size_numbers
+
+    def __init__(self, str path, tuple locations):
+        """`locations` has the user's source line for each site that checks an index."""
+        if self.library:
+            raise LoadError("this kernel is loaded already")
+        self.library = dlopen(path.encode(), RTLD_NOW | RTLD_LOCAL)
+        if not self.library:
+            raise LoadError(f"cannot load the kernel: {dlerror().decode(errors='replace')}")
+        cdef const tvf_kernel *kernel = <const tvf_kernel *>dlsym(self.library, "tvf_the_kernel")
+        if not kernel or kernel.abi_version != TVF_ABI_VERSION:
+            raise LoadError("the library is not a kernel for this version of tvmfront")
+        numbers = range(kernel.parameter_count)
+        self.names = tuple([kernel.parameters[n].name.decode() for n in numbers])
+        self.types = tuple([dtypes.NAMES[kernel.parameters[n].dtype] for n in numbers])
+        self.descriptors = tuple([dtypes.to_numpy(name) for name in self.types])
+        self.output_count = sum([kernel.parameters[n].role == TVF_OUTPUT for n in numbers])
+        self.input_count = kernel.parameter_count - self.output_count
+        self.size_numbers = {kernel.sizes[n].decode(): n for n in range(kernel.size_count)}
+        self.locations = locations
+        self.frame_words = tvf_frame_words(kernel)
+        self.kernel = kernel
+
+    def __dealloc__(self):
+        if self.library:
+            dlclose(self.library)
+
+    def __call__(self, *args, **keywords):
+        cdef const tvf_kernel *kernel = self.kernel
+        if not kernel:
+            raise CallError("this kernel was never loaded; make kernels with tv.build")
+        if len(args) != self.input_count:
+            raise self.refusal(
+                f"expected {self.input_count} inputs ({listing(self.names[:self.input_count])}), "
+                f"not {len(args)}. Outputs go in out=, and sizes are keywords"
+            )
+        cdef int count = kernel.parameter_count, n, dim
+        cdef tvf_array *given = <tvf_array *>alloca(count * sizeof(tvf_array))
+        cdef Word *scalars = <Word *>alloca(count * sizeof(Word))
+        cdef int64_t *frame = <int64_t *>alloca(2 * self.frame_words * sizeof(int64_t))
+        cdef int64_t *strides = frame + self.frame_words
+        cdef tvf_error error
+        cdef list views = None  # Keeps converted arguments alive.
+
+        for n in range(kernel.size_count):
+            frame[n] = -1
+        out = None
+        for name, value in keywords.items():
+            if name == "out":
+                out = value
+            else:
+                self.set_size(frame, name, value)
+
+        for n in range(self.input_count):
+            value = args[n]
+            if not self.describe_at_once(n, value, &given[n], &scalars[n]):
+                views = self.describe_converted(n, value, &given[n], views)
+
+        cdef list outputs = None
+        if self.output_count > 1 or type(out) is not ndarray:
+            outputs = [None] if out is None and self.output_count == 1 else self.split(out)
+        for n in range(self.input_count, count):
+            value = out if outputs is None else outputs[n - self.input_count]
+            if value is None:
+                given[n].rank = -1
+            elif not self.describe_at_once(n, value, &given[n], NULL):
+                views = self.describe_converted(n, value, &given[n], views)
+
+        if tvf_bind(kernel, given, frame, &error):
+            raise self.failure(&error)
+        cdef int64_t *shape
+        for n in range(count):
+            shape = frame + tvf_frame_offset(kernel, n) + 1
+            if given[n].rank < 0:
+                value = outputs[n - self.input_count] = self.allocate(n, shape)
+                describe(&given[n], <cnp.ndarray>value)
+            # Without the GIL, another thread could reshape the array under us.
+            for dim in range(given[n].rank):
+                strides[dim] = given[n].strides[dim]
+            given[n].shape, given[n].strides = shape, strides
+            strides += given[n].rank
+
+        with nogil:
+            tvf_run(kernel, given, frame, &error)
+        if error.status:
+            raise self.failure(&error)
+        if outputs is None:
+            return out
+        return outputs[0] if self.output_count == 1 else tuple(outputs)
+
+    cdef inline bint describe_at_once(self, int n, value, tvf_array *described, Word *scalar):
+        cdef const tvf_parameter *parameter = &self.kernel.parameters[n]
+        cdef double number
+        if parameter.role != TVF_SCALAR:
+            if type(value) is not ndarray:
+                return False
+            if <PyObject *>cnp.PyArray_DESCR(<cnp.ndarray>value) != <PyObject *>self.descriptors[n]:
+                return False
+            describe(described, <cnp.ndarray>value)
+            return parameter.role == TVF_INPUT or cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value)
+        if type(value) is not float:
+            return False
+        number = PyFloat_AS_DOUBLE(value)
+        if parameter.dtype == FLOAT64:
+            scalar.float64 = number
+        elif parameter.dtype == FLOAT32 and -LARGEST_FLOAT32 < number < LARGEST_FLOAT32:
+            scalar.float32 = <float>number
+        else:
+            return False
+        described.data, described.rank = <char *>scalar, 0
+        return True
+
+    cdef list describe_converted(self, int n, value, tvf_array *described, list views):
+        cdef int role = self.kernel.parameters[n].role
+        convert = (
+            arrays.as_input if role == TVF_INPUT
+            else arrays.as_scalar if role == TVF_SCALAR
+            else arrays.as_output
+        )
+        try:
+            view = convert(value, self.names[n], self.types[n])
+        except CallError as problem:
+            raise self.refusal(problem) from None
+        describe(described, view)
+        return [view] if views is None else [*views, view]
+
+    cdef set_size(self, int64_t *frame, name, value):
+        cdef PyObject *number = PyDict_GetItemWithError(self.size_numbers, name)
+        if not number:
+            raise self.refusal(
+                f"{name} is not a size; the sizes are {listing(self.size_numbers)}. "
+                "Inputs go by position"
+            )
+        try:
+            frame[<int><object>number] = arrays.as_size(value, name)
+        except CallError as problem:
+            raise self.refusal(problem) from None
+
+    cdef list split(self, out):
+        try:
+            return arrays.as_outputs(out, list(self.names[self.input_count:]))
+        except CallError as problem:
+            raise self.refusal(problem) from None
+
+    cdef allocate(self, int n, int64_t *shape):
+        cdef int rank = self.kernel.parameters[n].rank
+        descriptor = self.descriptors[n]
+        try:
+            Py_INCREF(descriptor)  # NumPy takes this reference.
+            return PyArray_Empty(rank, <cnp.npy_intp *>shape, <void *>descriptor, 0)
+        except (MemoryError, ValueError):
+            pass
+        return arrays.allocate(tuple([shape[d] for d in range(rank)]), self.names[n], self.types[n])
+
+    cdef refusal(self, problem):
+        return CallError(f"{self.kernel.name.decode()}: {problem}")
+
+    cdef failure(self, tvf_error *error):
+        message = (<bytes>error.message).decode(errors="replace")
+        if error.status == TVF_BAD_INDEX:
+            return BoundsError(f"{message} (defined at {self.locations[error.site]})")
+        return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
+
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Empty(int, cnp.npy_intp *, void *, int)

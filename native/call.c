@@ -1,0 +1,122 @@
+/* Runs a kernel. An array that its code cannot use in place goes through a dense copy. */
+#include <string.h>
+
+#include "runtime.h"
+
+typedef struct {
+    tvf_call *call;
+    tvf_function function;
+    int64_t *frame;
+} launch;
+
+static int32_t run_part(void *context, int64_t begin, int64_t end) {
+    launch *job = context;
+    uint64_t mark = tvf_workspace_mark();
+    int32_t failed = job->function(&tvf_default_api, job->call, begin, end, job->frame);
+    if (failed) tvf_release_since(mark);
+    return failed;
+}
+
+static int32_t parallel_for(tvf_call *call, int64_t task, int64_t count, int64_t work,
+                            int64_t *frame) {
+    launch job = {call, call->kernel->functions[task], frame};
+    return tvf_share(run_part, &job, count, work);
+}
+
+const tvf_api tvf_default_api = {TVF_ABI_VERSION, parallel_for, tvf_allocate, tvf_release, tvf_fail};
+
+/* Writes the strides that the kernel will use, and says whether they are the array's own. */
+static bool fits_in_place(const tvf_parameter *parameter, const tvf_array *array, int64_t *strides) {
+    int shift = __builtin_ctz((unsigned)parameter->itemsize);
+    int64_t misaligned = (int64_t)(uintptr_t)array->data, dense = 1;
+    bool fits = !array->swapped;
+    for (int32_t dim = array->rank - 1; dim >= 0; dim--) {
+        bool matters = array->shape[dim] > 1;
+        strides[dim] = matters ? array->strides[dim] >> shift : dense;
+        if (matters) misaligned |= array->strides[dim];
+        if (dim >= parameter->pitched && strides[dim] != dense) fits = false;
+        dense *= array->shape[dim];
+    }
+    return fits && !(misaligned & (parameter->itemsize - 1));
+}
+
+static void make_dense(const tvf_array *array, int64_t *strides) {
+    int64_t dense = 1;
+    for (int32_t dim = array->rank - 1; dim >= 0; dense *= array->shape[dim--]) strides[dim] = dense;
+}
+
+/* A later output that shares memory with parameter `n`, or -1. */
+static int32_t overlapping_output(const tvf_kernel *kernel, const tvf_array *arrays, int32_t n) {
+    const tvf_parameter *parameters = kernel->parameters;
+    for (int32_t other = kernel->parameter_count - 1; other > n; other--) {
+        if (parameters[other].role != TVF_OUTPUT) break;
+        if (tvf_may_overlap(&arrays[n], parameters[n].itemsize, &arrays[other],
+                            parameters[other].itemsize))
+            return other;
+    }
+    return -1;
+}
+
+static tvf_status check_output(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t other) {
+    const tvf_parameter *parameters = call->kernel->parameters;
+    if (other >= 0)
+        return tvf_set_error(call, TVF_BAD_CALL,
+                             "the arrays in out= for %s and %s overlap; give each its own memory",
+                             parameters[n].name, parameters[other].name);
+    if (tvf_may_overlap_itself(&arrays[n], parameters[n].itemsize))
+        return tvf_set_error(call, TVF_BAD_CALL,
+                             "elements of out= for %s share memory, as in a broadcast array; "
+                             "pass an ordinary array",
+                             parameters[n].name);
+    return TVF_OK;
+}
+
+static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *frame, char **copies) {
+    /* Masked loads fall back on element 0, so even an empty array needs one. */
+    static const int64_t nothing[8];
+    const tvf_kernel *kernel = call->kernel;
+    int64_t *words = frame + kernel->size_count;
+    for (int32_t n = 0; n < kernel->parameter_count; words += 1 + 2 * arrays[n++].rank) {
+        const tvf_parameter *parameter = &kernel->parameters[n];
+        const tvf_array *array = &arrays[n];
+        int64_t *strides = words + 1 + array->rank, count = tvf_element_count(array);
+        copies[n] = NULL;
+        words[0] = 0;
+        if (parameter->role == TVF_SCALAR) {
+            memcpy(words, array->data, (size_t)parameter->itemsize);
+            continue;
+        }
+        if (count == 0) {
+            memset(strides, 0, sizeof *strides * (size_t)array->rank);
+            words[0] = (int64_t)(uintptr_t)nothing;
+            continue;
+        }
+        int32_t overlapped = overlapping_output(kernel, arrays, n);
+        bool is_output = parameter->role == TVF_OUTPUT;
+        if (is_output && check_output(call, arrays, n, overlapped)) return TVF_BAD_CALL;
+        if (overlapped >= 0 || !fits_in_place(parameter, array, strides)) {
+            if (!(copies[n] = tvf_allocate(call, count * parameter->itemsize))) return TVF_NO_MEMORY;
+            if (!is_output) tvf_copy(array, parameter->itemsize, copies[n], true);
+            make_dense(array, strides);
+        }
+        words[0] = (int64_t)(uintptr_t)(copies[n] ? copies[n] : array->data);
+    }
+    for (int32_t n = 0; n < kernel->constant_count; n++)
+        words[n] = (int64_t)(uintptr_t)kernel->constants[n];
+    return TVF_OK;
+}
+
+tvf_status tvf_run(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *frame,
+                   tvf_error *error) {
+    tvf_call call = {kernel, frame, error};
+    char *copies[TVF_MAX_ARGUMENTS];
+    uint64_t mark = tvf_workspace_mark();
+    error->status = TVF_OK;
+    if (!fill_frame(&call, arrays, frame, copies) &&
+        !kernel->functions[1](&tvf_default_api, &call, 0, 0, frame))
+        for (int32_t n = 0; n < kernel->parameter_count; n++)
+            if (copies[n] && kernel->parameters[n].role == TVF_OUTPUT)
+                tvf_copy(&arrays[n], kernel->parameters[n].itemsize, copies[n], false);
+    tvf_release_since(mark);
+    return (tvf_status)error->status;
+}

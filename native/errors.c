@@ -1,0 +1,69 @@
+/* The first failure of a call, on whichever thread, becomes its error. */
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime.h"
+
+static bool claim(tvf_error *error, tvf_status status) {
+    int32_t none = TVF_OK;
+    return __atomic_compare_exchange_n(&error->status, &none, status, false, __ATOMIC_RELAXED,
+                                       __ATOMIC_RELAXED);
+}
+
+__attribute__((format(printf, 2, 3))) static void append(tvf_error *error, const char *format, ...) {
+    size_t used = strlen(error->message);
+    va_list args;
+    va_start(args, format);
+    vsnprintf(error->message + used, sizeof error->message - used, format, args);
+    va_end(args);
+}
+
+static bool begin(tvf_call *call, tvf_status status, int64_t site) {
+    if (!claim(call->error, status)) return false;
+    call->error->site = site;
+    call->error->message[0] = '\0';
+    append(call->error, "%s: ", call->kernel->name);
+    return true;
+}
+
+static void append_sizes(tvf_call *call) {
+    const char *separator = ", with ";
+    for (int32_t n = 0; n < call->kernel->size_count; n++) {
+        if (call->sizes[n] < 0) continue;
+        append(call->error, "%s%s=%" PRId64, separator, call->kernel->sizes[n], call->sizes[n]);
+        separator = ", ";
+    }
+}
+
+tvf_status tvf_set_error(tvf_call *call, tvf_status status, const char *format, ...) {
+    if (begin(call, status, -1)) {
+        char text[sizeof call->error->message];
+        va_list args;
+        va_start(args, format);
+        vsnprintf(text, sizeof text, format, args);
+        va_end(args);
+        append(call->error, "%s", text);
+    }
+    return status;
+}
+
+tvf_status tvf_set_size_error(tvf_call *call, const char *text) {
+    if (begin(call, TVF_BAD_CALL, -1)) {
+        append(call->error, "%s", text);
+        append_sizes(call);
+    }
+    return TVF_BAD_CALL;
+}
+
+int32_t tvf_fail(tvf_call *call, int64_t site, int64_t index, int64_t extent) {
+    const char *text = call->kernel->sites[site];
+    if (site >= call->kernel->index_site_count) return tvf_set_size_error(call, text);
+    if (begin(call, TVF_BAD_INDEX, site)) {
+        append(call->error, "%s: the index is %" PRId64 ", and there are %" PRId64 " elements", text,
+               index, extent);
+        append_sizes(call);
+    }
+    return TVF_BAD_INDEX;
+}

@@ -1,0 +1,77 @@
+/* The runtime: checks a call's arguments, and gives kernels threads and memory. */
+#ifndef TVMFRONT_RUNTIME_H
+#define TVMFRONT_RUNTIME_H
+
+#include <stdbool.h>
+
+#include "tvmfront.h"
+
+typedef enum { TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY } tvf_status;
+
+typedef struct {
+    int32_t status; /* claimed atomically by the first failure */
+    int64_t site;   /* or -1 */
+    char message[1024];
+} tvf_error;
+
+/* An array of the parameter's dtype, or a pointer to a scalar. */
+typedef struct {
+    char *data;
+    const int64_t *shape;
+    const int64_t *strides; /* in bytes */
+    int32_t rank;           /* -1 for an output that does not exist yet */
+    bool swapped;           /* not in this machine's byte order */
+} tvf_array;
+
+struct tvf_call {
+    const tvf_kernel *kernel;
+    const int64_t *sizes;
+    tvf_error *error;
+};
+
+/* arguments.c */
+int64_t tvf_frame_words(const tvf_kernel *);
+/* Where a parameter's words start in the frame. */
+int64_t tvf_frame_offset(const tvf_kernel *, int32_t parameter);
+/* On entry the frame starts with the sizes, -1 where not given. Solves them, checks every shape,
+   and fills in the dimensions, from which the caller can make the missing outputs. */
+tvf_status tvf_bind(const tvf_kernel *, const tvf_array *, int64_t *frame, tvf_error *);
+
+/* call.c */
+extern const tvf_api tvf_default_api;
+/* Runs the kernel on a bound frame. Any strides, alignment and overlap are allowed. */
+tvf_status tvf_run(const tvf_kernel *, const tvf_array *, int64_t *frame, tvf_error *);
+
+/* errors.c */
+tvf_status tvf_set_error(tvf_call *, tvf_status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+tvf_status tvf_set_size_error(tvf_call *, const char *text);
+int32_t tvf_fail(tvf_call *, int64_t site, int64_t index, int64_t extent);
+
+/* strided.c */
+int64_t tvf_element_count(const tvf_array *);
+bool tvf_may_overlap(const tvf_array *, int32_t itemsize, const tvf_array *, int32_t other_itemsize);
+bool tvf_may_overlap_itself(const tvf_array *, int32_t itemsize);
+/* Copies between an array and dense memory of the same shape. */
+void tvf_copy(const tvf_array *, int32_t itemsize, char *dense, bool to_dense);
+
+/* threads.c */
+typedef int32_t (*tvf_task)(void *context, int64_t begin, int64_t end);
+int32_t tvf_share(tvf_task, void *context, int64_t count, int64_t work);
+/* 0, with TVMFRONT_NUM_THREADS set to something that is not a count. */
+int32_t tvf_thread_count(void);
+
+/* cores.c */
+int32_t tvf_usable_cores(const char *root);
+
+/* workspace.c */
+void *tvf_allocate(tvf_call *, int64_t bytes);
+int32_t tvf_release(tvf_call *, void *memory);
+/* This thread's allocations are numbered; a failed function's are taken back by number. */
+uint64_t tvf_workspace_mark(void);
+void tvf_release_since(uint64_t mark);
+
+/* For tests: share even the smallest loop, and give out poisoned memory that ends at a guard page. */
+extern bool tvf_paranoid;
+
+#endif

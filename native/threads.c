@@ -1,0 +1,210 @@
+/* The thread pool.
+ *
+ * A caller posts its loop and starts on it at once; workers join whichever posted loop has the
+ * fewest helpers. So a call never waits for a worker to wake, and concurrent callers share the pool.
+ * Workers spin briefly between loops, then sleep. Nothing is pinned. */
+#define _GNU_SOURCE
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "runtime.h"
+
+enum {
+    MOST_THREADS = 1024,
+    STACK_BYTES = 8 << 20,
+    SPIN_NANOSECONDS = 200 * 1000,
+    /* In cycles. Below this, handing over the work costs about as much as doing it. */
+    LEAST_SHARED_WORK = 20 * 1000,
+};
+
+bool tvf_paranoid;
+
+typedef struct job {
+    tvf_task task;
+    void *context;
+    int64_t count, least_part;
+    _Atomic int64_t next;
+    _Atomic int32_t helpers, failed;
+    struct job *later;
+} job;
+
+static struct {
+    pthread_mutex_t lock;
+    pthread_cond_t posted, finished;
+    job *jobs;
+    _Atomic uint32_t postings;
+    int32_t workers, sleepers;
+    bool started;
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
+          .posted = PTHREAD_COND_INITIALIZER,
+          .finished = PTHREAD_COND_INITIALIZER};
+
+static _Atomic int32_t thread_count;
+
+int32_t tvf_thread_count(void) {
+    int32_t count = atomic_load_explicit(&thread_count, memory_order_relaxed);
+    if (count) return count;
+    const char *setting = getenv("TVMFRONT_NUM_THREADS");
+    if (setting && *setting) {
+        char *end;
+        long wanted = strtol(setting, &end, 10);
+        count = *end || wanted < 1 || wanted > MOST_THREADS ? 0 : (int32_t)wanted;
+    } else {
+        count = tvf_usable_cores("");
+    }
+    return thread_count = count;
+}
+
+static int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+static void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+/* The lock is held only for moments, so sleeping on it would cost more than waiting. */
+static void lock_pool(void) {
+    for (int n = 0; n < 200; n++, relax())
+        if (pthread_mutex_trylock(&pool.lock) == 0) return;
+    pthread_mutex_lock(&pool.lock);
+}
+
+/* Waits a moment, and says whether there is time left to spin. */
+static bool spin(int64_t since) {
+    for (int n = 0; n < 16; n++) relax();
+    int64_t spent = nanoseconds() - since;
+    if (spent > SPIN_NANOSECONDS / 10) sched_yield(); /* The thread we wait for may need this core. */
+    return spent < SPIN_NANOSECONDS;
+}
+
+/* Parts shrink as the loop runs out, so that threads finish together. */
+static void work_on(job *loop) {
+    int64_t begin = loop->next, shares = 2 * (int64_t)thread_count;
+    while (begin < loop->count) {
+        int64_t left = loop->count - begin, part = left / shares;
+        if (part < loop->least_part) part = left < loop->least_part ? left : loop->least_part;
+        if (!atomic_compare_exchange_weak(&loop->next, &begin, begin + part)) continue;
+        if (loop->task(loop->context, begin, begin + part)) {
+            loop->failed = 1;
+            loop->next = loop->count;
+        }
+        begin = loop->next;
+    }
+}
+
+static job *neediest_job(void) {
+    job *best = NULL;
+    for (job *loop = pool.jobs; loop; loop = loop->later)
+        if (loop->next < loop->count && (!best || loop->helpers < best->helpers)) best = loop;
+    return best;
+}
+
+/* Called, and returns, with the lock held. */
+static void await_posting(void) {
+    uint32_t seen = pool.postings;
+    pthread_mutex_unlock(&pool.lock);
+    for (int64_t since = nanoseconds(); pool.postings == seen && spin(since);) {}
+    lock_pool();
+    pool.sleepers++;
+    while (pool.postings == seen) pthread_cond_wait(&pool.posted, &pool.lock);
+    pool.sleepers--;
+}
+
+static void *worker(void *unused) {
+    lock_pool();
+    for (;;) {
+        job *loop = neediest_job();
+        if (!loop) {
+            await_posting();
+            continue;
+        }
+        loop->helpers++;
+        pthread_mutex_unlock(&pool.lock);
+        work_on(loop);
+        bool last = --loop->helpers == 0; /* From here on the job may be gone. */
+        lock_pool();
+        if (last) pthread_cond_broadcast(&pool.finished);
+    }
+    return unused;
+}
+
+/* A child has none of the threads, and one of them may have held the lock. */
+static void forget_pool(void) {
+    pthread_mutex_init(&pool.lock, NULL);
+    pthread_cond_init(&pool.posted, NULL);
+    pthread_cond_init(&pool.finished, NULL);
+    pool.jobs = NULL;
+    pool.workers = pool.sleepers = 0;
+    pool.started = false;
+    thread_count = 0;
+}
+
+__attribute__((constructor)) static void handle_forks(void) { pthread_atfork(NULL, NULL, forget_pool); }
+
+/* If the system refuses threads, the caller does more of the work itself. */
+static void start_workers(int32_t wanted) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    sigset_t all, previous;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &previous);
+    for (pthread_t thread; pool.workers < wanted; pool.workers++) {
+        if (pthread_create(&thread, &attributes, worker, NULL)) break;
+        pthread_setname_np(thread, "tvmfront");
+    }
+    pthread_sigmask(SIG_SETMASK, &previous, NULL);
+    pthread_attr_destroy(&attributes);
+    pool.started = true;
+}
+
+static void post(job *loop, int32_t threads) {
+    lock_pool();
+    if (!pool.started) start_workers(threads - 1);
+    loop->later = pool.jobs;
+    pool.jobs = loop;
+    pool.postings++;
+    int64_t sleepers = pool.sleepers, useful = (loop->count - 1) / loop->least_part;
+    pthread_mutex_unlock(&pool.lock);
+    if (useful >= sleepers && sleepers) pthread_cond_broadcast(&pool.posted);
+    else for (int64_t n = 0; n < useful && n < sleepers; n++) pthread_cond_signal(&pool.posted);
+}
+
+static void withdraw(job *loop) {
+    lock_pool();
+    job **link = &pool.jobs;
+    while (*link != loop) link = &(*link)->later;
+    *link = loop->later;
+    pthread_mutex_unlock(&pool.lock);
+    for (int64_t since = nanoseconds(); loop->helpers && spin(since);) {}
+    if (!loop->helpers) return;
+    lock_pool();
+    while (loop->helpers) pthread_cond_wait(&pool.finished, &pool.lock);
+    pthread_mutex_unlock(&pool.lock);
+}
+
+int32_t tvf_share(tvf_task task, void *context, int64_t count, int64_t work) {
+    if (count <= 0) return 0;
+    if (tvf_paranoid) work = INT64_MAX;
+    int32_t threads = count > 1 && work >= LEAST_SHARED_WORK ? tvf_thread_count() : 1;
+    if (threads <= 1) return task(context, 0, count);
+    job loop = {.task = task, .context = context, .count = count};
+    loop.least_part = 1 + count / (work / (LEAST_SHARED_WORK / 8));
+    post(&loop, threads);
+    if (tvf_paranoid) sched_yield();
+    work_on(&loop);
+    withdraw(&loop);
+    return loop.failed;
+}

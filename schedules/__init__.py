@@ -1,0 +1,2 @@
+from tvmfront.scheduling.schedule import Schedule
+def default(o,t=None): return Schedule(o)

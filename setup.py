@@ -1,0 +1,20 @@
+"""Builds the Cython call path and the C runtime. Everything else is in pyproject.toml."""
+
+from glob import glob
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+native = Extension(
+    "tvmfront._native",
+    sources=["native/_native.pyx", *sorted(glob("native/*.c"))],
+    depends=["native/runtime.h", "tvmfront/include/tvmfront.h"],
+    include_dirs=["native", "tvmfront/include", numpy.get_include()],
+    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    extra_compile_args=["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-pthread"],
+    extra_link_args=["-pthread"],
+    libraries=["dl"],
+)
+
+setup(ext_modules=cythonize([native], build_dir="build/cython"))

@@ -1,0 +1,1 @@
+"""The compiler's view of a program: normalised terms, a prover, and bounds-checked stages."""

@@ -1,0 +1,298 @@
+"""Constructors that keep indices and conditions in normal form, and rewriting through them."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from .. import dtypes
+from .term import (
+    BORDERS,
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Term,
+    Var,
+    combination,
+    const,
+    from_linear,
+    linear,
+    make,
+    order_of,
+)
+
+_MOST_ALTERNATIVES = 8
+
+
+def index(value: Term | int) -> Term:
+    return value if isinstance(value, Term) else const(value)
+
+
+def product(values: Iterable[Term]) -> Term:
+    return functools.reduce(Term.__mul__, values, ONE)
+
+
+def _divide_out(x: Term, d: int) -> tuple[Term, Term]:
+    """`(whole, rest)` with `x = whole * d + rest`, moving all that plainly divides to `whole`."""
+    coefficients, constant = linear(x)
+    whole = {atom: k // d for atom, k in coefficients.items() if k % d == 0}
+    rest = {atom: k for atom, k in coefficients.items() if k % d}
+    return from_linear(whole, constant // d), from_linear(rest, constant % d)
+
+
+def _coarser(x: Term, d: int) -> tuple[int, Term, Term] | None:
+    """`(g, whole, rest)` with `x = whole * g + rest` and `0 <= rest < g`, for a factor g of d."""
+    for g in sorted({math.gcd(k, d) for k in linear(x)[0].values()} - {1}, reverse=True):
+        whole, rest = _divide_out(x, g)
+        if rest.low >= 0 and rest.high < g:
+            return g, whole, rest
+    return None
+
+
+def quotient(x: Term, divisor: Term | int) -> Term:
+    """`x // divisor` for a divisor that is not negative; 0 when it is 0."""
+    d = index(divisor)
+    if x is ZERO or d is ZERO:
+        return ZERO
+    if d.op != "const":
+        return make("quotient", "int64", x, d)
+    whole, rest = _divide_out(x, d.attr)
+    if rest.low // d.attr == rest.high // d.attr:
+        return whole + rest.low // d.attr
+    if split := _coarser(rest, d.attr):
+        return whole + quotient(split[1], d.attr // split[0])
+    if rest.op == "quotient" and rest.args[1].op == "const":
+        return whole + quotient(rest.args[0], rest.args[1].attr * d.attr)
+    return whole + make("quotient", "int64", rest, d)
+
+
+def modulo(x: Term, divisor: Term | int) -> Term:
+    """`x % divisor` for a divisor that is not negative; 0 when it is 0."""
+    d = index(divisor)
+    if x is ZERO or d is ZERO:
+        return ZERO
+    if d.op != "const":
+        return make("modulo", "int64", x, d)
+    rest = _divide_out(x, d.attr)[1]
+    if rest.low // d.attr == rest.high // d.attr:
+        return rest - rest.low // d.attr * d.attr
+    if split := _coarser(rest, d.attr):
+        return modulo(split[1], d.attr // split[0]) * split[0] + split[2]
+    return make("modulo", "int64", rest, d)
+
+
+def ceil_quotient(x: Term, d: int) -> Term:
+    return quotient(x + (d - 1), d)
+
+
+def alternatives(value: Term, op: str) -> list[Term]:
+    """Terms whose least (or greatest, by `op`) is `value`."""
+    for atom, k in linear(value)[0].items():
+        if atom.op in ("least", "greatest") and (atom.op == op) == (k > 0):
+            return [combination(((1, value), (-k, atom), (k, arg))) for arg in atom.args]
+    return [value]
+
+
+def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term], bool]) -> Term:
+    """The least or greatest of `values`, less those that `never_above` shows cannot be it."""
+    given = list(values)
+    if len(given) == 1:
+        return given[0]
+    flat = [part for value in given for part in alternatives(value, op)]
+    kept: list[Term] = []
+
+    def covers(a: Term, b: Term) -> bool:
+        return a is b or (never_above(a, b) if op == "least" else never_above(b, a))
+
+    for value in sorted(flat if len(flat) <= _MOST_ALTERNATIVES else given, key=order_of):
+        if not any(covers(other, value) for other in kept):
+            kept = [other for other in kept if not covers(value, other)] + [value]
+    return kept[0] if len(kept) == 1 else make(op, "int64", *kept)
+
+
+def _plainly_not_above(a: Term, b: Term) -> bool:
+    return a.high <= b.low or (bool(a.free & b.free) and (b - a).low >= 0)
+
+
+def least(*values: Term | int) -> Term:
+    return extreme("least", map(index, values), _plainly_not_above)
+
+
+def greatest(*values: Term | int) -> Term:
+    return extreme("greatest", map(index, values), _plainly_not_above)
+
+
+def border(mode: str, x: Term, extent: Term) -> Term:
+    """`x` folded into `range(extent)` as `np.pad` does."""
+    return x if x.low >= 0 and x.high < extent.low else make(mode, "int64", x, extent)
+
+
+def nonneg(x: Term) -> Term:
+    """The condition `x >= 0`."""
+    if x.low >= 0 or x.high < 0:
+        return TRUE if x.low >= 0 else FALSE
+    coefficients, constant = linear(x)
+    g = math.gcd(*coefficients.values())
+    if g > 1:
+        return nonneg(from_linear({a: k // g for a, k in coefficients.items()}, constant // g))
+    if len(coefficients) == 1:
+        ((atom, k),) = coefficients.items()
+        if atom.op == "quotient" and atom.args[1].op == "const":
+            inner, d = atom.args[0], atom.args[1].attr
+            return nonneg(inner * k + (constant * d + (d - 1 if k < 0 else 0)))
+    return make("nonneg", "bool", x)
+
+
+def below(a: Term | int, b: Term | int) -> Term:
+    """The condition `a < b`."""
+    return nonneg(index(b) - index(a) - 1)
+
+
+def negate(condition: Term) -> Term:
+    if condition.op == "const":
+        return FALSE if condition.attr else TRUE
+    if condition.op == "nonneg":
+        return nonneg(-1 - condition.args[0])
+    if condition.op == "invert":
+        return condition.args[0]
+    if condition.op in ("bitwise_and", "bitwise_or") and condition.order[1] < 16:
+        if not condition.reads:  # De Morgan, so that an else branch has facts too.
+            join = either if condition.op == "bitwise_and" else both
+            return join(*map(negate, condition.args))
+    return make("invert", "bool", condition)
+
+
+def _join(op: str, conditions: Sequence[Term], neutral: Term) -> Term:
+    result = neutral
+    for condition in conditions:
+        if condition.op == "const" and condition is not neutral:
+            return condition
+        if result is neutral:
+            result = condition
+        elif condition is not neutral and condition is not result:
+            result = make(op, "bool", result, condition)
+    return result
+
+
+def both(*conditions: Term) -> Term:
+    return _join("bitwise_and", conditions, TRUE)
+
+
+def either(*conditions: Term) -> Term:
+    return _join("bitwise_or", conditions, FALSE)
+
+
+def conjuncts(condition: Term) -> list[Term]:
+    found: dict[Term, None] = {}
+    pending = [condition]
+    while pending:
+        term = pending.pop()
+        if term not in found:
+            found[term] = None
+            pending += reversed(term.args) if term.op == "bitwise_and" else ()
+    return [term for term in found if term.op != "bitwise_and" and term is not TRUE]
+
+
+def select(condition: Term, a: Term, b: Term) -> Term:
+    if condition is TRUE or a is b:
+        return a
+    return b if condition is FALSE else make("where", a.dtype, condition, a, b)
+
+
+def cast(value: Term, dtype: str) -> Term:
+    if value.dtype == dtype:
+        return value
+    if value.op == "const" and not dtypes.is_float(value.dtype):
+        if dtype == "bool":
+            return TRUE if value.attr else FALSE
+        if dtypes.is_integer(dtype):
+            return const(dtypes.wrap(value.attr, dtype), dtype)
+    return make("cast", dtype, value)
+
+
+def rebuild(term: Term, args: Sequence[Term]) -> Term:
+    """`term` with new operands, in normal form."""
+    if all(new is old for new, old in zip(args, term.args, strict=True)):
+        return term
+    match term.op:
+        case "sum":
+            return combination(zip(term.attr[0], args, strict=True), term.attr[1])
+        case "product":
+            return product(args)
+        case "quotient":
+            return quotient(*args)
+        case "modulo":
+            return modulo(*args)
+        case "least":
+            return least(*args)
+        case "greatest":
+            return greatest(*args)
+        case "nonneg":
+            return nonneg(args[0])
+        case "where":
+            return select(*args)
+        case "cast":
+            return cast(args[0], term.dtype)
+        case "bitwise_and" if term.dtype == "bool":
+            return both(*args)
+        case "bitwise_or" if term.dtype == "bool":
+            return either(*args)
+        case "invert" if term.dtype == "bool":
+            return negate(args[0])
+        case "read" | "load" if args[0] is FALSE:
+            return const(0, term.dtype)
+        case mode if mode in BORDERS:
+            return border(mode, *args)
+    return make(term.op, term.dtype, *args, attr=term.attr)
+
+
+class Rewriter:
+    """Applies `rule` to every `affected` subterm, operands first, and remembers the results."""
+
+    def __init__(self, rule: Callable[[Term], Term], affected: Callable[[Term], bool]) -> None:
+        self._rule, self._affected = rule, affected
+        self._done: dict[Term, Term] = {}
+
+    def __call__(self, root: Term) -> Term:
+        done = self._done
+        pending = [root]
+        while pending:
+            term = pending[-1]
+            if term in done:
+                pending.pop()
+            elif not self._affected(term):
+                done[term] = term
+            elif waiting := [arg for arg in term.args if arg not in done]:
+                pending += waiting
+            else:
+                done[term] = self._finish(term, [done[arg] for arg in term.args])
+        return done[root]
+
+    def _finish(self, term: Term, args: list[Term]) -> Term:
+        return self._rule(rebuild(term, args))
+
+
+class Substitution(Rewriter):
+    """Replaces variables, all at once."""
+
+    def __init__(self, values: Mapping[Var, Term]) -> None:
+        replaced = frozenset(values)
+        super().__init__(lambda term: term, lambda term: not replaced.isdisjoint(term.free))
+        self._done.update(values.items())
+
+
+class ReadRewriter(Rewriter):
+    """Replaces each read by `rule(read)`, whose indices are already rewritten."""
+
+    def __init__(self, rule: Callable[[Term], Term]) -> None:
+        super().__init__(rule, lambda term: term.reads)
+
+    def _finish(self, term: Term, args: list[Term]) -> Term:
+        rebuilt = rebuild(term, args)
+        return self._rule(rebuilt) if term.op == rebuilt.op in ("read", "load") else rebuilt
+
+
+def substitute(term: Term, values: Mapping[Var, Term]) -> Term:
+    return Substitution(values)(term)

@@ -1,0 +1,127 @@
+"""What one stage computes, in terms that are safe to evaluate anywhere in its domain."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from ..ast.tensor import Tensor
+from .algebra import Substitution, both, conjuncts
+from .bounds import Range
+from .term import TRUE, Term, Var, accesses, make
+
+
+class Span(NamedTuple):
+    """`range(start, start + extent)`."""
+
+    start: Term
+    extent: Term
+
+    @property
+    def last(self) -> Term:
+        return self.start + self.extent - 1
+
+
+class Field:
+    """An array as the compiler sees it: an input, a constant, or one result of a stage."""
+
+    def __init__(
+        self, name: str, dtype: str, domain: Sequence[Span], tensor: Tensor | None = None
+    ) -> None:
+        self.name, self.dtype, self.domain, self.tensor = name, dtype, tuple(domain), tensor
+        # Set on what a scan's step reads, so that the graph of stages has no cycle.
+        self.earlier_values_of: Field | None = None
+
+    def read(self, indices: Sequence[Term], mask: Term = TRUE) -> Term:
+        """The element at `indices` where `mask` holds. Elsewhere 0, and no memory is touched."""
+        return make("read", self.dtype, mask, *indices, attr=self)
+
+
+class Site(NamedTuple):
+    """A place in the user's program that can fail, for error messages."""
+
+    text: str
+    location: str
+
+
+class Check(NamedTuple):
+    """Raise, naming site number `site`, wherever `failed` holds."""
+
+    site: int
+    failed: Term
+    value: Term
+    extent: Term
+
+    def rewritten(self, rewrite: Callable[[Term], Term]) -> Check:
+        return Check(self.site, rewrite(self.failed), rewrite(self.value), rewrite(self.extent))
+
+
+class Reducer(NamedTuple):
+    name: str
+    left: tuple[Var, ...]
+    right: tuple[Var, ...]
+    combined: tuple[Term, ...]
+    identity: tuple[Term, ...]
+
+    def combine(self, a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
+        operands = Substitution(dict(zip((*self.left, *self.right), (*a, *b), strict=True)))
+        return [operands(term) for term in self.combined]
+
+
+class Definition(NamedTuple):
+    """One of four things.
+
+    A plain stage stores `values` at `axes`. A scan does too, and has a `time` dimension.
+    A reduction combines `values` over `reduced`, then stores `finish`, a function of
+    `reducer.left`. A scatter combines `values` into the elements at `targets`.
+    With no fields, a stage only runs its checks.
+    """
+
+    name: str
+    location: str
+    fields: tuple[Field, ...]
+    axes: tuple[Range, ...]
+    values: tuple[Term, ...]
+    checks: tuple[Check, ...] = ()
+    reduced: tuple[Range, ...] = ()
+    reducer: Reducer | None = None
+    finish: tuple[Term, ...] = ()
+    # A term does not count where this is false.
+    condition: Term = TRUE
+    # Where one of these is false, the term must not even be evaluated.
+    limits: tuple[Term, ...] = ()
+    targets: tuple[Term, ...] | None = None
+    time: int | None = None
+    # Of a scan: the dimensions in which a step reads positions other than its own.
+    coupled: frozenset[int] = frozenset()
+    # The stage in whose body this one was written.
+    owner: Field | None = None
+
+    def body(self) -> list[Term]:
+        """What is evaluated in the innermost loop."""
+        of_checks = [term for c in self.checks for term in (c.failed, c.value, c.extent)]
+        return [*self.values, self.condition, *(self.targets or ()), *of_checks]
+
+    def terms(self) -> list[Term]:
+        bounds = [bound for each in self.reduced for bound in (each.start, each.extent)]
+        return [*self.body(), *self.limits, *bounds]
+
+    def inputs(self) -> list[Field]:
+        return list({read.attr: None for read in accesses(self.terms())})
+
+    def rewritten(self, rewrite: Callable[[Term], Term]) -> Definition:
+        return self._replace(
+            values=tuple(map(rewrite, self.values)),
+            checks=tuple(check.rewritten(rewrite) for check in self.checks),
+            reduced=tuple(Range(r.var, rewrite(r.start), rewrite(r.extent)) for r in self.reduced),
+            condition=rewrite(self.condition),
+            limits=tuple(map(rewrite, self.limits)),
+            targets=None if self.targets is None else tuple(map(rewrite, self.targets)),
+        )
+
+    def with_limits_from_condition(self) -> Definition:
+        """Moves the tests of indices alone to `limits`, where they can shorten loops."""
+        parts = conjuncts(self.condition)
+        limits = [part for part in parts if part.op == "nonneg" and not part.reads]
+        rest = both(*(part for part in parts if part not in limits))
+        return self._replace(limits=(*self.limits, *limits), condition=rest)

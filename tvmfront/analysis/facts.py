@@ -1,0 +1,180 @@
+"""What is known about indices at a point in the program, and what follows from it.
+
+To prove `e >= 0`, take the innermost atom of `e`, replace it by one of its bounds, and go on.
+That is Fourier-Motzkin elimination with a budget: sound, quick, and incomplete.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from .algebra import Rewriter, alternatives, conjuncts, extreme, nonneg, product
+from .term import BORDERS, FALSE, TRUE, ZERO, Term, from_linear, linear, order_of
+
+_STEPS_PER_PROOF = 300
+_DEEPEST_PROOF = 60
+_LARGEST_CONSTANT_BOUND = 1 << 20
+
+_Linear = tuple[dict[Term, int], int]
+
+
+class Facts:
+    """An immutable set of inequalities `e >= 0`, filed under their innermost atoms."""
+
+    def __init__(self, by_atom: dict[Term, tuple[Term, ...]] | None = None) -> None:
+        self._by_atom = by_atom or {}
+        self._proved: dict[Term, bool] = {}
+        self._simplifier: Rewriter | None = None
+
+    def assuming(self, *conditions: Term) -> Facts:
+        by_atom = dict(self._by_atom)
+        for condition in conditions:
+            for part in conjuncts(condition):
+                if part.op == "nonneg":
+                    _file(by_atom, part.args[0], 3)
+        return Facts(by_atom)
+
+    def looping(self, var: Term, extent: Term, start: Term = ZERO) -> Facts:
+        """The facts inside `for var in range(start, start + extent)`."""
+        inside = nonneg(var - start), nonneg(start + extent - 1 - var)
+        return self.assuming(*inside, nonneg(extent - 1))
+
+    def nonneg(self, index: Term) -> bool:
+        """Whether `index >= 0` can be proved."""
+        if index.low >= 0 or index.high < 0:
+            return index.low >= 0
+        if index not in self._proved:
+            self._proved[index] = _Proof(self._by_atom).shows(linear(index))
+        return self._proved[index]
+
+    def holds(self, condition: Term) -> bool:
+        return self.simplify(condition) is TRUE
+
+    def simplify(self, term: Term) -> Term:
+        """`term` without the clamps and tests that cannot matter here."""
+        if self._simplifier is None:
+            self._simplifier = Rewriter(self._simplify_top, lambda term: term.conditional)
+        return self._simplifier(term)
+
+    def constant_bound(self, index: Term) -> int | None:
+        """The smallest constant, not below 0, that `index` provably never exceeds."""
+        if index.op == "const":
+            return max(index.high, 0)
+        high = min(index.high, _LARGEST_CONSTANT_BOUND)
+        if not self.nonneg(high - index):
+            return None
+        if high > 0 and not self.nonneg(high - 1 - index):
+            return high
+        low, step = 0, 1
+        while low < high:
+            middle = min(low + step, (low + high) // 2)
+            if self.nonneg(middle - index):
+                high = middle
+            else:
+                low, step = middle + 1, step * 4
+        return max(high, 0)
+
+    def _simplify_top(self, term: Term) -> Term:
+        op, args = term.op, term.args
+        if op == "nonneg":
+            return TRUE if self.nonneg(args[0]) else FALSE if self.nonneg(-1 - args[0]) else term
+        if op in ("least", "greatest"):
+            return extreme(op, args, lambda a, b: self.nonneg(b - a))
+        if op in ("quotient", "modulo", *BORDERS):
+            if self.nonneg(args[1] - 1 - args[0]) and self.nonneg(args[0]):
+                return ZERO if op == "quotient" else args[0]
+        return term
+
+
+def _file(by_atom: dict[Term, tuple[Term, ...]], fact: Term, expansions: int) -> None:
+    coefficients = linear(fact)[0]
+    if not coefficients:
+        return
+    lead = max(coefficients, key=order_of)
+    known = by_atom.get(lead, ())
+    if fact not in known:
+        by_atom[lead] = (fact, *known)
+    if expansions and lead.op in ("least", "greatest"):
+        parts = alternatives(fact, "least")
+        for part in parts if len(parts) > 1 else ():
+            condition = nonneg(part)
+            if condition.op == "nonneg":
+                _file(by_atom, condition.args[0], expansions - 1)
+
+
+def _mix(a: int, x: _Linear, b: int, y: _Linear) -> _Linear:
+    """`a * x + b * y`."""
+    total = {atom: a * k for atom, k in x[0].items()}
+    for atom, k in y[0].items():
+        if value := total.get(atom, 0) + b * k:
+            total[atom] = value
+        else:
+            total.pop(atom, None)
+    return total, a * x[1] + b * y[1]
+
+
+class _Proof:
+    def __init__(self, by_atom: dict[Term, tuple[Term, ...]]) -> None:
+        self._by_atom = by_atom
+        self._steps = _STEPS_PER_PROOF
+
+    def shows(self, goal: _Linear, depth: int = 0) -> bool:
+        coefficients, constant = goal
+        low = high = constant
+        for atom, k in coefficients.items():
+            low += k * (atom.low if k > 0 else atom.high)
+            high += k * (atom.high if k > 0 else atom.low)
+        self._steps -= 1
+        if low >= 0 or high < 0 or self._steps < 0 or depth > _DEEPEST_PROOF:
+            return low >= 0
+        if (g := math.gcd(*coefficients.values())) > 1:
+            goal = {atom: k // g for atom, k in coefficients.items()}, constant // g
+        lead = max(coefficients, key=order_of)
+        return any(
+            all(self.shows(part, depth + 1) for part in parts)
+            for parts in self._ways(goal, lead, depth + 1)
+        )
+
+    def _ways(self, goal: _Linear, lead: Term, depth: int) -> Iterator[list[_Linear]]:
+        """Lists of goals without `lead`; any one list, proved whole, proves `goal`."""
+        k = goal[0][lead]
+        rest = {atom: c for atom, c in goal[0].items() if atom is not lead}, goal[1]
+
+        def replaced_by(bound: Term) -> _Linear:
+            return _mix(1, rest, k, linear(bound))
+
+        def eliminated_by(fact: Term) -> Iterator[list[_Linear]]:
+            form = linear(fact)
+            c = form[0].get(lead, 0)
+            if c * k > 0:
+                # The goal is an integer, so it is enough that it exceeds -1.
+                terms, constant = _mix(abs(c), goal, -abs(k), form)
+                yield [(terms, constant + abs(c) - 1)]
+
+        for fact in self._by_atom.get(lead, ()):
+            yield from eliminated_by(fact)
+        op, args = lead.op, lead.args
+        if op in ("least", "greatest"):
+            if (op == "least") == (k > 0):
+                yield [replaced_by(arg) for arg in args]
+                return
+            yield from ([replaced_by(arg)] for arg in reversed(args))
+            return
+        if op == "where":
+            yield [replaced_by(args[1]), replaced_by(args[2])]
+            return
+        if op in ("quotient", "modulo", *BORDERS):
+            x, d = args
+            positive = self.shows(linear(d - 1), depth)
+            if positive and op == "quotient":
+                numerator = x - (d - 1) if k > 0 else x
+                yield [linear(from_linear(*rest) * d + numerator * k + (d - 1))]
+            elif positive and k < 0:
+                yield [replaced_by(d - 1)]
+        elif op == "product":
+            inner, others = args[-1], product(args[:-1])
+            if self.shows(linear(others), depth):
+                for fact in (*self._by_atom.get(inner, ()), inner - inner.low):
+                    yield from eliminated_by(fact * others)
+        yield [(rest[0], rest[1] + k * (lead.low if k > 0 else lead.high))]

@@ -1,0 +1,277 @@
+"""Terms: the expressions that the compiler works on.
+
+Equal terms are one object, so `is` compares them and common subexpressions are shared.
+
+An int64 term is also an *index*: a "sum" of atoms with integer coefficients, where an atom is a
+variable or any other int64 term. Python's `+`, `-` and `*` on int64 terms are exact index
+arithmetic, which must never overflow. Arithmetic that may wrap is `make("add", ...)`.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+import weakref
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from .. import dtypes
+from ..graph import postorder
+
+TermLike: TypeAlias = "Term | int | float"
+BORDERS = ("reflect", "symmetric", "wrap")
+# Operations that facts about their operands can remove.
+_CONDITIONAL = frozenset(("least", "greatest", "nonneg", "quotient", "modulo", *BORDERS))
+_NO_VARS: frozenset[Var] = frozenset()
+
+
+class Term:
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "attr",
+        "conditional",
+        "dtype",
+        "free",
+        "high",
+        "lanes",
+        "low",
+        "op",
+        "order",
+        "reads",
+    )
+
+    def __init__(self, op: str, dtype: str, args: tuple[Term, ...], attr: Any, label: str) -> None:
+        self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
+        self.free: frozenset[Var] = _NO_VARS
+        self.lanes: int = 1
+        self.reads: bool = op in ("read", "load")
+        self.conditional: bool = op in _CONDITIONAL
+        level, depth, digest = 0, 0, zlib.crc32(f"{op}{dtype}{label}".encode())
+        for arg in args:
+            if not arg.free <= self.free:
+                self.free = self.free | arg.free if self.free else arg.free
+            self.lanes = max(self.lanes, arg.lanes)
+            self.reads |= arg.reads
+            self.conditional |= arg.conditional
+            level, depth = max(level, arg.order[0]), max(depth, arg.order[1] + 1)
+            digest = (digest * 1000003 + arg.order[2]) & 0xFFFFFFFFFFFF
+        if op == "any":  # Of the lanes of a vector.
+            self.lanes = 1
+        # Sorts by innermost variable, then by size; the same in every process.
+        self.order: tuple[int, int, int] = (level, depth, digest)
+        self.low: int
+        self.high: int
+        self.low, self.high = (0, 0) if dtypes.is_float(dtype) else _interval(self)
+
+    def __add__(self, other: TermLike) -> Term:
+        if self.dtype != "int64":
+            return make("add", self.dtype, self, like(other, self))
+        return combination(((1, self), (1, like(other, self))))
+
+    def __sub__(self, other: TermLike) -> Term:
+        if self.dtype != "int64":
+            return make("subtract", self.dtype, self, like(other, self))
+        return combination(((1, self), (-1, like(other, self))))
+
+    def __mul__(self, other: TermLike) -> Term:
+        if self.dtype != "int64":
+            return make("multiply", self.dtype, self, like(other, self))
+        return _product(self, like(other, self))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: TermLike) -> Term:
+        return like(other, self) - self
+
+    def __neg__(self) -> Term:
+        return self * -1 if self.dtype == "int64" else make("negative", self.dtype, self)
+
+    def __repr__(self) -> str:
+        return _text(self, 8)
+
+
+class Var(Term):
+    """A variable. One made later is taken to be further in, and proofs eliminate it first."""
+
+    __slots__ = ("name",)
+    _levels = itertools.count(1)
+
+    def __init__(
+        self,
+        name: str,
+        span: tuple[int, int] | None = None,
+        dtype: str = "int64",
+        outermost: bool = False,
+    ) -> None:
+        super().__init__("var", dtype, (), None, name)
+        self.name = name
+        self.free = frozenset([self])
+        self.order = (0 if outermost else next(Var._levels), 0, self.order[2])
+        if span is not None:
+            self.low, self.high = span[0], max(span)
+
+
+_interned: weakref.WeakValueDictionary[object, Term] = weakref.WeakValueDictionary()
+
+
+def make(op: str, dtype: str, *args: Term, attr: Any = None) -> Term:
+    """The term as given, with no simplification."""
+    # By its bits, since 0.0 == -0.0 and NaN != NaN.
+    identity = struct.pack("<d", attr) if isinstance(attr, float) else attr
+    key = (op, dtype, args, identity)
+    term = _interned.get(key)
+    if term is None:
+        label = str(getattr(attr, "name", identity))
+        term = _interned.setdefault(key, Term(op, dtype, args, attr, label))
+    return term
+
+
+def const(value: float, dtype: str = "int64") -> Term:
+    stored = dtypes.rounded(value, dtype) if dtypes.is_float(dtype) else int(value)
+    return make("const", dtype, attr=stored)
+
+
+def like(value: TermLike, model: Term) -> Term:
+    return value if isinstance(value, Term) else const(value, model.dtype)
+
+
+def linear(index: Term) -> tuple[dict[Term, int], int]:
+    """An index's coefficients by atom, and its constant."""
+    if index.op == "const":
+        return {}, index.attr
+    if index.op == "sum":
+        return dict(zip(index.args, index.attr[0], strict=True)), index.attr[1]
+    return {index: 1}, 0
+
+
+def from_linear(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
+    atoms = sorted((atom for atom, k in coefficients.items() if k), key=order_of)
+    if not atoms:
+        return const(constant)
+    if len(atoms) == 1 and constant == 0 and coefficients[atoms[0]] == 1:
+        return atoms[0]
+    return make("sum", "int64", *atoms, attr=(tuple(coefficients[a] for a in atoms), constant))
+
+
+def combination(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
+    """The index `constant + sum(k * term)`."""
+    total: dict[Term, int] = {}
+    for scale, part in parts:
+        coefficients, offset = linear(part)
+        constant += scale * offset
+        for atom, k in coefficients.items():
+            total[atom] = total.get(atom, 0) + scale * k
+    return from_linear(total, constant)
+
+
+def factors(atom: Term) -> tuple[Term, ...]:
+    return atom.args if atom.op == "product" else (atom,)
+
+
+def order_of(term: Term) -> tuple[int, int, int]:
+    return term.order
+
+
+def walk(roots: Iterable[Term]) -> list[Term]:
+    """Every subterm once, operands first."""
+    return postorder(roots, lambda term: term.args)
+
+
+def accesses(roots: Iterable[Term]) -> list[Term]:
+    """The reads and loads in `roots`."""
+    found = postorder(roots, lambda term: term.args if term.reads else ())
+    return [term for term in found if term.op in ("read", "load")]
+
+
+def _product(a: Term, b: Term) -> Term:
+    (left, left_constant), (right, right_constant) = linear(a), linear(b)
+    parts = [(left_constant, b), *((k * right_constant, atom) for atom, k in left.items())]
+    for x, kx in left.items():
+        for y, ky in right.items():
+            atom = make("product", "int64", *sorted(factors(x) + factors(y), key=order_of))
+            parts.append((kx * ky, atom))
+    return combination(parts)
+
+
+def _interval(term: Term) -> tuple[int, int]:
+    """Bounds that hold wherever the term is evaluated."""
+    op, args = term.op, term.args
+    whole = dtypes.integer_range(term.dtype)
+    if op == "const":
+        return term.attr, term.attr
+    if op == "sum":
+        low = high = term.attr[1]
+        for k, atom in zip(term.attr[0], args, strict=True):
+            low += k * (atom.low if k > 0 else atom.high)
+            high += k * (atom.high if k > 0 else atom.low)
+        return low, high
+    if op == "product":
+        low = high = 1
+        for arg in args:
+            corners = [x * y for x in (low, high) for y in (arg.low, arg.high)]
+            low, high = min(corners), max(corners)
+        return low, high
+    if op in ("least", "minimum"):
+        return min(arg.low for arg in args), min(arg.high for arg in args)
+    if op in ("greatest", "maximum"):
+        return max(arg.low for arg in args), max(arg.high for arg in args)
+    if op == "where":
+        return min(args[1].low, args[2].low), max(args[1].high, args[2].high)
+    if op == "quotient":
+        x, d = args
+        corners = [v // max(w, 1) for v in (x.low, x.high) for w in (d.low, d.high)]
+        corners += [0] * (d.low == 0)
+        return min(corners), max(corners)
+    if op in ("modulo", *BORDERS) or (op == "remainder" and args[1].low >= 0):
+        return 0, max(args[1].high - 1, 0)
+    if op == "saturate":
+        return max(args[0].low, -term.attr), min(args[0].high, term.attr)
+    if op == "bitwise_and" and any(arg.low >= 0 for arg in args):
+        return 0, min(arg.high for arg in args if arg.low >= 0)
+    if op == "right_shift" and args[1].op == "const" and 0 <= args[1].attr < 64:
+        return args[0].low >> args[1].attr, args[0].high >> args[1].attr
+    if op == "cast" and not dtypes.is_float(args[0].dtype) and term.dtype != "bool":
+        if whole[0] <= args[0].low and args[0].high <= whole[1]:
+            return args[0].low, args[0].high
+    return whole
+
+
+_FUNCTION_NAMES = {"least": "min", "greatest": "max"}
+_SYMBOLS = {"quotient": " // ", "modulo": " % ", "product": " * ", "bitwise_and": " and "}
+
+
+def _text(term: Term, levels: int, bracket: bool = False) -> str:
+    if isinstance(term, Var):
+        return term.name
+    if term.op == "const":
+        return str(term.attr)
+    if term.op in ("cast", "saturate"):
+        return _text(term.args[0], levels, bracket)
+    if levels == 0:
+        return "..."
+    if term.op == "sum":
+        text = ""
+        for k, atom in sorted(zip(term.attr[0], term.args, strict=True), key=lambda p: p[0] < 0):
+            scaled = abs(k) != 1
+            part = _text(atom, levels - 1, scaled or (k < 0 and not text))
+            text += (" - " if k < 0 else " + ") + part + (f" * {abs(k)}" if scaled else "")
+        if constant := term.attr[1]:
+            text += f" {'-' if constant < 0 else '+'} {abs(constant)}"
+        text = text[3:] if text[1] == "+" else "-" + text[3:]
+    elif term.op in _SYMBOLS:
+        inner = term.op != "bitwise_and"
+        text = _SYMBOLS[term.op].join(_text(arg, levels - 1, inner) for arg in term.args)
+    elif term.op == "nonneg":
+        text = f"{_text(term.args[0], levels - 1)} >= 0"
+    elif term.op in ("read", "load"):
+        return f"{term.attr.name}[{', '.join(_text(a, levels - 1) for a in term.args[1:])}]"
+    else:
+        name = _FUNCTION_NAMES.get(term.op, term.op)
+        return f"{name}({', '.join(_text(arg, levels - 1) for arg in term.args)})"
+    return f"({text})" if bracket else text
+
+
+ZERO, ONE = const(0), const(1)
+FALSE, TRUE = const(0, "bool"), const(1, "bool")

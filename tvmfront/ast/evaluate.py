@@ -1,0 +1,97 @@
+"""`tv.evaluate`: the reference that every schedule must agree with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import arrays, dtypes
+from ..arrays import Array
+from ..errors import CallError, listing
+from .expr import Expr, Variable
+from .interpreter import Interpreter
+from .signature import Signature, checked_outputs
+from .tensor import Tensor
+from .text import shape_text
+
+
+def evaluate(
+    outputs: Tensor | Sequence[Tensor], inputs: Sequence[Tensor | Variable]
+) -> Callable[..., Any]:
+    """A slow NumPy version of a kernel, which is called the same way. It needs no compiler."""
+    signature = Signature(checked_outputs(outputs), inputs)
+
+    def call(*args: object, out: object = None, **sizes: int) -> Any:
+        given = _arguments(signature, args, out)
+        variables = _solve_sizes(signature, given, sizes)
+        tensors: dict[Tensor, Array] = {}
+        for parameter, array in zip(signature.inputs, given, strict=False):
+            assert array is not None
+            native = array.astype(dtypes.to_numpy(parameter.dtype), copy=False)
+            if isinstance(parameter, Tensor):
+                tensors[parameter] = native
+            else:
+                variables[parameter] = native
+        interpreter = Interpreter(variables, tensors)
+        with np.errstate(all="ignore"):
+            _check_shapes(signature, given, interpreter)
+            for op in signature.operations:
+                interpreter.run(op)
+        results: list[Any] = [interpreter.arrays[tensor] for tensor in signature.outputs]
+        originals = arrays.as_outputs(out, [tensor.name for tensor in signature.outputs])
+        for n, view in enumerate(given[len(args) :]):
+            if view is not None:
+                view[...] = results[n]
+                results[n] = originals[n]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    return call
+
+
+def _arguments(signature: Signature, args: Sequence[object], out: object) -> list[Array | None]:
+    if len(args) != len(signature.inputs):
+        names = listing(parameter.name for parameter in signature.inputs)
+        raise CallError(f"expected {len(signature.inputs)} inputs ({names}), not {len(args)}")
+    given: list[Array | None] = []
+    for parameter, value in zip(signature.inputs, args, strict=True):
+        coerce = arrays.as_input if isinstance(parameter, Tensor) else arrays.as_scalar
+        given.append(coerce(value, parameter.name, parameter.dtype))
+    originals = arrays.as_outputs(out, [tensor.name for tensor in signature.outputs])
+    for tensor, value in zip(signature.outputs, originals, strict=True):
+        given.append(None if value is None else arrays.as_output(value, tensor.name, tensor.dtype))
+    for parameter, array in zip(signature.parameters, given, strict=True):
+        if array is not None and isinstance(parameter, Tensor) and array.ndim != parameter.ndim:
+            raise _wrong_shape(parameter, array)
+    return given
+
+
+def _solve_sizes(
+    signature: Signature, given: Sequence[Array | None], keywords: dict[str, int]
+) -> dict[Expr, Array]:
+    names = [size.name for size in signature.sizes]
+    if unknown := [name for name in keywords if name not in names]:
+        raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
+    known = {name: arrays.as_size(value, name) for name, value in keywords.items()}
+    for source in signature.sources:
+        array = given[source.parameter]
+        if array is not None:
+            solved = (array.shape[source.dim] - source.offset) // source.scale
+            known.setdefault(names[source.size], max(solved, 0))
+    if missing := [name for name in names if name not in known]:
+        raise CallError(f"the arrays do not settle size {missing[0]}; pass {missing[0]}=...")
+    return {size: np.array(known[size.name], np.int64) for size in signature.sizes}
+
+
+def _check_shapes(
+    signature: Signature, given: Sequence[Array | None], interpreter: Interpreter
+) -> None:
+    for parameter, array in zip(signature.parameters, given, strict=True):
+        if array is not None and isinstance(parameter, Tensor):
+            if array.shape != interpreter.shape(parameter._op):
+                raise _wrong_shape(parameter, array)
+
+
+def _wrong_shape(tensor: Tensor, array: Array) -> CallError:
+    return CallError(f"{tensor.name} must have shape {shape_text(tensor.shape)}, not {array.shape}")

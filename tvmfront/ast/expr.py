@@ -1,0 +1,314 @@
+"""Scalar expressions and their type rules."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from .. import dtypes, limits
+from ..errors import DefinitionError, describe
+from .text import to_text
+
+ExprLike: TypeAlias = "Expr | bool | int | float | np.generic"
+
+COMPARISONS = ("equal", "not_equal", "less", "less_equal")
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+_SHIFTS = ("left_shift", "right_shift")
+_NO_VARIABLES: frozenset[Variable] = frozenset()
+
+
+def _operator(op: str, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]:
+    def method(self: Expr, other: ExprLike) -> Expr:
+        return binary(op, other, self) if swapped else binary(op, self, other)
+
+    return method
+
+
+class Expr:
+    """One scalar value. Combine expressions with Python's operators and `tv`'s functions."""
+
+    __slots__ = ("__weakref__", "_args", "_attr", "_depth", "_dtype", "_free", "_op", "_weak")
+    # Makes `np.float32(2) * expression` come to our reflected operators.
+    __array_ufunc__ = None
+
+    def __init__(
+        self, op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None, weak: bool = False
+    ) -> None:
+        self._op = op
+        self._dtype = dtype
+        self._args = args
+        self._attr = attr
+        self._weak = weak
+        self._depth: int = 1 + max((arg._depth for arg in args), default=0)
+        if self._depth > limits.MAX_EXPRESSION_DEPTH:
+            raise DefinitionError(
+                f"this expression is nested deeper than the limit of {limits.MAX_EXPRESSION_DEPTH} "
+                "operations; use a reduction, or compute part of it as a tensor of its own"
+            )
+        # The indices, reduction axes and reducer operands that something outside must bind.
+        self._free: frozenset[Variable] = _NO_VARIABLES
+        for arg in args:
+            if not arg._free <= self._free:
+                self._free = self._free | arg._free if self._free else arg._free
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype
+
+    def astype(self, dtype: object) -> Expr:
+        """Convert as NumPy does; from float to integer it saturates, and NaN becomes 0."""
+        name = dtypes.parse(dtype)
+        return self if name == self._dtype and not self._weak else Expr("cast", name, (self,))
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __lt__, __gt__ = _operator("less"), _operator("less", True)
+    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> Expr:
+        if self._dtype == "bool":
+            raise DefinitionError(f"cannot negate the bool {self}; use ~ to invert it")
+        return Expr("negative", self._dtype, (self,), weak=self._weak)
+
+    def __pos__(self) -> Expr:
+        return self
+
+    def __abs__(self) -> Expr:
+        return Expr("absolute", self._dtype, (self,), weak=self._weak)
+
+    def __invert__(self) -> Expr:
+        if dtypes.is_float(self._dtype):
+            raise DefinitionError(f"~ needs a bool or an integer, but {self} is {self._dtype}")
+        return Expr("invert", self._dtype, (self,), weak=self._weak)
+
+    def __bool__(self) -> NoReturn:
+        raise DefinitionError(
+            f"{self} has no value until the kernel runs, so Python cannot test it. Write "
+            "tv.where(c, a, b) for `if`; (a) & (b), (a) | (b) and ~(a) for `and`, `or` and `not`; "
+            "(a < b) & (b < c) for a < b < c; tv.maximum and tv.minimum for max and min"
+        )
+
+    def _not_a_number(self, *_: object) -> NoReturn:
+        raise DefinitionError(
+            f"{self} has no value until the kernel runs, so Python cannot use it as a number. "
+            "Write .astype(...) for int() and float(); tv.exp, tv.round and the like for math's "
+            "functions; tv.reduce_axis for range(); tv.constant(array)[i] to index an array"
+        )
+
+    __index__ = __int__ = __float__ = __round__ = __floor__ = __ceil__ = _not_a_number
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        self._not_a_number()
+
+    def __repr__(self) -> str:
+        return to_text(self)
+
+
+class Variable(Expr):
+    """A named leaf. Its kind is size, scalar, index, axis (of a reduction) or operand."""
+
+    __slots__ = ("_bounds", "_name", "_serial")
+    _serials = itertools.count()
+
+    def __init__(
+        self, kind: str, name: str, dtype: str = "int64", bounds: tuple[Expr, ...] = ()
+    ) -> None:
+        super().__init__(kind, dtype, attr=name, weak=kind in ("size", "index", "axis"))
+        self._name = name
+        self._bounds = bounds
+        self._serial = next(Variable._serials)
+        if kind not in ("size", "scalar"):
+            self._free = frozenset([self])
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+
+_sizes: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()
+
+
+def checked_name(name: object) -> str:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise DefinitionError(f"a name must be non-empty printable text, not {describe(name)}")
+    return name
+
+
+def size(name: str) -> Variable:
+    """A size that is known only at the call. Sizes with the same name are the same size."""
+    if checked_name(name) == "out":
+        raise DefinitionError('a size cannot be named "out": calls use that keyword for outputs')
+    return _sizes.setdefault(name, Variable("size", name))
+
+
+def sizes(names: str) -> tuple[Variable, ...]:
+    """Several sizes at once: `M, N = tv.sizes("M N")`."""
+    return tuple(size(name) for name in checked_name(names).replace(",", " ").split())
+
+
+def scalar(name: str, dtype: object = "float32") -> Variable:
+    """A value that is passed at the call. List it among the kernel's inputs."""
+    return Variable("scalar", checked_name(name), dtypes.parse(dtype))
+
+
+def literal(value: float, dtype: str, weak: bool = False) -> Expr:
+    """The constant `value` as a `dtype`; an error if it does not fit."""
+    stored: float
+    if dtypes.is_float(dtype):
+        too_wide = isinstance(value, int) and value.bit_length() > 1023
+        stored = math.inf if too_wide else dtypes.rounded(float(value), dtype)
+        fits = not too_wide and (math.isfinite(stored) or not math.isfinite(value))
+    else:
+        low, high = dtypes.integer_range(dtype)
+        fits = low <= value <= high and value == int(value)
+        stored = (bool if dtype == "bool" else int)(value) if fits else 0
+    if not fits:
+        raise DefinitionError(
+            f"{describe(value)} does not fit in {dtype}; convert the other operand to a wider "
+            "type with .astype(...)"
+        )
+    return Expr("const", dtype, attr=stored, weak=weak)
+
+
+def as_expr(value: object) -> Expr:
+    """An expression for anything that users may write in one."""
+    if isinstance(value, Expr):
+        return value
+    if dtypes.is_numpy_scalar(value) or (isinstance(value, np.ndarray) and value.ndim == 0):
+        array = np.asarray(value)
+        dtype = dtypes.parse(array.dtype)
+        return literal(float(array) if dtypes.is_float(dtype) else int(array), dtype)
+    if isinstance(value, bool):
+        return literal(value, "bool", weak=True)
+    if isinstance(value, int):
+        # Checked only where it meets a type, since uint64 and the floats go beyond int64.
+        return Expr("const", "int64", attr=int(value), weak=True)
+    if isinstance(value, float):
+        return literal(value, "float64", weak=True)
+    if hasattr(value, "_as_expr"):
+        result: Expr = value._as_expr()
+        return result
+    hint = "; wrap it in tv.constant and index it" if isinstance(value, np.ndarray | list) else ""
+    raise DefinitionError(f"expected a number or an expression, not {describe(value)}{hint}")
+
+
+def convert(value: Expr, dtype: str) -> Expr:
+    """`value` as an operand of type `dtype`."""
+    if value._op == "const" and value._weak:
+        return literal(value._attr, dtype, weak=dtype == value._dtype)
+    return value if value._dtype == dtype else Expr("cast", dtype, (value,))
+
+
+def settled(value: object) -> Expr:
+    """`value` in its own type: what is stored, or used with no other operand."""
+    expr = as_expr(value)
+    return convert(expr, expr._dtype)
+
+
+def _kind(dtype: str) -> int:
+    return 0 if dtype == "bool" else 1 if dtypes.is_integer(dtype) else 2
+
+
+def common_type(operands: Sequence[Expr]) -> str:
+    """`np.result_type`, in which a weak operand counts only by its kind."""
+    result = "bool"
+    for operand in operands:
+        if not operand._weak:
+            result = dtypes.promote(result, operand._dtype)
+    for operand in operands:
+        if operand._weak and _kind(operand._dtype) > _kind(result):
+            result = operand._dtype
+    return result
+
+
+def apply(op: str, operands: Sequence[Expr], dtype: str, result: str | None = None) -> Expr:
+    """`op` on `operands`, all converted to `dtype`. It is weak when all of them are."""
+    args = tuple(convert(operand, dtype) for operand in operands)
+    return Expr(op, result or dtype, args, weak=all(operand._weak for operand in operands))
+
+
+def binary(op: str, left: object, right: object) -> Expr:
+    a, b = as_expr(left), as_expr(right)
+    if op in COMPARISONS:
+        return _compare(op, a, b)
+    dtype = common_type((a, b))
+    if op == "divide" and not dtypes.is_float(dtype):
+        dtype = "float64"
+    elif (op in _BITWISE or op in _SHIFTS) and dtypes.is_float(dtype):
+        raise DefinitionError(
+            f"{op} needs integers with a common type, not {a} ({a._dtype}) and {b} ({b._dtype}); "
+            "convert with .astype(...). Comparisons need brackets: (a < b) & (c < d)"
+        )
+    elif dtype == "bool" and op == "subtract":
+        raise DefinitionError(f"cannot subtract the bools {a} and {b}; use ^, or .astype(...)")
+    elif dtype == "bool" and op in ("floor_divide", "remainder", "power", *_SHIFTS):
+        dtype = "int64" if a._weak and b._weak else "int8"
+    if op == "power" and dtypes.is_integer(dtype) and b._op == "const" and b._attr < 0:
+        raise DefinitionError(f"cannot raise the integer {a} to a negative power; use a float")
+    if op == "power" and b._op == "const" and b._attr == 0.5:  # As in NumPy: (-0.0) ** 0.5 is -0.0.
+        return Expr("sqrt", dtype, (convert(a, dtype),), weak=a._weak and b._weak)
+    return apply(op, (a, b), dtype)
+
+
+def _compare(op: str, a: Expr, b: Expr) -> Expr:
+    if dtypes.is_float(a._dtype) or dtypes.is_float(b._dtype):
+        return apply(op, (a, b), common_type((a, b)), "bool")
+    # Integers compare exactly, so neither side may wrap into the other's type.
+    (low_a, high_a), (low_b, high_b) = _value_range(a), _value_range(b)
+    for dtype in (common_type((a, b)), "int64", "uint64"):
+        if not dtypes.is_float(dtype):
+            low, high = dtypes.integer_range(dtype)
+            if low <= min(low_a, low_b) and max(high_a, high_b) <= high:
+                return apply(op, (a, b), dtype, "bool")
+    if high_a < low_b or high_b < low_a:
+        holds = op == "not_equal" or (op != "equal" and high_a < low_b)
+        return literal(holds, "bool", weak=a._weak and b._weak)
+    # One side may be negative, and the other may be beyond int64.
+    signed = a if low_a < 0 else b
+    unsigned_result = apply(op, (a, b), "uint64", "bool")
+    if op == "not_equal" or (op != "equal" and signed is a):
+        return (signed < 0) | unsigned_result
+    return (signed >= 0) & unsigned_result
+
+
+def _value_range(value: Expr) -> tuple[int, int]:
+    if value._op == "const":
+        return value._attr, value._attr
+    return dtypes.integer_range(value._dtype)
+
+
+def as_index(value: object, what: str) -> Expr:
+    """`value` as an int64 index or extent."""
+    expr = as_expr(value)
+    if not dtypes.is_integer(expr._dtype):
+        raise DefinitionError(
+            f"{what} must be an integer, but {expr} is {expr._dtype}; use // for division, "
+            'or .astype("int64")'
+        )
+    if expr._dtype == "uint64":  # Beyond int64 it must stay out of range, not wrap into it.
+        expr = binary("minimum", expr, 2**63 - 1)
+    return convert(expr, "int64")
+
+
+def as_condition(value: object) -> Expr:
+    """`value != 0`, as NumPy reads a condition."""
+    expr = as_expr(value)
+    return expr if expr._dtype == "bool" else binary("not_equal", expr, 0)

@@ -1,0 +1,46 @@
+"""A digest of everything about a program that its compiled code depends on."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+
+from .signature import Signature
+from .tensor import Tensor
+
+
+def fingerprint(signature: Signature) -> str:
+    """Equal for programs that were written alike, in any process. Source lines do not count."""
+    digest = hashlib.sha256()
+    numbers: dict[object, int] = {}
+
+    def number(*things: object) -> list[int]:
+        keys = [(t._op, t._position) if isinstance(t, Tensor) else t for t in things]
+        return [numbers.setdefault(key, len(numbers)) for key in keys]
+
+    def record(*fields: object) -> None:
+        digest.update(repr(fields).encode())
+
+    for parameter in signature.parameters:
+        record(number(parameter), parameter.name, parameter.dtype)
+    inputs = [p._op for p in signature.inputs if isinstance(p, Tensor)]
+    for op in (*inputs, *signature.operations):
+        record(op.kind, op.name, op.time, op.reducer and op.reducer.name, len(op.shape))
+        record(number(*op.outputs), [tensor.dtype for tensor in op.outputs])
+        record(number(*op.axes), [axis.name for axis in op.axes], number(*op.captured))
+        record(number(*op.state.outputs) if op.state else None)
+        for node in op.nodes():
+            attr = node._attr
+            if node._op == "read":
+                attr = number(attr)
+            elif node._op == "reduce":
+                reducer = attr.reducer
+                parts = (*reducer.left, *reducer.right, *reducer.combined, *reducer.identity)
+                attr = reducer.name, number(*attr.axes, *parts), [axis.name for axis in attr.axes]
+            elif isinstance(attr, float):
+                attr = struct.pack("<d", attr)
+            record(number(node, *node._args), node._op, node.dtype, attr)
+        record(number(*op.expressions()))
+        if op.data is not None:
+            digest.update(op.data.tobytes())
+    return digest.hexdigest()

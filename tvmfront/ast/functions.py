@@ -1,0 +1,189 @@
+"""Elementwise functions, with NumPy's names, result types and special values."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+
+from .. import dtypes
+from .expr import (
+    Expr,
+    ExprLike,
+    apply,
+    as_condition,
+    as_expr,
+    binary,
+    common_type,
+    convert,
+    literal,
+    settled,
+)
+
+
+def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
+    """`x` where `condition` holds, else `y`. A read in the branch not taken may be out of bounds."""
+    test, a, b = as_condition(condition), as_expr(x), as_expr(y)
+    dtype = common_type((a, b))
+    weak = test._weak and a._weak and b._weak
+    return Expr("where", dtype, (test, convert(a, dtype), convert(b, dtype)), weak=weak)
+
+
+def maximum(x: ExprLike, y: ExprLike) -> Expr:
+    """The larger of two values; NaN if either is."""
+    return binary("maximum", x, y)
+
+
+def minimum(x: ExprLike, y: ExprLike) -> Expr:
+    """The smaller of two values; NaN if either is."""
+    return binary("minimum", x, y)
+
+
+def clip(x: ExprLike, low: ExprLike | None, high: ExprLike | None) -> Expr:
+    """`minimum(maximum(x, low), high)`; a bound may be None."""
+    result = as_expr(x)
+    if dtypes.is_integer(result.dtype):  # As in NumPy, a bound beyond the type is no bound.
+        least, most = dtypes.integer_range(result.dtype)
+        low = None if type(low) is int and low <= least else low
+        high = None if type(high) is int and high >= most else high
+    if low is not None:
+        result = maximum(result, low)
+    return result if high is None else minimum(result, high)
+
+
+def power(x: ExprLike, y: ExprLike) -> Expr:
+    """`x ** y`."""
+    return binary("power", x, y)
+
+
+def abs(x: ExprLike) -> Expr:
+    """The absolute value."""
+    return builtins.abs(settled(x))
+
+
+def square(x: ExprLike) -> Expr:
+    """`x * x`."""
+    value = settled(x)
+    return value * value if value.dtype != "bool" else value.astype("int8")
+
+
+def sign(x: ExprLike) -> Expr:
+    """-1, 0 or 1 in the type of `x`; NaN for NaN."""
+    value = settled(x)
+    if value.dtype == "bool":
+        return value
+    minus = -1 if dtypes.lowest(value.dtype) < 0 else 0
+    return where(value > 0, 1, where(value < 0, minus, builtins.abs(value)))
+
+
+def logical_and(x: ExprLike, y: ExprLike) -> Expr:
+    """Whether both are nonzero. Both are evaluated: only `where` guards a read."""
+    return as_condition(x) & as_condition(y)
+
+
+def logical_or(x: ExprLike, y: ExprLike) -> Expr:
+    """Whether either is nonzero."""
+    return as_condition(x) | as_condition(y)
+
+
+def logical_xor(x: ExprLike, y: ExprLike) -> Expr:
+    """Whether exactly one is nonzero."""
+    return as_condition(x) ^ as_condition(y)
+
+
+def logical_not(x: ExprLike) -> Expr:
+    """Whether `x` is zero."""
+    return ~as_condition(x)
+
+
+def isnan(x: ExprLike) -> Expr:
+    """Whether `x` is NaN."""
+    value = settled(x)
+    return binary("not_equal", value, value)
+
+
+def isinf(x: ExprLike) -> Expr:
+    """Whether `x` is infinite."""
+    return binary("equal", _magnitude(x), float("inf"))
+
+
+def isfinite(x: ExprLike) -> Expr:
+    """Whether `x` is neither infinite nor NaN."""
+    return _magnitude(x) < float("inf")
+
+
+def signbit(x: ExprLike) -> Expr:
+    """Whether the sign bit is set, as it is in -0.0."""
+    value = settled(x)
+    if not dtypes.is_float(value.dtype):
+        return value < 0
+    return copysign(literal(1, value.dtype, value._weak), value) < 0
+
+
+def _magnitude(x: ExprLike) -> Expr:
+    value = settled(x)
+    return apply("absolute", (value,), dtypes.float_for(value.dtype))
+
+
+def _rounding(op: str, doc: str) -> Callable[[ExprLike], Expr]:
+    def function(x: ExprLike) -> Expr:
+        value = settled(x)
+        return apply(op, (value,), value.dtype) if dtypes.is_float(value.dtype) else value
+
+    function.__name__, function.__doc__ = op, doc
+    return function
+
+
+def _math(op: str, doc: str) -> Callable[[ExprLike], Expr]:
+    def function(x: ExprLike) -> Expr:
+        value = as_expr(x)
+        return apply(op, (value,), dtypes.float_for(value.dtype))
+
+    function.__name__, function.__doc__ = op, doc
+    return function
+
+
+def _math2(op: str, doc: str) -> Callable[[ExprLike, ExprLike], Expr]:
+    def function(x: ExprLike, y: ExprLike) -> Expr:
+        operands = as_expr(x), as_expr(y)
+        dtype = dtypes.float_for(common_type(operands))
+        if not (operands[0]._weak or operands[1]._weak):
+            dtype = dtypes.promote(*(dtypes.float_for(value.dtype) for value in operands))
+        return apply(op, operands, dtype)
+
+    function.__name__, function.__doc__ = op, doc
+    return function
+
+
+round = _rounding("rint", "The nearest whole number; ties go to the even one.")
+floor = _rounding("floor", "The largest whole number that is not above `x`.")
+ceil = _rounding("ceil", "The smallest whole number that is not below `x`.")
+trunc = _rounding("trunc", "`x` rounded toward zero.")
+
+sqrt = _math("sqrt", "The square root.")
+rsqrt = _math("rsqrt", "`1 / sqrt(x)`.")
+cbrt = _math("cbrt", "The cube root.")
+exp = _math("exp", "`e ** x`.")
+exp2 = _math("exp2", "`2 ** x`.")
+expm1 = _math("expm1", "`exp(x) - 1`, accurate near 0.")
+log = _math("log", "The natural logarithm.")
+log2 = _math("log2", "The logarithm to base 2.")
+log10 = _math("log10", "The logarithm to base 10.")
+log1p = _math("log1p", "`log(1 + x)`, accurate near 0.")
+sin = _math("sin", "The sine.")
+cos = _math("cos", "The cosine.")
+tan = _math("tan", "The tangent.")
+arcsin = _math("arcsin", "The inverse sine.")
+arccos = _math("arccos", "The inverse cosine.")
+arctan = _math("arctan", "The inverse tangent.")
+sinh = _math("sinh", "The hyperbolic sine.")
+cosh = _math("cosh", "The hyperbolic cosine.")
+tanh = _math("tanh", "The hyperbolic tangent.")
+arcsinh = _math("arcsinh", "The inverse hyperbolic sine.")
+arccosh = _math("arccosh", "The inverse hyperbolic cosine.")
+arctanh = _math("arctanh", "The inverse hyperbolic tangent.")
+erf = _math("erf", "The error function.")
+sigmoid = _math("sigmoid", "`1 / (1 + exp(-x))`.")
+
+arctan2 = _math2("arctan2", "The angle of the point whose ordinate is `x` and abscissa is `y`.")
+hypot = _math2("hypot", "`sqrt(x * x + y * y)`, without overflow on the way.")
+copysign = _math2("copysign", "The magnitude of `x` with the sign of `y`.")

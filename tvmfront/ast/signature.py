@@ -1,0 +1,144 @@
+"""A kernel's parameters, and how its sizes are found from the arrays it is given."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .. import limits
+from ..errors import DefinitionError, describe
+from ..graph import postorder
+from .compute import compute, unbound_message
+from .expr import Expr, Variable
+from .reductions import as_tuple
+from .tensor import Operation, Tensor
+
+
+class SizeSource(NamedTuple):
+    """Dimension `dim` of parameter `parameter` is `scale * size + offset`."""
+
+    size: int
+    parameter: int
+    dim: int
+    scale: int
+    offset: int
+
+
+def checked_outputs(outputs: object) -> tuple[Tensor, ...]:
+    """The outputs as distinct computed tensors: an input or a repeat is copied."""
+    result: list[Tensor] = []
+    for tensor in as_tuple(outputs):
+        if not isinstance(tensor, Tensor):
+            raise DefinitionError(
+                f"an output must be a tensor, not {describe(tensor)}; make one with tv.compute"
+            )
+        if tensor._op.captured:
+            raise DefinitionError(unbound_message(tensor._op, tensor._op.captured[0]))
+        needs_copy = tensor in result or not tensor._op.values
+        result.append(_copy(tensor) if needs_copy else tensor)
+    if not result:
+        raise DefinitionError("there must be at least one output")
+    return tuple(result)
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    copy: Tensor = compute(tensor.shape, lambda *i: tensor[i], name=f"{tensor.name}.copy")
+    return copy
+
+
+def operations(outputs: Iterable[Tensor]) -> list[Operation]:
+    """Everything that `outputs` depend on, producers first."""
+    return postorder([tensor._op for tensor in outputs], Operation.producers)
+
+
+class Signature:
+    """Inputs, then outputs, then sizes in order of first appearance in their shapes."""
+
+    def __init__(self, outputs: Sequence[Tensor], inputs: object) -> None:
+        self.outputs = tuple(outputs)
+        self.inputs: tuple[Tensor | Variable, ...] = as_tuple(inputs)
+        self.parameters = (*self.inputs, *self.outputs)
+        self.operations = operations(outputs)
+        leaves = [node for op in self.operations for node in op.nodes()]
+        self._check_inputs(leaves)
+
+        dims = [dim for p in self.parameters if isinstance(p, Tensor) for dim in p._op.shape]
+        in_shapes = _sizes(postorder(dims, lambda node: node._args))
+        others = sorted(set(_sizes(leaves)).difference(in_shapes), key=lambda size: size.name)
+        self.sizes = (*in_shapes, *others)
+        if len(self.parameters) + len(self.sizes) > limits.MAX_ARGUMENTS:
+            raise DefinitionError(
+                f"a kernel is limited to {limits.MAX_ARGUMENTS} inputs, outputs and sizes together"
+            )
+        position = {size: n for n, size in enumerate(self.sizes)}
+        self.sources = [
+            SizeSource(position[form[0]], n, dim, form[1], form[2])
+            for n, parameter in enumerate(self.parameters)
+            if isinstance(parameter, Tensor)
+            for dim, extent in enumerate(parameter._op.shape)
+            if (form := _linear_form(extent))
+        ]
+
+    def __str__(self) -> str:
+        def text(item: Tensor | Variable) -> str:
+            shape = f"[{', '.join(map(str, item.shape))}]" if isinstance(item, Tensor) else ""
+            return f"{item.name}: {item.dtype}{shape}"
+
+        return f"({', '.join(map(text, self.inputs))}) -> {', '.join(map(text, self.outputs))}"
+
+    def _check_inputs(self, leaves: Sequence[Expr]) -> None:
+        listed: set[object] = set()
+        for item in self.inputs:
+            is_array = isinstance(item, Tensor) and item._op.kind == "placeholder"
+            if not is_array and not (isinstance(item, Variable) and item._op == "scalar"):
+                raise DefinitionError(
+                    f"inputs are made by tv.placeholder or tv.scalar, and {describe(item)} is not. "
+                    "Outputs, constants and sizes are not listed"
+                )
+            if item in listed:
+                raise DefinitionError(f"{item.name} is listed twice among the inputs")
+            listed.add(item)
+        needed: list[Tensor | Variable] = [
+            op.outputs[0] for op in self.operations if op.kind == "placeholder"
+        ]
+        needed += [node for node in leaves if isinstance(node, Variable) and node._op == "scalar"]
+        for item in needed:
+            if item not in listed:
+                raise DefinitionError(f"the outputs depend on {item.name}; add it to the inputs")
+
+
+def _sizes(nodes: Iterable[Expr]) -> list[Variable]:
+    return [node for node in nodes if isinstance(node, Variable) and node._op == "size"]
+
+
+def _linear_form(extent: Expr) -> tuple[Variable, int, int] | None:
+    """`(size, a, b)` if `extent` is `a * size + b`."""
+    nodes = postorder([extent], lambda node: node._args)
+    sizes = _sizes(nodes)
+    if len(sizes) != 1:
+        return None
+    forms: dict[Expr, tuple[int, int]] = {}
+    for node in nodes:
+        args = [forms[arg] for arg in node._args]
+        if node.dtype != "int64":
+            return None
+        match node._op, args:
+            case "size", _:
+                form = 1, 0
+            case "const", _:
+                form = 0, node._attr
+            case "negative", [(a, b)]:
+                form = -a, -b
+            case "add", [(a, b), (c, d)]:
+                form = a + c, b + d
+            case "subtract", [(a, b), (c, d)]:
+                form = a - c, b - d
+            case "multiply", [(a, b), (0, c)] | [(0, c), (a, b)]:
+                form = a * c, b * c
+            case _:
+                return None
+        if max(map(abs, form)) > limits.MAX_SIZE:
+            return None
+        forms[node] = form
+    scale, offset = forms[extent]
+    return (sizes[0], scale, offset) if scale else None

@@ -1,0 +1,65 @@
+"""`tv.build`."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+from . import _native
+from .ast.expr import Variable, checked_name
+from .ast.fingerprint import fingerprint
+from .ast.signature import Signature
+from .ast.tensor import Tensor
+from .errors import BuildError, listing
+from .runtime import cache
+from .runtime.kernel import Kernel
+from .schedules import default
+from .scheduling.schedule import Schedule
+from .target import Target, resolve
+
+
+def build(
+    what: Schedule | Tensor | Sequence[Tensor],
+    inputs: Sequence[Tensor | Variable],
+    target: str | Target = "cpu",
+    name: str | None = None,
+) -> Kernel:
+    """Compiles a schedule, or bare tensors under the default schedule, into a callable.
+
+    `inputs` lists the placeholders and scalars in the order that calls will pass them.
+    """
+    machine = resolve(target)
+    _check_can_run(machine)
+    schedule = what if isinstance(what, Schedule) else default(what, machine)
+    signature = Signature(schedule.outputs, inputs)
+    title = schedule.outputs[0].name if name is None else checked_name(name)
+    steps = schedule.to_json()
+    code_depends_on = machine.arch, *sorted(machine.features)
+    key = cache.key(fingerprint(signature), steps, title, *code_depends_on)
+    library = cache.fetch(key)
+    if library is None:
+        from .compiler import compile_library
+
+        library = compile_library(schedule, signature, machine, title)
+        cache.store(key, library)
+    locations = tuple(site.location for site in schedule._program.sites)
+    source = functools.partial(_assembly, steps, signature, machine, title)
+    return Kernel(library, title, str(signature), locations, source)
+
+
+def _assembly(steps: str, signature: Signature, target: Target, name: str) -> str:
+    from .compiler import assembly
+
+    # Replayed, since the user may have gone on changing the schedule.
+    return assembly(Schedule.from_json(signature.outputs, steps), signature, target, name)
+
+
+def _check_can_run(target: Target) -> None:
+    host = Target.host()
+    missing = [target.arch] if target.arch != host.arch else sorted(target.features - host.features)
+    if missing:
+        raise BuildError(f"this CPU cannot run code for that target: it lacks {listing(missing)}")
+    if not _native.thread_count():
+        setting = os.environ.get("TVMFRONT_NUM_THREADS")
+        raise BuildError(f"TVMFRONT_NUM_THREADS must be from 1 to 1024, not {setting!r}")

@@ -1,0 +1,1 @@
+"""From loop IR, through TVM, to machine code. Nothing else imports `tvm`."""

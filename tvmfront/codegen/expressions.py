@@ -1,0 +1,298 @@
+"""Primitive terms as TVM expressions.
+
+Only node constructors are used: TVM's Python operators fold constants as if there were no NaN and
+no overflow.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tvm import ir, tirx
+from tvm.ir import prim
+
+from .. import dtypes
+from ..analysis.term import TRUE, Term, Var
+from ..graph import postorder
+from ..lower.ir import Buffer, Lane
+from ..lower.vectorize import strided
+
+Node: TypeAlias = Any
+
+_NODES = {
+    "add": prim.Add,
+    "subtract": prim.Sub,
+    "multiply": prim.Mul,
+    "divide": prim.Div,
+    "minimum": prim.Min,
+    "maximum": prim.Max,
+    "least": prim.Min,
+    "greatest": prim.Max,
+    "product": prim.Mul,
+    "left_shift": prim.LShift,
+    "right_shift": prim.RShift,
+    "bitwise_and": prim.BitwiseAnd,
+    "bitwise_or": prim.BitwiseOr,
+    "bitwise_xor": prim.BitwiseXor,
+    "less": prim.LT,
+    "less_equal": prim.LE,
+    "equal": prim.EQ,
+}
+_INTRINSICS = {name: f"llvm.{name}" for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_INTRINSICS["absolute"] = "llvm.fabs"
+# TVM recurses over an expression, and recomputes whatever is shared.
+_DEEPEST_TREE = 24
+_WIDEST_SHUFFLED_STRIDE = 4
+
+
+def vector_type(dtype: str, lanes: int) -> str:
+    return dtype if lanes == 1 else f"{dtype}x{lanes}"
+
+
+def integer(value: int, dtype: str = "int64") -> Node:
+    return prim.IntImm(dtype, value)
+
+
+def reinterpret(dtype: Any, value: Node) -> Node:
+    return ir.Call("tirx.reinterpret", [value], ret_ty=dtype)
+
+
+def spread(value: Node, has: int, lanes: int) -> Node:
+    return value if has == lanes else prim.Broadcast(value, lanes)
+
+
+def new_buffer(dtype: str, elements: int = 1, alignment: int = -1) -> Node:
+    """TVM takes 64-byte alignment for granted unless it is told otherwise."""
+    return tirx.decl_buffer([integer(elements)], dtype, "b", data_alignment=alignment, layout=None)
+
+
+def address_of(buffer: Node, offset: Node) -> Node:
+    return tirx.op.address_of(tirx.BufferLoad(buffer, [offset]))
+
+
+def lane_of(vector: Node, lanes: int, n: int) -> Node:
+    return vector if lanes == 1 else prim.Shuffle([vector], [integer(n, "int32")])
+
+
+def shuffle(vectors: Sequence[Node], order: Sequence[int]) -> Node:
+    return prim.Shuffle(list(vectors), [integer(n, "int32") for n in order])
+
+
+class Expressions:
+    """Translates terms, appending to `code` the statements that they need first."""
+
+    def __init__(self) -> None:
+        self.code: list[Node] = []
+        self.variables: dict[Var, Node] = {}
+        self.buffers: dict[Buffer, Node] = {}
+        self._known: dict[Term, Node] = {}
+
+    def slot(self, value: Node, dtype: str) -> Node:
+        """A buffer of one element that holds `value`; LLVM makes it a register.
+
+        `Bind` would do, but TVM's analyser expands bound variables, in exponential time.
+        """
+        buffer = new_buffer(dtype)
+        self.code += [tirx.AllocBuffer(buffer), tirx.BufferStore(buffer, value, [integer(0)])]
+        return buffer
+
+    def named(self, value: Node, dtype: str, lanes: int = 1) -> Node:
+        """`value`, computed now, to be used any number of times."""
+        return tirx.BufferLoad(self.slot(value, vector_type(dtype, lanes)), [integer(0)])
+
+    def evaluate(self, terms: Sequence[Term]) -> list[Node]:
+        """The terms' values as memory is now. What they share is computed once."""
+        order = postorder(terms, _operands)
+        uses = Counter([*terms, *(arg for term in order for arg in _operands(term))])
+        self._known, depth = {}, dict[Term, int]()
+        for term in order:
+            operands = _operands(term)
+            value = self._translate(term)
+            depth[term] = 1 + max((depth[arg] for arg in operands), default=0)
+            if operands and (uses[term] > 1 or depth[term] > _DEEPEST_TREE):
+                value, depth[term] = self.named(value, term.dtype, term.lanes), 0
+            self._known[term] = value
+        return [self._known[term] for term in terms]
+
+    def _wide(self, term: Term, lanes: int) -> Node:
+        return spread(self._known[term], term.lanes, lanes)
+
+    def _translate(self, term: Term) -> Node:
+        op, dtype, lanes = term.op, term.dtype, term.lanes
+        if isinstance(term, Lane):
+            return prim.Ramp(integer(0), integer(1), lanes)
+        if isinstance(term, Var):
+            return self.variables[term]
+        if op == "const":
+            return _constant(term.attr, dtype)
+        if op == "address":
+            return reinterpret("int64", address_of(self.buffers[term.attr], integer(0)))
+        if op == "load":
+            return self._load(term)
+        if op == "sum":
+            return self._sum(term)
+        if op == "nonneg":
+            return self._nonneg(term)
+        if op == "any":
+            return self.any(self._known[term.args[0]], term.args[0].lanes)
+        args = [self._wide(arg, lanes) for arg in term.args]
+        whole = vector_type(dtype, lanes)
+        if op == "cast":
+            return prim.Cast(whole, args[0])
+        if op == "bits":
+            return reinterpret(whole, args[0])
+        if op == "where":
+            return prim.Select(*args)
+        if op == "library_where":
+            return self._library_where(term, *args)
+        if dtype == "bool" and term.args[0].dtype == "bool":
+            return _logic(op, args, lanes)
+        if op == "invert":
+            return prim.BitwiseNot(args[0])
+        if op == "negative":
+            return prim.Sub(spread(prim.FloatImm(dtype, -0.0), 1, lanes), args[0])
+        if op in ("add", "subtract", "multiply") and dtypes.is_integer(dtype):
+            return _wrapping(_NODES[op], args, dtype, lanes)
+        if op in _NODES:
+            return functools.reduce(_NODES[op], args)
+        if op in _INTRINSICS:
+            return tirx.op.call_llvm_pure_intrin(whole, _INTRINSICS[op], *args)
+        return self._library_call(op, dtype, args, lanes)
+
+    def any(self, mask: Node, lanes: int) -> Node:
+        if lanes == 1:
+            return mask
+        return tirx.op.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", mask)
+
+    def _sum(self, term: Term) -> Node:
+        coefficients, constant = term.attr
+        # Outermost first, so that what does not change in a loop can be hoisted from it.
+        parts = sorted(zip(term.args, coefficients, strict=True), key=lambda part: part[0].lanes)
+        total, lanes = None, 1
+        for atom, k in parts:
+            value = self._known[atom]
+            if k != 1:
+                value = prim.Mul(value, spread(_constant(k, "int64"), 1, atom.lanes))
+            total = value if total is None else prim.Add(spread(total, lanes, atom.lanes), value)
+            lanes = atom.lanes
+        return prim.Add(total, spread(_constant(constant, "int64"), 1, lanes)) if constant else total
+
+    def _nonneg(self, term: Term) -> Node:
+        if (form := _lane_test(term)) is None:
+            return prim.GE(self._known[term.args[0]], spread(integer(0), 1, term.lanes))
+        # Compared in 32 bits, a mask takes half as many instructions.
+        near = prim.Max(prim.Min(self._known[form[0]], integer(2**30)), integer(-(2**30)))
+        steps = prim.Ramp(integer(0, "int32"), integer(-form[1], "int32"), term.lanes)
+        return prim.LE(steps, prim.Broadcast(prim.Cast("int32", near), term.lanes))
+
+    def _load(self, term: Term) -> Node:
+        (mask, offset), lanes, buffer = term.args, term.lanes, self.buffers[term.attr]
+        whole = vector_type(term.dtype, lanes)
+        zero = spread(_constant(0, term.dtype), 1, lanes)
+        if (form := _in_one_piece(term)) is not None:
+            base, stride = self._known[form[0]], form[1]
+            span = (lanes - 1) * abs(stride)
+            start = base if stride > 0 else prim.Sub(base, integer(span))
+            ramp = prim.Ramp(start, integer(1), span + 1)
+            if mask.lanes > 1:
+                loaded = tirx.op.masked_load(whole, buffer, ramp, on := self._named(mask))
+                return prim.Select(on, loaded, zero)
+            value = tirx.BufferLoad(buffer, [ramp])
+            if stride != 1:
+                value = shuffle([value], [n * stride + span * (stride < 0) for n in range(lanes)])
+            if mask is TRUE:
+                return value
+            return ir.Call("ir.prim.if_then_else", [self._known[mask], value, zero], ret_ty=whole)
+        if mask is TRUE:
+            return tirx.BufferLoad(buffer, [self._opaque(self._known[offset], lanes)])
+        on = spread(self._named(mask), mask.lanes, lanes)
+        safe = prim.Select(on, self._wide(offset, lanes), spread(integer(0), 1, lanes))
+        return prim.Select(on, tirx.BufferLoad(buffer, [self._opaque(safe, lanes)]), zero)
+
+    def _named(self, term: Term) -> Node:
+        return self.named(self._known[term], term.dtype, term.lanes)
+
+    def _opaque(self, offset: Node, lanes: int) -> Node:
+        return offset if lanes == 1 else self.named(offset, "int64", lanes)
+
+    def _library_call(self, op: str, dtype: str, args: list[Node], lanes: int) -> Node:
+        name = {"power": "pow"}.get(op, op.replace("arc", "a")) + "f" * (dtype == "float32")
+        args = [self.named(arg, dtype, lanes) for arg in args]
+        calls = [
+            tirx.op.call_pure_extern(dtype, name, *(lane_of(arg, lanes, n) for arg in args))
+            for n in range(lanes)
+        ]
+        return calls[0] if lanes == 1 else shuffle(calls, range(lanes))
+
+    def _library_where(self, term: Term, rare: Node, x: Node, usual: Node) -> Node:
+        """The library's function of `x` where `rare` holds. It is called only if some lane needs it."""
+        rare = self.named(rare, "bool", term.lanes)
+        slot = self.slot(usual, vector_type(term.dtype, term.lanes))
+        result = tirx.BufferLoad(slot, [integer(0)])
+        outside, self.code = self.code, []
+        exact = prim.Select(rare, self._library_call(term.attr, term.dtype, [x], term.lanes), result)
+        inside = tirx.SeqStmt([*self.code, tirx.BufferStore(slot, exact, [integer(0)])])
+        nothing = tirx.Evaluate(integer(0))
+        self.code = [*outside, tirx.IfThenElse(self.any(rare, term.lanes), inside, nothing)]
+        return result
+
+
+def _in_one_piece(load: Term) -> tuple[Term, int] | None:
+    """`(base, stride)` if one wide load and a shuffle give the vector, quicker than lane by lane."""
+    form = strided(load.args[1])
+    if form is None or abs(form[1]) > _WIDEST_SHUFFLED_STRIDE:
+        return None
+    return form if form[1] == 1 or load.args[0].lanes == 1 else None
+
+
+def _lane_test(test: Term) -> tuple[Term, int] | None:
+    form = strided(test.args[0])
+    return form if form is not None and abs(form[1]) < 2**20 else None
+
+
+def _operands(term: Term) -> Sequence[Term]:
+    """The terms whose values the translation of `term` uses."""
+    if term.op == "load" and (form := _in_one_piece(term)):
+        return term.args[0], form[0]
+    if term.op == "nonneg" and (form := _lane_test(term)):
+        return form[:1]
+    return term.args
+
+
+def _constant(value: float, dtype: str) -> Node:
+    if dtypes.is_float(dtype):
+        return prim.FloatImm(dtype, value)
+    if dtype == "bool":
+        return integer(int(value), dtype)
+    signed = dtype.removeprefix("u")
+    node = integer(dtypes.wrap(int(value), signed), signed)
+    return node if signed == dtype else prim.Cast(dtype, node)
+
+
+def _logic(op: str, args: list[Node], lanes: int) -> Node:
+    if op == "invert":
+        return prim.Not(args[0])
+    a, b = args
+    # Selects, so that a mask can hide a second operand that overflowed.
+    if op == "bitwise_and":
+        return prim.Select(a, b, spread(integer(0, "bool"), 1, lanes))
+    if op == "bitwise_or":
+        return prim.Select(a, spread(integer(1, "bool"), 1, lanes), b)
+    a, b = (prim.Cast(vector_type("uint8", lanes), arg) for arg in args)
+    return prim.EQ(a, b) if op == "equal" else prim.NE(a, b)
+
+
+def _wrapping(node: Callable[..., Node], args: list[Node], dtype: str, lanes: int) -> Node:
+    """TVM tells LLVM that 32- and 64-bit arithmetic never wraps, so do it twice as wide.
+
+    LLVM narrows it again, without that promise.
+    """
+    bits = dtypes.bits(dtype)
+    if bits < 32:
+        return node(*args)
+    signed, wide = vector_type(f"int{bits}", lanes), vector_type(f"int{2 * bits}", lanes)
+    widened = [prim.Cast(wide, prim.Cast(signed, arg)) for arg in args]
+    return prim.Cast(vector_type(dtype, lanes), node(*widened))

@@ -1,0 +1,53 @@
+"""The little that TVM's IR cannot say, in LLVM's: calls through the runtime's table, and atomics.
+
+TVM links these in and inlines them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .. import dtypes
+
+# The members of `tvf_api` in include/tvmfront.h, after its version: result and parameter types.
+_TABLE = {
+    "parallel_for": ("i32", ["i64", "i64", "i64", "ptr"]),
+    "allocate": ("ptr", ["i64"]),
+    "release": ("i32", ["ptr"]),
+    "fail": ("i32", ["i64", "i64", "i64"]),
+}
+
+
+def atomic_name(op: str, dtype: str) -> str:
+    return f"tvf_atomic_{op}_{dtype}"
+
+
+def source(atomics: Iterable[tuple[str, str]]) -> str:
+    calls = (_call(name, slot) for slot, name in enumerate(_TABLE, 1))
+    return "".join((*calls, *(_atomic(*each) for each in sorted(atomics))))
+
+
+def _call(name: str, slot: int) -> str:
+    result, types = _TABLE[name]
+    args = "".join(f", {kind} %a{n}" for n, kind in enumerate(types))
+    return f"""
+define {result} @tvf_{name}(ptr %api, ptr %call{args}) {{
+  %member = getelementptr i64, ptr %api, i64 {slot}
+  %function = load ptr, ptr %member
+  %result = call {result} %function(ptr %call{args})
+  ret {result} %result
+}}"""
+
+
+def _atomic(op: str, dtype: str) -> str:
+    if dtypes.is_float(dtype):
+        kind = "float" if dtype == "float32" else "double"
+        operation = {"sum": "fadd", "max": "fmaximum", "min": "fminimum"}[op]
+    else:
+        kind = f"i{dtypes.bits(dtype)}"
+        operation = "add" if op == "sum" else op if dtypes.is_signed(dtype) else f"u{op}"
+    return f"""
+define i32 @{atomic_name(op, dtype)}(ptr %place, {kind} %value) {{
+  atomicrmw {operation} ptr %place, {kind} %value monotonic
+  ret i32 0
+}}"""

@@ -1,0 +1,184 @@
+"""A function of the loop IR as a TVM `PrimFunc` with the signature of `tvf_function`."""
+
+from __future__ import annotations
+
+import math
+
+from tvm import ir, tirx
+from tvm.ir import prim
+
+from .. import dtypes
+from ..analysis.definition import Check
+from ..analysis.term import TRUE, ZERO, Term
+from ..lower import ir as loops
+from ..lower.narrow_types import storage_type
+from ..lower.vectorize import strided
+from . import helpers
+from .expressions import (
+    Expressions,
+    Node,
+    address_of,
+    integer,
+    new_buffer,
+    reinterpret,
+    shuffle,
+    spread,
+)
+
+# A caller's thread may have a small stack; anything past these comes from the workspace.
+_LARGEST_ON_STACK = 16 << 10
+_STACK_PER_FUNCTION = 48 << 10
+
+
+def _pointer(dtype: str = "void") -> Node:
+    return ir.PointerType(ir.PrimType(dtype))
+
+
+def _sequence(code: list[Node]) -> Node:
+    return tirx.SeqStmt(code) if len(code) > 1 else code[0] if code else tirx.Evaluate(integer(0))
+
+
+class FunctionWriter(Expressions):
+    def __init__(self) -> None:
+        super().__init__()
+        self.atomics: set[tuple[str, str]] = set()
+        self._api, self._call = ir.Var("api", _pointer()), ir.Var("call", _pointer())
+        self._stack_bytes = 0
+        self._workspace: dict[loops.Buffer, Node] = {}
+
+    def write(self, function: loops.Function) -> Node:
+        begin, end = ir.Var("begin", "int64"), ir.Var("end", "int64")
+        frame = ir.Var("frame", _pointer("int64"))
+        self.variables |= {function.begin: begin, function.end: end}
+        self._declare(function.frame, frame)
+        self.code.append(self._block(function.body))
+        imports = ir.StringImm(helpers.source(self.atomics))
+        body = tirx.AttrStmt(integer(0), "pragma_import_llvm", imports, _sequence(self.code))
+        parameters = [self._api, self._call, begin, end, frame]
+        return tirx.PrimFunc(parameters, body, ret_type=ir.PrimType("int32"))
+
+    def _block(self, block: loops.Block) -> Node:
+        outside, self.code = self.code, []
+        for statement in block:
+            self._statement(statement)
+        inside, self.code = self.code, outside
+        return _sequence(inside)
+
+    def _statement(self, statement: loops.Statement) -> None:
+        match statement:
+            case loops.For():
+                self._loop(statement)
+            case loops.If():
+                (condition,) = self.evaluate([statement.condition])
+                # With no else, TVM marks the branch as almost always taken.
+                branches = self._block(statement.body), self._block(statement.otherwise)
+                self.code.append(tirx.IfThenElse(condition, *branches))
+            case loops.Store():
+                self._store(statement)
+            case loops.Let(var, value):
+                self.variables[var] = self.named(self.evaluate([value])[0], var.dtype)
+            case loops.Pointer(buffer, address):
+                dtype = storage_type(buffer.dtype)
+                self._declare(buffer, reinterpret(_pointer(dtype), self.evaluate([address])[0]))
+            case loops.Allocate():
+                self._allocate(statement)
+            case loops.Free(buffer):
+                if buffer in self._workspace:
+                    address = reinterpret(_pointer(), self._workspace.pop(buffer))
+                    self.code.append(tirx.Evaluate(self._runtime("int32", "release", address)))
+            case loops.Prefetch(place):
+                address = address_of(self.buffers[place.attr], self.evaluate([place.args[1]])[0])
+                read_into_cache = (integer(n, "int32") for n in (0, 3, 1))
+                call = tirx.op.call_llvm_intrin("void", "llvm.prefetch", address, *read_into_cache)
+                self.code.append(tirx.Evaluate(call))
+            case loops.Launch(task, count, work, frame):
+                args = *self.evaluate([count, work]), address_of(self.buffers[frame], integer(0))
+                status = self._runtime("int32", "parallel_for", integer(task), *args)
+                self._return_if(prim.NE(status, integer(0, "int32")), [])
+            case Check():
+                self._check(statement)
+            case _:
+                raise TypeError(f"{type(statement).__name__} should have been lowered")
+
+    def _runtime(self, result: Node, name: str, *args: Node) -> Node:
+        return tirx.op.call_extern(result, f"tvf_{name}", self._api, self._call, *args)
+
+    def _return_if(self, failed: Node, first: list[Node]) -> None:
+        """Returns -1. The runtime has the message, and takes back any workspace."""
+        leave = tirx.Evaluate(ir.Call("tirx.tvm_throw_last_error", [], ret_ty="int32"))
+        self.code.append(tirx.IfThenElse(failed, _sequence([*first, leave]), _sequence([])))
+
+    def _declare(self, buffer: loops.Buffer, pointer: Node) -> None:
+        dtype = storage_type(buffer.dtype)
+        self.buffers[buffer] = new_buffer(dtype, alignment=dtypes.itemsize(dtype))
+        self.code.append(tirx.DeclBuffer(self.buffers[buffer], data=pointer))
+
+    def _loop(self, loop: loops.For) -> None:
+        start, stop = loop.window or (ZERO, loop.extent)
+        # Named, so that TVM's simplifier sees nothing to rewrite.
+        first, last = (self.named(bound, "int64") for bound in self.evaluate([start, stop]))
+        var = self.variables[loop.var] = ir.Var("i", "int64")
+        bounds = (integer(0), last) if start is ZERO else (first, prim.Sub(last, first))
+        self.code.append(tirx.For(var, *bounds, tirx.ForKind.SERIAL, self._block(loop.body)))
+
+    def _allocate(self, allocation: loops.Allocate) -> None:
+        buffer, shape = allocation
+        dtype = storage_type(buffer.dtype)
+        if all(extent.op == "const" for extent in shape):
+            elements = max(math.prod(extent.attr for extent in shape), 1)
+            size = elements * dtypes.itemsize(dtype)
+            # What lives in registers takes no stack, and a frame is gone after its launch.
+            counted = 0 if size <= 2048 and (buffer.accumulator or size <= 256) else size
+            if size <= _LARGEST_ON_STACK and self._stack_bytes + counted <= _STACK_PER_FUNCTION:
+                self._stack_bytes += counted
+                self.buffers[buffer] = new_buffer(dtype, elements, 16)
+                self.code.append(tirx.AllocBuffer(self.buffers[buffer]))
+                return
+        # In floats, so that an absurd size fails to allocate rather than wraps.
+        total = prim.FloatImm("float64", dtypes.itemsize(dtype))
+        for extent in self.evaluate(shape):
+            total = prim.Mul(total, prim.Cast("float64", extent))
+        size = prim.Cast("int64", prim.Min(total, prim.FloatImm("float64", 2.0**62)))
+        address = reinterpret("int64", self._runtime(_pointer(), "allocate", size))
+        address = self._workspace[buffer] = self.named(address, "int64")
+        self._return_if(prim.EQ(address, integer(0)), [])
+        self._declare(buffer, reinterpret(_pointer(dtype), address))
+
+    def _store(self, store: loops.Store) -> None:
+        forms = [strided(place.args[1]) for place in store.places]
+        forms = [form if form and abs(form[1]) == 1 else None for form in forms]
+        terms: list[Term] = []
+        for place, value, form in zip(store.places, store.values, forms, strict=True):
+            terms += [place.args[0], form[0] if form else place.args[1], value]
+        nodes = self.evaluate(terms)
+        if len(store.places) > 1:
+            nodes = [self.named(n, t.dtype, t.lanes) for n, t in zip(nodes, terms, strict=True)]
+        for n, (place, form) in enumerate(zip(store.places, forms, strict=True)):
+            mask, offset, value = nodes[3 * n : 3 * n + 3]
+            buffer, lanes = self.buffers[place.attr], place.args[1].lanes
+            value = spread(value, store.values[n].lanes, lanes)
+            if form and form[1] < 0:
+                value = shuffle([value], range(lanes - 1, -1, -1))
+                offset = prim.Sub(offset, integer(lanes - 1))
+            offset = prim.Ramp(offset, integer(1), lanes) if form else self._opaque(offset, lanes)
+            if store.atomic:
+                self.atomics.add((store.atomic, place.dtype))
+                name = helpers.atomic_name(store.atomic, place.dtype)
+                write = tirx.Evaluate(tirx.op.call_extern("int32", name, address_of(buffer, offset), value))
+            elif place.args[0].lanes > 1:
+                write = tirx.Evaluate(tirx.op.masked_store(buffer, value, offset, mask))
+            else:
+                write = tirx.BufferStore(buffer, value, [offset])
+            guarded = place.args[0] is not TRUE and place.args[0].lanes == 1
+            self.code.append(tirx.IfThenElse(mask, write, None) if guarded else write)
+
+    def _check(self, check: Check) -> None:
+        failed, value, extent = self.evaluate([check.failed, check.value, check.extent])
+        lanes = max(check.failed.lanes, check.value.lanes)
+        failed = self.named(spread(failed, check.failed.lanes, lanes), "bool", lanes)
+        if lanes > 1:
+            lowest = spread(integer(-(2**63)), 1, lanes)
+            bad = prim.Select(failed, spread(value, check.value.lanes, lanes), lowest)
+            value = tirx.op.call_llvm_pure_intrin("int64", "llvm.vector.reduce.smax", bad)
+        report = tirx.Evaluate(self._runtime("int32", "fail", integer(check.site), value, extent))
+        self._return_if(self.any(failed, lanes), [report])

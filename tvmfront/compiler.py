@@ -1,0 +1,85 @@
+"""From a schedule to a shared library. Imported only when the cache has no answer."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator
+
+from .ast.signature import Signature
+from .ast.tensor import Tensor
+from .ast.text import shape_text
+from .errors import BuildError, Error
+from .lower.passes import Lowered, lower
+from .runtime.linking import Description, Parameter, link
+from .scheduling.plan import Plan
+from .scheduling.schedule import Schedule
+from .target import Target
+
+# LLVM's options belong to the whole process, and TVM sets them for each build.
+_one_at_a_time = threading.RLock()
+os.register_at_fork(
+    before=_one_at_a_time.acquire,
+    after_in_parent=_one_at_a_time.release,
+    after_in_child=_one_at_a_time._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+
+def compile_library(schedule: Schedule, signature: Signature, target: Target, name: str) -> bytes:
+    with _reporting(name):
+        lowered = lower(Plan(schedule, target), signature)
+        from .codegen import cpu
+
+        with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+            with _one_at_a_time:
+                cpu.write_object(lowered.functions, target, os.path.join(folder, "code.o"))
+            functions = [cpu.function_name(n) for n in range(len(lowered.functions))]
+            return link(folder, "code.o", _description(name, lowered, functions))
+
+
+def assembly(schedule: Schedule, signature: Signature, target: Target, name: str) -> str:
+    with _reporting(name), _one_at_a_time:
+        from .codegen import cpu
+
+        return cpu.assembly(lower(Plan(schedule, target), signature).functions, target)
+
+
+@contextlib.contextmanager
+def _reporting(name: str) -> Iterator[None]:
+    """Keeps the compiler's own traces from users. They stay in `__context__`, for bug reports."""
+    try:
+        yield
+    except (Error, MemoryError):
+        raise
+    except ImportError as error:
+        raise BuildError(f"cannot build {name}: TVM did not load ({error}); reinstall it") from None
+    except OSError as error:
+        raise BuildError(f"cannot build {name}: {error}") from None
+    except Exception as error:
+        summary = str(error).strip().splitlines()[-1:] or [""]
+        raise BuildError(
+            f"internal error while building {name}; this is a bug in tvmfront, not in your program "
+            f"({type(error).__name__}: {summary[0][:200]})"
+        ) from None
+
+
+def _description(name: str, lowered: Lowered, functions: list[str]) -> Description:
+    frame, signature = lowered.frame, lowered.frame.signature
+    parameters = []
+    for n, (item, pitched) in enumerate(zip(signature.parameters, frame.pitched, strict=True)):
+        shape = item.shape if isinstance(item, Tensor) else ()
+        role = "input" if isinstance(item, Tensor) else "scalar"
+        role = "output" if n >= len(signature.inputs) else role
+        parameters.append(Parameter(item.name, shape_text(shape), role, item.dtype, len(shape), pitched))
+    return Description(
+        name,
+        parameters,
+        [size.name for size in signature.sizes],
+        signature.sources,
+        [tensor._op.data.tobytes() for tensor in frame.constants if tensor._op.data is not None],
+        [site.text for site in frame.sites],
+        frame.first_size_site,
+        functions,
+    )

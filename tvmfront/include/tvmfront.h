@@ -1,0 +1,66 @@
+/* The contract between compiled kernels and the runtime. Private to tvmfront. */
+#ifndef TVMFRONT_H
+#define TVMFRONT_H
+
+#include <stdint.h>
+
+#define TVF_ABI_VERSION 1
+#define TVF_MAX_RANK 16
+#define TVF_MAX_ARGUMENTS 256
+#define TVF_MAX_SIZE (INT64_C(1) << 48)
+
+/* One call in progress. Kernels only pass it back. */
+typedef struct tvf_call tvf_call;
+
+/* All that a kernel needs from outside, apart from libm. Members are only ever appended. */
+typedef struct tvf_api {
+    int64_t version;
+    /* Runs the kernel's function number `task` over ranges that tile [0, count). `work` is a guess
+       at the total in cycles. Returns nonzero if any part failed. */
+    int32_t (*parallel_for)(tvf_call *, int64_t task, int64_t count, int64_t work, int64_t *frame);
+    /* 64-byte aligned, with at least one readable element. NULL, with the error set, if none. */
+    void *(*allocate)(tvf_call *, int64_t bytes);
+    int32_t (*release)(tvf_call *, void *memory);
+    /* Records that the check at `site` failed; the kernel then returns nonzero. */
+    int32_t (*fail)(tvf_call *, int64_t site, int64_t index, int64_t extent);
+} tvf_api;
+
+/* A frame holds the sizes; then for each parameter its pointer or its value's bits, its dimensions,
+   and its strides in elements; then a pointer to each constant. Function 0 checks the sizes and
+   writes the dimensions, function 1 is the kernel, and the others are bodies of parallel loops. */
+typedef int32_t (*tvf_function)(const tvf_api *, tvf_call *, int64_t begin, int64_t end,
+                                int64_t *frame);
+
+typedef enum { TVF_INPUT, TVF_SCALAR, TVF_OUTPUT } tvf_role;
+
+typedef struct {
+    const char *name;
+    const char *shape; /* as the user wrote it */
+    int32_t role;
+    int32_t dtype; /* a position in NAMES in tvmfront/dtypes.py */
+    int32_t itemsize;
+    int32_t rank;
+    int32_t pitched; /* this many leading dimensions may have any stride; the rest are dense */
+} tvf_parameter;
+
+/* Dimension `dim` of `parameter` is `scale * size + offset`. */
+typedef struct {
+    int32_t size, parameter, dim;
+    int64_t scale, offset;
+} tvf_size_source;
+
+/* A compiled library exports one of these, as `tvf_the_kernel`. */
+typedef struct {
+    int64_t abi_version;
+    const char *name;
+    int32_t parameter_count, size_count, source_count, constant_count;
+    int32_t index_site_count; /* sites below this check an index; the others check sizes */
+    const tvf_parameter *parameters;
+    const char *const *sizes;
+    const tvf_size_source *sources;
+    const void *const *constants;
+    const char *const *sites;
+    const tvf_function *functions;
+} tvf_kernel;
+
+#endif

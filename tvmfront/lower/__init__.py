@@ -1,0 +1,1 @@
+"""From a schedule to loop IR that uses only primitive operations. One pass a file."""

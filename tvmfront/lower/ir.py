@@ -1,0 +1,205 @@
+"""The loop IR: statements over terms. Memory is flat, and offsets count elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from ..analysis.definition import Check
+from ..analysis.term import TRUE, Term, Var, make
+
+Block: TypeAlias = "tuple[Statement, ...]"
+
+
+class Buffer:
+    def __init__(self, name: str, dtype: str, accumulator: bool = False) -> None:
+        self.name, self.dtype = name, dtype
+        # An accumulator is padded to whole vectors, each of which belongs to one thread.
+        self.accumulator = accumulator
+
+    def at(self, offset: Term, mask: Term = TRUE) -> Term:
+        """An element: a load in a term, or a place in a `Store`. Where masked off, it reads as 0.
+
+        Element 0 of every buffer is readable, even if the array is empty.
+        """
+        return make("load", self.dtype, mask, offset, attr=self)
+
+
+class Lane(Var):
+    """The vector `0, 1, ..., lanes - 1`. Any term that uses it is a vector."""
+
+    __slots__ = ()
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__("lane", (0, lanes - 1))
+        self.lanes = lanes
+
+
+class For(NamedTuple):
+    """A loop over `range(extent)`, of which only `range(*window)` is run, if that is given."""
+
+    var: Var
+    extent: Term
+    body: Block
+    # serial, unroll or vectorize
+    kind: str = "serial"
+    lanes: int = 1
+    window: tuple[Term, Term] | None = None
+    # The rarely run copy of a loop that has been versioned.
+    border: bool = False
+
+
+class Parallel(NamedTuple):
+    """Runs `body` on several threads, for `begin` and `end` that tile `range(count)`."""
+
+    begin: Var
+    end: Var
+    count: Term  # type: ignore[assignment]
+    # Roughly how many cycles all of it takes.
+    work: Term
+    body: Block
+
+
+class If(NamedTuple):
+    condition: Term
+    body: Block
+    otherwise: Block = ()
+    # A tail's guard, which interior tiles can do without.
+    likely: bool = False
+
+
+class Store(NamedTuple):
+    """Evaluates every value, then writes them. `atomic` is sum, max or min, to combine instead."""
+
+    places: tuple[Term, ...]
+    values: tuple[Term, ...]
+    atomic: str | None = None
+
+
+class Let(NamedTuple):
+    """Binds `var` for the rest of the block."""
+
+    var: Var
+    value: Term
+
+
+class Allocate(NamedTuple):
+    buffer: Buffer
+    shape: tuple[Term, ...]
+
+
+class Free(NamedTuple):
+    buffer: Buffer
+
+
+class Pointer(NamedTuple):
+    """Binds `buffer` to memory that exists already."""
+
+    buffer: Buffer
+    address: Term
+
+
+class Prefetch(NamedTuple):
+    place: Term
+
+
+class Launch(NamedTuple):
+    """A `Parallel` whose body has become function number `task`, with `frame` as its argument."""
+
+    task: int
+    count: Term  # type: ignore[assignment]
+    work: Term
+    frame: Buffer
+
+
+Statement: TypeAlias = (
+    For | Parallel | If | Store | Let | Allocate | Free | Pointer | Prefetch | Launch | Check
+)
+
+
+class Function(NamedTuple):
+    """Code that the runtime calls with a frame of 64-bit words and a range of iterations."""
+
+    frame: Buffer
+    begin: Var
+    end: Var
+    body: Block
+
+
+def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Statement | None:
+    """The statement with its own terms rewritten; None if that leaves it nothing to do."""
+    match statement:
+        case For(extent=extent, window=window):
+            part = window and (rewrite(window[0]), rewrite(window[1]))
+            return statement._replace(extent=rewrite(extent), window=part)
+        case Parallel() | Launch():
+            return statement._replace(count=rewrite(statement.count), work=rewrite(statement.work))
+        case If():
+            return statement._replace(condition=rewrite(statement.condition))
+        case Store():
+            places = tuple(map(rewrite, statement.places))
+            if any(place.op != "load" for place in places):  # Masked off altogether.
+                return None
+            return Store(places, tuple(map(rewrite, statement.values)), statement.atomic)
+        case Let():
+            return Let(statement.var, rewrite(statement.value))
+        case Allocate():
+            return Allocate(statement.buffer, tuple(map(rewrite, statement.shape)))
+        case Pointer():
+            return Pointer(statement.buffer, rewrite(statement.address))
+        case Prefetch():
+            return Prefetch(rewrite(statement.place))
+        case Check():
+            check = statement.rewritten(rewrite)
+            return None if check.failed.op == "const" and not check.failed.attr else check
+    return statement
+
+
+def terms_of(statement: Statement) -> list[Term]:
+    """The statement's own terms, without those of the statements inside it."""
+    found: list[Term] = []
+
+    def note(term: Term) -> Term:
+        found.append(term)
+        return term
+
+    with_terms(statement, note)
+    return found
+
+
+def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Statement:
+    if isinstance(statement, If):
+        return statement._replace(body=rewrite(statement.body), otherwise=rewrite(statement.otherwise))
+    if isinstance(statement, For | Parallel):
+        return statement._replace(body=rewrite(statement.body))
+    return statement
+
+
+def transform(block: Block, rule: Callable[[Statement], Sequence[Statement]]) -> Block:
+    """Replaces each statement by `rule(statement)`, inner ones first."""
+    inner = (with_blocks(statement, lambda body: transform(body, rule)) for statement in block)
+    return tuple(result for statement in inner for result in rule(statement))
+
+
+def rewrite_terms(block: Block, rewrite: Callable[[Term], Term]) -> Block:
+    def rule(statement: Statement) -> Sequence[Statement]:
+        result = with_terms(statement, rewrite)
+        return () if result is None else (result,)
+
+    return transform(block, rule)
+
+
+def statements(block: Block) -> Iterator[Statement]:
+    """Every statement, outer ones first."""
+    pending = list(reversed(block))
+    while pending:
+        statement = pending.pop()
+        yield statement
+        if isinstance(statement, If):
+            pending += reversed(statement.otherwise)
+        if isinstance(statement, For | Parallel | If):
+            pending += reversed(statement.body)
+
+
+def all_terms(block: Block) -> list[Term]:
+    return [term for statement in statements(block) for term in terms_of(statement)]

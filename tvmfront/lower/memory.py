@@ -1,0 +1,62 @@
+"""Gives every field a buffer, and turns reads into loads at flat offsets."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..analysis.algebra import ReadRewriter, product, quotient
+from ..analysis.definition import Field
+from ..analysis.term import TRUE, Term, combination, factors, linear
+from ..scheduling.plan import Plan
+from .frame import Frame, dense_strides
+from .ir import Allocate, Buffer
+
+
+class Memory:
+    def __init__(self, plan: Plan, frame: Frame) -> None:
+        self._plan, self._frame = plan, frame
+        self._buffers = dict(frame.buffers)
+        self.loads = ReadRewriter(self._load)
+
+    def _load(self, read: Term) -> Term:
+        return read if read.op == "load" else self.element(read.attr, read.args[1:], read.args[0])
+
+    def buffer(self, field: Field) -> Buffer:
+        field = field.earlier_values_of or field
+        return self._buffers.setdefault(field, Buffer(field.name, field.dtype))
+
+    def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
+        own = [field for field in fields if field not in self._frame.buffers]
+        return [Allocate(self.buffer(f), tuple(map(self.loads, self._plan.storage(f).shape))) for f in own]
+
+    def element(self, field: Field, indices: Sequence[Term], mask: Term = TRUE) -> Term:
+        field = field.earlier_values_of or field
+        storage = self._plan.storage(field)
+        strides = self._frame.strides.get(field) or dense_strides(storage.shape)
+        offset = flat_offset(storage.position(indices), strides)
+        return self.buffer(field).at(self.loads(offset), mask)
+
+
+def flat_offset(position: Sequence[Term], strides: Sequence[Term]) -> Term:
+    offset = combination((1, index * stride) for index, stride in zip(position, strides, strict=True))
+    # A fused loop's `f // W * W + f % W` is just f, which vectors can load in one piece.
+    for _ in position:
+        shorter = (_without(offset, m) for atom in linear(offset)[0] for m in factors(atom) if m.op == "modulo")
+        offset = next((x for x in shorter if _divisions(x) < _divisions(offset) - 1), offset)
+    return offset
+
+
+def _without(offset: Term, remainder: Term) -> Term:
+    x, d = remainder.args
+    spelled = x - quotient(x, d) * d
+    coefficients, constant = linear(offset)
+    parts = (
+        (k, product(spelled if factor is remainder else factor for factor in factors(atom)))
+        for atom, k in coefficients.items()
+    )
+    return combination(parts, constant)
+
+
+def _divisions(offset: Term) -> int:
+    atoms = {factor for atom in linear(offset)[0] for factor in factors(atom)}
+    return sum(atom.op in ("quotient", "modulo") for atom in atoms)

@@ -1,0 +1,235 @@
+"""Writes a plan out as loops. Tails are still loop bounds and guards; later passes remove them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from .. import dtypes
+from ..analysis.algebra import Substitution, ceil_quotient, greatest, select
+from ..analysis.bounds import Range
+from ..analysis.definition import Field, Span
+from ..analysis.program import Precondition
+from ..analysis.term import TRUE, ZERO, Term, Var, accesses, const
+from ..scheduling.levels import Level, PlannedLoop
+from ..scheduling.nest import Nest
+from ..scheduling.plan import Plan
+from .frame import Frame, dense_strides
+from .ir import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Free,
+    If,
+    Let,
+    Parallel,
+    Prefetch,
+    Statement,
+    Store,
+    all_terms,
+    rewrite_terms,
+)
+from .memory import Memory, flat_offset
+
+_CACHE_LINE = 64
+_Places = tuple[Term, ...]
+
+
+def write_loops(plan: Plan, frame: Frame) -> Block:
+    memory = Memory(plan, frame)
+    writer = _Writer(plan, memory)
+    checks = [_precondition(each) for each in plan.program.preconditions]
+    stages = [rewrite_terms(writer.stage(nest, False), memory.loads) for nest in plan.root.producers]
+    # A long pipeline needs memory only for the stages that are still to be read.
+    last_use = {load.attr: n for n, code in enumerate(stages) for load in accesses(all_terms(code))}
+    frees: list[list[Statement]] = [[] for _ in stages]
+    body: list[Statement] = [*frame.unpack, *checks]
+    for n, (nest, code) in enumerate(zip(plan.root.producers, stages, strict=True)):
+        allocations = memory.allocations(nest.definition.fields)
+        for each in allocations:
+            frees[max(n, last_use.get(each.buffer, n))].append(Free(each.buffer))
+        body += [*allocations, *code, *frees[n]]
+    return tuple(body)
+
+
+def _precondition(precondition: Precondition) -> If:
+    return If(precondition.suspect, _over(precondition.ranges, (precondition.check,)))
+
+
+def _over(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
+    for var, start, extent in reversed(ranges):
+        offset = Var(var.name, (0, extent.high - 1))
+        body = rewrite_terms(body, Substitution({var: start + offset}))
+        body = (For(offset, extent, body, "vectorize" if lanes > 1 else "serial", lanes),)
+        lanes = 1
+    return body
+
+
+def _ranges(spans: Sequence[Span]) -> list[Range]:
+    return [Range(Var("i", (span.start.low, span.last.high)), *span) for span in spans]
+
+
+def _scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
+    return (*allocations, *body, *(Free(each.buffer) for each in reversed(allocations)))
+
+
+class _Writer:
+    def __init__(self, plan: Plan, memory: Memory) -> None:
+        self._plan, self._memory = plan, memory
+
+    def stage(self, nest: Nest, threaded: bool) -> Block:
+        """`threaded` says that an enclosing loop is already parallel."""
+        definition = nest.definition
+        if definition.targets is not None:
+            return self._scatter(nest, threaded)
+        places = tuple(self._memory.element(field, nest.indices) for field in definition.fields)
+        body = self._from_depth(nest, 0, places, threaded)
+        bound = [Let(each.var, nest.window.first_new or ZERO) for each in nest.window.bound]
+        return (*bound, If(nest.nonempty, body))
+
+    def _from_depth(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:
+        """The contents of `nest.levels[depth]`. Results, or running totals, go to `places`."""
+        if depth in nest.accumulators:
+            body = self._accumulated(nest, depth, places, threaded)
+        else:
+            body = self._next_loop(nest, depth, places, threaded)
+            reducer, accumulated = nest.definition.reducer, min(nest.accumulators, default=depth + 1)
+            if reducer and nest.definition.targets is None and accumulated > depth == nest.first_reduction:
+                start = (Store(places, reducer.identity),)
+                body = (*self._spatial(nest.loops[depth:], start, threaded), *body)
+        return self._with_producers(nest.levels[depth], body, threaded)
+
+    def _with_producers(self, level: Level, body: Block, threaded: bool) -> Block:
+        local = [nest for nest in level.producers if nest not in level.outer().allocations]
+        fields = [field for nest in local + level.allocations for field in nest.definition.fields]
+        prefetches = [code for each in level.prefetches for code in self._prefetch(*each)]
+        producers = [code for nest in level.producers for code in self.stage(nest, threaded)]
+        return _scoped(self._memory.allocations(fields), [*prefetches, *producers, *body])
+
+    def _next_loop(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:
+        if depth == len(nest.loops):
+            return _guarded(nest.update_guards, self._update(nest, places))
+        loop = nest.loops[depth]
+        body = self._from_depth(nest, depth + 1, places, threaded or loop.kind == "parallel")
+        return (_loop(loop, loop.extent, _guarded(loop.guards, body), threaded),)
+
+    def _update(self, nest: Nest, places: _Places) -> Block:
+        definition = nest.definition
+        reducer, values, atomic = definition.reducer, definition.values, None
+        if not places:
+            return definition.checks
+        if definition.targets is not None:
+            places = tuple(place.attr.at(place.args[1], definition.condition) for place in places)
+            collides = any(loop.reduces and loop.kind == "parallel" for loop in nest.loops)
+            if reducer and collides:
+                adds_bools = reducer.name == "sum" and values[0].dtype == "bool"
+                atomic = "max" if adds_bools else reducer.name
+        if reducer and not atomic:
+            counted = TRUE if definition.targets is not None else definition.condition
+            combined = zip(reducer.combine(places, values), places, strict=True)
+            values = tuple(select(counted, new, old) for new, old in combined)
+        return (*definition.checks, Store(places, values, atomic))
+
+    def _accumulated(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:
+        definition, reducer = nest.definition, nest.definition.reducer
+        assert reducer is not None
+        spatial = [loop for loop in nest.loops[depth:] if not loop.reduces]
+        innermost = depth == nest.accumulators[-1]
+        lanes = [x for x in nest.loops[depth:] if x.reduces and x.lanes > 1 and innermost]
+        shape = [_room(loop) for loop in spatial + lanes]
+        offset = flat_offset([loop.var for loop in spatial + lanes], dense_strides(shape))
+        buffers = [Buffer(f"{nest.stage.name}.total", x.dtype, True) for x in reducer.left]
+        totals = tuple(buffer.at(offset) for buffer in buffers)
+
+        start: Block = (Store(totals, reducer.identity),)
+        for loop, room in reversed(list(zip(spatial + lanes, shape, strict=True))):
+            start = (_loop(loop, room, start, threaded=True),)
+        work = self._next_loop(nest, depth, totals, threaded)
+        finish: Block = ()
+        for loop in lanes:
+            finish = _fold_lanes(loop, totals, reducer.combine)
+            totals = tuple(map(Substitution({loop.var: ZERO}), totals))
+        if depth <= nest.first_reduction:
+            final = Substitution(dict(zip(reducer.left, totals, strict=True)))
+            results = [final(term) for term in definition.finish]
+        else:
+            results = reducer.combine(places, totals)
+        finish = self._spatial(spatial, (*finish, Store(places, tuple(results))), threaded)
+        return _scoped([Allocate(buffer, tuple(shape)) for buffer in buffers], start + work + finish)
+
+    def _spatial(self, loops: Sequence[PlannedLoop], body: Block, threaded: bool) -> Block:
+        """`body` for every element that `loops` cover."""
+        loops = [loop for loop in loops if not loop.reduces]
+        for n, loop in reversed(list(enumerate(loops))):
+            inside = threaded or any(outer.kind == "parallel" for outer in loops[:n])
+            body = (_loop(loop, loop.spatial_extent, _guarded(loop.spatial_guards, body), inside),)
+        return body
+
+    def _scatter(self, nest: Nest, threaded: bool) -> Block:
+        definition, reducer = nest.definition, nest.definition.reducer
+        assert reducer is not None and definition.targets is not None
+        (field,), (state,) = definition.fields, reducer.left
+        shape = [span.extent for span in field.domain]
+        wide = Buffer(f"{field.name}.total", state.dtype)
+
+        def total(indices: Sequence[Term]) -> Term:
+            if nest.in_place:
+                return self._memory.element(field, indices)
+            return wide.at(flat_offset(indices, dense_strides(shape)))
+
+        everywhere = _ranges(field.domain)
+        here = [each.var for each in everywhere]
+        lanes = self._plan.target.lanes(state.dtype)
+        start = _over(everywhere, (Store((total(here),), reducer.identity),), lanes)
+        work = self._from_depth(nest, 0, (total(definition.targets),), threaded)
+        work = (If(nest.nonempty, work),)
+        if nest.in_place:
+            return start + work
+        result = Substitution({state: total(here)})(definition.finish[0])
+        finish = _over(everywhere, (Store((self._memory.element(field, here),), (result,)),), lanes)
+        return _scoped([Allocate(wide, tuple(shape))], start + work + finish)
+
+    def _prefetch(self, field: Field, region: list[Span]) -> Block:
+        if not region:
+            return ()
+        step = _CACHE_LINE // dtypes.itemsize(field.dtype)
+        ranges = _ranges([*region[:-1], Span(ZERO, ceil_quotient(region[-1].extent, step))])
+        indices = [*(each.var for each in ranges[:-1]), region[-1].start + ranges[-1].var * step]
+        return _over(ranges, (Prefetch(self._memory.element(field, indices)),))
+
+
+def _room(loop: PlannedLoop) -> Term:
+    """An accumulator's size along `loop`."""
+    if loop.kind == "vectorize":
+        return const(loop.lanes)
+    return const(loop.var.high + 1) if loop.kind == "unroll" else greatest(loop.full, 0)
+
+
+def _guarded(guards: Sequence[Term], body: Block) -> Block:
+    for guard in reversed(guards):
+        body = (If(guard, body, likely=True),)
+    return body
+
+
+def _loop(loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
+    if loop.kind != "parallel":
+        return For(loop.var, extent, body, loop.kind, loop.lanes)
+    if threaded or extent.high <= 1:
+        return For(loop.var, extent, body)
+    begin, end = (Var(name, (0, loop.var.high + 1)) for name in ("begin", "end"))
+    return Parallel(begin, end, extent, ZERO, (For(loop.var, extent, body, window=(begin, end)),))
+
+
+def _fold_lanes(
+    loop: PlannedLoop, totals: _Places, combine: Callable[[_Places, _Places], list[Term]]
+) -> Block:
+    """Combines the lanes' partial results, by halves, into lane 0."""
+    steps: list[Statement] = []
+    count = loop.lanes
+    while count > 1:
+        half, count = count // 2, count - count // 2
+        var = Var(loop.var.name, (0, half - 1))
+        low, high = (tuple(map(Substitution({loop.var: var + at}), totals)) for at in (0, count))
+        body = (Store(low, tuple(combine(low, high))),)
+        steps.append(For(var, const(half), body, "vectorize" if half > 1 else "serial", half))
+    return tuple(steps)

@@ -1,0 +1,69 @@
+"""Moves each parallel loop's body into a function of its own, which the runtime's threads call."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..analysis.term import Term, Var, const, make, walk
+from .frame import from_word, to_word
+from .ir import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Free,
+    Function,
+    Launch,
+    Let,
+    Parallel,
+    Pointer,
+    Statement,
+    Store,
+    all_terms,
+    statements,
+    transform,
+)
+
+
+def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function]]:
+    tasks: list[Function] = []
+
+    def rule(statement: Statement) -> Sequence[Statement]:
+        if not isinstance(statement, Parallel):
+            return (statement,)
+        outside, inside = Buffer("frame", "int64"), Buffer("frame", "int64")
+        words: list[Term] = []
+        unpack: list[Statement] = []
+        for n, item in enumerate(_captured(statement)):
+            word = inside.at(const(n))
+            if isinstance(item, Var):
+                words.append(to_word(item))
+                unpack.append(Let(item, from_word(word, item.dtype)))
+            else:
+                words.append(make("address", "int64", attr=item))
+                unpack.append(Pointer(item, word))
+        tasks.append(Function(inside, statement.begin, statement.end, (*unpack, *statement.body)))
+        return (
+            Allocate(outside, (const(len(words)),)),
+            Store(tuple(outside.at(const(n)) for n in range(len(words))), tuple(words)),
+            Launch(first_number + len(tasks) - 1, statement.count, statement.work, outside),
+            Free(outside),
+        )
+
+    return transform(block, rule), tasks
+
+
+def _captured(loop: Parallel) -> list[Var | Buffer]:
+    """What the body uses and does not define, in order of first use."""
+    defined: set[Var | Buffer] = {loop.begin, loop.end}
+    for statement in statements(loop.body):
+        if isinstance(statement, For | Let):
+            defined.add(statement.var)
+        elif isinstance(statement, Allocate):
+            defined.add(statement.buffer)
+    used = (
+        term.attr if term.op in ("load", "address") else term
+        for term in walk(all_terms(loop.body))
+        if term.op in ("load", "address") or (term.op == "var" and term.lanes == 1)
+    )
+    return [item for item in dict.fromkeys(used) if item not in defined]

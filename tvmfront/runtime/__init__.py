@@ -1,0 +1,1 @@
+"""Links, caches, loads and calls kernels. It never needs the compiler."""

@@ -1,0 +1,61 @@
+"""`tv.Kernel`: a compiled program, ready to call."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable
+from typing import NoReturn
+
+from .. import _native
+from ..errors import Error, LoadError
+
+_loads = itertools.count(1)
+
+
+class Kernel(_native.Callable):
+    """What `tv.build` returns. Call it as `kernel(*inputs, out=None, **sizes)`.
+
+    It returns its output, or a tuple of them, and may be called from several threads at once.
+    """
+
+    def __init__(
+        self,
+        library: bytes,
+        name: str,
+        signature: str,
+        locations: tuple[str, ...],
+        source: Callable[[], str],
+    ) -> None:
+        self._name, self._signature, self._source = name, signature, source
+        # From memory, so that nothing done to the cache's files can harm a running kernel.
+        try:
+            with open(os.memfd_create("tvmfront-kernel"), "wb") as file:
+                file.write(library)
+                file.flush()
+                super().__init__(_unseen_path(file.fileno()), locations)
+        except OSError as error:
+            raise LoadError(f"cannot load {name}: {error}") from None
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def source(self) -> str:
+        """The generated assembly."""
+        return self._source()
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._name}{self._signature}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise Error(
+            f"{self._name} is machine code, and cannot be pickled or copied; call tv.build in the "
+            "other process, where the disk cache makes it quick"
+        )
+
+
+def _unseen_path(descriptor: int) -> str:
+    """A new spelling of the descriptor's path: `dlopen` returns the old code for a path it knows."""
+    detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_loads):b}")
+    return f"/proc/self/fd/{detour}{descriptor}"

@@ -1,0 +1,79 @@
+"""Applies `compute_inline`, and drops the stages that nothing needs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .. import limits
+from ..analysis.algebra import ReadRewriter, Substitution, both, select
+from ..analysis.definition import Check, Definition, Field
+from ..analysis.term import TRUE, Term, Var, accesses, walk
+from ..errors import ScheduleError
+from .stage import Stage
+
+
+def live_definitions(stages: Sequence[Stage], outputs: Sequence[Field]) -> dict[Stage, Definition]:
+    """The stages that have loops, producers first, each with inlined stages substituted in."""
+    inlined: dict[Field, tuple[Definition, int]] = {}
+    kept: dict[Stage, Definition] = {}
+    for stage in stages:
+        definition = _with_inlined(stage, inlined)
+        size = len(walk(definition.terms()))
+        check_size(stage, size)
+        if stage._placement == "inline":
+            inlined.update(dict.fromkeys(definition.fields, (definition, size)))
+        else:
+            kept[stage] = definition.with_limits_from_condition()
+    needed = set(outputs)
+    for stage, definition in reversed(list(kept.items())):
+        if not definition.fields or needed.intersection(definition.fields):
+            needed.update(definition.inputs())
+        else:
+            del kept[stage]
+    return kept
+
+
+def check_size(stage: Stage, operations: int) -> None:
+    if operations > limits.MAX_STAGE_OPERATIONS:
+        raise ScheduleError(
+            f"{stage.name} has about {operations} operations once inlined and unrolled, and the "
+            f"limit is {limits.MAX_STAGE_OPERATIONS}; inline or unroll less, or split it into stages"
+        )
+
+
+def _with_inlined(stage: Stage, inlined: dict[Field, tuple[Definition, int]]) -> Definition:
+    definition = stage._definition
+    if not any(field in inlined for field in stage._inputs()):
+        return definition
+    # Copies can share subexpressions, so refuse early only what is far past the limit.
+    copies = [inlined[r.attr][1] for r in accesses(definition.terms()) if r.attr in inlined]
+    check_size(stage, sum(copies) // 2)
+    checks: list[Check] = []
+
+    def expand(read: Term) -> Term:
+        if read.attr not in inlined:
+            return read
+        producer = inlined[read.attr][0]
+        mask, *indices = read.args
+        values: dict[Var, Term] = {}
+        for axis, index in zip(producer.axes, indices, strict=True):
+            # A wild index could overflow the producer's arithmetic, even though it is masked.
+            wild = max(-index.low, index.high) > 4 * limits.MAX_SIZE or index.reads
+            values[axis.var] = select(mask, index, axis.start) if wild else index
+        at = Substitution(values)
+        # Masking comes first, so that it does not reach the reads inside the indices.
+        unknown = Var("mask", dtype="bool")
+        masked = ReadRewriter(lambda r: r.attr.read(r.args[1:], both(unknown, r.args[0])))
+        if mask is not TRUE:
+            at = Substitution(values | {unknown: mask})
+
+        def moved(term: Term) -> Term:
+            return at(term if mask is TRUE else masked(term))
+
+        for check in producer.checks:
+            check = check.rewritten(moved)
+            checks.append(check._replace(failed=both(mask, check.failed)))
+        return moved(producer.values[producer.fields.index(read.attr)])
+
+    rewritten = definition.rewritten(ReadRewriter(expand))
+    return rewritten._replace(checks=tuple(dict.fromkeys((*checks, *rewritten.checks))))

@@ -1,0 +1,75 @@
+"""A stage's loops, and how splits and fuses relate them to its axes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..analysis.algebra import below, ceil_quotient, greatest, modulo, quotient
+from ..analysis.term import Term, const, linear
+
+
+class Loop:
+    """A handle on one loop of a stage, to pass to its directives."""
+
+    def __init__(self, name: str, reduces: bool, roots: Sequence[Loop] = ()) -> None:
+        self._name, self._reduces = name, reduces
+        # The axes that this loop runs over a part of.
+        self._roots: tuple[Loop, ...] = tuple(roots) or (self,)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+class Split(NamedTuple):
+    whole: Loop
+    outer: Loop
+    inner: Loop
+    factor: int
+
+
+class Fuse(NamedTuple):
+    whole: Loop
+    outer: Loop
+    inner: Loop
+
+
+Relation = Split | Fuse
+
+
+def extents_of(relations: Sequence[Relation], roots: Mapping[Loop, Term]) -> dict[Loop, Term]:
+    """Every loop's extent, taking each split's last tile as full."""
+    extents = dict(roots)
+    for relation in relations:
+        if isinstance(relation, Split):
+            whole = extents[relation.whole]
+            extents[relation.outer] = ceil_quotient(whole, relation.factor)
+            extents[relation.inner] = const(max(min(relation.factor, whole.high), 0))
+        else:
+            outer, inner = (greatest(extents[part], 0) for part in relation[1:])
+            extents[relation.whole] = outer * inner
+    return extents
+
+
+def positions_of(
+    relations: Sequence[Relation], extents: Mapping[Loop, Term], leaves: Mapping[Loop, Term]
+) -> tuple[dict[Loop, Term], list[tuple[Loop, Term]]]:
+    """Every loop's position from the innermost pieces, and for each split its tail's limit."""
+    positions = dict(leaves)
+    limits = []
+    for relation in reversed(relations):
+        if isinstance(relation, Split):
+            whole, extent = relation.whole, extents[relation.whole]
+            positions[whole] = positions[relation.outer] * relation.factor + positions[relation.inner]
+            coefficients, constant = linear(extent)
+            if any(k % relation.factor for k in (*coefficients.values(), constant)):
+                limits.append((whole, below(positions[whole], extent)))
+        else:
+            fused, width = positions[relation.whole], greatest(extents[relation.inner], 0)
+            positions[relation.outer] = quotient(fused, width)
+            positions[relation.inner] = modulo(fused, width)
+    return positions, limits

@@ -1,0 +1,267 @@
+"""One stage's loops over one region: their extents, tails, lanes and accumulators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from .. import dtypes, limits
+from ..analysis.algebra import Substitution, below, both, least, nonneg, quotient
+from ..analysis.bounds import Range, relax
+from ..analysis.definition import Definition, Field
+from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, linear, walk
+from ..errors import ScheduleError, listing
+from ..target import Target
+from .inlining import check_size
+from .levels import Level, PlannedLoop, Use
+from .loops import Loop, Split, extents_of, positions_of
+from .regions import Window
+from .stage import Stage, check_unroll
+
+# A loop moved outside the index that its extent depends on runs for the longest extent. Past this
+# constant, the bound comes from a type's range rather than from the program.
+_LONGEST_RELAXED_LOOP = 1 << 16
+
+
+class Nest:
+    """`levels[0]` is the stage's start, and `levels[n + 1]` the body of `loops[n]`."""
+
+    def __init__(
+        self,
+        stage: Stage,
+        definition: Definition,
+        parent: Level,
+        window: Window,
+        target: Target,
+        hosts: set[Loop],
+        vector_axis: Loop | None = None,
+    ) -> None:
+        """`hosts` are the loops that have something placed in them."""
+        self.stage, self.window = stage, window
+        self._kinds = stage._kinds | ({vector_axis: "vectorize"} if vector_axis else {})
+        self._relations, self._order = list(stage._relations), list(stage._order)
+        spans = window.computed if definition.targets is None else [r[1:] for r in definition.axes]
+        self._ranges = {
+            loop: Range(axis.var, *span)
+            for loop, axis, span in zip(stage._axes, definition.axes, spans, strict=True)
+        } | dict(zip(stage._reduce_axes, definition.reduced, strict=True))
+
+        facts = parent.facts.assuming(*(nonneg(each.var - each.start) for each in window.bound))
+        self.nonempty = facts.simplify(both(*(below(0, span[1]) for span in spans)))
+        self.levels = [Level(parent, facts.assuming(self.nonempty), ranges=window.bound)]
+
+        self._check_scan_order(definition)
+        self._depths = {loop: n + 1 for n, loop in enumerate(self._order)}
+        self._lanes = self._place_vector_loop(definition, target, hosts)
+        self.loops: list[PlannedLoop] = []
+        self._plan_loops(definition)
+        self.accumulators = self._accumulator_depths()
+
+    def level_of(self, loop: Loop) -> Level:
+        """The body of one of the user's loops. For a vectorized one, that of a whole vector."""
+        return self.levels[self._depths[loop]]
+
+    @property
+    def deepest(self) -> Level:
+        """The innermost level that can hold a producer."""
+        vectorized = bool(self.loops) and self.loops[-1].kind == "vectorize"
+        return self.levels[-2 if vectorized else -1]
+
+    @property
+    def first_reduction(self) -> int:
+        return next((n for n, loop in enumerate(self.loops) if loop.reduces), len(self.loops))
+
+    @property
+    def in_place(self) -> bool:
+        """Whether the stage's own fields can hold the running state of its reduction."""
+        reducer = self.definition.reducer
+        return reducer is not None and self.definition.finish == reducer.left
+
+    def uses(self) -> Iterator[tuple[Field, Use]]:
+        places = [(self.definition.body() + self.update_guards, self.levels[-1], self.deepest)]
+        for loop, outer, inner in zip(self.loops, self.levels, self.levels[1:], strict=False):
+            places += [([loop.extent], outer, outer), (list(loop.guards), inner, outer)]
+        starts = [each.start for each in self.definition.reduced]
+        places.append((starts, self.levels[-1], self.levels[self.first_reduction]))
+        for terms, level, ready in places:
+            for read in accesses(terms):
+                yield read.attr, Use(self, read.args[1:], level, ready)
+
+    def _check_scan_order(self, definition: Definition) -> None:
+        stage = self.stage
+        steps = [n for n, loop in enumerate(self._order) if stage._is_time(loop)]
+        coupled = {stage._axes[dim] for dim in definition.coupled}
+        for loop in self._order[: steps[-1] if steps else 0]:
+            if coupled.intersection(loop._roots):
+                raise ScheduleError(
+                    f"a step of the scan {stage.name} reads other positions along {loop}, so that "
+                    f"loop must be inside {self._order[steps[-1]]}{stage._line('reorder')}; its "
+                    f"loops are {listing(self._order)}"
+                )
+
+    def _extents(self) -> dict[Loop, Term]:
+        return extents_of(self._relations, {loop: r.extent for loop, r in self._ranges.items()})
+
+    def _place_vector_loop(self, definition: Definition, target: Target, hosts: set[Loop]) -> int:
+        """Chooses the number of lanes, and moves the loop over them innermost."""
+        loop = next((loop for loop, kind in self._kinds.items() if kind == "vectorize"), None)
+        if loop is None:
+            return 1
+        bound = self.levels[0].facts.constant_bound(self._extents()[loop])
+        lanes = _natural_lanes(definition, target)
+        if bound is not None and bound <= limits.MAX_VECTOR_LANES:
+            whole = bound % min(lanes, target.vector_bytes // 4) == 0
+            lanes = max(bound, 1) if bound <= lanes or whole else lanes
+        position = self._order.index(loop)
+        inner = self._order[position + 1 :]
+        if bound is None or bound > lanes:
+            if not inner and loop not in hosts and definition.reducer is None:
+                return lanes  # Its tail can overlap the last full vector.
+            vectors, lane = Loop(loop.name, loop._reduces), Loop(f"{loop}.lane", loop._reduces)
+            self._relations.append(Split(loop, vectors, lane, lanes))
+            self._order[position:] = [vectors, *inner, lane]
+            self._kinds[lane] = "vectorize"
+        else:
+            self._order[position:] = [*inner, loop]
+            self._depths |= {each: self._depths[each] - 1 for each in (loop, *inner)}
+        return lanes
+
+    def _plan_loops(self, definition: Definition) -> None:
+        extents = self._extents()
+        facts = self.levels[0].facts
+        variables = []
+        for loop in self._order:
+            bounded = self._kinds.get(loop) in ("unroll", "vectorize")
+            bound = facts.constant_bound(extents[loop]) if bounded else None
+            variables.append(Var(loop.name, (0, (extents[loop].high if bound is None else bound) - 1)))
+        leaves: dict[Loop, Term] = {
+            loop: ZERO if extents[loop] is ONE else var
+            for loop, var in zip(self._order, variables, strict=True)
+        }
+        positions, tails = positions_of(self._relations, extents, leaves)
+        roots: dict[Var, Term] = {}
+        for loop, each in self._ranges.items():
+            roots[each.var] = Substitution(roots)(each.start) + positions[loop]
+        at = Substitution(roots)
+        self.definition = definition.rewritten(at)
+        self.indices = [roots[each.var] for each in definition.axes]
+
+        spatial = [at(limit) for loop, limit in tails if not loop._reduces]
+        of_terms = [at(limit) for loop, limit in tails if loop._reduces]
+        ranges = [
+            Range(var, ZERO, at(extents[loop]))
+            for loop, var in zip(self._order, variables, strict=True)
+        ]
+        for n in reversed(range(len(ranges))):
+            if ranges[n].extent.free.intersection(variables[n + 1 :]):
+                of_terms.insert(0, below(variables[n], ranges[n].extent))
+                longest = self._longest(n, ranges)
+                if variables[n].high < _LONGEST_RELAXED_LOOP:
+                    longest = least(longest, variables[n].high + 1)
+                ranges[n] = ranges[n]._replace(extent=longest)
+        of_terms += self.definition.limits
+        self._add_levels(ranges, spatial, of_terms)
+
+    def _longest(self, n: int, ranges: Sequence[Range]) -> Term:
+        """An extent for loop `n` that covers every iteration of the loops inside it."""
+        reads = any(each.start.reads or each.extent.reads for each in self.definition.reduced)
+        longest = None if reads else relax(ranges[n].extent, ranges[n + 1 :], upper=True)
+        if longest is None or longest.low > max(_LONGEST_RELAXED_LOOP, ranges[n].extent.low):
+            inner = [each.var for each in ranges[n + 1 :] if each.var in ranges[n].extent.free]
+            raise ScheduleError(
+                f"the extent of {ranges[n].var} in {self.stage.name} depends on {inner[0]} in a "
+                f"way that has no useful bound, so {inner[0]} must stay outside it and cannot be "
+                f"vectorized{self.stage._line('reorder') or self.stage._line('vectorize')}"
+            )
+        return longest
+
+    def _add_levels(self, ranges: Sequence[Range], spatial: list[Term], of_terms: list[Term]) -> None:
+        position = {each.var: n for n, each in enumerate(ranges)}
+        first = next((n for n, loop in enumerate(self._order) if loop._reduces), 0)
+
+        def innermost(limit: Term, at_least: int) -> int:
+            return max([at_least, *(position.get(var, 0) for var in limit.free)])
+
+        # With no reduction loop to carry them, the limits guard the one update.
+        looped = any(loop._reduces for loop in self._order)
+        self.update_guards, of_terms = ([], of_terms) if looped else (of_terms, [])
+        for n, (loop, (var, _, full)) in enumerate(zip(self._order, ranges, strict=True)):
+            outer = self.levels[-1]
+            own = _bounded(var, full, [x for x in spatial if innermost(x, 0) == n])
+            more = _bounded(var, own[0], [x for x in of_terms if innermost(x, first) == n], own[1])
+            extent = outer.facts.simplify(more[0])
+            kind = self._kinds.get(loop, "serial")
+            if kind == "unroll":
+                check_unroll(self.stage, loop, var.high + 1 if var.high < 2**20 else None)
+            lanes = self._lanes if kind == "vectorize" else 1
+            kind = "serial" if kind == "vectorize" and lanes == 1 else kind
+            planned = PlannedLoop(var, kind, loop._reduces, full, extent, more[1], *own, lanes)
+            facts = outer.facts.looping(var, extent).assuming(*planned.guards)
+            label = f"{self.stage.name}.{loop}"
+            level = Level(outer, facts, label, planned, (Range(var, ZERO, extent),))
+            if loop._reduces:
+                starts = [each.start for each in self.definition.reduced]
+                level.evaluated |= {atom for start in starts for atom in linear(start)[0]}
+            self.loops.append(planned)
+            self.levels.append(level)
+        self._check_size()
+
+    def _check_size(self) -> None:
+        copies = 1
+        level = self.levels[-1]
+        if level.depth > limits.MAX_LOOP_NESTING:
+            raise ScheduleError(
+                f"{self.stage.name} would run inside more than the limit of "
+                f"{limits.MAX_LOOP_NESTING} loops; place it, or one of its consumers, further out"
+            )
+        while level.parent is not None:
+            if level.loop is not None and level.loop.kind == "unroll":
+                copies *= level.loop.var.high + 1
+            level = level.parent
+        if copies > 1:
+            work = [t for t in walk(self.definition.body()) if t.args and t.op != "sum"]
+            check_size(self.stage, copies * (len(work) + 1))
+
+    def _accumulator_depths(self) -> list[int]:
+        """For each local accumulator, outermost first, how many loops are outside it."""
+        if self.definition.reducer is None or self.definition.targets is not None:
+            return []
+        first = self.first_reduction
+        if self.stage._accumulate is not None:
+            inner = [self._depths[self.stage._accumulate]]
+        else:
+            depth = len(self.loops)
+            while depth > first and _fits_in_registers(self.loops[depth - 1]):
+                depth -= 1
+            inner = [n for n in range(depth, len(self.loops)) if self.loops[n].reduces][:1]
+        if first == len(self.loops):
+            return [first]
+        covered = self.in_place or (inner and inner[0] <= first)
+        return inner if covered else [first, *inner]
+
+
+def _fits_in_registers(loop: PlannedLoop) -> bool:
+    return loop.reduces or loop.kind in ("unroll", "vectorize") or loop.full is ONE
+
+
+def _bounded(
+    var: Var, extent: Term, conditions: Sequence[Term], guards: tuple[Term, ...] = ()
+) -> tuple[Term, tuple[Term, ...]]:
+    """A loop's extent, shortened by the conditions that can do that, and the others as guards."""
+    for condition in conditions:
+        k = linear(condition.args[0])[0].get(var, 0) if condition.op == "nonneg" else 0
+        rest = condition.args[0] - var * k if k < 0 else var
+        # A read in a condition may be safe only under the guards that come before it.
+        if var not in rest.free and not (guards and rest.reads):
+            extent = least(extent, quotient(rest, -k) + 1)
+        elif condition is not TRUE:
+            guards += (condition,)
+    return extent, guards
+
+
+def _natural_lanes(definition: Definition, target: Target) -> int:
+    """Enough to fill a register with the narrowest array, within four registers of the widest."""
+    types = [field.dtype for field in (*definition.fields, *definition.inputs())]
+    widths = [dtypes.itemsize(dtypes.widened(dtype)) for dtype in types]
+    return min(target.vector_bytes // min(widths), 4 * target.vector_bytes // max(widths))
+
+

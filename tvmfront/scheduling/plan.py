@@ -1,0 +1,229 @@
+"""The whole schedule, checked and worked out: every stage's place, region, loops and storage.
+
+Stages are planned consumers first. A producer's region comes from the reads in its consumers'
+finished loops, so it covers them whatever the directives were and in whatever order they came.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from .. import limits
+from ..analysis.algebra import greatest, least, substitute
+from ..analysis.definition import Definition, Field, Span
+from ..analysis.facts import Facts
+from ..analysis.term import ONE, accesses
+from ..errors import ScheduleError, listing
+from ..target import Target
+from . import storage
+from .inlining import live_definitions
+from .levels import Level, Use
+from .loops import Loop
+from .nest import Nest
+from .regions import Window, needed_region, sliding
+from .stage import Place, Stage
+
+if TYPE_CHECKING:
+    from .schedule import Schedule
+
+
+class Plan:
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self.program, self.target = schedule._program, target
+        self.root = Level(None, Facts(), "root")
+        self.nests: dict[Stage, Nest] = {}
+        self._storage: dict[Field, storage.Storage] = {}
+        self._uses: defaultdict[Field, list[Use]] = defaultdict(list)
+        self._definitions = live_definitions(schedule._stages, self.program.outputs)
+        self._makers = {f: stage for stage, d in self._definitions.items() for f in d.fields}
+        self._hosts = {
+            place.loop
+            for stage in self._definitions
+            for place in (stage._placement, stage._store)
+            if isinstance(place, Place)
+        } | {loop for stage in self._definitions for _, loop, _ in stage._prefetches}
+        for stage in reversed(self._definitions):
+            self._plan(stage, self._definitions[stage])
+        for stage, nest in self.nests.items():
+            for field, loop, distance in stage._prefetches:
+                self._plan_prefetch(nest, field, loop, distance)
+
+    @property
+    def vectorizes_across_rows(self) -> bool:
+        """Whether a vector runs along fused axes, which is fast only if rows are adjacent."""
+        kinds = (item for stage in self.nests for item in stage._kinds.items())
+        return any(kind == "vectorize" and len(set(loop._roots)) > 1 for loop, kind in kinds)
+
+    def storage(self, field: Field) -> storage.Storage:
+        field = field.earlier_values_of or field
+        return self._storage.get(field) or storage.whole(field.domain, self.root)
+
+    def _plan(self, stage: Stage, definition: Definition) -> None:
+        fields = definition.fields
+        uses = [use for field in fields for use in self._uses[field]]
+        domain = fields[0].domain if fields else ()
+        level = self._level(stage, domain, uses)
+        self._check_state_is_ready(stage, definition, level)
+        region = self._region(stage, definition, uses, level)
+        slides = self._may_slide(stage, level) and definition.time is None
+        window = sliding(region, level) if slides and definition.targets is None else None
+        nest = self._nest(stage, definition, level, window or Window(region, region), uses)
+        self.nests[stage] = nest
+        level.producers.insert(0, nest)
+        for field, use in nest.uses():
+            self._uses[field].append(use)
+        if not fields:
+            return
+        if set(fields).intersection(self.program.outputs):
+            kept = storage.whole(domain, level)
+        else:
+            nests = [nest, *(use.reader for use in uses)]
+            vectorized = any(loop.lanes > 1 for each in nests for loop in each.loops)
+            kept = storage.for_window(
+                stage.name + stage._line("layout"), domain, nest.window, level, stage._layout, vectorized
+            )
+        self._storage.update(dict.fromkeys(fields, kept))
+        if kept.level is not level:
+            kept.level.allocations.append(nest)
+
+    def _level(self, stage: Stage, domain: Sequence[Span], uses: Sequence[Use]) -> Level:
+        """Where the stage runs."""
+        place = stage._placement
+        if place == "root" or not uses:
+            return self.root
+        deepest = uses[0].ready
+        for use in uses:
+            deepest = deepest.shared_with(use.ready)
+        if not isinstance(place, Place):
+            used = {v for span in needed_region(domain, uses, deepest) for n in span for v in n.free}
+            while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
+                deepest = deepest.outer()
+            return deepest
+        level = self._level_of(stage, place, "compute_at")
+        for use in uses:
+            if use.ready.path_from(level) is None:
+                reader = use.reader.stage.name
+                reader = f"the loop bounds of {reader}" if reader == place.stage.name else reader
+                places = [each.label for each in deepest.path_from(self.root) or () if each.loop]
+                raise ScheduleError(
+                    f"{stage.name} cannot be computed at {place}{stage._line('compute_at')}: it is "
+                    f"also read outside that loop, by {reader}. Legal places: "
+                    f"{listing(['root', *places])}"
+                )
+        return level
+
+    def _reads_bounds(self, level: Level) -> bool:
+        return level.evaluated != level.outer().evaluated and any(t.reads for t in level.evaluated)
+
+    def _level_of(self, stage: Stage, place: Place, directive: str) -> Level:
+        if place.stage not in self.nests:
+            why = "is inlined" if place.stage._placement == "inline" else "is never needed"
+            raise ScheduleError(
+                f"{stage.name} is placed at {place}{stage._line(directive)}, but "
+                f"{place.stage.name} {why}, so it has no loops; place it in one of "
+                f"{listing(host.name for host in self.nests)}, or at root"
+            )
+        return self.nests[place.stage].level_of(place.loop)
+
+    def _check_state_is_ready(self, stage: Stage, definition: Definition, level: Level) -> None:
+        for field in definition.inputs():
+            scan = self._makers.get(field.earlier_values_of or field)
+            if field.earlier_values_of and scan is not None and scan is not stage:
+                step = [loop for loop in scan._order if scan._is_time(loop)][-1]
+                if level.path_from(self.nests[scan].level_of(step)) is None:
+                    raise ScheduleError(
+                        f"{stage.name} reads earlier steps of the scan {scan.name}, so it and its "
+                        f"readers must be computed at {scan.name}.{step} or further in"
+                        + (stage._line("compute_at") or stage._line("compute_root"))
+                    )
+
+    def _region(
+        self, stage: Stage, definition: Definition, uses: Sequence[Use], level: Level
+    ) -> list[Span]:
+        domain = definition.fields[0].domain if definition.fields else ()
+        region = list(domain)
+        shares_state = definition.time is not None and any(
+            field.earlier_values_of in definition.fields
+            for other, inner in self._definitions.items()
+            if other is not stage
+            for field in inner.inputs()
+        )
+        if level is not self.root and definition.targets is None and not shares_state:
+            region = needed_region(domain, uses, level)
+            for dim in () if definition.time is None else (definition.time, *definition.coupled):
+                region[dim] = domain[dim]
+        if any(span.extent.low > limits.MAX_SIZE for span in region):
+            raise ScheduleError(
+                f"{stage.name} is indexed by a reduction axis whose bounds come from data, so it "
+                "must be computed inside that axis's loops"
+            )
+        return region
+
+    def _may_slide(self, stage: Stage, level: Level) -> bool:
+        if stage._store is None:
+            return False
+        path = level.path_from(self._level_of(stage, stage._store, "store_at"))
+        if path is None:
+            places = [each.label for each in level.path_from(self.root) or () if each.loop]
+            raise ScheduleError(
+                f"{stage.name} is stored at {stage._store}{stage._line('store_at')}, which does not "
+                f"enclose the place where it is computed. Legal places: {listing(places)}"
+            )
+        for inner in path:
+            if inner.loop is not None and inner.loop.kind == "parallel":
+                raise ScheduleError(
+                    f"{stage.name} is stored at {stage._store}{stage._line('store_at')} and computed "
+                    f"inside the parallel loop {inner.label}, so threads would overwrite each "
+                    f"other's window; store it at {inner.label} or further in"
+                )
+        return bool(path)
+
+    def _nest(
+        self, stage: Stage, definition: Definition, level: Level, window: Window, uses: Sequence[Use]
+    ) -> Nest:
+        hosts = self._hosts | self._loops_around_automatic_stages(stage, definition)
+        if stage._placement == "auto" and not stage._kinds and not stage._relations:
+            # Left alone under a vectorized reader, a reduction is computed for all lanes at once.
+            lanes = {use.reader.loops[-1].var for use in uses if use.reader.deepest is not use.level}
+            for dim in reversed(range(len(window.needed))):
+                if window.needed[dim].extent is not ONE and any(
+                    lanes & use.indices[dim].free for use in uses
+                ):
+                    with contextlib.suppress(ScheduleError):
+                        axis = stage._axes[dim]
+                        return Nest(stage, definition, level, window, self.target, hosts, axis)
+        return Nest(stage, definition, level, window, self.target, hosts)
+
+    def _loops_around_automatic_stages(self, stage: Stage, definition: Definition) -> set[Loop]:
+        """The loops that index a producer which has been left to follow its reader."""
+        variables = {
+            var
+            for read in accesses(definition.terms())
+            if read.attr in self._makers and self._makers[read.attr]._placement == "auto"
+            for var in read.free
+        }
+        roots = {loop for loop, each in stage._ranges().items() if each.var in variables}
+        return {loop for loop in stage._order if roots.intersection(loop._roots)}
+
+    def _plan_prefetch(self, nest: Nest, field: Field, loop: Loop, distance: int) -> None:
+        stage, level = nest.stage, nest.level_of(loop)
+        uses = [use for use in self._uses[field] if use.level.path_from(level) is not None]
+        placed = field in self._makers and self.nests[self._makers[field]] not in self.root.producers
+        if not uses or placed:
+            raise ScheduleError(
+                f"cannot prefetch {field.name} at {stage.name}.{loop}{stage._line('prefetch')}: it "
+                "must be an input or a stage at root, and be read inside that loop"
+            )
+        if level.loop is None:
+            return
+        ahead = {level.loop.var: level.loop.var + distance}
+        region = []
+        for span, edge in zip(needed_region(field.domain, uses, level), field.domain, strict=True):
+            if span.start.reads or span.extent.reads:
+                return
+            start = greatest(substitute(span.start, ahead), edge.start)
+            region.append(Span(start, least(substitute(span.last, ahead), edge.last) - start + 1))
+        level.prefetches.append((field, region))

@@ -1,0 +1,66 @@
+"""A plan as Python-like loops, for `print(s)`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from ..analysis.term import ONE, TRUE
+from .levels import Level
+from .nest import Nest
+from .plan import Plan
+
+_RANGE_NAMES = {"serial": "range", "parallel": "parallel", "unroll": "unrolled"}
+
+
+def loops_text(plan: Plan) -> str:
+    return "\n".join(_level(plan, plan.root, ""))
+
+
+def _level(plan: Plan, level: Level, indent: str) -> Iterator[str]:
+    for field, _ in level.prefetches:
+        yield f"{indent}prefetch {field.name}"
+    for nest in level.producers:
+        if nest not in level.outer().allocations or level.parent is None:
+            yield from _allocations(plan, nest, indent)
+        yield from _nest(plan, nest, indent)
+    for nest in level.allocations:
+        yield from _allocations(plan, nest, indent)
+
+
+def _allocations(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
+    for field in nest.definition.fields:
+        if field not in plan.program.outputs:
+            storage = plan.storage(field)
+            shape = ", ".join(map(str, storage.shape))
+            ring = "" if storage.ring is None else f"  # a ring along dimension {storage.ring}"
+            yield f"{indent}allocate {field.name}: {field.dtype}[{shape}]{ring}"
+
+
+def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
+    definition = nest.definition
+    if nest.window.first_new is not None:
+        yield f"{indent}first_new = {nest.window.first_new}"
+    for depth, level in enumerate(nest.levels):
+        if (loop := level.loop) is not None:
+            if loop.full is not ONE:
+                name = _RANGE_NAMES.get(loop.kind, "vectorized")
+                lanes = f", lanes={loop.lanes}" if loop.lanes > 1 else ""
+                yield f"{indent}for {loop.var} in {name}({loop.extent}{lanes}):"
+                indent += "  "
+            for guard in loop.guards:
+                if guard is not TRUE:
+                    yield f"{indent}if {guard}:"
+                    indent += "  "
+        yield from _level(plan, level, indent)
+        if depth in nest.accumulators:
+            inner = [x for x in nest.loops[depth:] if not x.reduces or x.lanes > 1]
+            if shape := ", ".join(str(x.lanes if x.lanes > 1 else x.full) for x in inner):
+                yield f"{indent}accumulate {nest.stage.name} in [{shape}]"
+    indices = ", ".join(map(str, nest.indices if definition.targets is None else definition.targets))
+    reads = ", ".join(field.name for field in definition.inputs())
+    if not definition.fields:
+        yield f"{indent}check the indices of {definition.name.removesuffix('.check')}"
+    elif definition.reducer:
+        yield f"{indent}{nest.stage.name}[{indices}] = {definition.reducer.name}(..., {reads})"
+    else:
+        yield f"{indent}{nest.stage.name}[{indices}] = f({reads})"

@@ -1,0 +1,218 @@
+"""`tv.Schedule`: the stages of a program, and the directives applied to them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+
+from ..analysis.definition import Definition, Field
+from ..analysis.program import Program
+from ..ast.expr import Variable, as_index
+from ..ast.extend import Extended
+from ..ast.signature import checked_outputs, operations
+from ..ast.tensor import Operation, Tensor
+from ..errors import ScheduleError, describe, listing
+from ..target import Target
+from . import rewrites, steps
+from .stage import LoopLike, Stage, StageLike, unused_name
+
+SCOPES = ("global", "shared", "local")
+
+
+class Schedule:
+    """How to compute `outputs`. It changes their speed, never their values.
+
+    Every stage starts at root, with serial loops. `s[T]` is the stage of tensor `T`, and
+    `print(s)` shows the loops.
+    """
+
+    def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
+        self._outputs = checked_outputs(outputs)
+        self._program = Program(self._outputs)
+        self._steps: list[steps.Step] = []
+        self._stages: list[Stage] = []
+        self._by_name: dict[str, Stage] = {}
+        self._fields: dict[str, Field] = {}
+        self._by_tensor: dict[Tensor, Field] = {}
+        self._makers: dict[Field, Stage] = {}
+        # Outputs are named first, so that they keep their names if others share them.
+        given = [op.outputs[0] for op in operations(self._outputs) if not op.values]
+        stored = [self._program.field(t) for t in given if t._op.kind != "state"]
+        made = {id(d): self._new_stage(d) for d in reversed(self._program.definitions)}
+        self._stages = [made[id(definition)] for definition in self._program.definitions]
+        for field in stored:
+            self._name_field(field, field.name)
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self._outputs
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """Every stage, producers first."""
+        return tuple(stage for stage in self._stages if stage._definition.fields)
+
+    def __getitem__(self, key: StageLike) -> Stage:
+        if isinstance(key, Stage) and key._schedule is self:
+            return key
+        if isinstance(key, str) and key in self._by_name:
+            return self._by_name[key]
+        field = self._field(key)
+        if field not in self._makers:
+            raise ScheduleError(
+                f"{field.name} is not computed, so it has no stage; s.cache_read makes a copy of "
+                f"it that has. The stages are {listing(stage.name for stage in self.stages)}"
+            )
+        return self._makers[field]
+
+    def cache_read(
+        self, tensor: StageLike, scope: str, readers: StageLike | Sequence[StageLike]
+    ) -> Tensor:
+        """A new tensor that copies `tensor`, which `readers` then read instead.
+
+        Place it with `compute_at` and pack it with `layout`.
+        """
+        given = readers if isinstance(readers, list | tuple) else [readers]
+        field, stages = self._field(tensor), [self[reader] for reader in given]
+        made = rewrites.cache_read(self, field, _checked_scope(scope), stages)
+        return self._made_by(made, "cache_read", field.name, scope, [s.name for s in stages])
+
+    def cache_write(self, tensor: StageLike, scope: str) -> Tensor:
+        """A new tensor that does the work of `tensor`, reduction included, which then copies it."""
+        stage = self[tensor]
+        made = rewrites.cache_write(self, stage, _checked_scope(scope))
+        return self._made_by(made, "cache_write", stage.name, scope)
+
+    def rfactor(self, tensor: StageLike, axis: LoopLike) -> Tensor:
+        """A new tensor of partial results, one for each iteration of the reduction loop `axis`.
+
+        `axis` becomes its first dimension, which can run in parallel; `tensor` then reduces that.
+        """
+        stage = self[tensor]
+        loop = stage._loop(axis)
+        return self._made_by(rewrites.rfactor(self, stage, loop), "rfactor", stage.name, loop.name)
+
+    def __str__(self) -> str:
+        from .plan import Plan  # Not needed by a build that hits the cache.
+        from .printing import loops_text
+
+        return loops_text(Plan(self, Target.host()))
+
+    def __repr__(self) -> str:
+        return f"<schedule of {listing(t.name for t in self._outputs)}: {len(self._steps)} steps>"
+
+    def to_json(self) -> str:
+        """The directives so far, in a versioned format that `Schedule.from_json` replays."""
+        return steps.to_json(self._steps)
+
+    def to_python(self) -> str:
+        """The directives so far, as the source of a function `schedule(s)`."""
+        return steps.to_python(self._steps)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes `to_json()` to a file. An earlier file survives if the writing fails."""
+        from ..files import write_atomically
+
+        try:
+            write_atomically(os.path.realpath(path), self.to_json().encode())
+        except (OSError, TypeError, ValueError) as error:
+            raise ScheduleError(f"cannot save the schedule to {path}: {error}") from None
+
+    @staticmethod
+    def from_json(outputs: Tensor | Sequence[Tensor], text: str | bytes) -> Schedule:
+        """Replays saved directives on `outputs`, whose tensors and axes must have the same names."""
+        saved = steps.from_json(text)
+        schedule = Schedule(outputs)
+        for number, step in enumerate(saved, 1):
+            try:
+                if step.is_of_stage:
+                    getattr(schedule[step.subject], step.directive)(*step.args)
+                else:
+                    getattr(schedule, step.directive)(step.subject, *step.args)
+            except ScheduleError as error:
+                raise ScheduleError(f"step {number}, {step.python()}: {error}") from None
+        return schedule
+
+    @staticmethod
+    def load(outputs: Tensor | Sequence[Tensor], path: str | os.PathLike[str]) -> Schedule:
+        """`from_json` on a file that `save` wrote."""
+        try:
+            with open(os.fspath(path), "rb") as file:
+                text = file.read()
+        except (OSError, TypeError, ValueError) as error:
+            raise ScheduleError(f"cannot read a schedule from {path}: {error}") from None
+        try:
+            return Schedule.from_json(outputs, text)
+        except ScheduleError as error:
+            raise ScheduleError(f"{path}: {error}") from None
+
+    def _name_field(self, field: Field, name: str) -> None:
+        field.name = unused_name(name, self._fields)
+        self._fields[field.name] = field
+        if field.tensor is not None:
+            self._by_tensor.setdefault(field.tensor, field)
+
+    def _new_stage(self, definition: Definition) -> Stage:
+        stage = Stage(self, unused_name(definition.name, self._fields), definition)
+        fields = definition.fields
+        for n, field in enumerate(fields):
+            self._name_field(field, stage.name if len(fields) == 1 else f"{stage.name}.{n}")
+            self._makers[field] = stage
+        if fields:
+            self._fields[stage.name] = fields[0]
+            self._by_name[stage.name] = stage
+        return stage
+
+    def _add(self, definition: Definition, before: Stage) -> Stage:
+        stage = self._new_stage(definition)
+        self._stages.insert(self._stages.index(before), stage)
+        return stage
+
+    def _made_by(self, stage: Stage, directive: str, subject: str, *args: object) -> Tensor:
+        """Records a directive that added `stage`, and returns a tensor that stands for it."""
+        self._steps.append(steps.Step(directive, subject, args))
+        field = stage._definition.fields[0]
+        extents = [span.extent for span in field.domain]
+        shape = tuple(
+            as_index(n.attr, "") if n.op == "const" else Variable("size", str(n)) for n in extents
+        )
+        (field.tensor,) = Operation("schedule", stage.name, shape).with_outputs([field.dtype]).outputs
+        self._by_tensor[field.tensor] = field
+        return field.tensor
+
+    def _field(self, key: object) -> Field:
+        if isinstance(key, tuple) and key and isinstance(key[0], Tensor):
+            key = key[0]
+        if isinstance(key, Stage) and key._schedule is self:
+            return key._definition.fields[0]
+        if isinstance(key, str) and key in self._fields:
+            return self._fields[key]
+        if isinstance(key, Tensor) and key in self._by_tensor:
+            return self._by_tensor[key]
+        if isinstance(key, Extended):
+            raise ScheduleError(
+                f"tv.extend gives a view, not a stage; use {key.name} itself, or define the "
+                "padded tensor with tv.compute"
+            )
+        raise ScheduleError(
+            f"{describe(key)} is not in this schedule, which has {listing(self._fields)}"
+        )
+
+    def _readers(self, fields: Sequence[Field]) -> list[Stage]:
+        return [stage for stage in self.stages if not stage._inputs().isdisjoint(fields)]
+
+    def _downstream(self, producer: Stage) -> list[Stage]:
+        """The stages that depend on `producer`, directly or not."""
+        fields = set(producer._definition.fields)
+        found = []
+        for stage in self.stages:
+            if not fields.isdisjoint(stage._inputs()):
+                found.append(stage)
+                fields.update(stage._definition.fields)
+        return found
+
+
+def _checked_scope(scope: str) -> str:
+    if not isinstance(scope, str) or scope not in SCOPES:
+        raise ScheduleError(f"{describe(scope)} is not a scope; use one of {listing(SCOPES)}")
+    return scope

@@ -1,0 +1,409 @@
+"""`s[T]`: one stage's directives. Each checks what it can at once; the plan checks the whole."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Container
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from .. import limits
+from ..analysis.bounds import Range
+from ..analysis.definition import Definition, Field
+from ..ast.expr import Expr
+from ..ast.tensor import Tensor
+from ..errors import ScheduleError, describe, listing, user_location
+from .layout import Layout
+from .loops import Fuse, Loop, Relation, Split, extents_of
+from .steps import Step
+
+if TYPE_CHECKING:
+    from .schedule import Schedule
+
+LoopLike: TypeAlias = "Loop | Expr | str"
+StageLike: TypeAlias = "Stage | Tensor | tuple[Tensor, ...] | str"
+
+
+class Place(NamedTuple):
+    """The body of a loop."""
+
+    stage: Stage
+    loop: Loop
+
+    def __str__(self) -> str:
+        return f"{self.stage.name}.{self.loop}"
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    number, result = 1, name
+    while result in taken:
+        number += 1
+        result = f"{name}#{number}"
+    return result
+
+
+class Stage:
+    """How one tensor is computed: its loops, where they run, and where the result is kept.
+
+    A loop is given as a handle, as the reduction axis itself, or by name.
+    """
+
+    def __init__(self, schedule: Schedule, name: str, definition: Definition) -> None:
+        self._schedule, self._name = schedule, name
+        # "root", "inline", a Place, or "auto": as deep in its readers as its indices need.
+        self._placement: str | Place = "auto" if definition.owner else "root"
+        self._store: Place | None = None
+        self._layout: Layout | None = None
+        self._prefetches: list[tuple[Field, Loop, int]] = []
+        self._lines: dict[str, str] = {}
+        self._inputs_of: tuple[Definition | None, frozenset[Field]] = None, frozenset()
+        self._define(definition)
+
+    def _define(self, definition: Definition) -> None:
+        """Takes a definition, with one serial loop for each of its axes."""
+        self._definition = definition
+        self._known: dict[str, Loop] = {}
+        self._axes = [self._new_loop(each.var.name, False) for each in definition.axes]
+        self._reduce_axes = [self._new_loop(each.var.name, True) for each in definition.reduced]
+        self._order = self._axes + self._reduce_axes
+        if definition.targets is not None:  # A scatter's loops start in the order written.
+            self._order.sort(key=lambda loop: self._ranges()[loop].var.order)
+        elif definition.time is not None and definition.coupled:
+            time = self._order.pop(definition.time)
+            self._order.insert(min(definition.time, *definition.coupled), time)
+        self._relations: list[Relation] = []
+        self._kinds: dict[Loop, str] = {}
+        self._accumulate: Loop | None = None
+
+    @property
+    def name(self) -> str:
+        """The tensor's name, made unique within the schedule."""
+        return self._name
+
+    @property
+    def axes(self) -> tuple[Loop, ...]:
+        """One loop for each dimension, as they were before any split or fuse."""
+        return tuple(self._axes)
+
+    @property
+    def reduce_axes(self) -> tuple[Loop, ...]:
+        """The reduction's loops, when the body is one reduction; a scatter's loops that collide."""
+        return tuple(self._reduce_axes)
+
+    @property
+    def loops(self) -> tuple[Loop, ...]:
+        """The loops as they now stand, outermost first."""
+        return tuple(self._order)
+
+    @property
+    def reductions(self) -> tuple[Stage, ...]:
+        """The stages made from reductions inside this one's expression, inner ones first."""
+        return tuple(s for s in self._inner_stages() if s._definition.fields[0].tensor is None)
+
+    def __repr__(self) -> str:
+        return f"<stage {self._name}: {listing(self._order)}>"
+
+    def split(self, axis: LoopLike, factor: int) -> tuple[Loop, Loop]:
+        """`for i in range(N)` becomes `for i.outer: for i.inner in range(factor)`.
+
+        N need not be a multiple of `factor`: the last tile is shorter.
+        """
+        loop, size = self._splittable(axis), _count(factor, "a split's factor")
+        self._record("split", loop.name, size)
+        return self._split(loop, size)
+
+    def tile(
+        self, first: LoopLike, second: LoopLike, first_factor: int, second_factor: int
+    ) -> tuple[Loop, Loop, Loop, Loop]:
+        """`for i: for j` becomes `for i.outer: for j.outer: for i.inner: for j.inner`."""
+        a, b = self._splittable(first), self._splittable(second)
+        sizes = [_count(factor, "a tile's size") for factor in (first_factor, second_factor)]
+        if a is b:
+            raise ScheduleError(f"tile needs two different loops of {self._name}, not {a} twice")
+        self._record("tile", a.name, b.name, *sizes)
+        (ao, ai), (bo, bi) = self._split(a, sizes[0]), self._split(b, sizes[1])
+        self._order = self._reordered([ao, bo, ai, bi])
+        return ao, bo, ai, bi
+
+    def fuse(self, *axes: LoopLike) -> Loop:
+        """`for i in range(M): for j in range(N)` becomes `for i.j in range(M * N)`."""
+        loops = [self._unmarked(axis, "fuse") for axis in axes]
+        start = self._order.index(loops[0]) if loops else 0
+        if not loops or self._order[start : start + len(loops)] != loops:
+            raise ScheduleError(
+                f"fuse takes adjacent loops, outermost first, not ({listing(loops)}); the loops "
+                f"of {self._name} are {listing(self._order)}. Use reorder first"
+            )
+        if len({(loop._reduces, self._is_time(loop)) for loop in loops}) > 1:
+            raise ScheduleError(
+                f"cannot fuse {listing(loops)} of {self._name}: a reduction's or a scan's own "
+                "loops fuse only with each other"
+            )
+        ranges = self._ranges()
+        own = {each.var for each in ranges.values()}
+        extents = extents_of(self._relations, {loop: r.extent for loop, r in ranges.items()})
+        for loop in loops[: len(loops) * (len(loops) > 1)]:
+            if extents[loop].free & own or extents[loop].reads:
+                raise ScheduleError(
+                    f"cannot fuse {loop} of {self._name}: its extent varies with other loops"
+                )
+        self._record("fuse", *(loop.name for loop in loops))
+        fused = loops[0]
+        for loop in loops[1:]:
+            roots = (*fused._roots, *loop._roots)
+            whole = self._new_loop(f"{fused}.{loop}", loop._reduces, roots)
+            self._relations.append(Fuse(whole, fused, loop))
+            fused = whole
+        self._order[start : start + len(loops)] = [fused]
+        return fused
+
+    def reorder(self, *axes: LoopLike) -> None:
+        """Puts these loops in this order, outermost first, in the places they now fill."""
+        loops = [self._loop(axis) for axis in axes]
+        if len(set(loops)) != len(loops):
+            raise ScheduleError(f"reorder takes each loop once, not ({listing(loops)})")
+        order = self._reordered(loops)
+        steps = [loop for loop in self._order if self._is_time(loop)]
+        if steps != [loop for loop in order if self._is_time(loop)]:
+            raise ScheduleError(f"the steps of {self._name} must stay in order: {listing(steps)}")
+        self._record("reorder", *(loop.name for loop in loops))
+        self._order = order
+
+    def vectorize(self, axis: LoopLike) -> None:
+        """Runs the loop in vector lanes. A long or run-time extent becomes a loop of vectors.
+
+        On a reduction's loop, each lane keeps a partial result, and they are combined at the end.
+        """
+        loop = self._loop(axis)
+        if loop._reduces and self._definition.targets is not None:
+            raise ScheduleError(
+                f"cannot vectorize {loop} of the scatter {self._name}: two lanes may write one "
+                f"element. Loops that can be vectorized: {listing(self._spatial_loops())}"
+            )
+        for other, kind in self._kinds.items():
+            if kind == "vectorize" and other is not loop:
+                raise ScheduleError(
+                    f"{self._name} is already vectorized along {other}; unroll {loop}, or fuse "
+                    "the two before vectorizing"
+                )
+        self._mark(loop, "vectorize")
+
+    def unroll(self, axis: LoopLike) -> None:
+        """Writes the body out once for each iteration. The extent must have a constant bound."""
+        loop = self._loop(axis)
+        for relation in self._relations:
+            if isinstance(relation, Split) and relation.inner is loop:
+                check_unroll(self, loop, relation.factor)
+        self._mark(loop, "unroll")
+
+    def parallel(self, axis: LoopLike) -> None:
+        """Shares the iterations among threads. Inside another parallel loop it runs serially.
+
+        On a scatter's colliding loop, the updates become atomic.
+        """
+        loop = self._loop(axis)
+        if loop._reduces and self._definition.targets is None:
+            raise ScheduleError(
+                f"{loop} is a reduction loop of {self._name}, so its iterations update the same "
+                f"elements. Use s.rfactor({self._name}, {loop}) and run the new tensor's first "
+                f"axis in parallel, or choose from: {listing(self._spatial_loops())}"
+            )
+        self._mark(loop, "parallel")
+
+    def compute_at(self, stage: StageLike, axis: LoopLike) -> None:
+        """Computes, at the top of each iteration of a consumer's loop, just the part it needs."""
+        self._placement = self._place("compute_at", stage, axis)
+
+    def store_at(self, stage: StageLike, axis: LoopLike) -> None:
+        """Keeps the storage between iterations of the `compute_at` loop, which is inside `axis`.
+
+        A window that slides with that loop computes only its new part, into a ring buffer.
+        """
+        self._store = self._place("store_at", stage, axis)
+
+    def compute_inline(self) -> None:
+        """Substitutes the expression into every reader. The tensor takes no memory."""
+        self._require_intermediate("compute_inline")
+        if self._definition.reducer or self._definition.time is not None:
+            raise ScheduleError(
+                f"{self._name} has loops of its own (a reduction, scan or scatter), so it cannot "
+                "be inlined; use compute_at on its reader's innermost loop"
+            )
+        self._record("compute_inline")
+        self._placement, self._store = "inline", None
+
+    def compute_root(self) -> None:
+        """Computes the whole tensor before its readers start."""
+        self._record("compute_root")
+        self._placement, self._store = "root", None
+
+    def accumulate_at(self, axis: LoopLike) -> None:
+        """Keeps the elements that one iteration of the loop updates in a local accumulator.
+
+        With the spatial loops inside it unrolled or vectorized, that is a tile of registers.
+        """
+        loop = self._loop(axis)
+        if self._definition.reducer is None or self._definition.targets is not None:
+            inner = f"; schedule one of {listing(s.name for s in self.reductions)}"
+            raise ScheduleError(
+                f"accumulate_at needs a stage that is one reduction, and {self._name} is not"
+                + (inner if self.reductions else "")
+            )
+        self._record("accumulate_at", loop.name)
+        self._accumulate = loop
+
+    def layout(self, index_map: Callable[..., Any] | str) -> None:
+        """Stores the element at `(i, j)` of the computed region at `index_map(i, j)`.
+
+        `lambda k, j: (j // 16, k, j % 16)` packs panels 16 wide, and pads the last.
+        """
+        self._require_intermediate("layout")
+        layout = Layout(index_map, len(self._definition.fields[0].domain), self._name)
+        self._record("layout", layout.text)
+        self._layout = layout
+
+    def prefetch(self, tensor: StageLike, axis: LoopLike, distance: int = 1) -> None:
+        """In each iteration, starts loading what is read of `tensor` `distance` iterations on."""
+        loop, field = self._loop(axis), self._schedule._field(tensor)
+        ahead = _count(distance, "a prefetch's distance")
+        self._record("prefetch", field.name, loop.name, ahead)
+        self._prefetches.append((field, loop, ahead))
+
+    def _record(self, directive: str, *args: object) -> None:
+        self._schedule._steps.append(Step(directive, self._name, args))
+        self._lines[directive] = user_location()
+
+    def _line(self, directive: str) -> str:
+        """Where the user gave `directive`, for an error that is found later."""
+        return f" ({directive} at {self._lines[directive]})" if directive in self._lines else ""
+
+    def _ranges(self) -> dict[Loop, Range]:
+        ranges = (*self._definition.axes, *self._definition.reduced)
+        return dict(zip(self._axes + self._reduce_axes, ranges, strict=True))
+
+    def _inputs(self) -> frozenset[Field]:
+        if self._inputs_of[0] is not self._definition:
+            self._inputs_of = self._definition, frozenset(self._definition.inputs())
+        return self._inputs_of[1]
+
+    def _inner_stages(self) -> list[Stage]:
+        fields = self._definition.fields
+        stages = self._schedule._stages
+        return [s for s in stages if s._definition.owner in fields and s is not self]
+
+    def _spatial_loops(self) -> list[Loop]:
+        return [loop for loop in self._order if not loop._reduces and not self._is_time(loop)]
+
+    def _is_time(self, loop: Loop) -> bool:
+        time = self._definition.time
+        return time is not None and self._axes[time] in loop._roots
+
+    def _new_loop(self, name: str, reduces: bool, roots: tuple[Loop, ...] = ()) -> Loop:
+        loop = Loop(unused_name(name, self._known), reduces, roots)
+        self._known[loop.name] = loop
+        return loop
+
+    def _split(self, loop: Loop, factor: int) -> tuple[Loop, Loop]:
+        outer = self._new_loop(f"{loop}.outer", loop._reduces, loop._roots)
+        inner = self._new_loop(f"{loop}.inner", loop._reduces, loop._roots)
+        self._relations.append(Split(loop, outer, inner, factor))
+        position = self._order.index(loop)
+        self._order[position : position + 1] = outer, inner
+        return outer, inner
+
+    def _reordered(self, loops: list[Loop]) -> list[Loop]:
+        queue = iter(loops)
+        return [next(queue) if loop in loops else loop for loop in self._order]
+
+    def _loop(self, axis: object) -> Loop:
+        loop = self._known.get(axis) if isinstance(axis, str) else axis
+        if isinstance(axis, Expr):
+            sources = self._schedule._program.sources
+            loop = next((k for k, r in self._ranges().items() if sources.get(r.var) is axis), None)
+        if isinstance(loop, Loop) and loop in self._order:
+            return loop
+        gone = isinstance(loop, Loop) and self._known.get(loop.name) is loop
+        problem = "was split, fused or moved, and is no longer" if gone else "is not"
+        inner = listing(stage.name for stage in self.reductions)
+        hint = f". Its reductions are stages of their own: {inner}" if self.reductions else ""
+        raise ScheduleError(
+            f"{describe(axis)} {problem} a loop of {self._name}, whose loops are "
+            f"{listing(self._order)}{hint}"
+        )
+
+    def _use_of(self, loop: Loop) -> str | None:
+        """A directive that relies on `loop` staying as it is."""
+        if loop in self._kinds:
+            return self._kinds[loop]
+        if loop is self._accumulate:
+            return "accumulate_at"
+        if any(loop is at for _, at, _ in self._prefetches):
+            return "prefetch"
+        for stage in self._schedule._stages:
+            for directive, place in (("compute_at", stage._placement), ("store_at", stage._store)):
+                if isinstance(place, Place) and place.loop is loop:
+                    return f"the {directive} of {stage.name}"
+        return None
+
+    def _unmarked(self, axis: object, directive: str) -> Loop:
+        loop = self._loop(axis)
+        if use := self._use_of(loop):
+            raise ScheduleError(
+                f"cannot {directive} {loop} of {self._name}, which is used by {use}; "
+                f"{directive} it before that"
+            )
+        return loop
+
+    def _splittable(self, axis: object) -> Loop:
+        if len(self._order) >= limits.MAX_LOOP_NESTING // 2:
+            raise ScheduleError(f"a stage is limited to {limits.MAX_LOOP_NESTING // 2} loops")
+        return self._unmarked(axis, "split")
+
+    def _mark(self, loop: Loop, kind: str) -> None:
+        if kind != "unroll" and self._is_time(loop):
+            raise ScheduleError(
+                f"cannot use {kind} on {loop}: each step of the scan {self._name} needs the one "
+                f"before. Choose from: {listing(self._spatial_loops())}"
+            )
+        if self._kinds.get(loop, kind) != kind:
+            raise ScheduleError(
+                f"{loop} of {self._name} already has {self._kinds[loop]}; split it first to use "
+                f"{kind} on one part"
+            )
+        self._record(kind, loop.name)
+        self._kinds[loop] = kind
+
+    def _require_intermediate(self, directive: str) -> None:
+        if set(self._definition.fields).intersection(self._schedule._program.outputs):
+            raise ScheduleError(
+                f"{self._name} is an output, so it is stored whole in the caller's array; use "
+                f"{directive} on the tensor that s.cache_write({self._name}, ...) returns"
+            )
+
+    def _place(self, directive: str, stage: StageLike, axis: LoopLike) -> Place:
+        self._require_intermediate(directive)
+        host = self._schedule[stage]
+        consumers = self._schedule._downstream(self)
+        if host not in consumers:
+            raise ScheduleError(
+                f"{self._name} cannot be placed in {host.name}, which does not depend on it; "
+                f"choose from: {listing(consumer.name for consumer in consumers)}"
+            )
+        place = Place(host, host._loop(axis))
+        self._record(directive, host.name, place.loop.name)
+        return place
+
+
+def check_unroll(stage: Stage, loop: Loop, count: int | None) -> None:
+    if count is None or count > limits.MAX_UNROLL:
+        extent = "is not bounded by a constant" if count is None else f"is {count}"
+        raise ScheduleError(
+            f"cannot unroll {loop} of {stage.name}{stage._line('unroll')}: its extent {extent}, and "
+            f"the limit is {limits.MAX_UNROLL}. Split it and unroll the inner loop"
+        )
+
+
+def _count(value: Any, what: str) -> int:
+    plain = hasattr(value, "__index__") and not isinstance(value, bool | Expr)
+    if not plain or not 1 <= operator.index(value) <= limits.MAX_SPLIT_FACTOR:
+        raise ScheduleError(f"{what} must be an integer from 1 to 2**31, not {describe(value)}")
+    return operator.index(value)
