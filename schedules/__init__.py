@@ -1,2 +1,13 @@
-from tvmfront.scheduling.schedule import Schedule
-def default(o,t=None): return Schedule(o)
+"""Ready-made schedules: ordinary functions over the public directives.
+
+`default` makes a whole schedule. The others schedule one tensor, with the producers that belong
+with it, in a schedule that you pass, and return that schedule.
+"""
+
+from .contraction import matmul
+from .loops import elementwise
+from .rows import row_reduction
+from .simple import default
+from .stencils import stencil
+
+__all__ = ["default", "elementwise", "matmul", "row_reduction", "stencil"]

@@ -101,6 +101,9 @@ class Expressions:
 
     def named(self, value: Node, dtype: str, lanes: int = 1) -> Node:
         """`value`, computed now, to be used any number of times."""
+        if dtype == "bool":  # TVM allocates a bool vector as bits, and stores it as bytes.
+            byte = self.named(prim.Cast(vector_type("int8", lanes), value), "int8", lanes)
+            return prim.Cast(vector_type("bool", lanes), byte)
         return tirx.BufferLoad(self.slot(value, vector_type(dtype, lanes)), [integer(0)])
 
     def evaluate(self, terms: Sequence[Term]) -> list[Node]:
@@ -205,7 +208,7 @@ class Expressions:
                 value = shuffle([value], [n * stride + span * (stride < 0) for n in range(lanes)])
             if mask is TRUE:
                 return value
-            return ir.Call("ir.prim.if_then_else", [self._known[mask], value, zero], ret_ty=whole)
+            return ir.Call("prim.if_then_else", [self._known[mask], value, zero], ret_ty=whole)
         if mask is TRUE:
             return tirx.BufferLoad(buffer, [self._opaque(self._known[offset], lanes)])
         on = spread(self._named(mask), mask.lanes, lanes)

@@ -9,13 +9,23 @@ from __future__ import annotations
 import numpy as np
 
 from .. import dtypes
-from ..analysis.algebra import Rewriter, both, cast, either, negate, select
+from ..analysis.algebra import Rewriter, both, cast, either, negate, rebuild, select
 from ..analysis.term import BORDERS, Term, TermLike, const, like, make
 from .ir import Block, rewrite_terms
 
 
 def spell_out_arithmetic(block: Block) -> Block:
-    return rewrite_terms(block, Rewriter(_primitive, lambda term: bool(term.args)))
+    return rewrite_terms(block, _Speller(_primitive, lambda term: bool(term.args)))
+
+
+class _Speller(Rewriter):
+    def _finish(self, term: Term, args: list[Term]) -> Term:
+        # Normalising a division again could split off new divisions, which nothing would spell out.
+        plain = term.op in ("quotient", "modulo", *BORDERS)
+        result = _primitive(make(term.op, term.dtype, *args) if plain else rebuild(term, args))
+        if result.args:  # The primitives hide what was known, such as that it is not negative.
+            result.low, result.high = max(result.low, term.low), min(result.high, term.high)
+        return result
 
 
 def less(a: TermLike, b: TermLike) -> Term:

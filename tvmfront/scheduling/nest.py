@@ -233,8 +233,8 @@ class Nest:
             while depth > first and _fits_in_registers(self.loops[depth - 1]):
                 depth -= 1
             inner = [n for n in range(depth, len(self.loops)) if self.loops[n].reduces][:1]
-        if first == len(self.loops):
-            return [first]
+        if first == len(self.loops):  # After rfactor there may be one term, and no loop over it.
+            return [self.levels.index(self.deepest)]
         covered = self.in_place or (inner and inner[0] <= first)
         return inner if covered else [first, *inner]
 

@@ -77,7 +77,7 @@ class Plan:
             self._uses[field].append(use)
         if not fields:
             return
-        if set(fields).intersection(self.program.outputs):
+        if stage.is_output:
             kept = storage.whole(domain, level)
         else:
             nests = [nest, *(use.reader for use in uses)]

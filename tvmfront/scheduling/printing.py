@@ -20,7 +20,7 @@ def _level(plan: Plan, level: Level, indent: str) -> Iterator[str]:
     for field, _ in level.prefetches:
         yield f"{indent}prefetch {field.name}"
     for nest in level.producers:
-        if nest not in level.outer().allocations or level.parent is None:
+        if nest not in level.outer().allocations:
             yield from _allocations(plan, nest, indent)
         yield from _nest(plan, nest, indent)
     for nest in level.allocations:

@@ -31,7 +31,6 @@ class Schedule:
         self._program = Program(self._outputs)
         self._steps: list[steps.Step] = []
         self._stages: list[Stage] = []
-        self._by_name: dict[str, Stage] = {}
         self._fields: dict[str, Field] = {}
         self._by_tensor: dict[Tensor, Field] = {}
         self._makers: dict[Field, Stage] = {}
@@ -55,8 +54,6 @@ class Schedule:
     def __getitem__(self, key: StageLike) -> Stage:
         if isinstance(key, Stage) and key._schedule is self:
             return key
-        if isinstance(key, str) and key in self._by_name:
-            return self._by_name[key]
         field = self._field(key)
         if field not in self._makers:
             raise ScheduleError(
@@ -160,7 +157,6 @@ class Schedule:
             self._makers[field] = stage
         if fields:
             self._fields[stage.name] = fields[0]
-            self._by_name[stage.name] = stage
         return stage
 
     def _add(self, definition: Definition, before: Stage) -> Stage:

@@ -15,6 +15,7 @@ from ..errors import ScheduleError, describe, listing, user_location
 from .layout import Layout
 from .loops import Fuse, Loop, Relation, Split, extents_of
 from .steps import Step
+from .summary import Summary, summarize
 
 if TYPE_CHECKING:
     from .schedule import Schedule
@@ -98,6 +99,21 @@ class Stage:
     def reductions(self) -> tuple[Stage, ...]:
         """The stages made from reductions inside this one's expression, inner ones first."""
         return tuple(s for s in self._inner_stages() if s._definition.fields[0].tensor is None)
+
+    @property
+    def summary(self) -> Summary:
+        """The stage's kind, reads and extents, for schedule functions to decide by."""
+        makers = self._schedule._makers
+        return summarize(self._definition, self._ranges(), lambda f: makers[f].name if f in makers else None)
+
+    @property
+    def readers(self) -> tuple[Stage, ...]:
+        """The stages that read this one."""
+        return tuple(self._schedule._readers(self._definition.fields))
+
+    @property
+    def is_output(self) -> bool:
+        return not set(self._definition.fields).isdisjoint(self._schedule._program.outputs)
 
     def __repr__(self) -> str:
         return f"<stage {self._name}: {listing(self._order)}>"
@@ -373,7 +389,7 @@ class Stage:
         self._kinds[loop] = kind
 
     def _require_intermediate(self, directive: str) -> None:
-        if set(self._definition.fields).intersection(self._schedule._program.outputs):
+        if self.is_output:
             raise ScheduleError(
                 f"{self._name} is an output, so it is stored whole in the caller's array; use "
                 f"{directive} on the tensor that s.cache_write({self._name}, ...) returns"

@@ -1,0 +1,94 @@
+"""Runs many cases in worker processes, so that a crash is counted and the run goes on."""
+
+import argparse
+import multiprocessing
+import os
+import signal
+import sys
+import time
+import traceback
+from collections import Counter
+from multiprocessing.connection import wait
+
+os.environ.setdefault("TVMFRONT_NUM_THREADS", "3")
+os.environ.setdefault("TVMFRONT_CACHE_DIR", os.devnull)
+
+import tvmfront.codegen.cpu  # noqa: F401  Imported once, before the workers fork.
+
+from .cases import Case
+
+SECONDS_PER_CASE = 120
+
+
+def work(seeds, pipe):
+    for seed in seeds:
+        signal.alarm(SECONDS_PER_CASE)
+        case, verdict, detail = None, "right", ""
+        try:
+            case = Case(seed)
+            case.check()
+        except Exception as error:
+            verdict = "wrong" if isinstance(error, AssertionError) else "internal error"
+            detail = "".join(traceback.format_exception(error.__context__ or error)[-3:])
+        pipe.send((verdict, detail, case.tried if case else {}, case.accepted if case else {}))
+
+
+def run(seeds, jobs):
+    verdicts, tried, accepted = Counter(), Counter(), Counter()
+    workers = {}
+
+    def start(remaining):
+        if remaining:
+            ours, theirs = multiprocessing.Pipe(duplex=False)
+            process = multiprocessing.get_context("fork").Process(target=work, args=(remaining, theirs))
+            process.start()
+            theirs.close()
+            workers[ours] = process, remaining
+
+    for job in range(jobs):
+        start(seeds[job::jobs])
+    while workers:
+        for pipe in wait(list(workers)):
+            process, remaining = workers.pop(pipe)
+            try:
+                verdict, detail, *counts = pipe.recv()
+                tried.update(counts[0])
+                accepted.update(counts[1])
+                if remaining[1:]:
+                    workers[pipe] = process, remaining[1:]
+            except EOFError:
+                process.join()
+                verdict, detail = "crash", f"exit code {process.exitcode}"
+                start(remaining[1:])
+            verdicts[verdict] += 1
+            if verdict != "right":
+                print(f"seed {remaining[0]}: {verdict}\n{detail}", flush=True)
+            if verdicts.total() % 1000 == 0:
+                print(dict(verdicts), flush=True)
+    return verdicts, tried, accepted
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--cases", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
+    options = parser.parse_args()
+    if options.shrink is not None:
+        case = Case(options.shrink)
+        schedule = case.shrunk()
+        print(case.program.inputs, case.program.outputs, schedule.to_python(), schedule, sep="\n")
+        return case.check(schedule)
+    started = time.time()
+    seeds = range(options.first, options.first + options.cases)
+    verdicts, tried, accepted = run(seeds, options.jobs)
+    for directive in sorted(tried):
+        share = accepted[directive] / tried[directive]
+        print(f"{directive:15} {accepted[directive]:6} of {tried[directive]:6} accepted ({share:.0%})")
+    print(dict(verdicts), f"in {time.time() - started:.0f} s")
+    return verdicts["right"] != len(seeds)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

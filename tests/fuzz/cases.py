@@ -1,0 +1,69 @@
+"""One case: a program, a schedule and a few sizes, all from one seed."""
+
+import dataclasses
+import json
+import random
+from collections import Counter
+
+import numpy as np
+from guarded import guarded, poisoned
+
+import tvmfront as tv
+from tvmfront import _native
+
+from .directives import random_schedule
+from .programs import random_arguments, random_program
+
+CALLS = 4
+
+
+class Case:
+    def __init__(self, seed: int):
+        rng = random.Random(seed)
+        self.seed, self.tried, self.accepted = seed, Counter(), Counter()
+        self.program = random_program(rng, rng.choice((1, 2, 2, 2, 3, 3, 4)))
+        self.target = tv.Target.host()
+        if rng.random() < 0.2:  # The baseline has no masks and narrower vectors.
+            self.target = dataclasses.replace(self.target, features=frozenset())
+        outputs = self.program.outputs
+        if rng.random() < 0.08:
+            self.schedule = tv.schedules.default(outputs, self.target)
+        else:
+            self.schedule = random_schedule(outputs, rng, rng.randint(2, 10), self.tried, self.accepted)
+
+    def check(self, schedule=None):
+        """Raises AssertionError on a wrong answer."""
+        program, rng = self.program, random.Random(self.seed)
+        kernel = tv.build(schedule or self.schedule, program.inputs, self.target)
+        reference = tv.evaluate(program.outputs, program.inputs)
+        used = {size.name for size in tv.ast.signature.Signature(program.outputs, program.inputs).sizes}
+        for _ in range(CALLS):
+            arrays, sizes = random_arguments(program, rng)
+            sizes = {name: value for name, value in sizes.items() if name in used}
+            expected = reference(*arrays, **sizes)
+            expected = expected if isinstance(expected, tuple) else (expected,)
+            at_end = rng.random() < 0.7
+            inputs = [guarded(array, at_end) for array in arrays]
+            out = tuple(poisoned(array.shape, array.dtype, at_end) for array in expected)
+            _native.set_paranoid(True)
+            try:
+                kernel(*inputs, out=out, **sizes)
+            finally:
+                _native.set_paranoid(False)
+            for tensor, got, wanted in zip(program.outputs, out, expected, strict=True):
+                assert np.array_equal(got, wanted), f"{tensor.name} is wrong at {sizes}"
+            for given, original in zip(inputs, arrays, strict=True):
+                assert np.array_equal(given, original), "an input was changed"
+
+    def shrunk(self):
+        """The schedule, less every directive that it still fails without."""
+        document = json.loads(self.schedule.to_json())
+        for n in reversed(range(len(document["steps"]))):
+            fewer = document | {"steps": document["steps"][:n] + document["steps"][n + 1 :]}
+            try:
+                self.check(tv.Schedule.from_json(self.program.outputs, json.dumps(fewer)))
+            except tv.ScheduleError:
+                continue
+            except (AssertionError, tv.Error):
+                document = fewer
+        return tv.Schedule.from_json(self.program.outputs, json.dumps(document))

@@ -1,0 +1,180 @@
+"""Random directives, in any order, with no regard for whether they are legal."""
+
+import random
+from collections import Counter
+
+import tvmfront as tv
+from tvmfront.scheduling.stage import Place
+
+WEIGHTS = {
+    "split": 5,
+    "tile": 2,
+    "fuse": 2,
+    "reorder": 3,
+    "vectorize": 5,
+    "unroll": 4,
+    "parallel": 3,
+    "compute_at": 6,
+    "store_at": 5,
+    "compute_inline": 1.5,
+    "compute_root": 0.5,
+    "accumulate_at": 1.5,
+    "layout": 1.5,
+    "prefetch": 0.7,
+    "cache_read": 1.5,
+    "cache_write": 1,
+    "rfactor": 1.5,
+}
+FACTORS = (1, 2, 2, 3, 4, 4, 5, 8, 8, 16, 32, 100)
+
+
+class Chooser:
+    """Mostly picks arguments of a kind that could work, as a user would; sometimes anything."""
+
+    def __init__(self, rng: random.Random, s: tv.Schedule):
+        self.rng, self.s = rng, s
+
+    def pick(self, items, plausible=lambda item: True):
+        likely = [item for item in items if plausible(item)]
+        return self.rng.choice(list(items) if likely and self.rng.random() < 0.05 else likely)
+
+    def stage(self, plausible=lambda stage: True):
+        return self.pick(self.s.stages, lambda stage: stage.loops and plausible(stage))
+
+    def loop(self, stage, plausible=lambda loop: True):
+        return self.pick(stage.loops, lambda loop: not stage._kinds.get(loop) and plausible(loop))
+
+    def free_loop(self, stage):
+        return self.loop(stage, lambda loop: not stage._use_of(loop))
+
+    def intermediate(self, plausible=lambda stage: True):
+        return self.pick(self.s.stages, lambda stage: not stage.is_output and plausible(stage))
+
+    def split(self):
+        stage = self.stage()
+        stage.split(self.free_loop(stage), self.rng.choice(FACTORS))
+
+    def tile(self):
+        stage = self.stage(lambda stage: len(stage.loops) > 1)
+        first = self.free_loop(stage)
+        second = self.loop(stage, lambda loop: loop is not first and not stage._use_of(loop))
+        stage.tile(first, second, *self.rng.choices(FACTORS, k=2))
+
+    def fuse(self):
+        stage = self.stage(lambda stage: len(stage.loops) > 1)
+        count = self.rng.choice((2, 2, 3))
+        runs = [stage.loops[n : n + count] for n in range(len(stage.loops) - 1)]
+        alike = lambda run: len({x._reduces for x in run}) == 1 and not any(map(stage._use_of, run))  # noqa: E731
+        stage.fuse(*self.pick(runs, alike))
+
+    def reorder(self):
+        stage = self.stage(lambda stage: len(stage.loops) > 1)
+        stage.reorder(*self.rng.sample(stage.loops, self.rng.randint(1, len(stage.loops))))
+
+    def vectorize(self):
+        stage = self.stage(lambda stage: "vectorize" not in stage._kinds.values())
+        last = stage.loops[-1]
+        stage.vectorize(self.loop(stage, lambda loop: loop is last or self.rng.random() < 0.4))
+
+    def unroll(self):
+        stage = self.stage()
+        stage.unroll(self.loop(stage, lambda loop: loop.name.endswith("inner")))
+
+    def parallel(self):
+        stage = self.stage()
+        scatter = stage.summary.kind == "scatter"
+        stage.parallel(self.loop(stage, lambda loop: scatter or not loop._reduces))
+
+    def compute_at(self):
+        stage = self.intermediate(lambda stage: stage.readers)
+        host = self.rng.choice(stage.readers or self.s.stages)
+        while host.readers and (host._placement != "root" or len(stage.readers) > 1) and self.rng.random() < 0.5:
+            host = host.readers[-1]
+        stage.compute_at(host, self.rng.choice(host.loops))
+
+    def store_at(self):
+        stage = self.intermediate(lambda stage: isinstance(stage._placement, Place))
+        host, inner = stage._placement if isinstance(stage._placement, Place) else (self.stage(), None)
+        outside = host.loops[: max(host.loops.index(inner), 1)] if inner else host.loops
+        stage.store_at(host, self.pick(host.loops, lambda loop: loop in outside))
+
+    def compute_inline(self):
+        def plausible(stage):
+            return stage.summary.kind == "plain" and not any(map(stage._use_of, stage.loops))
+
+        self.intermediate(plausible).compute_inline()
+
+    def compute_root(self):
+        self.stage().compute_root()
+
+    def accumulate_at(self):
+        stage = self.stage(lambda stage: stage.summary.kind == "reduction")
+        stage.accumulate_at(self.rng.choice(stage.loops))
+
+    def layout(self):
+        stage, rng = self.intermediate(), self.rng
+        factor = rng.choice((2, 3, 4, 8))
+
+        def index_map(*index):
+            parts = list(index)
+            dim = rng.randrange(len(parts))
+            x = parts[dim]
+            choices = [x // factor, x % factor], [x + x // factor], [2 * x + 1], [x]
+            parts[dim : dim + 1] = rng.choice(choices)
+            return rng.sample(parts, len(parts))
+
+        stage.layout(index_map)
+
+    def prefetch(self):
+        stage = self.stage(lambda stage: stage.summary.reads)
+        read = self.pick(stage.summary.reads, lambda read: read.stage is None)
+        stage.prefetch(read.tensor, self.rng.choice(stage.loops), self.rng.randint(1, 4))
+
+    def cache_read(self):
+        stage = self.stage(lambda stage: stage.summary.reads)
+        tensor = self.rng.choice(stage.summary.reads).tensor
+        self.s.cache_read(tensor, self.rng.choice(("global", "shared", "local")), [stage])
+
+    def cache_write(self):
+        def plausible(stage):
+            return stage.summary.kind != "scan" and set(stage.reduce_axes) <= set(stage.loops)
+
+        self.s.cache_write(self.stage(plausible), self.rng.choice(("global", "local")))
+
+    def rfactor(self):
+        stage = self.stage(lambda stage: stage.reduce_axes)
+        self.s.rfactor(stage, self.loop(stage, lambda loop: loop._reduces))
+
+
+def random_schedule(outputs, rng: random.Random, length: int, tried: Counter, accepted: Counter):
+    """A directive counts as accepted if the whole schedule is still legal after it."""
+    s = tv.Schedule(outputs)
+    for _ in range(4 * length):
+        if len(s._steps) >= length:
+            break
+        directive = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
+        before = s.to_json()
+        try:
+            getattr(Chooser(rng, s), directive)()
+        except (IndexError, ValueError) as error:  # There was nothing to apply it to.
+            if not _raised_by_the_chooser(error):
+                raise
+            continue
+        except tv.ScheduleError:
+            tried[directive] += 1
+            assert s.to_json() == before, "a refused directive changed the schedule"
+            continue
+        tried[directive] += 1
+        try:
+            str(s)
+            accepted[directive] += 1
+        except tv.ScheduleError:
+            s = tv.Schedule.from_json(outputs, before)
+    return s
+
+
+def _raised_by_the_chooser(error):
+    traceback = error.__traceback__
+    while traceback.tb_next:
+        traceback = traceback.tb_next
+    return "tvmfront" not in traceback.tb_frame.f_globals["__name__"]
