@@ -4,9 +4,12 @@
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.object cimport PyTypeObject
 from cpython.ref cimport PyObject, Py_INCREF
 from libc.stdint cimport int32_t, int64_t
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen, dlsym
+
+import sys
 
 from . import arrays, dtypes
 from .errors import AllocationError, BoundsError, CallError, LoadError, listing
@@ -15,6 +18,24 @@ cnp.import_array()
 
 cdef extern from "alloca.h":
     void *alloca(size_t)
+
+cdef extern from *:
+    """
+    /* Vectorcall spares each call a tuple and a dict. Cython does not offer it to classes, and
+       Python 3.11 does not pass it on to subclasses. */
+    static void use_vectorcall(PyObject *self, PyTypeObject *base, void *slot, void *function) {
+        PyTypeObject *type = Py_TYPE(self);
+        *(vectorcallfunc *)slot = (vectorcallfunc)function;
+        type->tp_vectorcall_offset = (char *)slot - (char *)self;
+        if (type->tp_call == base->tp_call) type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    }
+    """
+    void use_vectorcall(object, PyTypeObject *, void *, void *)
+    object PyVectorcall_Call(object, object, object)
+    Py_ssize_t PyVectorcall_NARGS(size_t)
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Empty(int, cnp.npy_intp *, void *, int)
 
 cdef extern from "runtime.h" nogil:
     enum: TVF_ABI_VERSION
@@ -57,6 +78,7 @@ cdef union Word:
     double float64
     float float32
 
+cdef str OUT = sys.intern("out")
 cdef type ndarray = cnp.ndarray
 cdef int FLOAT32 = dtypes.NAMES.index("float32")
 cdef int FLOAT64 = dtypes.NAMES.index("float64")
@@ -87,12 +109,16 @@ cdef inline void describe(tvf_array *described, cnp.ndarray array):
 cdef class Callable:
     """A loaded library's kernel. The library is unloaded with it."""
 
+    cdef void *vectorcall_slot
     cdef void *library
     cdef const tvf_kernel *kernel
     cdef int64_t frame_words
     cdef int input_count, output_count
     cdef tuple names, types, descriptors, locations
     cdef dict size_numbers
+
+    def __cinit__(self):
+        use_vectorcall(self, <PyTypeObject *>Callable, &self.vectorcall_slot, <void *>vectorcall)
 
     def __init__(self, str path, tuple locations):
         """`locations` has the user's source line for each site that checks an index."""
@@ -119,14 +145,17 @@ cdef class Callable:
         if self.library:
             dlclose(self.library)
 
-    def __call__(self, *args, **keywords):
+    def __call__(self, /, *args, **keywords):
+        return PyVectorcall_Call(self, args, keywords)
+
+    cdef call(self, PyObject **args, Py_ssize_t positional, tuple keywords):
         cdef const tvf_kernel *kernel = self.kernel
         if not kernel:
             raise CallError("this kernel was never loaded; make kernels with tv.build")
-        if len(args) != self.input_count:
+        if positional != self.input_count:
             raise self.refusal(
                 f"expected {self.input_count} inputs ({listing(self.names[:self.input_count])}), "
-                f"not {len(args)}. Outputs go in out=, and sizes are keywords"
+                f"not {positional}. Outputs go in out=, and sizes are keywords"
             )
         cdef int count = kernel.parameter_count, n, dim
         cdef tvf_array *given = <tvf_array *>alloca(count * sizeof(tvf_array))
@@ -139,14 +168,15 @@ cdef class Callable:
         for n in range(kernel.size_count):
             frame[n] = -1
         out = None
-        for name, value in keywords.items():
-            if name == "out":
+        for n in range(len(keywords)):
+            name, value = keywords[n], <object>args[positional + n]
+            if name is OUT or name == OUT:
                 out = value
             else:
                 self.set_size(frame, name, value)
 
         for n in range(self.input_count):
-            value = args[n]
+            value = <object>args[n]
             if not self.describe_at_once(n, value, &given[n], &scalars[n]):
                 views = self.describe_converted(n, value, &given[n], views)
 
@@ -256,5 +286,5 @@ cdef class Callable:
         return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
 
 
-cdef extern from "numpy/arrayobject.h":
-    object PyArray_Empty(int, cnp.npy_intp *, void *, int)
+cdef object vectorcall(Callable self, PyObject **args, size_t count, PyObject *keywords):
+    return self.call(args, PyVectorcall_NARGS(count), <tuple>keywords if keywords else ())

@@ -64,11 +64,11 @@ def lanes_of(stage: Stage, target: Target) -> int:
 
 
 def chain_lanes(stage: Stage, target: Target) -> int:
-    """How many partial results a reduction should keep."""
+    """Enough lanes that a reduction, or a long function such as exp, does not wait on itself."""
     return min(_CHAINS * min(map(target.lanes, stage.summary.dtypes)), _MOST_LANES)
 
 
-def vectorize_reduction(stage: Stage, axis: Loop, target: Target) -> None:
+def vectorize_in_chains(stage: Stage, axis: Loop, target: Target) -> None:
     extent, lanes = stage.summary.extents[axis], chain_lanes(stage, target)
     if extent is not None and extent < 4 * lanes:
         stage.vectorize(axis)

@@ -6,7 +6,7 @@ from ..errors import ScheduleError
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from ..target import Target, resolve
-from .loops import private_producers, vectorize_reduction
+from .loops import private_producers, vectorize_in_chains
 
 
 def row_reduction(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
@@ -27,10 +27,8 @@ def row_reduction(s: Schedule, tensor: StageLike, target: str | Target = "cpu") 
     for member in group:
         if member is not stage:
             member.compute_at(stage, row)
-        if member.reduce_axes:
-            vectorize_reduction(member, member.reduce_axes[-1], machine)
-        elif len(member.axes) > len(leading):
-            member.vectorize(member.axes[-1])
+        if along := member.reduce_axes or member.axes[len(leading) :]:
+            vectorize_in_chains(member, along[-1], machine)
     return s
 
 

@@ -9,7 +9,7 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
 from ..target import Target, resolve
-from .loops import chain_lanes, spread, spread_and_vectorize, vectorize_reduction
+from .loops import chain_lanes, spread, spread_and_vectorize, vectorize_in_chains
 
 
 def default(outputs: Tensor | Sequence[Tensor], target: str | Target = "cpu") -> Schedule:
@@ -56,7 +56,7 @@ def _reduction(stage: Stage, summary: Summary, target: Target, follows: bool) ->
             outer[-1], lane = stage.split(outer[-1], lanes)
             stage.vectorize(lane)
     elif not short:
-        vectorize_reduction(stage, k, target)
+        vectorize_in_chains(stage, k, target)
     if not follows:
         spread(stage, outer[:-1] or outer)
 

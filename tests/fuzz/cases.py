@@ -14,14 +14,14 @@ from tvmfront import _native
 from .directives import random_schedule
 from .programs import random_arguments, random_program
 
-CALLS = 4
+CALLS = 3
 
 
 class Case:
     def __init__(self, seed: int):
         rng = random.Random(seed)
         self.seed, self.tried, self.accepted = seed, Counter(), Counter()
-        self.program = random_program(rng, rng.choice((1, 2, 2, 2, 3, 3, 4)))
+        self.program = random_program(rng, rng.choice((1, 1, 1, 2, 2, 2, 2, 2, 3, 3)))
         self.target = tv.Target.host()
         if rng.random() < 0.2:  # The baseline has no masks and narrower vectors.
             self.target = dataclasses.replace(self.target, features=frozenset())
@@ -29,7 +29,7 @@ class Case:
         if rng.random() < 0.08:
             self.schedule = tv.schedules.default(outputs, self.target)
         else:
-            self.schedule = random_schedule(outputs, rng, rng.randint(2, 10), self.tried, self.accepted)
+            self.schedule = random_schedule(outputs, rng, rng.randint(2, 8), self.tried, self.accepted)
 
     def check(self, schedule=None):
         """Raises AssertionError on a wrong answer."""

@@ -76,7 +76,7 @@ class Generator:
         found = [t for t in self.tensors if (t.ndim == rank if rank else t.ndim > 0)]
         if found and self.rng.random() < 0.95:
             return found[-1] if self.rng.random() < 0.7 else self.rng.choice(found)
-        return self.placeholder(self.rng.sample(self.dims, rank or self.rng.choice((1, 2, 2, 2, 3))))
+        return self.placeholder(self.rng.sample(self.dims, rank or self.rng.choice((1, 1, 1, 2, 2, 2, 2, 2, 2, 3))))
 
     def like(self, tensor):
         same = [t for t in self.tensors if str(t.shape) == str(tensor.shape)]
@@ -101,7 +101,7 @@ class Generator:
     def near(self, tensor, index):
         """A read around `index`, made safe in one of the ways that users have."""
         rng = self.rng
-        moved = [i + rng.choice((-2, -1, -1, 0, 0, 0, 1, 1, 3)) for i in index]
+        moved = [i + rng.choice((-2, -1, -1, 0, 0, 0, 0, 0, 1, 1, 3)) for i in index]
         style = rng.randrange(7)
         if style < 5:
             return tv.extend(tensor, rng.choice(MODES), 1)[tuple(moved)]
@@ -117,7 +117,7 @@ class Generator:
 
         def body(*i):
             value = self.near(a, i)
-            for _ in range(self.rng.randint(1, 2)):
+            for _ in range(self.rng.choice((1, 1, 1, 2))):
                 value = self.mix(value, self.near(self.rng.choice((a, self.like(a))), i))
             return value
 

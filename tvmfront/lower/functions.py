@@ -67,24 +67,25 @@ def _at_most(x: Term, limit: float) -> Term:
     return choose(less(limit, x), limit, x)
 
 
-def _exp_parts(x: Term) -> tuple[Term, Term]:
-    """`(n, q)` with `exp(x) = 2**n * (1 + q)`."""
-    shifted = x * (1 / math.log(2)) + _ROUNDER
-    n = shifted - _ROUNDER
-    r = x - n * _LN2_HEAD - n * _LN2_TAIL
-    return _bits(shifted) - 0x4B400000, r + r * r * _polynomial(r, _EXP)
+def _exp_parts(x: Term, bias: int = 127) -> tuple[Term, Term]:
+    """`(n, q)` with `exp(x) = 2**m * (1 + q)`, where the low bits of n are `m + bias`."""
+    shifted = x * (1 / math.log(2)) + (_ROUNDER + bias)
+    m = shifted - (_ROUNDER + bias)
+    r = x - m * _LN2_HEAD - m * _LN2_TAIL
+    return _bits(shifted), r + r * r * _polynomial(r, _EXP)
 
 
-def _power_of_two(n: Term) -> Term:
-    return _float(operate("left_shift", n + 127, 23))
+def _power_of_two(biased: Term) -> Term:
+    return _float(operate("left_shift", biased, 23))
 
 
 def _exp(x: Term) -> Term:
     # Kept out of the arithmetic, since results that underflow are slow on some machines.
     vanishes = less(x, -104.0)
-    n, q = _exp_parts(choose(vanishes, 0.0, _at_most(x, 89.0)))
+    n, q = _exp_parts(choose(vanishes, 0.0, _at_most(x, 89.0)), bias=2 * 127)
     half = operate("right_shift", n, 1)  # Two steps reach both the denormals and infinity.
-    return choose(vanishes, 0.0, (q + 1.0) * _power_of_two(half) * _power_of_two(n - half))
+    scale = _power_of_two(half)
+    return choose(vanishes, 0.0, (q * scale + scale) * _power_of_two(n - half))
 
 
 def _log(x: Term) -> Term:

@@ -47,6 +47,8 @@ class For(NamedTuple):
     window: tuple[Term, Term] | None = None
     # The rarely run copy of a loop that has been versioned.
     border: bool = False
+    # Iterations past `extent` would only touch cells of an accumulator that are never stored.
+    overrun_is_unused: bool = False
 
 
 class Parallel(NamedTuple):

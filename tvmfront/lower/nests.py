@@ -213,7 +213,7 @@ def _guarded(guards: Sequence[Term], body: Block) -> Block:
 
 def _loop(loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
     if loop.kind != "parallel":
-        return For(loop.var, extent, body, loop.kind, loop.lanes)
+        return For(loop.var, extent, body, loop.kind, loop.lanes, overrun_is_unused=loop.only_spatial)
     if threaded or extent.high <= 1:
         return For(loop.var, extent, body)
     begin, end = (Var(name, (0, loop.var.high + 1)) for name in ("begin", "end"))

@@ -42,7 +42,8 @@ def optimized_loops(plan: Plan, frame: Frame) -> Block:
     block = version_hot_loops(block)
     block = unroll(block)
     block = simplify(block)
-    return vectorize(block, plan.target)
+    block = vectorize(block, plan.target)
+    return simplify(block)
 
 
 def _to_primitives(block: Block) -> Block:

@@ -91,7 +91,7 @@ class _Vectorizer:
     def _vector(self, base: Term, mask: Term, fast_only: bool = False) -> Block | None:
         """The body for the lanes from `base` on; None if scalar code would be better."""
         body = rewrite_terms(self._loop.body, Substitution({self._loop.var: base + self._lane}))
-        body = _under_mask(body, mask)
+        body = _under_mask(body, mask, TRUE if self._loop.overrun_is_unused else mask)
         for statement in statements(body):
             if isinstance(statement, Store):
                 masked = [place for place in statement.places if place.args[0].lanes > 1]
@@ -114,8 +114,11 @@ class _Vectorizer:
         return sum(x.args[1].lanes > 1 and not _is_contiguous(x) for x in accesses(all_terms(block)))
 
 
-def _under_mask(block: Block, mask: Term) -> Block:
-    """`block` acting only on the lanes of `mask`, of which at least one is on."""
+def _under_mask(block: Block, mask: Term, blend: Term) -> Block:
+    """`block` acting only on the lanes of `mask`, of which at least one is on.
+
+    Accumulators are updated in whole vectors, which keeps them in registers; `blend` picks the lanes.
+    """
 
     def masked_load(load: Term) -> Term:
         if load.args[1].lanes == 1 and load.args[0].lanes == 1:
@@ -131,14 +134,14 @@ def _under_mask(block: Block, mask: Term) -> Block:
             parts = conjuncts(masked(statement.condition))
             uniform = both(*(part for part in parts if part.lanes == 1))
             narrowed = both(mask, *(part for part in parts if part.lanes > 1))
-            body = _under_mask(statement.body, narrowed)
+            body = _under_mask(statement.body, narrowed, blend if narrowed is mask else narrowed)
             if narrowed is not mask:
                 body = (If(make("any", "bool", narrowed), body),)
             result.append(If(uniform, body))
         elif isinstance(statement, Store):
             places, values = tuple(map(masked, statement.places)), tuple(map(masked, statement.values))
-            if places[0].attr.accumulator:  # Blending whole vectors keeps it in registers.
-                values = tuple(select(mask, new, old) for new, old in zip(values, places, strict=True))
+            if places[0].attr.accumulator:
+                values = tuple(select(blend, new, old) for new, old in zip(values, places, strict=True))
             result.append(Store(places, values, statement.atomic))
         else:
             assert isinstance(statement, Check)

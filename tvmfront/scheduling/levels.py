@@ -27,7 +27,9 @@ class PlannedLoop(NamedTuple):
     # The same two without the reduction's limits, for the loops that start and store results.
     spatial_extent: Term
     spatial_guards: tuple[Term, ...]
-    lanes: int = 1
+    lanes: int
+    # Whether nothing but the edge of the region shortens it.
+    only_spatial: bool
 
 
 class Level:

@@ -194,7 +194,8 @@ class Nest:
                 check_unroll(self.stage, loop, var.high + 1 if var.high < 2**20 else None)
             lanes = self._lanes if kind == "vectorize" else 1
             kind = "serial" if kind == "vectorize" and lanes == 1 else kind
-            planned = PlannedLoop(var, kind, loop._reduces, full, extent, more[1], *own, lanes)
+            only_spatial = not loop._reduces and more[0] is own[0]
+            planned = PlannedLoop(var, kind, loop._reduces, full, extent, more[1], *own, lanes, only_spatial)
             facts = outer.facts.looping(var, extent).assuming(*planned.guards)
             label = f"{self.stage.name}.{loop}"
             level = Level(outer, facts, label, planned, (Range(var, ZERO, extent),))

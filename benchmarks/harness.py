@@ -1,0 +1,51 @@
+"""Times contenders side by side: interleaved, on the same threads, each from an idle machine."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+# OpenBLAS and OpenMP spin for a while after a call, and would steal cores from whoever is next.
+IDLE_SECONDS = 0.25
+BURST_SECONDS = 0.15
+
+
+class Race(NamedTuple):
+    work: str
+    peer: str
+    ours: Callable[[], object]
+    theirs: Callable[[], object]
+    goal: float
+    # Calls for each reading of the clock, where one call is too short to time.
+    batch: int = 1
+
+
+def _burst(call: Callable[[], object], batch: int) -> float:
+    time.sleep(IDLE_SECONDS)
+    call()
+    times: list[float] = []
+    end = time.perf_counter() + BURST_SECONDS
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        for _ in range(batch):
+            call()
+        times.append((time.perf_counter() - start) / batch)
+    return statistics.median(times)
+
+
+def run(race: Race, rounds: int) -> tuple[float, float, list[float]]:
+    """Our median time, the peer's, and each round's ratio of the peer's time to ours."""
+    ours, theirs = [], []
+    for n in range(rounds):
+        turns = [(ours, race.ours), (theirs, race.theirs)]
+        for times, call in turns if n % 2 else turns[::-1]:
+            times.append(_burst(call, race.batch))
+    ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
+    return statistics.median(ours), statistics.median(theirs), ratios
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if seconds >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
