@@ -6,6 +6,8 @@ MAX_RANK = 16
 MAX_ARGUMENTS = 256
 # Operations in one stage once inlined and unrolled; LLVM's time grows faster than this does.
 MAX_STAGE_OPERATIONS = 20_000
+# In one stage. Inlined stencils multiply, so this stops a chain of them while that is still quick.
+MAX_REPEATED_BY_INLINING = 4_000
 MAX_UNROLL = 1024
 # Loops around one statement, its consumers' included.
 MAX_LOOP_NESTING = 96

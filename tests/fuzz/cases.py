@@ -5,11 +5,10 @@ import json
 import random
 from collections import Counter
 
-import numpy as np
-from guarded import guarded, poisoned
+from support import assert_gives
 
 import tvmfront as tv
-from tvmfront import _native
+from tvmfront.ast.signature import Signature
 
 from .directives import random_schedule
 from .programs import random_arguments, random_program
@@ -36,24 +35,11 @@ class Case:
         program, rng = self.program, random.Random(self.seed)
         kernel = tv.build(schedule or self.schedule, program.inputs, self.target)
         reference = tv.evaluate(program.outputs, program.inputs)
-        used = {size.name for size in tv.ast.signature.Signature(program.outputs, program.inputs).sizes}
+        used = {size.name for size in Signature(program.outputs, program.inputs).sizes}
         for _ in range(CALLS):
             arrays, sizes = random_arguments(program, rng)
             sizes = {name: value for name, value in sizes.items() if name in used}
-            expected = reference(*arrays, **sizes)
-            expected = expected if isinstance(expected, tuple) else (expected,)
-            at_end = rng.random() < 0.7
-            inputs = [guarded(array, at_end) for array in arrays]
-            out = tuple(poisoned(array.shape, array.dtype, at_end) for array in expected)
-            _native.set_paranoid(True)
-            try:
-                kernel(*inputs, out=out, **sizes)
-            finally:
-                _native.set_paranoid(False)
-            for tensor, got, wanted in zip(program.outputs, out, expected, strict=True):
-                assert np.array_equal(got, wanted), f"{tensor.name} is wrong at {sizes}"
-            for given, original in zip(inputs, arrays, strict=True):
-                assert np.array_equal(given, original), "an input was changed"
+            assert_gives(kernel, arrays, reference(*arrays, **sizes), rng.random() < 0.7, **sizes)
 
     def shrunk(self):
         """The schedule, less every directive that it still fails without."""

@@ -130,7 +130,9 @@ class _Proof:
             return low >= 0
         if (g := math.gcd(*coefficients.values())) > 1:
             goal = {atom: k // g for atom, k in coefficients.items()}, constant // g
-        lead = max(coefficients, key=order_of)
+        # Splitting into cases that must all hold loses nothing, so it comes before any choice.
+        splits = [a for a, k in coefficients.items() if a.op == ("least" if k > 0 else "greatest")]
+        lead = max(splits or coefficients, key=order_of)
         return any(
             all(self.shows(part, depth + 1) for part in parts)
             for parts in self._ways(goal, lead, depth + 1)

@@ -293,7 +293,7 @@ class Program:
         indices = [scope.terms[arg] for arg in node._args[: node._attr.ndim]]
         time = self._op.time
         facts = self._facts(self._loops_around(active, scope, scope.own), active)
-        if not facts.holds(below(indices[time], top.own[time].var)):
+        if active is not FALSE and not facts.holds(below(indices[time], top.own[time].var)):
             raise DefinitionError(
                 f"{node} in the step of {self._op.name} (defined at {self._op.location}) must read "
                 f"an earlier time, such as {self._op.axes[time].name} - 1"

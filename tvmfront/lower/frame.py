@@ -5,12 +5,12 @@ from __future__ import annotations
 from .. import dtypes
 from ..analysis.algebra import below, cast, product
 from ..analysis.definition import Check, Field, Site
-from ..analysis.program import Program
 from ..analysis.term import ZERO, Term, Var, const, make
 from ..ast.signature import Signature
 from ..ast.tensor import Tensor
 from ..ast.text import shape_text
 from ..limits import MAX_SIZE
+from ..scheduling.plan import Plan
 from .ir import Block, Buffer, Let, Pointer, Statement, Store
 
 
@@ -29,8 +29,8 @@ def from_word(word: Term, dtype: str) -> Term:
 class Frame:
     """The sizes; for each parameter a pointer or value, dimensions and strides; the constants."""
 
-    def __init__(self, program: Program, signature: Signature, dense: bool) -> None:
-        """With `dense`, no array has run-time strides."""
+    def __init__(self, plan: Plan, signature: Signature) -> None:
+        program, dense = plan.program, plan.vectorizes_across_rows
         self.buffer = Buffer("frame", "int64")
         self.signature, self._program = signature, program
         self.constants = [op.outputs[0] for op in signature.operations if op.kind == "constant"]

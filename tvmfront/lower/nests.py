@@ -9,7 +9,7 @@ from ..analysis.algebra import Substitution, ceil_quotient, greatest, select
 from ..analysis.bounds import Range
 from ..analysis.definition import Field, Span
 from ..analysis.program import Precondition
-from ..analysis.term import TRUE, ZERO, Term, Var, accesses, const
+from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
@@ -32,6 +32,8 @@ from .ir import (
 from .memory import Memory, flat_offset
 
 _CACHE_LINE = 64
+# LLVM's time grows faster than a function does, so past this each stage is a function of its own.
+_MOST_STAGES_TOGETHER = 8
 _Places = tuple[Term, ...]
 
 
@@ -39,7 +41,7 @@ def write_loops(plan: Plan, frame: Frame) -> Block:
     memory = Memory(plan, frame)
     writer = _Writer(plan, memory)
     checks = [_precondition(each) for each in plan.program.preconditions]
-    stages = [rewrite_terms(writer.stage(nest, False), memory.loads) for nest in plan.root.producers]
+    stages = [rewrite_terms(code, memory.loads) for code in writer.producers(plan.root, False)]
     # A long pipeline needs memory only for the stages that are still to be read.
     last_use = {load.attr: n for n, code in enumerate(stages) for load in accesses(all_terms(code))}
     frees: list[list[Statement]] = [[] for _ in stages]
@@ -77,8 +79,15 @@ class _Writer:
     def __init__(self, plan: Plan, memory: Memory) -> None:
         self._plan, self._memory = plan, memory
 
-    def stage(self, nest: Nest, threaded: bool) -> Block:
-        """`threaded` says that an enclosing loop is already parallel."""
+    def producers(self, level: Level, threaded: bool) -> list[Block]:
+        """The code of each stage at `level`. `threaded` says that an enclosing loop is parallel."""
+        stages = [self._stage(nest, threaded) for nest in level.producers]
+        if len(stages) <= _MOST_STAGES_TOGETHER:
+            return stages
+        # A parallel loop of one iteration is a plain call.
+        return [(Parallel(Var("begin"), Var("end"), ONE, ZERO, code),) for code in stages]
+
+    def _stage(self, nest: Nest, threaded: bool) -> Block:
         definition = nest.definition
         if definition.targets is not None:
             return self._scatter(nest, threaded)
@@ -103,7 +112,7 @@ class _Writer:
         local = [nest for nest in level.producers if nest not in level.outer().allocations]
         fields = [field for nest in local + level.allocations for field in nest.definition.fields]
         prefetches = [code for each in level.prefetches for code in self._prefetch(*each)]
-        producers = [code for nest in level.producers for code in self.stage(nest, threaded)]
+        producers = [statement for code in self.producers(level, threaded) for statement in code]
         return _scoped(self._memory.allocations(fields), [*prefetches, *producers, *body])
 
     def _next_loop(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:

@@ -28,7 +28,7 @@ class Lowered(NamedTuple):
 
 
 def lower(plan: Plan, signature: Signature) -> Lowered:
-    frame = Frame(plan.program, signature, dense=plan.vectorizes_across_rows)
+    frame = Frame(plan, signature)
     body, tasks = outline_tasks(_to_primitives(optimized_loops(plan, frame)), first_number=2)
     unused = Var("begin"), Var("end")
     entries = [Function(frame.buffer, *unused, x) for x in (_to_primitives(frame.shapes()), body)]

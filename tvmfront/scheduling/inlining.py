@@ -8,7 +8,7 @@ from .. import limits
 from ..analysis.algebra import ReadRewriter, Substitution, both, select
 from ..analysis.definition import Check, Definition, Field
 from ..analysis.term import TRUE, Term, Var, accesses, walk
-from ..errors import ScheduleError
+from ..errors import ScheduleError, listing
 from .stage import Stage
 
 
@@ -45,9 +45,14 @@ def _with_inlined(stage: Stage, inlined: dict[Field, tuple[Definition, int]]) ->
     definition = stage._definition
     if not any(field in inlined for field in stage._inputs()):
         return definition
-    # Copies can share subexpressions, so refuse early only what is far past the limit.
-    copies = [inlined[r.attr][1] for r in accesses(definition.terms()) if r.attr in inlined]
-    check_size(stage, sum(copies) // 2)
+    reads = [read.attr for read in accesses(definition.terms()) if read.attr in inlined]
+    repeated = sum(inlined[field][1] for field in reads) - sum(inlined[f][1] for f in set(reads))
+    if repeated > limits.MAX_REPEATED_BY_INLINING:
+        raise ScheduleError(
+            f"inlining {listing(dict.fromkeys(field.name for field in reads))} into {stage.name} "
+            f"repeats {repeated} operations, and the limit is {limits.MAX_REPEATED_BY_INLINING}; "
+            "use compute_at for what is read at several positions"
+        )
     checks: list[Check] = []
 
     def expand(read: Term) -> Term:

@@ -1,0 +1,123 @@
+"""Programs and checks that several test files share."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+from guarded import guarded, poisoned
+
+import tvmfront as tv
+from tvmfront import _native
+from tvmfront.ast.signature import Signature
+from tvmfront.lower import ir
+from tvmfront.lower.frame import Frame
+from tvmfront.lower.passes import optimized_loops
+from tvmfront.scheduling.plan import Plan
+
+ROOT = Path(__file__).parent.parent
+M, N, K = tv.sizes("M N K")
+
+
+def whole_numbers(shape, dtype="float32", seed=0):
+    """Small enough that sums and products are exact in any order."""
+    return np.random.default_rng(seed).integers(0, 8, shape).astype(dtype)
+
+
+def matmul(dtype="float32"):
+    A, B = tv.placeholder((M, K), dtype, name="A"), tv.placeholder((K, N), dtype, name="B")
+    k = tv.reduce_axis(K, name="k")
+    return A, B, tv.compute((M, N), lambda i, j: tv.sum(A[i, k] * B[k, j], axis=k), name="C")
+
+
+def blur(dtype="uint16", mode="edge"):
+    image = tv.placeholder((M, N), dtype, name="image")
+    a = tv.extend(image, mode)
+    across = tv.compute((M, N), lambda y, x: a[y, x - 1] + a[y, x] + a[y, x + 1], name="across")
+    b = tv.extend(across, mode)
+    out = tv.compute((M, N), lambda y, x: b[y - 1, x] + b[y, x] + b[y + 1, x], name="out")
+    return image, across, out
+
+
+def numpy_blur(image, mode="edge"):
+    padded, (rows, columns) = np.pad(image, 1, mode), image.shape
+    return sum(padded[y : y + rows, x : x + columns] for y in range(3) for x in range(3))
+
+
+def vector(dtype="float32", name="A"):
+    return tv.placeholder((N,), dtype, name=name)
+
+
+@contextlib.contextmanager
+def paranoid():
+    """Every parallel loop uses threads, and workspace is poisoned and guarded."""
+    _native.set_paranoid(True)
+    try:
+        yield
+    finally:
+        _native.set_paranoid(False)
+
+
+def assert_gives(kernel, arrays, expected, at_end=True, **sizes):
+    """Calls the kernel on guarded inputs and poisoned outputs."""
+    expected = expected if isinstance(expected, tuple) else (expected,)
+    inputs = [guarded(x, at_end) if isinstance(x, np.ndarray) else x for x in arrays]
+    out = tuple(poisoned(np.shape(x), np.asarray(x).dtype, at_end) for x in expected)
+    with paranoid():
+        kernel(*inputs, out=out, **sizes)
+    for got, wanted in zip(out, expected, strict=True):
+        np.testing.assert_array_equal(_comparable(got), _comparable(wanted), err_msg=f"at {sizes}")
+    for given, original in zip(inputs, arrays, strict=True):
+        np.testing.assert_array_equal(_comparable(given), _comparable(original), "an input changed")
+
+
+def _comparable(array):
+    array = np.asarray(array)
+    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+
+
+def implementations(outputs, inputs):
+    """The reference, plain loops, and the default vectorized and parallel schedule."""
+    yield tv.evaluate(outputs, inputs)
+    yield tv.build(tv.Schedule(outputs), inputs)
+    yield tv.build(outputs, inputs)
+
+
+def assert_all_give(outputs, inputs, arrays, expected, **sizes):
+    for kernel in implementations(outputs, inputs):
+        assert_gives(kernel, arrays, expected, **sizes)
+
+
+def loop_ir(s, inputs):
+    plan = Plan(s, tv.Target.host())
+    return optimized_loops(plan, Frame(plan, Signature(s.outputs, inputs)))
+
+
+def innermost_loops(block):
+    loops = [each for each in ir.statements(block) if isinstance(each, ir.For)]
+    return [x for x in loops if not any(isinstance(y, ir.For) for y in ir.statements(x.body))]
+
+
+def uses_vectors(kernel, operation):
+    """Whether the assembly has a packed float32 `operation`: add, mul or fma."""
+    x86 = {"add": "addps", "mul": "mulps", "fma": r"(fmadd\d+ps|mulps)"}[operation]
+    arm = {"add": "fadd", "mul": "fmul", "fma": "fmla"}[operation]
+    return bool(re.search(rf"{x86}|{arm}\s+v\d+\.4s", kernel.source()))
+
+
+def run_python(code, timeout=300, **environment):
+    """Runs `code` in a new process, and returns what it printed."""
+    variables = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | environment
+    done = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env={name: str(value) for name, value in variables.items() if value is not None},
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

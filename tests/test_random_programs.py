@@ -1,0 +1,70 @@
+"""A slice of the random test, and proof that it can fail. `python -m fuzz` runs any number."""
+
+from collections import Counter
+
+import pytest
+from fuzz.cases import Case
+from fuzz.directives import WEIGHTS
+from support import run_python
+
+
+@pytest.mark.parametrize("first", range(0, 300, 20))
+def test_random_cases(first):
+    for seed in range(first, first + 20):
+        print("seed", seed)
+        Case(seed).check()
+
+
+def test_most_uses_of_every_directive_are_accepted():
+    cases = [Case(seed) for seed in range(400)]
+    tried, accepted = (sum((getattr(c, n) for c in cases), Counter()) for n in ("tried", "accepted"))
+    assert [name for name in WEIGHTS if accepted[name] < max(0.6 * tried[name], 1)] == []
+
+
+PLANTED = {
+    "a tail's mask is one lane too wide": (
+        "lower.vectorize",
+        "below(start + self._lane, stop)",
+        "below(start + self._lane, stop + 1)",
+    ),
+    "the interior runs one iteration into the border": (
+        "lower.versioning",
+        "quotient(form[1], -form[0]) + 1",
+        "quotient(form[1], -form[0]) + 2",
+    ),
+    "an inner accumulator overwrites the running total": (
+        "lower.nests",
+        "results = reducer.combine(places, totals)",
+        "results = list(totals)",
+    ),
+    "a producer's region lacks its last element": (
+        "scheduling.regions",
+        "least(greatest(*ends), edge)",
+        "least(greatest(*ends) - 1, edge)",
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_caught(bug):
+    module, old, new = PLANTED[bug]
+    code = f"""
+    import importlib.machinery as machinery
+    honest = machinery.SourceFileLoader.get_code
+
+    def get_code(loader, name):
+        if name != "tvmfront.{module}":
+            return honest(loader, name)
+        source = loader.get_source(name)
+        assert source.count({old!r}) == 1
+        return compile(source.replace({old!r}, {new!r}), loader.path, "exec")
+
+    machinery.SourceFileLoader.get_code = get_code
+    from fuzz.__main__ import run
+    for first in range(0, 300, 10):
+        verdicts = run(range(first, first + 10), jobs=1)[0]
+        if verdicts["wrong"] or verdicts["crash"]:
+            print("caught")
+            break
+    """
+    assert run_python(code, timeout=900, TVMFRONT_CACHE_DIR="/dev/null").endswith("caught\n")
