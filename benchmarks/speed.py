@@ -73,7 +73,9 @@ def blur() -> Iterator[Race]:
         theirs()
         np.testing.assert_array_equal(out, expected)
         peer = "Halide, best of 4 hand schedules"
-        races.append(Race("uint16 3x3 blur 2001x3001", peer, lambda: kernel(data, out=out), theirs, 1.0))
+        races.append(
+            Race("uint16 3x3 blur 2001x3001", peer, lambda: kernel(data, out=out), theirs, 1.0)
+        )
     yield min(races, key=lambda race: run(race, 2)[1])
 
 
@@ -85,7 +87,10 @@ def softmax() -> Iterator[Race]:
     Y = tv.compute((M, N), lambda i, j: E[i, j] * (1 / tv.sum(E[i, k], axis=k)), name="Y")
     kernel = tv.build(tv.schedules.row_reduction(tv.Schedule(Y), Y), [X])
 
-    x, y = torch.from_numpy(rng.standard_normal((4096, 1000), np.float32)).clone(), torch.empty(4096, 1000)
+    x, y = (
+        torch.from_numpy(rng.standard_normal((4096, 1000), np.float32)).clone(),
+        torch.empty(4096, 1000),
+    )
     given, out = x.numpy(), y.numpy()
     np.testing.assert_allclose(kernel(given), torch.softmax(x, 1), rtol=1e-5)
     ours, theirs = lambda: kernel(given, out=out), lambda: torch.softmax(x, 1, out=y)
@@ -115,7 +120,9 @@ def main() -> None:
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"{threads} threads, {tv.Target.host().vector_bytes * 8}-bit vectors, ", end="")
     print(f"{blas['internal_api']} {blas['version']} for {blas.get('architecture')}\n")
-    print("| Work | Peer | Ours | Peer's | Peer's time / ours (range) | Goal |\n" + "|---" * 6 + "|")
+    print(
+        "| Work | Peer | Ours | Peer's | Peer's time / ours (range) | Goal |\n" + "|---" * 6 + "|"
+    )
     for name in options.names or workloads:
         for race in workloads[name]():
             ours, theirs, ratios = run(race, options.rounds)

@@ -106,7 +106,7 @@ cdef inline void describe(tvf_array *described, cnp.ndarray array):
     described.swapped = cnp.PyArray_ISBYTESWAPPED(array)
 
 
-cdef class Callable:
+cdef class Library:
     """A loaded library's kernel. The library is unloaded with it."""
 
     cdef void *vectorcall_slot
@@ -118,7 +118,7 @@ cdef class Callable:
     cdef dict size_numbers
 
     def __cinit__(self):
-        use_vectorcall(self, <PyTypeObject *>Callable, &self.vectorcall_slot, <void *>vectorcall)
+        use_vectorcall(self, <PyTypeObject *>Library, &self.vectorcall_slot, <void *>vectorcall)
 
     def __init__(self, str path, tuple locations):
         """`locations` has the user's source line for each site that checks an index."""
@@ -286,5 +286,5 @@ cdef class Callable:
         return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
 
 
-cdef object vectorcall(Callable self, PyObject **args, size_t count, PyObject *keywords):
+cdef object vectorcall(Library self, PyObject **args, size_t count, PyObject *keywords):
     return self.call(args, PyVectorcall_NARGS(count), <tuple>keywords if keywords else ())

@@ -71,6 +71,6 @@ def _operands(stage: Stage) -> tuple[Read, Read]:
         if left and right:
             return left[0], right[0]
     raise ScheduleError(
-        f"schedules.matmul is for C[i, j] reduced over k from A[i, k] and B[k, j], and {stage.name} "
-        "has another form"
+        f"schedules.matmul is for C[i, j] reduced over k from A[i, k] and B[k, j], and "
+        f"{stage.name} has another form"
     )

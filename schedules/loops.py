@@ -28,7 +28,9 @@ def require(stage: Stage, kind: str, schedule: str) -> Stage:
             f"{stage.summary.kind} stage"
         )
     if set(stage.loops) != {*stage.axes, *stage.reduce_axes}:
-        raise ScheduleError(f"schedules.{schedule} needs the loops of {stage.name} as first defined")
+        raise ScheduleError(
+            f"schedules.{schedule} needs the loops of {stage.name} as first defined"
+        )
     return stage
 
 

@@ -1,4 +1,4 @@
-"""The schedule that `tv.build` gives bare tensors: each stage on its own, vectorized and parallel."""
+"""What `tv.build` gives bare tensors: each stage on its own, vectorized and parallel."""
 
 from __future__ import annotations
 

@@ -102,7 +102,9 @@ def test_every_order_of_four_dimensions():
     data = np.arange(3 * 35 * 2 * 37, dtype=np.int32).reshape(3, 35, 2, 37)
     for order in itertools.permutations(range(4)):
         out = np.empty_like(data).transpose(order)
-        np.testing.assert_array_equal(kernel(data.transpose(order), out=out), data.transpose(order) + 1)
+        np.testing.assert_array_equal(
+            kernel(data.transpose(order), out=out), data.transpose(order) + 1
+        )
 
 
 def test_memory_mapped_files_and_buffers(kernel, tmp_path):
@@ -132,7 +134,10 @@ def test_torch_and_jax_are_read_in_place(dtype):
 
     kernel, a = tv.build(*numbering(dtype)), whole_numbers((6, 7))
     in_torch, in_jax = torch.tensor(a).to(getattr(torch, dtype)), jnp.array(a, dtype)
-    for tensor, address in (in_torch, in_torch.data_ptr()), (in_jax, in_jax.unsafe_buffer_pointer()):
+    for tensor, address in (
+        (in_torch, in_torch.data_ptr()),
+        (in_jax, in_jax.unsafe_buffer_pointer()),
+    ):
         assert arrays.as_input(tensor, "A", dtype).ctypes.data == address
         np.testing.assert_array_equal(kernel(tensor).astype("float32"), numbered(a))
     out = torch.empty_like(in_torch).T
@@ -157,7 +162,11 @@ def test_an_output_may_overlap_an_input(make):
     reverse = make(tv.compute((N,), lambda i: A[N - 1 - i]), [A])
     a = np.arange(16, dtype=np.float32)
     assert reverse(a, out=a).tolist() == list(range(15, -1, -1))
-    for source, target in (np.s_[:-1], np.s_[1:]), (np.s_[::2], np.s_[1::2]), (np.s_[::2], np.s_[:50]):
+    for source, target in (
+        (np.s_[:-1], np.s_[1:]),
+        (np.s_[::2], np.s_[1::2]),
+        (np.s_[::2], np.s_[:50]),
+    ):
         a = np.arange(100, dtype=np.float32)
         expected = a[source][::-1].copy()
         np.testing.assert_array_equal(reverse(a[source], out=a[target]), expected)

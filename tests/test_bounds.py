@@ -115,3 +115,9 @@ def test_sizes_that_make_a_shape_negative_or_an_index_overflow():
     assert kernel([1, 2, 3], M=2).tolist() == [1, 2]
     with pytest.raises(tv.CallError, match="size M is limited to"):
         kernel([1, 2, 3], M=2**40)
+
+
+def test_a_scan_of_one_step_reads_nothing_earlier():
+    A = tv.placeholder((1,))
+    out = tv.scan((1,), lambda: A[0], lambda S, t: tv.extend(S, "edge")[t - 1])
+    assert_all_give(out, [A], [np.float32([3])], np.float32([3]))

@@ -21,7 +21,7 @@ N = tv.size("N")
 A = tv.placeholder((N,))
 k = tv.reduce_axis(N)
 kernel = tv.build(tv.compute((N,), lambda i: A[i] / tv.sum(A[k], axis=k)), [A])
-print(kernel([1, 3]).tolist(), any(name.split(".")[0] in ("tvm", "tvm_ffi") for name in sys.modules))
+print(kernel([1, 3]).tolist(), "tvm" in sys.modules or "tvm_ffi" in sys.modules)
 """
 
 
@@ -49,7 +49,10 @@ def test_a_process_that_hits_never_imports_tvm(folder):
     assert run_python(PROGRAM, PYTHONHASHSEED=1) == "[0.25, 0.75] True\n"
     assert run_python("\n\n" + PROGRAM, PYTHONHASHSEED=2) == "[0.25, 0.75] False\n"
     (entry,) = folder.iterdir()
-    assert (stat.S_IMODE(folder.stat().st_mode), stat.S_IMODE(entry.stat().st_mode)) == (0o700, 0o600)
+    assert (stat.S_IMODE(folder.stat().st_mode), stat.S_IMODE(entry.stat().st_mode)) == (
+        0o700,
+        0o600,
+    )
 
 
 def test_concurrent_processes_agree(folder):
@@ -61,7 +64,13 @@ def test_concurrent_processes_agree(folder):
 def test_everything_that_matters_is_in_the_key(compiles, monkeypatch):
     assert [plus(2), plus(2)] == [2, 2] and len(compiles) == 1
     baseline = dataclasses.replace(tv.Target.host(), features=frozenset())
-    results = [plus(3), plus(2, table=[5]), plus(2, swap=True), plus(2, split=4), plus(2, target=baseline)]
+    results = [
+        plus(3),
+        plus(2, table=[5]),
+        plus(2, swap=True),
+        plus(2, split=4),
+        plus(2, target=baseline),
+    ]
     assert results == [3, 12, -1, 2, 2] and len(compiles) == 6
     assert np.signbit([plus(0.0), plus(-0.0)]).tolist() == [False, True]
     monkeypatch.setattr(cache, "_compiler_identity", lambda: "another version")

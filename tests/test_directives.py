@@ -62,7 +62,9 @@ def packed_matmul():
 def is_clean(loop):
     """Vector code with no guard, mask, clamp or gather that varies inside the loop."""
     body, terms = list(ir.statements(loop.body)), ir.all_terms(loop.body)
-    clamps = [t for t in walk(terms) if t.op in ("least", "greatest", "reflect", "symmetric", "wrap")]
+    clamps = [
+        t for t in walk(terms) if t.op in ("least", "greatest", "reflect", "symmetric", "wrap")
+    ]
     return (
         all(isinstance(each, ir.Store) and each.places[0].lanes > 1 for each in body)
         and all(load.args[0] is TRUE for load in accesses(terms))
@@ -110,7 +112,7 @@ def test_interior_tiles_have_no_guard_or_clamp(mode, dtype):
 
 def test_code_does_not_double_with_each_split():
     def stores(splits):
-        image, across, out = blur()
+        image, across, _ = blur()
         s = tv.Schedule(across)
         x = "x"
         for factor in (1000, 301, 97, 43, 16)[-splits:]:
@@ -233,7 +235,11 @@ def test_area_resize_with_a_window_that_depends_on_sizes():
     kernel = tv.build(s, [image])
     for h, w, oh, ow in (37, 101, 5, 19), (3, 4, 7, 9), (1, 1, 1, 1), (8, 8, 0, 3):
         data = whole_numbers((h, w), "uint8")
-        cells = [data[slice(*window(y, h, oh)), slice(*window(x, w, ow))].sum() for y in range(oh) for x in range(ow)]
+        cells = [
+            data[slice(*window(y, h, oh)), slice(*window(x, w, ow))].sum()
+            for y in range(oh)
+            for x in range(ow)
+        ]
         assert_gives(kernel, [data], np.float32(cells).reshape(oh, ow), OH=oh, OW=ow)
 
 

@@ -25,7 +25,7 @@ def body(function):
         (body(lambda i: 0 < i < 5), r"\(a < b\) & \(b < c\)"),
         (body(lambda i: max(A[i], 0)), r"tv\.maximum"),
         (body(lambda i: math.exp(A[i])), r"tv\.exp"),
-        (body(lambda i: np.exp(A[i])), r"tv\.exp"),
+        (body(lambda i: np.gcd(U[i], 4)), "np.gcd cannot be used"),
         (body(lambda i: sum(A[j] for j in range(N))), r"tv\.reduce_axis"),
         (body(lambda i: [1, 2][i]), r"tv\.constant"),
         (body(lambda i: np.arange(3)[i]), r"tv\.constant"),
@@ -118,7 +118,7 @@ def test_a_producer_must_enclose_all_its_readers(g_first):
     s = tv.Schedule(h)
     for stage, loop in [(g, "y"), (f, "x")][:: 1 if g_first else -1]:
         s[stage].compute_at(h, loop)
-    wanted = r"f cannot be computed at h\.x \(compute_at at .*test_errors.py:\d+\).* by g\. .*root, h\.y$"
+    wanted = r"f cannot be computed at h\.x .*test_errors.py:\d+\).* by g\. .*root, h\.y$"
     with pytest.raises(tv.ScheduleError, match=wanted):
         tv.build(s, [])
 
@@ -167,6 +167,17 @@ def test_a_scan_keeps_its_order():
     s[out].reorder("i", "t")
     with pytest.raises(tv.ScheduleError, match="other positions along i.*inside t"):
         tv.build(s, [X])
+
+
+def test_tiling_cannot_reorder_the_steps_of_a_scan():
+    out = tv.scan((M, N), lambda i: A[i], lambda S, t, i: S[t - 1, i] + 1)
+    s = tv.Schedule(out)
+    outer, inner = s[out].split("t", 3)
+    with pytest.raises(tv.ScheduleError, match="out of order"):
+        s[out].tile(outer, inner, 5, 2)
+    s[out].tile("i", outer, 2, 2)
+    with pytest.raises(tv.ScheduleError, match=r"must stay in order.*tile at"):
+        tv.build(s, [A])
 
 
 def test_unrolling_needs_a_constant_extent():

@@ -31,7 +31,10 @@ def test_integer_edges():
 def test_rounding_is_the_same_folded_or_not():
     x = np.float32([0.5, 2.5, -0.5])
     out, inputs = elementwise(tv.round, x)
-    folded = tv.compute((3,), lambda i: tv.where(i == 0, tv.round(0.5), tv.where(i == 1, tv.round(2.5), tv.round(-0.5))))
+    folded = tv.compute(
+        (3,),
+        lambda i: tv.where(i == 0, tv.round(0.5), tv.where(i == 1, tv.round(2.5), tv.round(-0.5))),
+    )
     for kernel in implementations([out, folded], inputs):
         for result in kernel(x):
             assert [str(value) for value in result.tolist()] == ["0.0", "2.0", "-0.0"]
@@ -53,11 +56,16 @@ def test_unsigned_types():
 
 def test_empty_and_rank_0():
     A, k = tv.placeholder((M, N)), tv.reduce_axis(N)
-    outputs = tv.compute((M,), lambda i: tv.sum(A[i, k], axis=k)), tv.compute((M, N), lambda i, j: -A[i, j])
+    outputs = (
+        tv.compute((M,), lambda i: tv.sum(A[i, k], axis=k)),
+        tv.compute((M, N), lambda i, j: -A[i, j]),
+    )
     empty = np.empty((2, 0), np.float32)
     assert_all_give(outputs, [A], [empty], (np.float32([0, 0]), empty))
     X = tv.placeholder(())
-    assert_all_give(tv.compute((), lambda: X[()] + 1), [X], [np.array(2, np.float32)], np.float32(3))
+    assert_all_give(
+        tv.compute((), lambda: X[()] + 1), [X], [np.array(2, np.float32)], np.float32(3)
+    )
 
 
 def reduction_schedules(out):
@@ -88,22 +96,31 @@ def reduction_schedules(out):
 def test_reductions_under_every_schedule(name, values, expected):
     A, k = vector(), tv.reduce_axis(N, "k")
     out = tv.compute((), lambda: getattr(tv, name)(A[k], axis=k))
-    for kernel in (*implementations(out, [A]), *(tv.build(s, [A]) for s in reduction_schedules(out))):
+    for kernel in (
+        *implementations(out, [A]),
+        *(tv.build(s, [A]) for s in reduction_schedules(out)),
+    ):
         assert_gives(kernel, [np.float32(values)], expected)
 
 
 @pytest.mark.parametrize("dtype, count", [("float32", 10**8), ("float16", 5000)])
 def test_long_sums_under_the_default_schedule(dtype, count):
     A, k = vector(dtype), tv.reduce_axis(N)
-    assert tv.build(tv.compute((), lambda: tv.sum(A[k], axis=k)), [A])(np.ones(count, dtype)) == count
+    assert (
+        tv.build(tv.compute((), lambda: tv.sum(A[k], axis=k)), [A])(np.ones(count, dtype)) == count
+    )
 
 
-@pytest.mark.parametrize("name", ['a"b', "é x", "2x", "local", "int", "%s%n", "*/ \\", "??/", "exp"])
+@pytest.mark.parametrize(
+    "name", ['a"b', "é x", "2x", "local", "int", "%s%n", "*/ \\", "??/", "exp"]
+)
 def test_names_stay_text(name):
     size = tv.size(name)
     A, B = (tv.placeholder((size,), name=name) for _ in range(2))
     k = tv.reduce_axis(size, name)
-    inner = tv.compute((size,), lambda i: A[i] + tv.constant(np.float32(1), name=name)[()], name=name)
+    inner = tv.compute(
+        (size,), lambda i: A[i] + tv.constant(np.float32(1), name=name)[()], name=name
+    )
     out = tv.compute((size,), lambda i: inner[i] * tv.sum(B[k], axis=k), name=name)
     s = tv.schedules.default(out)
     namespace = {}
@@ -115,4 +132,7 @@ def test_names_stay_text(name):
     assert kernel([1, 2], [3, 4]).tolist() == [14, 21]
     with pytest.raises(tv.CallError) as caught:
         kernel([1, 2], [3])
-    assert str(caught.value) == f"{name}: {name} has shape (1,), but it must be ({name},), with {name}=2"
+    assert (
+        str(caught.value)
+        == f"{name}: {name} has shape (1,), but it must be ({name},), with {name}=2"
+    )

@@ -118,7 +118,10 @@ def test_custom_and_tuple_reducers():
         lambda a, b: (tv.minimum(a[0], b[0]), tv.maximum(a[1], b[1])),
         lambda low, high: (np.iinfo(low).max, np.iinfo(high).min),
     )
-    outputs = [tv.compute((), lambda: any_bit(A[k], k)), *tv.compute((), lambda: span((A[k], A[k]), k))]
+    outputs = [
+        tv.compute((), lambda: any_bit(A[k], k)),
+        *tv.compute((), lambda: span((A[k], A[k]), k)),
+    ]
     a = np.int32([8, 2, 66] * 20)
     assert_all_give(outputs, [A], [a], (np.int32(74), np.int32(2), np.int32(66)))
 
@@ -177,7 +180,10 @@ def test_recurrent_cell_with_several_stages_and_states():
 
     outputs = tv.scan((M, K, N), lambda b, i: (X[0, b, i], X[0, b, i]), step, name="cell")
     rng = np.random.default_rng(0)
-    x, w = rng.standard_normal((6, 3, 11), np.float32), rng.standard_normal((11, 11), np.float32) / 3
+    x, w = (
+        rng.standard_normal((6, 3, 11), np.float32),
+        rng.standard_normal((11, 11), np.float32) / 3,
+    )
     h, c = x.copy(), x.copy()
     for t in range(1, 6):
         gate = scipy.special.expit(h[t - 1] @ w + x[t])
@@ -220,7 +226,11 @@ def test_scatter_serial_atomic_and_private(op, dtype):
     copies = private[private.rfactor(out, blocks)]
     copies.parallel(copies.axes[0])
     copies.vectorize("d")
-    for kernel in (*implementations(out, inputs), tv.build(atomic, inputs), tv.build(private, inputs)):
+    for kernel in (
+        *implementations(out, inputs),
+        tv.build(atomic, inputs),
+        tv.build(private, inputs),
+    ):
         assert_gives(kernel, [x, labels], expected)
 
 

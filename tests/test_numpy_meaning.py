@@ -59,7 +59,24 @@ def special_values(dtype):
     if dtypes.is_integer(dtype):
         low, high = dtypes.integer_range(dtype)
         width = dtypes.bits(dtype)
-        values = [0, 1, 2, 3, 7, -1, -2, -7, width - 1, width, 33, 100, low, low + 1, high - 1, high]
+        values = [
+            0,
+            1,
+            2,
+            3,
+            7,
+            -1,
+            -2,
+            -7,
+            width - 1,
+            width,
+            33,
+            100,
+            low,
+            low + 1,
+            high - 1,
+            high,
+        ]
         return np.array(sorted({value for value in values if low <= value <= high}), dtype)
     import ml_dtypes
 
@@ -195,7 +212,9 @@ def test_reductions(dtype):
     for kernel in implementations(outputs, [X]):
         for name, got in zip(names, kernel(data), strict=True):
             wanted = getattr(np, name)(wide, axis=1)
-            assert_same("maximum", got, wanted.astype(data.dtype) if name in ("max", "min") else wanted)
+            assert_same(
+                "maximum", got, wanted.astype(data.dtype) if name in ("max", "min") else wanted
+            )
 
 
 def test_indices_and_sizes_are_weak():
@@ -210,3 +229,12 @@ def test_indices_and_sizes_are_weak():
         assert_same("compares exactly", exact, i * 100 > 200)
         assert_same("is stored in 64 bits", halves, i / 2)
         assert_same("wraps in 64 bits", huge, i * 2**62)
+
+
+def test_numpy_scalars_are_strong_and_numpy_functions_work_on_expressions():
+    both = {
+        "scalar first": lambda x: np.float64(2) * x,
+        "compared": lambda x: np.int8(2) > x,
+        "function": lambda x: np.maximum(np.sqrt(x), 2),
+    }
+    check_all({name: (f, f) for name, f in both.items()}, [np.float32([1, 4, 9])])

@@ -17,7 +17,9 @@ def test_random_cases(first):
 
 def test_most_uses_of_every_directive_are_accepted():
     cases = [Case(seed) for seed in range(400)]
-    tried, accepted = (sum((getattr(c, n) for c in cases), Counter()) for n in ("tried", "accepted"))
+    tried, accepted = (
+        sum((getattr(c, n) for c in cases), Counter()) for n in ("tried", "accepted")
+    )
     assert [name for name in WEIGHTS if accepted[name] < max(0.6 * tried[name], 1)] == []
 
 

@@ -56,7 +56,9 @@ def test_row_reduction():
     kernel = tv.build(s, [X])
     for shape in (1, 1, 1), (2, 3, 31), (3, 17, 1000):
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
-        np.testing.assert_allclose(kernel(x), np.exp(x) / np.exp(x).sum(2, keepdims=True), rtol=1e-5)
+        np.testing.assert_allclose(
+            kernel(x), np.exp(x) / np.exp(x).sum(2, keepdims=True), rtol=1e-5
+        )
 
 
 def test_elementwise_is_one_pass():
@@ -89,7 +91,9 @@ def test_the_wrong_kind_of_stage_is_refused_and_left_alone():
 def test_only_public_names_are_used():
     for path in (ROOT / "schedules").glob("*.py"):
         nodes = ast.walk(ast.parse(path.read_text()))
-        assert not [n.attr for n in nodes if isinstance(n, ast.Attribute) and n.attr[0] == "_"], path
+        assert not [n.attr for n in nodes if isinstance(n, ast.Attribute) and n.attr[0] == "_"], (
+            path
+        )
 
 
 @pytest.mark.parametrize("machine", ["avx512", "arm"])

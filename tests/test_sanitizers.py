@@ -13,12 +13,18 @@ def test_runtime(sanitizer, tmp_path):
     runtime = sorted((ROOT / "native").glob("*.c"))
     flags = ["-g", "-O1", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-pthread"]
     flags += ["-I", ROOT / "native", "-I", ROOT / "tvmfront/include"]
-    subprocess.run(["cc", *flags, "-Wall", "-Wextra", "-Werror", "-fsyntax-only", *runtime], check=True)
+    subprocess.run(
+        ["cc", *flags, "-Wall", "-Wextra", "-Werror", "-fsyntax-only", *runtime], check=True
+    )
     program = tmp_path / "stress"
-    subprocess.run(["cc", *flags, *runtime, ROOT / "tests/runtime_stress.c", "-o", program], check=True)
+    subprocess.run(
+        ["cc", *flags, *runtime, ROOT / "tests/runtime_stress.c", "-o", program], check=True
+    )
     # Older sanitizers cannot start under the wide address randomisation of newer kernels.
     fixed = ["setarch", platform.machine(), "-R"]
     prefix = fixed if subprocess.run([*fixed, "true"], capture_output=True).returncode == 0 else []
     environment = os.environ | {"TVMFRONT_NUM_THREADS": "4"}
-    done = subprocess.run([*prefix, program], env=environment, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        [*prefix, program], env=environment, capture_output=True, text=True, timeout=600
+    )
     assert (done.returncode, done.stdout, done.stderr) == (0, "clean\n", "")

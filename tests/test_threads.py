@@ -53,7 +53,11 @@ def test_affinity_limits_the_pool():
         ("0::/a/b", {"a/b/cpu.max": "max 100000", "a/cpu.max": "50000 100000"}, 1),
         ("0::/", {"cpu.max": "150000 100000"}, 2),
         ("0::/", {"cpu.max": "max 100000"}, None),
-        ("3:cpu,cpuacct:/docker/x", {"cpu/cpu.cfs_quota_us": "100", "cpu/cpu.cfs_period_us": "100"}, 1),
+        (
+            "3:cpu,cpuacct:/docker/x",
+            {"cpu/cpu.cfs_quota_us": "100", "cpu/cpu.cfs_period_us": "100"},
+            1,
+        ),
         ("3:cpuset:/", {"cpu/cpu.cfs_quota_us": "100", "cpu/cpu.cfs_period_us": "100"}, None),
         ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, None),
     ],

@@ -96,7 +96,9 @@ def _from_python(value: Any, name: str, dtype: str) -> Array:
             if found.dtype.kind not in "biufO" and found.dtype.name != "bfloat16":
                 raise TypeError("it does not hold real numbers")
             if found.dtype.kind == "O":  # Huge ints are fine, but NumPy would read None as NaN.
-                found = np.array([float(operator.index(x)) for x in found.flat]).reshape(found.shape)
+                found = np.array([float(operator.index(x)) for x in found.flat]).reshape(
+                    found.shape
+                )
             with np.errstate(over="raise"):
                 return found.astype(dtypes.to_numpy(dtype))
         # One at a time, since NumPy makes floats of a list that mixes -1 with 2**63.

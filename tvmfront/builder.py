@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Sequence
 
-from . import _native
+from ._native import thread_count
 from .ast.expr import Variable, checked_name
 from .ast.fingerprint import fingerprint
 from .ast.signature import Signature
@@ -60,6 +60,6 @@ def _check_can_run(target: Target) -> None:
     missing = [target.arch] if target.arch != host.arch else sorted(target.features - host.features)
     if missing:
         raise BuildError(f"this CPU cannot run code for that target: it lacks {listing(missing)}")
-    if not _native.thread_count():
+    if not thread_count():
         setting = os.environ.get("TVMFRONT_NUM_THREADS")
         raise BuildError(f"TVMFRONT_NUM_THREADS must be from 1 to 1024, not {setting!r}")

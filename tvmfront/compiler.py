@@ -72,7 +72,9 @@ def _description(name: str, lowered: Lowered, functions: list[str]) -> Descripti
         shape = item.shape if isinstance(item, Tensor) else ()
         role = "input" if isinstance(item, Tensor) else "scalar"
         role = "output" if n >= len(signature.inputs) else role
-        parameters.append(Parameter(item.name, shape_text(shape), role, item.dtype, len(shape), pitched))
+        parameters.append(
+            Parameter(item.name, shape_text(shape), role, item.dtype, len(shape), pitched)
+        )
     return Description(
         name,
         parameters,

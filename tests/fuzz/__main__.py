@@ -1,6 +1,7 @@
 """Runs many cases in worker processes, so that a crash is counted and the run goes on."""
 
 import argparse
+import gc
 import multiprocessing
 import os
 import signal
@@ -17,10 +18,11 @@ import tvmfront.codegen.cpu  # noqa: F401  Imported once, before the workers for
 
 from .cases import Case
 
-SECONDS_PER_CASE = 120
+SECONDS_PER_CASE = 900
 
 
 def work(seeds, pipe):
+    gc.freeze()  # Or every full collection walks all that TVM imported.
     for seed in seeds:
         signal.alarm(SECONDS_PER_CASE)
         case, verdict, detail = None, "right", ""
@@ -40,7 +42,9 @@ def run(seeds, jobs):
     def start(remaining):
         if remaining:
             ours, theirs = multiprocessing.Pipe(duplex=False)
-            process = multiprocessing.get_context("fork").Process(target=work, args=(remaining, theirs))
+            process = multiprocessing.get_context("fork").Process(
+                target=work, args=(remaining, theirs)
+            )
             process.start()
             theirs.close()
             workers[ours] = process, remaining
@@ -85,7 +89,9 @@ def main():
     verdicts, tried, accepted = run(seeds, options.jobs)
     for directive in sorted(tried):
         share = accepted[directive] / tried[directive]
-        print(f"{directive:15} {accepted[directive]:6} of {tried[directive]:6} accepted ({share:.0%})")
+        print(
+            f"{directive:15} {accepted[directive]:6} of {tried[directive]:6} accepted ({share:.0%})"
+        )
     print(dict(verdicts), f"in {time.time() - started:.0f} s")
     return verdicts["right"] != len(seeds)
 

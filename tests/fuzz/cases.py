@@ -28,7 +28,9 @@ class Case:
         if rng.random() < 0.08:
             self.schedule = tv.schedules.default(outputs, self.target)
         else:
-            self.schedule = random_schedule(outputs, rng, rng.randint(2, 8), self.tried, self.accepted)
+            self.schedule = random_schedule(
+                outputs, rng, rng.randint(2, 8), self.tried, self.accepted
+            )
 
     def check(self, schedule=None):
         """Raises AssertionError on a wrong answer."""

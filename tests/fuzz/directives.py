@@ -88,13 +88,19 @@ class Chooser:
     def compute_at(self):
         stage = self.intermediate(lambda stage: stage.readers)
         host = self.rng.choice(stage.readers or self.s.stages)
-        while host.readers and (host._placement != "root" or len(stage.readers) > 1) and self.rng.random() < 0.5:
+        while (
+            host.readers
+            and (host._placement != "root" or len(stage.readers) > 1)
+            and self.rng.random() < 0.5
+        ):
             host = host.readers[-1]
         stage.compute_at(host, self.rng.choice(host.loops))
 
     def store_at(self):
         stage = self.intermediate(lambda stage: isinstance(stage._placement, Place))
-        host, inner = stage._placement if isinstance(stage._placement, Place) else (self.stage(), None)
+        host, inner = (
+            stage._placement if isinstance(stage._placement, Place) else (self.stage(), None)
+        )
         outside = host.loops[: max(host.loops.index(inner), 1)] if inner else host.loops
         stage.store_at(host, self.pick(host.loops, lambda loop: loop in outside))
 

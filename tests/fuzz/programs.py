@@ -34,7 +34,9 @@ class Generator:
         self.rng, self.stages = rng, stages
         self.sizes = list(tv.sizes("M N K"))
         static = rng.random() < 0.25
-        self.dims = [rng.choice(SIZES[1:]) if static or rng.random() < 0.15 else n for n in self.sizes]
+        self.dims = [
+            rng.choice(SIZES[1:]) if static or rng.random() < 0.15 else n for n in self.sizes
+        ]
         self.dtype = rng.choice(TYPES)
         self.inputs, self.tensors = [], []
         self.count = 0
@@ -76,7 +78,9 @@ class Generator:
         found = [t for t in self.tensors if (t.ndim == rank if rank else t.ndim > 0)]
         if found and self.rng.random() < 0.95:
             return found[-1] if self.rng.random() < 0.7 else self.rng.choice(found)
-        return self.placeholder(self.rng.sample(self.dims, rank or self.rng.choice((1, 1, 1, 2, 2, 2, 2, 2, 2, 3))))
+        return self.placeholder(
+            self.rng.sample(self.dims, rank or self.rng.choice((1, 1, 1, 2, 2, 2, 2, 2, 2, 3)))
+        )
 
     def like(self, tensor):
         same = [t for t in self.tensors if str(t.shape) == str(tensor.shape)]
@@ -106,7 +110,9 @@ class Generator:
         if style < 5:
             return tv.extend(tensor, rng.choice(MODES), 1)[tuple(moved)]
         if style == 5:
-            return tensor[tuple(tv.clip(i, 0, n - 1) for i, n in zip(moved, tensor.shape, strict=True))]
+            return tensor[
+                tuple(tv.clip(i, 0, n - 1) for i, n in zip(moved, tensor.shape, strict=True))
+            ]
         value = tensor[tuple(moved)]
         for i, n in zip(moved, tensor.shape, strict=True):
             value = tv.where((i < 0) | (i >= n), tensor[tuple(index)], value)
@@ -171,8 +177,10 @@ class Generator:
         return found[-1] if isinstance(found, tuple) else found
 
     def finish(self, tensor):
-        """Empty reductions give infinities and long ones large numbers; later stages need neither."""
-        if not dtypes.is_float(tensor.dtype) or (self.count == self.stages and self.rng.random() < 0.7):
+        """Keeps a reduction's infinities and large numbers from later stages."""
+        if not dtypes.is_float(tensor.dtype) or (
+            self.count == self.stages and self.rng.random() < 0.7
+        ):
             return tensor
         return tv.compute(tensor.shape, lambda *i: small(tensor[i]), name=f"{tensor.name}c")
 
@@ -230,7 +238,9 @@ class Generator:
             elif style == 1:
                 term = self.mix(term, a[i])
             elif style == 2:
-                before = a[(*i[:dim], k, *i[dim + 1 :])] if a.ndim == 1 else self.earlier(a, i, dim, k)
+                before = (
+                    a[(*i[:dim], k, *i[dim + 1 :])] if a.ndim == 1 else self.earlier(a, i, dim, k)
+                )
                 return tv.where(i[dim - 1] > 0, small(self.reduce(before, k)), 3)
             return self.mix(a[i], small(self.reduce(term, k)))
 
@@ -244,7 +254,9 @@ class Generator:
     def pair(self, name):
         a = self.source()
         if a.ndim == 1 or self.rng.random() < 0.5:
-            return tv.compute(a.shape, lambda *i: (self.near(a, i), self.mix(a[i], a[i])), name=name)
+            return tv.compute(
+                a.shape, lambda *i: (self.near(a, i), self.mix(a[i], a[i])), name=name
+            )
         k = tv.reduce_axis(a.shape[-1], name="k")
         both = tv.reducer(lambda x, y: (x[0] + y[0], tv.maximum(x[1], y[1])), (0, -3))
 

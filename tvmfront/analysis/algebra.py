@@ -58,13 +58,14 @@ def quotient(x: Term, divisor: Term | int) -> Term:
         return ZERO
     if d.op != "const":
         return make("quotient", "int64", x, d)
-    whole, rest = _divide_out(x, d.attr)
-    if rest.low // d.attr == rest.high // d.attr:
-        return whole + rest.low // d.attr
-    if split := _coarser(rest, d.attr):
-        return whole + quotient(split[1], d.attr // split[0])
+    n: int = d.attr
+    whole, rest = _divide_out(x, n)
+    if rest.low // n == rest.high // n:
+        return whole + rest.low // n
+    if split := _coarser(rest, n):
+        return whole + quotient(split[1], n // split[0])
     if rest.op == "quotient" and rest.args[1].op == "const":
-        return whole + quotient(rest.args[0], rest.args[1].attr * d.attr)
+        return whole + quotient(rest.args[0], rest.args[1].attr * n)
     return whole + make("quotient", "int64", rest, d)
 
 
@@ -75,11 +76,12 @@ def modulo(x: Term, divisor: Term | int) -> Term:
         return ZERO
     if d.op != "const":
         return make("modulo", "int64", x, d)
-    rest = _divide_out(x, d.attr)[1]
-    if rest.low // d.attr == rest.high // d.attr:
-        return rest - rest.low // d.attr * d.attr
-    if split := _coarser(rest, d.attr):
-        return modulo(split[1], d.attr // split[0]) * split[0] + split[2]
+    n: int = d.attr
+    rest = _divide_out(x, n)[1]
+    if rest.low // n == rest.high // n:
+        return rest - rest.low // n * n
+    if split := _coarser(rest, n):
+        return modulo(split[1], n // split[0]) * split[0] + split[2]
     return make("modulo", "int64", rest, d)
 
 

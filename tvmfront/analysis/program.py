@@ -86,7 +86,7 @@ class Program:
         domain = tuple(Span(ZERO, self.indices.saturated(extent)) for extent in extents)
         if any(span.extent.high < 0 for span in domain):
             raise DefinitionError(
-                f"{op.name} (defined at {op.location}) has the negative shape {shape_text(op.shape)}"
+                f"{op.name} (defined at {op.location}) has negative shape {shape_text(op.shape)}"
             )
         self.shapes.append((op, domain))
         return domain
@@ -94,13 +94,17 @@ class Program:
     def inner(self, parent: Scope, source: Expr | Operation) -> Scope:
         """The scope of a reduction inside an expression, or of a tensor that uses outer indices."""
         free = source._free if isinstance(source, Expr) else source.captured
-        outer = {v: parent.variables[v] for v in sorted(free, key=lambda v: parent.variables[v].order)}
+        outer = {
+            v: parent.variables[v] for v in sorted(free, key=lambda v: parent.variables[v].order)
+        }
         key = source, self._op, *outer.values()
         if key not in self._inner:
             scope = Scope(self, outer)
             domain = [Span(each.start, each.extent) for each in scope.captured]
             if isinstance(source, Expr):
-                name = f"{self._op.name}.{source._attr.reducer.name.replace('the reducer', 'reduce')}"
+                name = (
+                    f"{self._op.name}.{source._attr.reducer.name.replace('the reducer', 'reduce')}"
+                )
                 types = [operand.dtype for operand in source._attr.reducer.left]
                 scope.fields = tuple(Field(name, dtype, domain) for dtype in types)
                 body = self._reduction(scope, source, self._start(name, scope, self._op))
@@ -132,11 +136,15 @@ class Program:
             scope.bind(axis)
         definition = self._start(op.name, scope, op)
         results = [_plain_result(value) for value in op.values]
-        if results[0] is not None and all(r is not None and r._args[0] is results[0]._args[0] for r in results):
+        if results[0] is not None and all(
+            r is not None and r._args[0] is results[0]._args[0] for r in results
+        ):
             body = self._reduction(scope, results[0]._args[0], definition)
             assert body.definition.reducer is not None
             after = Scope(self, {})
-            after.terms = {r: body.definition.reducer.left[r._attr] for r in results if r is not None}
+            after.terms = {
+                r: body.definition.reducer.left[r._attr] for r in results if r is not None
+            }
             finish = tuple(after.translate(op.values))
             return body._replace(definition=body.definition._replace(finish=finish))
         definition = definition._replace(
@@ -206,7 +214,9 @@ class Program:
             checks = []
             first_bound = len(scope.own) - len(body.bounds)
             places = [(body.roots, len(scope.own))]
-            places += [([(b, TRUE) for b in pair], first_bound + n) for n, pair in enumerate(body.bounds)]
+            places += [
+                ([(b, TRUE) for b in pair], first_bound + n) for n, pair in enumerate(body.bounds)
+            ]
             for roots, depth in places:
                 loops = scope.own[:depth]
                 for node, local in scope.guards(roots).items():
@@ -229,7 +239,11 @@ class Program:
 
     def _in_range(self, box: Range) -> Term:
         real = self.ranges[box.var]
-        return TRUE if real == box else both(nonneg(real.var - real.start), nonneg(real.last - real.var))
+        return (
+            TRUE
+            if real == box
+            else both(nonneg(real.var - real.start), nonneg(real.last - real.var))
+        )
 
     def _is_local(self, guard: Term, scope: Scope) -> bool:
         """Whether the scope's own stage can evaluate `guard`."""
@@ -262,9 +276,9 @@ class Program:
         known_early = not failed.reads and not any(r.start.reads or r.extent.reads for r in ranges)
         if known_early and (point := safety.certain_failure(failed, ranges)):
             raise DefinitionError(
-                f"{text} (defined at {self._op.location}): the index reaches {point(access.value)}, "
-                f"and there are {access.extent} elements. Guard it with tv.where, or read through "
-                "tv.extend"
+                f"{text} (defined at {self._op.location}): the index reaches "
+                f"{point(access.value)}, and there are {access.extent} elements. Guard it with "
+                "tv.where, or read through tv.extend"
             )
         check = Check(self.site(text, self._op.location), failed, access.value, access.extent)
         if not known_early:

@@ -1,4 +1,4 @@
-"""Decides when each access that might be out of bounds is checked: now, at the call, or as it runs."""
+"""Tells whether an access is out of bounds for certain, or for some sizes."""
 
 from __future__ import annotations
 
@@ -64,5 +64,3 @@ def may_fail(inside: Term, ranges: Sequence[Range]) -> Term:
         lowest = relax(part.args[0], ranges, upper=False) if part.op == "nonneg" else None
         always.append(FALSE if lowest is None else nonneg(lowest))
     return negate(both(*always))
-
-

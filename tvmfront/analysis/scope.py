@@ -160,7 +160,9 @@ class Scope:
             field = self._context.field(tensor)
         safe, mask = self.bounded(node, str(node), indices, field.domain[len(leading) :])
         if op.kind == "state":
-            mask = both(mask, self.facts.simplify(below(safe[op.time], self.variables[op.captured[0]])))
+            mask = both(
+                mask, self.facts.simplify(below(safe[op.time], self.variables[op.captured[0]]))
+            )
         return field.read([*leading, *safe], mask) if mask is not FALSE else const(0, node.dtype)
 
     def bounded(

@@ -118,7 +118,9 @@ def scatter(
 def _parameter_names(function: object, count: int, what: str) -> list[str]:
     """Names for `count` arguments of `function`, which must accept that many."""
     if not callable(function):
-        raise DefinitionError(f"{what} must be callable, such as a lambda; got {describe(function)}")
+        raise DefinitionError(
+            f"{what} must be callable, such as a lambda; got {describe(function)}"
+        )
     try:
         signature = inspect.signature(function)
     except ValueError:
@@ -156,7 +158,9 @@ def _unbound(values: Iterable[Expr], bound: Sequence[Variable]) -> tuple[Variabl
 
 
 def _require_closed(op: Operation) -> None:
-    if stray := _unbound((*op.values, *op.targets, *(b for a in op.axes for b in a._bounds)), op.axes):
+    if stray := _unbound(
+        (*op.values, *op.targets, *(b for a in op.axes for b in a._bounds)), op.axes
+    ):
         raise DefinitionError(unbound_message(op, stray[0]))
 
 

@@ -33,8 +33,6 @@ class Expr:
     """One scalar value. Combine expressions with Python's operators and `tv`'s functions."""
 
     __slots__ = ("__weakref__", "_args", "_attr", "_depth", "_dtype", "_free", "_op", "_weak")
-    # Makes `np.float32(2) * expression` come to our reflected operators.
-    __array_ufunc__ = None
 
     def __init__(
         self, op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None, weak: bool = False
@@ -117,6 +115,17 @@ class Expr:
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         self._not_a_number()
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **options: object
+    ) -> Expr:
+        """`np.exp(e)` is `tv.exp(e)`. This is also the route of `np.float32(2) * e`."""
+        from .functions import for_ufunc
+
+        function = for_ufunc(ufunc.__name__)
+        if function is None or method != "__call__" or options:
+            raise DefinitionError(f"np.{ufunc.__name__} cannot be used like this on {self}")
+        return function(*map(as_expr, args))
 
     def __repr__(self) -> str:
         return to_text(self)

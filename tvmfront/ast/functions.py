@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import builtins
+import operator
 from collections.abc import Callable
+from typing import Any
 
 from .. import dtypes
 from .expr import (
@@ -21,7 +23,7 @@ from .expr import (
 
 
 def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
-    """`x` where `condition` holds, else `y`. A read in the branch not taken may be out of bounds."""
+    """`x` where `condition` holds, else `y`. The branch not taken may read out of bounds."""
     test, a, b = as_condition(condition), as_expr(x), as_expr(y)
     dtype = common_type((a, b))
     weak = test._weak and a._weak and b._weak
@@ -187,3 +189,33 @@ sigmoid = _math("sigmoid", "`1 / (1 + exp(-x))`.")
 arctan2 = _math2("arctan2", "The angle of the point whose ordinate is `x` and abscissa is `y`.")
 hypot = _math2("hypot", "`sqrt(x * x + y * y)`, without overflow on the way.")
 copysign = _math2("copysign", "The magnitude of `x` with the sign of `y`.")
+
+
+_OPERATORS: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "negative": operator.neg,
+    "invert": operator.invert,
+    "absolute": abs,
+    "rint": round,
+}
+
+
+def for_ufunc(name: str) -> Callable[..., Expr] | None:
+    """Our function for one of NumPy's."""
+    return _OPERATORS.get(name) or globals().get(name)

@@ -75,7 +75,7 @@ class Interpreter:
 
     def _fill(self, op: Operation, results: list[Array]) -> None:
         shape = results[0].shape
-        grid = list(np.indices(shape, sparse=True))
+        grid: list[Array] = list(np.indices(shape, sparse=True))
         window = [slice(None)] * len(shape)
         if op.state is not None:
             self.arrays.update(zip(op.state.outputs, results, strict=True))
@@ -104,7 +104,9 @@ class Interpreter:
         self._raise_fault(op, _only_where(active, _first_fault([fault, term.fault])))
         (identity,) = self._values(op.reducer.identity, {})
         state = np.full(result.shape, identity.data)
-        flat = sum(t.data * (s // state.itemsize) for t, s in zip(targets, state.strides, strict=True))
+        flat = sum(
+            t.data * (s // state.itemsize) for t, s in zip(targets, state.strides, strict=True)
+        )
         active, flat, terms = np.broadcast_arrays(active, flat, term.data)
         ufunc = {"sum": np.add, "max": np.maximum, "min": np.minimum}[op.reducer.name]
         ufunc.at(state.reshape(-1), flat[active], terms[active])

@@ -53,14 +53,16 @@ def reduce_axis(extent: ExprLike | tuple[ExprLike, ExprLike], name: str = "k") -
     if len(pair) != 2:
         raise DefinitionError(f"reduce_axis takes an extent or (lo, hi), not {describe(extent)}")
     bounds = tuple(as_index(bound, "a reduction's bound") for bound in pair)
-    if builtins.any(bound._op == "const" and abs(bound._attr) > limits.MAX_SIZE for bound in bounds):
+    if builtins.any(
+        bound._op == "const" and abs(bound._attr) > limits.MAX_SIZE for bound in bounds
+    ):
         raise DefinitionError(f"the bounds of {name} are beyond the limit of 2**48")
     return Variable("axis", checked_name(name), bounds=bounds)
 
 
 def checked_axes(axis: object, caller: str) -> tuple[Variable, ...]:
     """The `axis=` argument, ordered so that each axis follows those that its bounds use."""
-    given = list(axis) if isinstance(axis, tuple | list) else [axis]
+    given = as_tuple(axis)
     for item in given:
         if not isinstance(item, Variable) or item._op != "axis":
             raise DefinitionError(
@@ -149,7 +151,9 @@ def typed_term(name: str, value: ExprLike, dtype: object) -> Expr:
     return convert(term, dtypes.sum_type(term.dtype) if name in ("sum", "prod") else term.dtype)
 
 
-def _standard(name: str, value: ExprLike, axis: Axes, where: ExprLike | None, dtype: object) -> Expr:
+def _standard(
+    name: str, value: ExprLike, axis: Axes, where: ExprLike | None, dtype: object
+) -> Expr:
     term = typed_term(name, value, dtype)
     (result,) = _reduce(standard(name, dtypes.widened(term.dtype)), [term], axis, where)
     return convert(result, term.dtype)

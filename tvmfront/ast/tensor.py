@@ -145,9 +145,7 @@ class Tensor(Indexable):
 def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
     given = shape if isinstance(shape, tuple | list) else (shape,)
     if len(given) > limits.MAX_RANK:
-        raise DefinitionError(
-            f"{name} has {len(given)} dimensions; the limit is {limits.MAX_RANK}"
-        )
+        raise DefinitionError(f"{name} has {len(given)} dimensions; the limit is {limits.MAX_RANK}")
     dims = tuple(as_index(dim, f"a dimension of {name}") for dim in given)
     for node in postorder(dims, lambda node: node._args):
         if node._op in ("read", "reduce", "scalar") or (node._free and not node._args):

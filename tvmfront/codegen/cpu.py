@@ -43,7 +43,7 @@ def _compile(functions: Sequence[Function], target: Target) -> Node:
             # A baseline plus named features never uses what a virtual machine has hidden.
             "mcpu": "x86-64" if target.arch == "x86_64" else "generic",
             "mattr": [f"+{feature}" for feature in (*sorted(target.features), *_tuning(target))],
-            # Level 3 mostly adds loop unswitching, which copies loops that we have versioned already.
+            # Level 3 mostly adds loop unswitching, which copies loops we have already versioned.
             "opt-level": 2,
             "cl-opt": _LLVM_OPTIONS,
         }

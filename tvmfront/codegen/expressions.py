@@ -41,7 +41,9 @@ _NODES = {
     "less_equal": prim.LE,
     "equal": prim.EQ,
 }
-_INTRINSICS = {name: f"llvm.{name}" for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_INTRINSICS = {
+    name: f"llvm.{name}" for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
+}
 _INTRINSICS["absolute"] = "llvm.fabs"
 # TVM recurses over an expression, and recomputes whatever is shared.
 _DEEPEST_TREE = 24
@@ -181,7 +183,9 @@ class Expressions:
                 value = prim.Mul(value, spread(_constant(k, "int64"), 1, atom.lanes))
             total = value if total is None else prim.Add(spread(total, lanes, atom.lanes), value)
             lanes = atom.lanes
-        return prim.Add(total, spread(_constant(constant, "int64"), 1, lanes)) if constant else total
+        return (
+            prim.Add(total, spread(_constant(constant, "int64"), 1, lanes)) if constant else total
+        )
 
     def _nonneg(self, term: Term) -> Node:
         if (form := _lane_test(term)) is None:
@@ -231,12 +235,14 @@ class Expressions:
         return calls[0] if lanes == 1 else shuffle(calls, range(lanes))
 
     def _library_where(self, term: Term, rare: Node, x: Node, usual: Node) -> Node:
-        """The library's function of `x` where `rare` holds. It is called only if some lane needs it."""
+        """The library's function of `x` where `rare` holds, called only if some lane needs it."""
         rare = self.named(rare, "bool", term.lanes)
         slot = self.slot(usual, vector_type(term.dtype, term.lanes))
         result = tirx.BufferLoad(slot, [integer(0)])
         outside, self.code = self.code, []
-        exact = prim.Select(rare, self._library_call(term.attr, term.dtype, [x], term.lanes), result)
+        exact = prim.Select(
+            rare, self._library_call(term.attr, term.dtype, [x], term.lanes), result
+        )
         inside = tirx.SeqStmt([*self.code, tirx.BufferStore(slot, exact, [integer(0)])])
         nothing = tirx.Evaluate(integer(0))
         self.code = [*outside, tirx.IfThenElse(self.any(rare, term.lanes), inside, nothing)]
@@ -244,7 +250,7 @@ class Expressions:
 
 
 def _in_one_piece(load: Term) -> tuple[Term, int] | None:
-    """`(base, stride)` if one wide load and a shuffle give the vector, quicker than lane by lane."""
+    """`(base, stride)` if one wide load and a shuffle beat loading lane by lane."""
     form = strided(load.args[1])
     if form is None or abs(form[1]) > _WIDEST_SHUFFLED_STRIDE:
         return None

@@ -164,7 +164,9 @@ class FunctionWriter(Expressions):
             if store.atomic:
                 self.atomics.add((store.atomic, place.dtype))
                 name = helpers.atomic_name(store.atomic, place.dtype)
-                write = tirx.Evaluate(tirx.op.call_extern("int32", name, address_of(buffer, offset), value))
+                write = tirx.Evaluate(
+                    tirx.op.call_extern("int32", name, address_of(buffer, offset), value)
+                )
             elif place.args[0].lanes > 1:
                 write = tirx.Evaluate(tirx.op.masked_store(buffer, value, offset, mask))
             else:

@@ -78,7 +78,9 @@ def _divided(x: Term, d: Term) -> tuple[Term, Term]:
     """`divmod`, rounding down. Dividing by 0 gives (0, 0), and by -1 it wraps."""
     dtype, zero = x.dtype, const(0, x.dtype)
     if d.op == "const" and d.attr > 0 and d.attr & (d.attr - 1) == 0:
-        return operate("right_shift", x, d.attr.bit_length() - 1), operate("bitwise_and", x, d.attr - 1)
+        return operate("right_shift", x, d.attr.bit_length() - 1), operate(
+            "bitwise_and", x, d.attr - 1
+        )
     by_zero = equal(d, 0) if d.low <= 0 <= d.high else const(0, "bool")
     by_minus_one = equal(d, -1) if d.low <= -1 <= d.high else const(0, "bool")
     safe = choose(either(by_zero, by_minus_one), 1, d)
@@ -172,7 +174,9 @@ def _converted(x: Term, dtype: str) -> Term:
         return negate(equal(x, 0))
     if not dtypes.is_float(x.dtype):
         # Few machines convert vectors of 64-bit integers.
-        narrow = dtypes.is_float(dtype) and dtypes.bits(x.dtype) == 64 and max(-x.low, x.high) < 2**31
+        narrow = (
+            dtypes.is_float(dtype) and dtypes.bits(x.dtype) == 64 and max(-x.low, x.high) < 2**31
+        )
         return cast(cast(x, "int32") if narrow else x, dtype)
     if dtypes.is_float(dtype):
         return cast(x, dtype)

@@ -46,7 +46,9 @@ class Frame:
             if isinstance(parameter, Tensor):
                 unpack += self._array(program.field(parameter), dense)
             else:
-                unpack.append(Let(program.parameter(parameter), from_word(self._next(), parameter.dtype)))
+                unpack.append(
+                    Let(program.parameter(parameter), from_word(self._next(), parameter.dtype))
+                )
                 self.pitched.append(0)
         unpack += [self._pointer(program.field(tensor)) for tensor in self.constants]
         self.unpack = tuple(unpack)
@@ -80,7 +82,9 @@ class Frame:
     def shapes(self) -> Block:
         """Checks the sizes, and writes the dimensions that every parameter must have."""
         body: list[Statement] = [*self._sizes]
-        for size, limit in sorted(self._program.indices.size_limits.items(), key=lambda p: p[0].name):
+        for size, limit in sorted(
+            self._program.indices.size_limits.items(), key=lambda p: p[0].name
+        ):
             text = f"size {size.name} is limited to {limit}, or its index arithmetic would overflow"
             body.append(self._refusal(below(limit, size), text))
         for op, domain in self._program.shapes:

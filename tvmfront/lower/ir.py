@@ -52,11 +52,11 @@ class For(NamedTuple):
 
 
 class Parallel(NamedTuple):
-    """Runs `body` on several threads, for `begin` and `end` that tile `range(count)`."""
+    """Runs `body` on several threads, for `begin` and `end` that tile `range(iterations)`."""
 
     begin: Var
     end: Var
-    count: Term  # type: ignore[assignment]
+    iterations: Term
     # Roughly how many cycles all of it takes.
     work: Term
     body: Block
@@ -109,7 +109,7 @@ class Launch(NamedTuple):
     """A `Parallel` whose body has become function number `task`, with `frame` as its argument."""
 
     task: int
-    count: Term  # type: ignore[assignment]
+    iterations: Term
     work: Term
     frame: Buffer
 
@@ -135,7 +135,9 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             part = window and (rewrite(window[0]), rewrite(window[1]))
             return statement._replace(extent=rewrite(extent), window=part)
         case Parallel() | Launch():
-            return statement._replace(count=rewrite(statement.count), work=rewrite(statement.work))
+            return statement._replace(
+                iterations=rewrite(statement.iterations), work=rewrite(statement.work)
+            )
         case If():
             return statement._replace(condition=rewrite(statement.condition))
         case Store():
@@ -171,7 +173,9 @@ def terms_of(statement: Statement) -> list[Term]:
 
 def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Statement:
     if isinstance(statement, If):
-        return statement._replace(body=rewrite(statement.body), otherwise=rewrite(statement.otherwise))
+        return statement._replace(
+            body=rewrite(statement.body), otherwise=rewrite(statement.otherwise)
+        )
     if isinstance(statement, For | Parallel):
         return statement._replace(body=rewrite(statement.body))
     return statement

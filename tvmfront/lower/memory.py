@@ -27,7 +27,10 @@ class Memory:
 
     def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
         own = [field for field in fields if field not in self._frame.buffers]
-        return [Allocate(self.buffer(f), tuple(map(self.loads, self._plan.storage(f).shape))) for f in own]
+        return [
+            Allocate(self.buffer(f), tuple(map(self.loads, self._plan.storage(f).shape)))
+            for f in own
+        ]
 
     def element(self, field: Field, indices: Sequence[Term], mask: Term = TRUE) -> Term:
         field = field.earlier_values_of or field
@@ -38,10 +41,17 @@ class Memory:
 
 
 def flat_offset(position: Sequence[Term], strides: Sequence[Term]) -> Term:
-    offset = combination((1, index * stride) for index, stride in zip(position, strides, strict=True))
+    offset = combination(
+        (1, index * stride) for index, stride in zip(position, strides, strict=True)
+    )
     # A fused loop's `f // W * W + f % W` is just f, which vectors can load in one piece.
     for _ in position:
-        shorter = (_without(offset, m) for atom in linear(offset)[0] for m in factors(atom) if m.op == "modulo")
+        shorter = (
+            _without(offset, m)
+            for atom in linear(offset)[0]
+            for m in factors(atom)
+            if m.op == "modulo"
+        )
         offset = next((x for x in shorter if _divisions(x) < _divisions(offset) - 1), offset)
     return offset
 

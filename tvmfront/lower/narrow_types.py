@@ -11,7 +11,18 @@ from .ir import Block, Let, Prefetch, Statement, Store, transform, with_terms
 
 # Their results are representable whenever their operands are.
 _EXACT = frozenset(
-    ("where", "maximum", "minimum", "negative", "absolute", "copysign", "floor", "ceil", "trunc", "rint")
+    (
+        "where",
+        "maximum",
+        "minimum",
+        "negative",
+        "absolute",
+        "copysign",
+        "floor",
+        "ceil",
+        "trunc",
+        "rint",
+    )
 )
 
 
@@ -25,7 +36,9 @@ def widen_narrow_types(block: Block) -> Block:
     def rule(statement: Statement) -> Sequence[Statement]:
         if isinstance(statement, Store):
             values = (widener.stored(widener(value), value.dtype) for value in statement.values)
-            return (Store(tuple(map(widener.place, statement.places)), tuple(values), statement.atomic),)
+            return (
+                Store(tuple(map(widener.place, statement.places)), tuple(values), statement.atomic),
+            )
         if isinstance(statement, Let):
             var = widener(statement.var)
             assert isinstance(var, Var)
@@ -92,14 +105,19 @@ def _to_bits(value: Term, dtype: str) -> Term:
     bits = make("bits", "uint32", value)
     odd = make("bitwise_and", "uint32", top_half(bits), const(1, "uint32"))
     quiet = make("bitwise_or", "uint32", bits, const(1 << 22, "uint32"))
-    return cast(top_half(select(make("equal", "bool", value, value), bits + 0x7FFF + odd, quiet)), "uint16")
+    return cast(
+        top_half(select(make("equal", "bool", value, value), bits + 0x7FFF + odd, quiet)), "uint16"
+    )
 
 
 def _rounded_to_odd(value: Term) -> Term:
     """A float32 that rounds to the same float16 as the float64 `value`; the nearest one may not."""
     nearest = cast(value, "float32")
     size, nearest_size = (make("absolute", "float64", x) for x in (value, cast(nearest, "float64")))
-    above, under = make("less", "bool", size, nearest_size), make("less", "bool", nearest_size, size)
+    above, under = (
+        make("less", "bool", size, nearest_size),
+        make("less", "bool", nearest_size, size),
+    )
     truncated = make("bits", "uint32", nearest) - cast(above, "uint32")
     inexact = cast(make("bitwise_or", "bool", above, under), "uint32")
     return make("bits", "float32", make("bitwise_or", "uint32", truncated, inexact))

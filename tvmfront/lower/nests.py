@@ -102,8 +102,15 @@ class _Writer:
             body = self._accumulated(nest, depth, places, threaded)
         else:
             body = self._next_loop(nest, depth, places, threaded)
-            reducer, accumulated = nest.definition.reducer, min(nest.accumulators, default=depth + 1)
-            if reducer and nest.definition.targets is None and accumulated > depth == nest.first_reduction:
+            reducer, accumulated = (
+                nest.definition.reducer,
+                min(nest.accumulators, default=depth + 1),
+            )
+            if (
+                reducer
+                and nest.definition.targets is None
+                and accumulated > depth == nest.first_reduction
+            ):
                 start = (Store(places, reducer.identity),)
                 body = (*self._spatial(nest.loops[depth:], start, threaded), *body)
         return self._with_producers(nest.levels[depth], body, threaded)
@@ -164,7 +171,9 @@ class _Writer:
         else:
             results = reducer.combine(places, totals)
         finish = self._spatial(spatial, (*finish, Store(places, tuple(results))), threaded)
-        return _scoped([Allocate(buffer, tuple(shape)) for buffer in buffers], start + work + finish)
+        return _scoped(
+            [Allocate(buffer, tuple(shape)) for buffer in buffers], start + work + finish
+        )
 
     def _spatial(self, loops: Sequence[PlannedLoop], body: Block, threaded: bool) -> Block:
         """`body` for every element that `loops` cover."""
@@ -222,7 +231,9 @@ def _guarded(guards: Sequence[Term], body: Block) -> Block:
 
 def _loop(loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
     if loop.kind != "parallel":
-        return For(loop.var, extent, body, loop.kind, loop.lanes, overrun_is_unused=loop.only_spatial)
+        return For(
+            loop.var, extent, body, loop.kind, loop.lanes, overrun_is_unused=loop.only_spatial
+        )
     if threaded or extent.high <= 1:
         return For(loop.var, extent, body)
     begin, end = (Var(name, (0, loop.var.high + 1)) for name in ("begin", "end"))

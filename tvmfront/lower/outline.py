@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 from ..analysis.term import Term, Var, const, make, walk
 from .frame import from_word, to_word
@@ -46,7 +47,7 @@ def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function
         return (
             Allocate(outside, (const(len(words)),)),
             Store(tuple(outside.at(const(n)) for n in range(len(words))), tuple(words)),
-            Launch(first_number + len(tasks) - 1, statement.count, statement.work, outside),
+            Launch(first_number + len(tasks) - 1, statement.iterations, statement.work, outside),
             Free(outside),
         )
 
@@ -61,7 +62,7 @@ def _captured(loop: Parallel) -> list[Var | Buffer]:
             defined.add(statement.var)
         elif isinstance(statement, Allocate):
             defined.add(statement.buffer)
-    used = (
+    used: Iterator[Any] = (
         term.attr if term.op in ("load", "address") else term
         for term in walk(all_terms(loop.body))
         if term.op in ("load", "address") or (term.op == "var" and term.lanes == 1)

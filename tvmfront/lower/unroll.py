@@ -32,7 +32,8 @@ def _may_overrun(loop: For) -> bool:
         return bool(place.attr.accumulator) and loop.var in place.args[1].free
 
     return loop.overrun_is_unused and all(
-        isinstance(each, For | If) or (isinstance(each, Store) and all(map(is_own_cell, each.places)))
+        isinstance(each, For | If)
+        or (isinstance(each, Store) and all(map(is_own_cell, each.places)))
         for each in statements(loop.body)
     )
 

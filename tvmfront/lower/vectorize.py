@@ -22,7 +22,18 @@ from ..analysis.algebra import (
 from ..analysis.definition import Check
 from ..analysis.term import BORDERS, FALSE, TRUE, ZERO, Term, Var, accesses, linear, make, walk
 from ..target import Target
-from .ir import Block, For, If, Lane, Statement, Store, all_terms, rewrite_terms, statements, transform
+from .ir import (
+    Block,
+    For,
+    If,
+    Lane,
+    Statement,
+    Store,
+    all_terms,
+    rewrite_terms,
+    statements,
+    transform,
+)
 
 
 def vectorize(block: Block, target: Target) -> Block:
@@ -111,13 +122,15 @@ class _Vectorizer:
         return _is_contiguous(access) and self._target._masks(access.dtype)
 
     def _gathers(self, block: Block) -> int:
-        return sum(x.args[1].lanes > 1 and not _is_contiguous(x) for x in accesses(all_terms(block)))
+        return sum(
+            x.args[1].lanes > 1 and not _is_contiguous(x) for x in accesses(all_terms(block))
+        )
 
 
 def _under_mask(block: Block, mask: Term, blend: Term) -> Block:
     """`block` acting only on the lanes of `mask`, of which at least one is on.
 
-    Accumulators are updated in whole vectors, which keeps them in registers; `blend` picks the lanes.
+    Accumulators stay in registers by being stored whole; `blend` picks the lanes that change.
     """
 
     def masked_load(load: Term) -> Term:
@@ -139,9 +152,14 @@ def _under_mask(block: Block, mask: Term, blend: Term) -> Block:
                 body = (If(make("any", "bool", narrowed), body),)
             result.append(If(uniform, body))
         elif isinstance(statement, Store):
-            places, values = tuple(map(masked, statement.places)), tuple(map(masked, statement.values))
+            places, values = (
+                tuple(map(masked, statement.places)),
+                tuple(map(masked, statement.values)),
+            )
             if places[0].attr.accumulator:
-                values = tuple(select(blend, new, old) for new, old in zip(values, places, strict=True))
+                values = tuple(
+                    select(blend, new, old) for new, old in zip(values, places, strict=True)
+                )
             result.append(Store(places, values, statement.atomic))
         else:
             assert isinstance(statement, Check)

@@ -34,9 +34,9 @@ _MOST_CONDITIONS = 64
 
 
 class _Wish(NamedTuple):
-    """`index >= 0` would remove a test; `widened >= 0` ensures it for the whole tile."""
+    """`exact >= 0` would remove a test; `widened >= 0` ensures it for the whole tile."""
 
-    index: Term
+    exact: Term
     widened: Term
     # It removes only a clamp, and one that is the same for all lanes, so it can be hoisted.
     cheap: bool = False
@@ -66,7 +66,7 @@ def _block(block: Block, facts: Facts, lane: Var | None) -> _Visited:
     visited = [_statement(statement, facts, lane) for statement in block]
     wishes = [wish for _, found in visited for wish in found or ()]
     bound_here = {statement.var for statement in block if isinstance(statement, Let)}
-    if any(found is None for _, found in visited) or any(w.index.free & bound_here for w in wishes):
+    if any(found is None for _, found in visited) or any(w.exact.free & bound_here for w in wishes):
         return tuple(statement for each in visited for statement in _closed(each, facts)), None
     return tuple(statement for each, _ in visited for statement in each), wishes
 
@@ -97,7 +97,9 @@ def _of_accesses(store: Store, lane: Var | None) -> Iterator[_Wish]:
         yield from _to_hold(load.args[0])
     for term in walk(load.args[1] for load in loads if load.args[1].conditional):
         needs: list[Term] = []
-        if term.reads or not all(abs(x) < 2**61 or arg.op == "sum" for arg in term.args for x in (arg.low, arg.high)):
+        if term.reads or not all(
+            abs(x) < 2**61 or arg.op == "sum" for arg in term.args for x in (arg.low, arg.high)
+        ):
             continue
         if term.op in ("least", "greatest"):
             # The clamp is expected to pass through the operand that varies fastest.
@@ -154,7 +156,7 @@ def _consistent(wishes: Sequence[_Wish], facts: Facts) -> list[_Wish]:
 
 
 def _interior(block: Block, wishes: Sequence[_Wish], facts: Facts) -> Block:
-    granted = (nonneg(index) for wish in wishes for index in (wish.widened, wish.index))
+    granted = (nonneg(index) for wish in wishes for index in (wish.widened, wish.exact))
     return simplify(block, facts.assuming(*granted))
 
 

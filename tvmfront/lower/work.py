@@ -30,13 +30,21 @@ def _cycles(block: Block, typical: dict[Var, Term]) -> Term:
         if isinstance(statement, For):
             extent = Substitution(typical)(statement.extent)
             known = not extent.reads
-            count = cast(greatest(extent, 0), "float64") if known else const(_UNKNOWN_EXTENT, "float64")
+            count = (
+                cast(greatest(extent, 0), "float64") if known else const(_UNKNOWN_EXTENT, "float64")
+            )
             middle = quotient(extent - 1, 2) if known else const(0)
-            parts.append(count * (1 / statement.lanes) * _cycles(statement.body, typical | {statement.var: middle}))
+            parts.append(
+                count
+                * (1 / statement.lanes)
+                * _cycles(statement.body, typical | {statement.var: middle})
+            )
         elif isinstance(statement, If):
             parts.append(_cycles(statement.body, typical))
         elif isinstance(statement, Let):
             typical = typical | {statement.var: Substitution(typical)(statement.value)}
         elif isinstance(statement, Store):
-            fixed += 1 + sum(_COSTLY.get(t.op, 1) for t in walk(statement.values) if t.op not in _FREE)
+            fixed += 1 + sum(
+                _COSTLY.get(t.op, 1) for t in walk(statement.values) if t.op not in _FREE
+            )
     return sum(parts, const(fixed, "float64"))

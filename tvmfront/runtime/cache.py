@@ -23,7 +23,9 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 
 def key(*parts: str) -> str:
-    return hashlib.sha256(repr((_compiler_identity(), os.environ.get("CC"), parts)).encode()).hexdigest()
+    return hashlib.sha256(
+        repr((_compiler_identity(), os.environ.get("CC"), parts)).encode()
+    ).hexdigest()
 
 
 def fetch(key: str) -> bytes | None:
@@ -46,7 +48,9 @@ def store(key: str, library: bytes) -> None:
     with contextlib.suppress(OSError):
         os.makedirs(_folder(), mode=0o700, exist_ok=True)
         folder = _private_folder()
-        write_atomically(os.path.join(folder, f"{key}.kernel"), library + _digest(key, library), 0o600)
+        write_atomically(
+            os.path.join(folder, f"{key}.kernel"), library + _digest(key, library), 0o600
+        )
         # Listing the folder is slow, so it is done about once for each 1/64 of the limit written.
         if int(key[:8], 16) / 16**8 * MOST_BYTES / 64 < len(library):
             _evict(folder)
@@ -55,7 +59,9 @@ def store(key: str, library: bytes) -> None:
 def _folder() -> str:
     if chosen := os.environ.get("TVMFRONT_CACHE_DIR"):
         return os.path.expanduser(chosen)
-    return os.path.join(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tvmfront")
+    return os.path.join(
+        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tvmfront"
+    )
 
 
 def _private_folder() -> str:
@@ -99,7 +105,10 @@ def _compiler_identity() -> str:
     tvm = importlib.util.find_spec("tvm")
     if tvm is not None and tvm.origin is not None:
         root = os.path.dirname(tvm.origin)
-        paths += [os.path.join(root, "_version.py"), os.path.join(root, "lib", "libtvm_compiler.so")]
+        paths += [
+            os.path.join(root, "_version.py"),
+            os.path.join(root, "lib", "libtvm_compiler.so"),
+        ]
     marks = []
     for path in paths:
         with contextlib.suppress(OSError):

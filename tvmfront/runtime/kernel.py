@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable
 from typing import NoReturn
 
-from .. import _native
+from .._native import Library
 from ..errors import Error, LoadError
 
 _loads = itertools.count(1)
 
 
-class Kernel(_native.Callable):
+class Kernel(Library):
     """What `tv.build` returns. Call it as `kernel(*inputs, out=None, **sizes)`.
 
     It returns its output, or a tuple of them, and may be called from several threads at once.
@@ -56,6 +56,6 @@ class Kernel(_native.Callable):
 
 
 def _unseen_path(descriptor: int) -> str:
-    """A new spelling of the descriptor's path: `dlopen` returns the old code for a path it knows."""
+    """A new spelling of the descriptor's path: for one it knows, `dlopen` returns old code."""
     detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_loads):b}")
     return f"/proc/self/fd/{detour}{descriptor}"

@@ -64,7 +64,9 @@ def link(folder: str, object_name: str, description: Description) -> bytes:
 def _text(text: str) -> str:
     """A C string. Everything but letters and digits is escaped, so names stay text."""
     data = text.encode(errors="backslashreplace")
-    return '"' + "".join(chr(b) if b < 128 and chr(b).isalnum() else f"\\{b:03o}" for b in data) + '"'
+    return (
+        '"' + "".join(chr(b) if b < 128 and chr(b).isalnum() else f"\\{b:03o}" for b in data) + '"'
+    )
 
 
 def _array(kind: str, items: Iterable[str]) -> str:
@@ -81,8 +83,8 @@ def _c_source(kernel: Description) -> str:
         directives = f'.pushsection .rodata; .balign 64; tvf_{name}: .incbin \\"{name}\\"; .zero 8'
         lines += [f'__asm__("{directives}; .popsection");', f"extern const char tvf_{name}[];"]
     parameters = (
-        f"{{{_text(p.name)}, {_text(p.shape)}, TVF_{p.role.upper()}, {dtypes.NAMES.index(p.dtype)}, "
-        f"{dtypes.itemsize(p.dtype)}, {p.rank}, {p.pitched}}}"
+        f"{{{_text(p.name)}, {_text(p.shape)}, TVF_{p.role.upper()}, "
+        f"{dtypes.NAMES.index(p.dtype)}, {dtypes.itemsize(p.dtype)}, {p.rank}, {p.pitched}}}"
         for p in kernel.parameters
     )
     counted = kernel.parameters, kernel.sizes, kernel.sources, kernel.constants

@@ -37,7 +37,7 @@ def check_size(stage: Stage, operations: int) -> None:
     if operations > limits.MAX_STAGE_OPERATIONS:
         raise ScheduleError(
             f"{stage.name} has about {operations} operations once inlined and unrolled, and the "
-            f"limit is {limits.MAX_STAGE_OPERATIONS}; inline or unroll less, or split it into stages"
+            f"limit is {limits.MAX_STAGE_OPERATIONS}; inline or unroll less, or use more stages"
         )
 
 

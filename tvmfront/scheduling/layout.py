@@ -45,7 +45,9 @@ class Layout:
             ) from None
         if len(mapped) > limits.MAX_RANK or any(item._depth > _DEEPEST for item in mapped):
             raise ScheduleError(f"a layout is limited to {limits.MAX_RANK} short expressions")
-        self._terms = [_term(item, dict(zip(variables, self._vars, strict=True))) for item in mapped]
+        self._terms = [
+            _term(item, dict(zip(variables, self._vars, strict=True))) for item in mapped
+        ]
         positions = shape_text(tuple(to_text(item, _DEEPEST) for item in mapped))
         self.text = f"lambda {', '.join(var.name for var in self._vars)}: {positions}"
         if any(term.low < 0 for term in self._terms):

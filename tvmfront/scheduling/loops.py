@@ -64,7 +64,9 @@ def positions_of(
     for relation in reversed(relations):
         if isinstance(relation, Split):
             whole, extent = relation.whole, extents[relation.whole]
-            positions[whole] = positions[relation.outer] * relation.factor + positions[relation.inner]
+            positions[whole] = (
+                positions[relation.outer] * relation.factor + positions[relation.inner]
+            )
             coefficients, constant = linear(extent)
             if any(k % relation.factor for k in (*coefficients.values(), constant)):
                 limits.append((whole, below(positions[whole], extent)))
@@ -73,3 +75,19 @@ def positions_of(
             positions[relation.outer] = quotient(fused, width)
             positions[relation.inner] = modulo(fused, width)
     return positions, limits
+
+
+def pieces_of(relations: Sequence[Relation], root: Loop) -> list[Loop]:
+    """The loops that `root` has become, in the one order that visits it from first to last."""
+    pieces = [root]
+    for relation in relations:
+        old = [relation.whole] if isinstance(relation, Split) else [relation.outer, relation.inner]
+        if old[0] in pieces:
+            new = (
+                [relation.outer, relation.inner]
+                if isinstance(relation, Split)
+                else [relation.whole]
+            )
+            position = pieces.index(old[0])
+            pieces[position : position + len(old)] = new
+    return pieces

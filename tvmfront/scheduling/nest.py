@@ -13,7 +13,7 @@ from ..errors import ScheduleError, listing
 from ..target import Target
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
-from .loops import Loop, Split, extents_of, positions_of
+from .loops import Loop, Split, extents_of, pieces_of, positions_of
 from .regions import Window
 from .stage import Stage, check_unroll
 
@@ -89,6 +89,10 @@ class Nest:
     def _check_scan_order(self, definition: Definition) -> None:
         stage = self.stage
         steps = [n for n, loop in enumerate(self._order) if stage._is_time(loop)]
+        if definition.time is not None:
+            stage._check_steps(
+                self._order, pieces_of(self._relations, stage._axes[definition.time])
+            )
         coupled = {stage._axes[dim] for dim in definition.coupled}
         for loop in self._order[: steps[-1] if steps else 0]:
             if coupled.intersection(loop._roots):
@@ -132,7 +136,9 @@ class Nest:
         for loop in self._order:
             bounded = self._kinds.get(loop) in ("unroll", "vectorize")
             bound = facts.constant_bound(extents[loop]) if bounded else None
-            variables.append(Var(loop.name, (0, (extents[loop].high if bound is None else bound) - 1)))
+            variables.append(
+                Var(loop.name, (0, (extents[loop].high if bound is None else bound) - 1))
+            )
         leaves: dict[Loop, Term] = {
             loop: ZERO if extents[loop] is ONE else var
             for loop, var in zip(self._order, variables, strict=True)
@@ -174,7 +180,9 @@ class Nest:
             )
         return longest
 
-    def _add_levels(self, ranges: Sequence[Range], spatial: list[Term], of_terms: list[Term]) -> None:
+    def _add_levels(
+        self, ranges: Sequence[Range], spatial: list[Term], of_terms: list[Term]
+    ) -> None:
         position = {each.var: n for n, each in enumerate(ranges)}
         first = next((n for n, loop in enumerate(self._order) if loop._reduces), 0)
 
@@ -195,7 +203,9 @@ class Nest:
             lanes = self._lanes if kind == "vectorize" else 1
             kind = "serial" if kind == "vectorize" and lanes == 1 else kind
             only_spatial = not loop._reduces and more[0] is own[0]
-            planned = PlannedLoop(var, kind, loop._reduces, full, extent, more[1], *own, lanes, only_spatial)
+            planned = PlannedLoop(
+                var, kind, loop._reduces, full, extent, more[1], *own, lanes, only_spatial
+            )
             facts = outer.facts.looping(var, extent).assuming(*planned.guards)
             label = f"{self.stage.name}.{loop}"
             level = Level(outer, facts, label, planned, (Range(var, ZERO, extent),))
@@ -264,5 +274,3 @@ def _natural_lanes(definition: Definition, target: Target) -> int:
     types = [field.dtype for field in (*definition.fields, *definition.inputs())]
     widths = [dtypes.itemsize(dtypes.widened(dtype)) for dtype in types]
     return min(target.vector_bytes // min(widths), 4 * target.vector_bytes // max(widths))
-
-

@@ -83,7 +83,12 @@ class Plan:
             nests = [nest, *(use.reader for use in uses)]
             vectorized = any(loop.lanes > 1 for each in nests for loop in each.loops)
             kept = storage.for_window(
-                stage.name + stage._line("layout"), domain, nest.window, level, stage._layout, vectorized
+                stage.name + stage._line("layout"),
+                domain,
+                nest.window,
+                level,
+                stage._layout,
+                vectorized,
             )
         self._storage.update(dict.fromkeys(fields, kept))
         if kept.level is not level:
@@ -98,7 +103,9 @@ class Plan:
         for use in uses:
             deepest = deepest.shared_with(use.ready)
         if not isinstance(place, Place):
-            used = {v for span in needed_region(domain, uses, deepest) for n in span for v in n.free}
+            used = {
+                v for span in needed_region(domain, uses, deepest) for n in span for v in n.free
+            }
             while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
                 deepest = deepest.outer()
             return deepest
@@ -169,25 +176,32 @@ class Plan:
         if path is None:
             places = [each.label for each in level.path_from(self.root) or () if each.loop]
             raise ScheduleError(
-                f"{stage.name} is stored at {stage._store}{stage._line('store_at')}, which does not "
-                f"enclose the place where it is computed. Legal places: {listing(places)}"
+                f"{stage.name} is stored at {stage._store}{stage._line('store_at')}, which does "
+                f"not enclose the place where it is computed. Legal places: {listing(places)}"
             )
         for inner in path:
             if inner.loop is not None and inner.loop.kind == "parallel":
                 raise ScheduleError(
-                    f"{stage.name} is stored at {stage._store}{stage._line('store_at')} and computed "
-                    f"inside the parallel loop {inner.label}, so threads would overwrite each "
-                    f"other's window; store it at {inner.label} or further in"
+                    f"{stage.name} is stored at {stage._store}{stage._line('store_at')} and "
+                    f"computed inside the parallel loop {inner.label}, so threads would overwrite "
+                    f"each other's window; store it at {inner.label} or further in"
                 )
         return bool(path)
 
     def _nest(
-        self, stage: Stage, definition: Definition, level: Level, window: Window, uses: Sequence[Use]
+        self,
+        stage: Stage,
+        definition: Definition,
+        level: Level,
+        window: Window,
+        uses: Sequence[Use],
     ) -> Nest:
         hosts = self._hosts | self._loops_around_automatic_stages(stage, definition)
         if stage._placement == "auto" and not stage._kinds and not stage._relations:
             # Left alone under a vectorized reader, a reduction is computed for all lanes at once.
-            lanes = {use.reader.loops[-1].var for use in uses if use.reader.deepest is not use.level}
+            lanes = {
+                use.reader.loops[-1].var for use in uses if use.reader.deepest is not use.level
+            }
             for dim in reversed(range(len(window.needed))):
                 if window.needed[dim].extent is not ONE and any(
                     lanes & use.indices[dim].free for use in uses
@@ -211,7 +225,9 @@ class Plan:
     def _plan_prefetch(self, nest: Nest, field: Field, loop: Loop, distance: int) -> None:
         stage, level = nest.stage, nest.level_of(loop)
         uses = [use for use in self._uses[field] if use.level.path_from(level) is not None]
-        placed = field in self._makers and self.nests[self._makers[field]] not in self.root.producers
+        placed = (
+            field in self._makers and self.nests[self._makers[field]] not in self.root.producers
+        )
         if not uses or placed:
             raise ScheduleError(
                 f"cannot prefetch {field.name} at {stage.name}.{loop}{stage._line('prefetch')}: it "

@@ -56,7 +56,9 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
             inner = [x for x in nest.loops[depth:] if not x.reduces or x.lanes > 1]
             if shape := ", ".join(str(x.lanes if x.lanes > 1 else x.full) for x in inner):
                 yield f"{indent}accumulate {nest.stage.name} in [{shape}]"
-    indices = ", ".join(map(str, nest.indices if definition.targets is None else definition.targets))
+    indices = ", ".join(
+        map(str, nest.indices if definition.targets is None else definition.targets)
+    )
     reads = ", ".join(field.name for field in definition.inputs())
     if not definition.fields:
         yield f"{indent}check the indices of {definition.name.removesuffix('.check')}"

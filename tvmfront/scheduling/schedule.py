@@ -9,6 +9,7 @@ from ..analysis.definition import Definition, Field
 from ..analysis.program import Program
 from ..ast.expr import Variable, as_index
 from ..ast.extend import Extended
+from ..ast.reductions import as_tuple
 from ..ast.signature import checked_outputs, operations
 from ..ast.tensor import Operation, Tensor
 from ..errors import ScheduleError, describe, listing
@@ -69,8 +70,7 @@ class Schedule:
 
         Place it with `compute_at` and pack it with `layout`.
         """
-        given = readers if isinstance(readers, list | tuple) else [readers]
-        field, stages = self._field(tensor), [self[reader] for reader in given]
+        field, stages = self._field(tensor), [self[reader] for reader in as_tuple(readers)]
         made = rewrites.cache_read(self, field, _checked_scope(scope), stages)
         return self._made_by(made, "cache_read", field.name, scope, [s.name for s in stages])
 
@@ -117,7 +117,7 @@ class Schedule:
 
     @staticmethod
     def from_json(outputs: Tensor | Sequence[Tensor], text: str | bytes) -> Schedule:
-        """Replays saved directives on `outputs`, whose tensors and axes must have the same names."""
+        """Replays saved directives on `outputs`, whose tensors and axes have the same names."""
         saved = steps.from_json(text)
         schedule = Schedule(outputs)
         for number, step in enumerate(saved, 1):
@@ -172,7 +172,9 @@ class Schedule:
         shape = tuple(
             as_index(n.attr, "") if n.op == "const" else Variable("size", str(n)) for n in extents
         )
-        (field.tensor,) = Operation("schedule", stage.name, shape).with_outputs([field.dtype]).outputs
+        (field.tensor,) = (
+            Operation("schedule", stage.name, shape).with_outputs([field.dtype]).outputs
+        )
         self._by_tensor[field.tensor] = field
         return field.tensor
 

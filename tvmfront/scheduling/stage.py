@@ -104,7 +104,9 @@ class Stage:
     def summary(self) -> Summary:
         """The stage's kind, reads and extents, for schedule functions to decide by."""
         makers = self._schedule._makers
-        return summarize(self._definition, self._ranges(), lambda f: makers[f].name if f in makers else None)
+        return summarize(
+            self._definition, self._ranges(), lambda f: makers[f].name if f in makers else None
+        )
 
     @property
     def readers(self) -> tuple[Stage, ...]:
@@ -135,6 +137,11 @@ class Stage:
         sizes = [_count(factor, "a tile's size") for factor in (first_factor, second_factor)]
         if a is b:
             raise ScheduleError(f"tile needs two different loops of {self._name}, not {a} twice")
+        if self._is_time(a) and self._is_time(b):
+            raise ScheduleError(
+                f"tiling {a} with {b} would put the steps of the scan {self._name} out of order; "
+                "use split"
+            )
         self._record("tile", a.name, b.name, *sizes)
         (ao, ai), (bo, bi) = self._split(a, sizes[0]), self._split(b, sizes[1])
         self._order = self._reordered([ao, bo, ai, bi])
@@ -178,9 +185,7 @@ class Stage:
         if len(set(loops)) != len(loops):
             raise ScheduleError(f"reorder takes each loop once, not ({listing(loops)})")
         order = self._reordered(loops)
-        steps = [loop for loop in self._order if self._is_time(loop)]
-        if steps != [loop for loop in order if self._is_time(loop)]:
-            raise ScheduleError(f"the steps of {self._name} must stay in order: {listing(steps)}")
+        self._check_steps(order, [loop for loop in self._order if self._is_time(loop)])
         self._record("reorder", *(loop.name for loop in loops))
         self._order = order
 
@@ -313,6 +318,13 @@ class Stage:
         time = self._definition.time
         return time is not None and self._axes[time] in loop._roots
 
+    def _check_steps(self, order: list[Loop], steps: list[Loop]) -> None:
+        if steps != [loop for loop in order if self._is_time(loop)]:
+            raise ScheduleError(
+                f"the steps of the scan {self._name} must stay in order: {listing(steps)}"
+                + self._line("tile")
+            )
+
     def _new_loop(self, name: str, reduces: bool, roots: tuple[Loop, ...] = ()) -> Loop:
         loop = Loop(unused_name(name, self._known), reduces, roots)
         self._known[loop.name] = loop
@@ -413,8 +425,8 @@ def check_unroll(stage: Stage, loop: Loop, count: int | None) -> None:
     if count is None or count > limits.MAX_UNROLL:
         extent = "is not bounded by a constant" if count is None else f"is {count}"
         raise ScheduleError(
-            f"cannot unroll {loop} of {stage.name}{stage._line('unroll')}: its extent {extent}, and "
-            f"the limit is {limits.MAX_UNROLL}. Split it and unroll the inner loop"
+            f"cannot unroll {loop} of {stage.name}{stage._line('unroll')}: its extent {extent}, "
+            f"and the limit is {limits.MAX_UNROLL}. Split it and unroll the inner loop"
         )
 
 

@@ -48,7 +48,9 @@ class Summary(NamedTuple):
     inner: bool
 
 
-def summarize(definition: Definition, ranges: Mapping[Loop, Range], maker: Callable[[Field], str | None]) -> Summary:
+def summarize(
+    definition: Definition, ranges: Mapping[Loop, Range], maker: Callable[[Field], str | None]
+) -> Summary:
     def axes_in(term: Term) -> frozenset[Loop]:
         return frozenset(loop for loop, each in ranges.items() if each.var in term.free)
 
@@ -57,7 +59,9 @@ def summarize(definition: Definition, ranges: Mapping[Loop, Range], maker: Calla
         indices = read.args[1:]
         axes = tuple(map(axes_in, indices))
         last = axes[-1].difference(*axes[:-1]) if axes else frozenset()
-        contiguous = frozenset(loop for loop in last if _steps_by_one(indices[-1], ranges[loop].var))
+        contiguous = frozenset(
+            loop for loop in last if _steps_by_one(indices[-1], ranges[loop].var)
+        )
         pointwise = indices == tuple(each.var for each in definition.axes)
         field = read.attr.earlier_values_of or read.attr
         reads.append(Read(field.name, maker(field), field.dtype, axes, contiguous, pointwise))

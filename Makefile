@@ -1,0 +1,37 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
+
+.PHONY: demo test lint bench fuzz clean
+
+demo: .venv/has-demo
+	$(BIN)/python examples/demo.py
+
+test: lint
+	$(BIN)/python -m pytest -n auto
+
+lint: .venv/has-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/has-bench
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/growth.py
+
+CASES ?= 20000
+fuzz: .venv/has-test
+	cd tests && ../$(BIN)/python -m fuzz --cases $(CASES)
+
+clean:
+	rm -rf .venv build dist *.egg-info tvmfront/*.so
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.PRECIOUS: .venv/has-%
+.venv/has-%: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
