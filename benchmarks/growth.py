@@ -80,7 +80,8 @@ def refusals() -> None:
 
 def start_up() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"TVMFRONT_CACHE_DIR": folder}
+        # With bytecode, as any installed package has.
+        environment = os.environ | {"TVMFRONT_CACHE_DIR": folder, "PYTHONDONTWRITEBYTECODE": ""}
 
         def process(code: str) -> float:
             command = [sys.executable, "-c", code]

@@ -240,3 +240,11 @@ def test_histogram():
     counts = tv.scatter((256,), image[y, x], 1, axis=[y, x])
     data = np.random.default_rng(0).integers(0, 256, (40, 77), np.uint8)
     assert_all_give(counts, [image], [data], np.bincount(data.ravel(), minlength=256))
+
+
+def test_an_unused_input_is_checked_and_leaves_no_trace_in_the_schedule():
+    A, unused = vector(), tv.placeholder((M * K - 1, M, K), name="unused")
+    s = tv.Schedule(tv.compute((N,), lambda i: A[i]))
+    with pytest.raises(tv.CallError, match="unused has shape"):
+        tv.build(s, [A, unused])([1], np.zeros((2, 2, 2), np.float32))
+    assert tv.build(s, [A])([1]).tolist() == [1]

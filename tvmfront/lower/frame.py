@@ -82,13 +82,14 @@ class Frame:
     def shapes(self) -> Block:
         """Checks the sizes, and writes the dimensions that every parameter must have."""
         body: list[Statement] = [*self._sizes]
-        for size, limit in sorted(
-            self._program.indices.size_limits.items(), key=lambda p: p[0].name
-        ):
-            text = f"size {size.name} is limited to {limit}, or its index arithmetic would overflow"
-            body.append(self._refusal(below(limit, size), text))
+        for size, _ in self._sizes:
+            if limit := self._program.indices.size_limits.get(size):
+                text = f"size {size} is limited to {limit}, or its index arithmetic would overflow"
+                body.append(self._refusal(below(limit, size), text))
+        # An earlier build of this schedule may have had an unused input, with sizes of its own.
+        known = {let.var for let in self._sizes}
         for op, domain in self._program.shapes:
-            for span in domain:
+            for span in domain if all(each.extent.free <= known for each in domain) else ():
                 for failed, problem in (
                     (below(span.extent, 0), "negative"),
                     (below(MAX_SIZE, span.extent), "beyond the limit of 2**48"),

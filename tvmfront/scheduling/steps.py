@@ -77,7 +77,9 @@ def from_json(text: str | bytes) -> list[Step]:
         raise ScheduleError(f"the schedule is not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise ScheduleError(f'this JSON is not a schedule: it lacks "format": "{FORMAT}"')
-    if type(document.get("version")) is not int or document["version"] != VERSION:
+    if type(document.get("version")) is not int:
+        raise ScheduleError(f'the schedule\'s "version" must be an integer, such as {VERSION}')
+    if document["version"] != VERSION:
         raise ScheduleError(
             f"the schedule has format version {describe(document.get('version'))}, and this "
             f"tvmfront reads version {VERSION}; a newer one needs a newer tvmfront"
