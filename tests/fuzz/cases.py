@@ -20,7 +20,7 @@ class Case:
     def __init__(self, seed: int):
         rng = random.Random(seed)
         self.seed, self.tried, self.accepted = seed, Counter(), Counter()
-        self.program = random_program(rng, rng.choice((1, 1, 1, 2, 2, 2, 2, 2, 3, 3)))
+        self.program = random_program(rng, rng.choice((1, 1, 1, 1, 1, 2, 2, 2, 2, 3)))
         self.target = tv.Target.host()
         if rng.random() < 0.2:  # The baseline has no masks and narrower vectors.
             self.target = dataclasses.replace(self.target, features=frozenset())

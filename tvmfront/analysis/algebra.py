@@ -115,7 +115,12 @@ def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term],
 
 
 def _plainly_not_above(a: Term, b: Term) -> bool:
-    return a.high <= b.low or (bool(a.free & b.free) and (b - a).low >= 0)
+    if a.high <= b.low or a.free.isdisjoint(b.free):
+        return a.high <= b.low
+    (gap, low), (minus, constant) = linear(b), linear(a)
+    for atom, k in minus.items():
+        gap[atom] = gap.get(atom, 0) - k
+    return low - constant + sum(k * (x.low if k > 0 else x.high) for x, k in gap.items()) >= 0
 
 
 def least(*values: Term | int) -> Term:

@@ -75,12 +75,15 @@ class Facts:
                 low, step = middle + 1, step * 4
         return max(high, 0)
 
+    def _not_above(self, a: Term, b: Term) -> bool:
+        return _Proof(self._by_atom).shows(_mix(1, linear(b), -1, linear(a)))
+
     def _simplify_top(self, term: Term) -> Term:
         op, args = term.op, term.args
         if op == "nonneg":
             return TRUE if self.nonneg(args[0]) else FALSE if self.nonneg(-1 - args[0]) else term
         if op in ("least", "greatest"):
-            return extreme(op, args, lambda a, b: self.nonneg(b - a))
+            return extreme(op, args, self._not_above)
         if op in ("quotient", "modulo", *BORDERS):
             if self.nonneg(args[1] - 1 - args[0]) and self.nonneg(args[0]):
                 return ZERO if op == "quotient" else args[0]
@@ -118,6 +121,7 @@ class _Proof:
     def __init__(self, by_atom: dict[Term, tuple[Term, ...]]) -> None:
         self._by_atom = by_atom
         self._steps = _STEPS_PER_PROOF
+        self._failed: set[object] = set()
 
     def shows(self, goal: _Linear, depth: int = 0) -> bool:
         coefficients, constant = goal
@@ -130,13 +134,17 @@ class _Proof:
             return low >= 0
         if (g := math.gcd(*coefficients.values())) > 1:
             goal = {atom: k // g for atom, k in coefficients.items()}, constant // g
+        key = frozenset(goal[0].items()), goal[1]
+        if key in self._failed:  # Different routes often reach the same goal.
+            return False
         # Splitting into cases that must all hold loses nothing, so it comes before any choice.
         splits = [a for a, k in coefficients.items() if a.op == ("least" if k > 0 else "greatest")]
         lead = max(splits or coefficients, key=order_of)
-        return any(
-            all(self.shows(part, depth + 1) for part in parts)
-            for parts in self._ways(goal, lead, depth + 1)
-        )
+        for parts in self._ways(goal, lead, depth + 1):
+            if all(self.shows(part, depth + 1) for part in parts):
+                return True
+        self._failed.add(key)
+        return False
 
     def _ways(self, goal: _Linear, lead: Term, depth: int) -> Iterator[list[_Linear]]:
         """Lists of goals without `lead`; any one list, proved whole, proves `goal`."""
@@ -168,12 +176,17 @@ class _Proof:
             return
         if op in ("quotient", "modulo", *BORDERS):
             x, d = args
-            positive = self.shows(linear(d - 1), depth)
+            largest_remainder = _mix(1, linear(d), -1, ({}, 1))
+            positive = self.shows(largest_remainder, depth)
             if positive and op == "quotient":
-                numerator = x - (d - 1) if k > 0 else x
-                yield [linear(from_linear(*rest) * d + numerator * k + (d - 1))]
+                # d * goal > -d, with d * quotient between x - (d - 1) and x.
+                if d.op == "const":
+                    scaled = _mix(d.attr, rest, k, linear(x))
+                else:
+                    scaled = _mix(1, linear(from_linear(*rest) * d), k, linear(x))
+                yield [_mix(1, scaled, 1 - max(k, 0), largest_remainder)]
             elif positive and k < 0:
-                yield [replaced_by(d - 1)]
+                yield [_mix(1, rest, k, largest_remainder)]
         elif op == "product":
             inner, others = args[-1], product(args[:-1])
             if self.shows(linear(others), depth):

@@ -68,17 +68,23 @@ class Term:
     def __add__(self, other: TermLike) -> Term:
         if self.dtype != "int64":
             return make("add", self.dtype, self, like(other, self))
-        return combination(((1, self), (1, like(other, self))))
+        if not isinstance(other, Term):
+            return combination(((1, self),), int(other)) if other else self
+        return combination(((1, self), (1, other)))
 
     def __sub__(self, other: TermLike) -> Term:
         if self.dtype != "int64":
             return make("subtract", self.dtype, self, like(other, self))
-        return combination(((1, self), (-1, like(other, self))))
+        if not isinstance(other, Term):
+            return self + -other
+        return combination(((1, self), (-1, other)))
 
     def __mul__(self, other: TermLike) -> Term:
         if self.dtype != "int64":
             return make("multiply", self.dtype, self, like(other, self))
-        return _product(self, like(other, self))
+        if not isinstance(other, Term):
+            return combination(((int(other), self),))
+        return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
