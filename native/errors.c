@@ -61,8 +61,8 @@ int32_t tvf_fail(tvf_call *call, int64_t site, int64_t index, int64_t extent) {
     const char *text = call->kernel->sites[site];
     if (site >= call->kernel->index_site_count) return tvf_set_size_error(call, text);
     if (begin(call, TVF_BAD_INDEX, site)) {
-        append(call->error, "%s: the index is %" PRId64 ", and there are %" PRId64 " elements", text,
-               index, extent);
+        append(call->error, "%s: %s is %" PRId64, text, extent < 0 ? "it" : "the index", index);
+        if (extent >= 0) append(call->error, ", and there are %" PRId64 " elements", extent);
         append_sizes(call);
     }
     return TVF_BAD_INDEX;

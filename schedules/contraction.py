@@ -8,12 +8,12 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from ..scheduling.summary import Read
 from ..target import Target, resolve
-from .loops import require
+from .loops import require, stage_of
 
 
 def matmul(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
     """For `C[i, j] = reduction over k of f(A[i, k], B[k, j])`; either operand may be transposed."""
-    stage, machine = require(s[tensor], "reduction", "matmul"), resolve(target)
+    stage, machine = require(stage_of(s, tensor), "reduction", "matmul"), resolve(target)
     left, right = _operands(stage)
     (i, j), (k,) = stage.axes, stage.reduce_axes
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..errors import ScheduleError
+from ..errors import ScheduleError, describe
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
@@ -15,10 +15,16 @@ _MOST_LANES = 64
 
 def elementwise(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
     """One vectorized, parallel pass, with the producers that are read pointwise inlined."""
-    stage = require(s[tensor], "plain", "elementwise")
+    stage = require(stage_of(s, tensor), "plain", "elementwise")
     inline_pointwise(stage, s)
     spread_and_vectorize(stage, resolve(target))
     return s
+
+
+def stage_of(s: Schedule, tensor: StageLike) -> Stage:
+    if not isinstance(s, Schedule):
+        raise ScheduleError(f"the first argument must be a tv.Schedule, not {describe(s)}")
+    return s[tensor]
 
 
 def require(stage: Stage, kind: str, schedule: str) -> Stage:

@@ -6,12 +6,12 @@ from ..errors import ScheduleError
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from ..target import Target, resolve
-from .loops import private_producers, vectorize_in_chains
+from .loops import private_producers, stage_of, vectorize_in_chains
 
 
 def row_reduction(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
     """Rows in parallel. Every producer that works row by row runs while its row is in cache."""
-    stage, machine = s[tensor], resolve(target)
+    stage, machine = stage_of(s, tensor), resolve(target)
     kind = stage.summary.kind
     leading = stage.axes if kind == "reduction" else stage.axes[:-1]
     if not leading or kind not in ("plain", "reduction"):

@@ -7,7 +7,7 @@ from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from ..target import Target, resolve
-from .loops import is_read_pointwise, lanes_of, private_producers
+from .loops import is_read_pointwise, lanes_of, private_producers, stage_of
 
 _BAND_ROWS = 32
 _WINDOW_ROWS = 4
@@ -15,7 +15,7 @@ _WINDOW_ROWS = 4
 
 def stencil(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
     """For images whose last two dimensions are rows and columns. Producers stay in cache."""
-    stage, machine = s[tensor], resolve(target)
+    stage, machine = stage_of(s, tensor), resolve(target)
     if len(stage.axes) < 2 or stage.summary.kind not in ("plain", "reduction"):
         raise ScheduleError(
             f"schedules.stencil is for a tv.compute with rows and columns, and {stage.name} is not"

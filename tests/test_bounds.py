@@ -121,3 +121,66 @@ def test_a_scan_of_one_step_reads_nothing_earlier():
     A = tv.placeholder((1,))
     out = tv.scan((1,), lambda: A[0], lambda S, t: tv.extend(S, "edge")[t - 1])
     assert_all_give(out, [A], [np.float32([3])], np.float32([3]))
+
+
+def test_a_condition_on_indices_does_not_hide_a_fault():
+    A, index = vector(), tv.placeholder((M,), "int64")
+    n, k = tv.reduce_axis(index[0]), tv.reduce_axis(M)
+    counts = tv.scatter((4,), n, 1, axis=n)
+    total = tv.compute((), lambda: tv.sum(1, axis=k, where=(k < 1) & (A[index[k]] > 0)))
+    for out, bad in (counts, [6, 0]), (total, [0, 99]):
+        for kernel in implementations(out, [A, index]):
+            assert kernel([1, 2], [1, 1]).sum() == 1
+            with pytest.raises(IndexError):
+                kernel([1, 2], bad)
+
+
+@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect", "symmetric"])
+def test_an_extended_tensor_takes_any_index_from_data(mode):
+    A, index = vector(), tv.placeholder((M,), "int64")
+    out = tv.compute((M,), lambda i: tv.extend(A, mode)[index[i]])
+    a, at = np.float32([1, 2, 4]), np.arange(-9, 12)
+    wild = np.int64([-(2**63), 2**63 - 1])
+    for kernel in implementations(out, [A, index]):
+        assert_gives(kernel, [a, at], np.pad(a, 9, mode))
+        assert_gives(kernel, [a, wild], tv.evaluate(out, [A, index])(a, wild))
+        with pytest.raises(IndexError):
+            kernel(a[:0], at)
+
+
+def test_reduction_bounds_from_data_are_right_or_refused():
+    J, A = vector("int64"), tv.placeholder((M,))
+
+    def three(i):
+        return tv.sum(1, axis=tv.reduce_axis((J[i], J[i] + 3)))
+
+    kernel = tv.build(tv.compute((N,), three), [J])
+    assert kernel([5, -(2**59), 2**63 - 2]).tolist() == [3, 3, 0]
+    for huge in 2**60 - 1, 2**62, -(2**62):
+        with pytest.raises(tv.CallError, match=r"a bound of k .* limit of 2\*\*60"):
+            kernel([5, huge])
+
+    def guarded_prefix(i):
+        k = tv.reduce_axis(J[i])
+        return tv.where(J[i] <= M, tv.sum(A[k], axis=k), -1)
+
+    arrays = [np.int64([2, 2**63 - 1, -4]), np.float32([1, 2, 4])]
+    assert_all_give(tv.compute((N,), guarded_prefix), [J, A], arrays, np.float32([3, -1, 0]))
+
+
+def test_a_scan_can_look_back_by_data():
+    J = vector("int64")
+    clipped = tv.scan((N,), lambda: 0, lambda S, t: S[tv.clip(J[t], 0, t - 1)] + 1)
+    tested = tv.scan(
+        (N,), lambda: 0, lambda S, t: tv.where((J[t] >= 0) & (J[t] < t), S[J[t]] + 1, 0)
+    )
+    parents = np.int64([0, 0, 1, 2**63 - 1, -(2**63), 2])
+    expected = np.int64([0, 1, 2, 3, 1, 3]), np.int64([0, 1, 2, 0, 0, 3])
+    assert_all_give([clipped, tested], [J], [parents], expected)
+
+
+def test_clip_to_a_size_is_exact_for_a_narrow_index():
+    A, U = vector(), tv.placeholder((M,), "uint8")
+    out = tv.compute((M,), lambda i: A[tv.clip(U[i], 0, N - 1)])
+    arrays = [np.arange(300, dtype=np.float32), np.uint8([10, 100, 200])]
+    assert_all_give(out, [A, U], arrays, np.float32([10, 100, 200]))

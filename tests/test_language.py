@@ -41,7 +41,7 @@ def test_a_scalar_of_every_type_reaches_the_threads(dtype):
 def test_constant_indices_count_from_the_end():
     A = vector()
     a = np.arange(5, dtype=np.float32)
-    assert_all_give(tv.compute((), lambda: A[-1] * 10 + A[-2]), [A], [a], np.float32(43))
+    assert_all_give(tv.compute((), lambda: A[-1] * 10 + A[np.int32(-2)]), [A], [a], np.float32(43))
 
 
 def test_sizes_are_solved_from_shapes_out_or_keywords():

@@ -235,6 +235,7 @@ def test_numpy_scalars_are_strong_and_numpy_functions_work_on_expressions():
     both = {
         "scalar first": lambda x: np.float64(2) * x,
         "compared": lambda x: np.int8(2) > x,
+        "where": lambda x: np.where(x > 2, np.clip(x, None, 5), np.round(x / 3)),
         "function": lambda x: np.maximum(np.sqrt(x), 2),
     }
     check_all({name: (f, f) for name, f in both.items()}, [np.float32([1, 4, 9])])

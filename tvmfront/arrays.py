@@ -24,7 +24,7 @@ def is_masked_array(value: object) -> bool:
 def as_input(value: object, name: str, dtype: str) -> Array:
     """`value` as an array of `dtype`, in either byte order; a view wherever one is possible."""
     if type(value) in (list, tuple, range, bool, int, float):
-        return _from_python(value, name, dtype)
+        return from_numbers(value, name, dtype)
     array = _view(value, name, copy=None)
     _require_dtype(array, name, dtype, f'convert it with .astype("{dtype}")')
     return array
@@ -50,7 +50,7 @@ def as_scalar(value: object, name: str, dtype: str) -> Array:
         if array is None or array.ndim or array.dtype.name not in dtypes.NAMES:
             raise CallError(f"{name} must be one {dtype} number, not {describe(value)}")
         value = float(array) if dtypes.is_float(array.dtype.name) else array.item()
-    return _from_python(value, name, dtype)
+    return from_numbers(value, name, dtype)
 
 
 def as_size(value: Any, name: str) -> int:
@@ -89,16 +89,14 @@ def _require_dtype(array: Array, name: str, dtype: str, cure: str) -> None:
         raise CallError(f"{name} must be {dtype}, but it is {array.dtype.name}; {cure}")
 
 
-def _from_python(value: Any, name: str, dtype: str) -> Array:
+def from_numbers(value: Any, name: str, dtype: str) -> Array:
     try:
         found = np.asarray(value)
         if dtypes.is_float(dtype):
             if found.dtype.kind not in "biufO" and found.dtype.name != "bfloat16":
                 raise TypeError("it does not hold real numbers")
             if found.dtype.kind == "O":  # Huge ints are fine, but NumPy would read None as NaN.
-                found = np.array([float(operator.index(x)) for x in found.flat]).reshape(
-                    found.shape
-                )
+                found = np.array([x * 1.0 for x in found.flat], float).reshape(found.shape)
             with np.errstate(over="raise"):
                 return found.astype(dtypes.to_numpy(dtype))
         # One at a time, since NumPy makes floats of a list that mixes -1 with 2**63.

@@ -45,9 +45,14 @@ class Target:
     l3_bytes: int = 8 << 20
 
     def __post_init__(self) -> None:
-        if self.arch not in _FEATURES:
+        if not isinstance(self.arch, str) or self.arch not in _FEATURES:
             raise BuildError(f"cannot compile for {self.arch!r}; use one of {listing(_FEATURES)}")
-        object.__setattr__(self, "features", frozenset(self.features))
+        if not isinstance(self.features, set | frozenset | list | tuple):
+            raise BuildError(f"features must be a set of names, not {describe(self.features)}")
+        object.__setattr__(self, "features", frozenset(map(str, self.features)))
+        for size in self.l1_bytes, self.l2_bytes, self.l3_bytes:
+            if not isinstance(size, int) or not 1 << 10 <= size <= 1 << 34:
+                raise BuildError(f"a cache size must be from 2**10 to 2**34, not {describe(size)}")
         known = _FEATURES[self.arch]
         if unknown := sorted(self.features - set(known)):
             raise BuildError(

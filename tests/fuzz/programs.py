@@ -217,7 +217,7 @@ class Generator:
                 k = tv.reduce_axis((-1, rng.randint(1, 4)), name="k")
                 return self.reduce(tv.extend(a, rng.choice(MODES))[(*i[:-1], x + k)], k)
             bounds = [(x // 2, x + 1), (x * n // m, ((x + 1) * n + m - 1) // m)]
-            bounds.append(starts and (starts[x].astype("int64") % n, n))
+            bounds += [(starts[x].astype("int64") % n, n)] if style == 3 else []
             k = tv.reduce_axis(bounds[style - 1], name="k")
             return self.reduce(a[(*i[:-1], k)], k)
 

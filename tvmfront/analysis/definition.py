@@ -121,6 +121,8 @@ class Definition(NamedTuple):
 
     def with_limits_from_condition(self) -> Definition:
         """Moves the tests of indices alone to `limits`, where they can shorten loops."""
+        if self.checks:  # They must still run where the condition fails.
+            return self
         parts = conjuncts(self.condition)
         limits = [part for part in parts if part.op == "nonneg" and not part.reads]
         rest = both(*(part for part in parts if part not in limits))

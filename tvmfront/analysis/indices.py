@@ -46,12 +46,22 @@ class Indices:
         """Whether a few such terms can be added with no overflow."""
         return _magnitude(term) <= _SAFE or (term.op in _EXACT and self._growth_of(term)[1] > 0)
 
+    def is_moderate(self, term: Term) -> bool:
+        """Whether it compares with a saturated value just as with the original."""
+        return self.is_exact(term) and _magnitude(term) != _SAFE
+
     def saturated(self, term: Term) -> Term:
         """`term` as an exact index. Values too large to be in any tensor stay too large."""
         return term if self.is_exact(term) else make("saturate", "int64", term, attr=_SAFE)
 
     def apply(self, op: str, args: Sequence[Term], may_limit_sizes: bool) -> Term | None:
         """The operation as exact arithmetic, or None if it has to wrap."""
+        if op in ("minimum", "maximum") and any(map(self.is_moderate, args)):
+            # The end of the other operand that would be clamped is one that cannot be chosen.
+            reach = (
+                -arg.low if op == "minimum" else arg.high for arg in args if not self.is_exact(arg)
+            )
+            args = [self.saturated(arg) for arg in args] if max(reach, default=0) <= _SAFE else args
         if not all(self.is_exact(arg) and arg.order[1] < _DEEPEST for arg in args):
             return None
         a, b = args[0], args[-1]

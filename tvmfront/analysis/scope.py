@@ -20,10 +20,10 @@ from .term import BORDERS, FALSE, TRUE, Term, Var, const, make
 
 
 class Access(NamedTuple):
-    """One dimension of a read or write that could not be proved in bounds."""
+    """A value that could not be proved `inside` its range. `extent` is -1 if it is no index."""
 
-    text: str
-    dim: int
+    subject: str
+    problem: str
     value: Term
     extent: Term
     inside: Term
@@ -59,6 +59,7 @@ class Scope:
         self.fields: tuple[Field, ...] = ()
         self.terms: dict[Expr, Term] = {}
         self.unproved: dict[Expr, list[Access]] = {}
+        self.wild_bounds: list[Access] = []
         self.children: dict[Expr, Scope] = {}
 
     def _box(self, var: Var) -> Span:
@@ -73,7 +74,7 @@ class Scope:
 
     def bind(self, axis: Variable) -> Range:
         """Enters the loop over `axis`."""
-        start, stop = map(self._context.indices.saturated, self.translate(axis._bounds, True))
+        start, stop = self._exact_bounds(axis, *self.translate(axis._bounds, True))
         var = Var(axis.name, (start.low, stop.high - 1))
         self._context.indices.declare_loop(var, start, stop)
         self._context.sources[var] = axis
@@ -84,6 +85,21 @@ class Scope:
         # What was translated before this loop may not rely on it; what follows may.
         self.terms = {node: term for node, term in self.terms.items() if axis not in node._free}
         return each
+
+    def exact(self, indices: Sequence[Term]) -> list[Term]:
+        return [self._context.indices.saturated(index) for index in indices]
+
+    def _exact_bounds(self, axis: Variable, low: Term, high: Term) -> tuple[Term, Term]:
+        """Bounds that may be anywhere in int64 are clamped, and it is an error if that matters."""
+        start, stop = self.exact([low, high])
+        for given, clamped in (low, start), (high, stop):
+            if clamped is not given:
+                subject, problem = f"a bound of {axis.name}", "is beyond the limit of 2**60"
+                fits = make("equal", "bool", given, clamped)
+                self.wild_bounds.append(Access(subject, problem, given, const(-1), fits))
+        if start is not low and stop is not high:  # The check needs an iteration to run in.
+            stop = select(make("less", "bool", low, high), algebra.greatest(stop, start + 1), start)
+        return start, stop
 
     def reducer(self, combiner: Combiner) -> Reducer:
         scope = Scope(self._context, {})
@@ -140,8 +156,9 @@ class Scope:
     def _compare(self, op: str, a: Term, b: Term) -> Term:
         if a.dtype == "bool":
             a, b = algebra.cast(a, "uint8"), algebra.cast(b, "uint8")
-        if a.dtype != "int64" or not all(map(self._context.indices.is_exact, (a, b))):
+        if a.dtype != "int64" or not any(map(self._context.indices.is_moderate, (a, b))):
             return make(op, "bool", a, b)
+        a, b = self.exact([a, b])
         if op == "equal":
             return both(nonneg(a - b), nonneg(b - a))
         if op == "not_equal":
@@ -169,7 +186,7 @@ class Scope:
         self, node: Expr, text: str, indices: Sequence[Term], domain: Sequence[Span]
     ) -> tuple[list[Term], Term]:
         """Exact indices for an access, and the condition under which they are in bounds."""
-        safe = [self._context.indices.saturated(index) for index in indices]
+        safe = self.exact(indices)
         self.unproved[node] = []
         for dim, (index, span) in enumerate(zip(safe, domain, strict=True)):
             if index.op in BORDERS and index.args[1] is span.extent:
@@ -177,7 +194,8 @@ class Scope:
             else:
                 inside = both(nonneg(index), below(index, span.extent))
             if (inside := self.facts.simplify(inside)) is not TRUE:
-                self.unproved[node].append(Access(text, dim, indices[dim], span.extent, inside))
+                problem = f"is out of bounds in dimension {dim}"
+                self.unproved[node].append(Access(text, problem, indices[dim], span.extent, inside))
         return safe, both(*(access.inside for access in self.unproved[node]))
 
     def guards(self, roots: Iterable[tuple[Expr, Term]]) -> dict[Expr, Term]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 from .. import dtypes
 from ..errors import DefinitionError, describe, listing
 from . import functions
+from .callables import parameter_names
 from .expr import Expr, ExprLike, Variable, as_expr, as_index, convert, literal, settled
 from .reductions import Axes, as_tuple, checked_axes, standard, typed_term
 from .tensor import Operation, ShapeLike, Tensor, checked_shape
@@ -23,7 +24,7 @@ def compute(shape: ShapeLike, function: Callable[..., Any], name: str = "compute
     A function that returns a tuple gives a tuple of tensors, computed by one stage.
     """
     op = Operation("compute", name, checked_shape(shape, name))
-    op.axes = _indices(op, _parameter_names(function, len(op.shape), f"the function of {name}"))
+    op.axes = _indices(op, parameter_names(function, len(op.shape), f"the function of {name}"))
     result = function(*op.axes)
     op.values = tuple(settled(value) for value in _results(result, f"the function of {name}"))
     op.captured = _unbound(op.values, op.axes)
@@ -47,12 +48,12 @@ def scan(
     """
     op = Operation("scan", name, checked_shape(shape, name))
     rank = len(op.shape)
-    if not hasattr(axis, "__index__") or not -rank <= operator.index(axis) < rank:
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise DefinitionError(f"{name} has {rank} dimensions, so axis cannot be {describe(axis)}")
-    op.time = operator.index(axis) % rank
-    op.axes = _indices(op, _parameter_names(step, rank + 1, f"the step of {name}")[1:])
+    op.time = int(axis) % rank
+    op.axes = _indices(op, parameter_names(step, rank + 1, f"the step of {name}")[1:])
     time = op.axes[op.time]
-    _parameter_names(init, rank - 1, f"the init of {name}")
+    parameter_names(init, rank - 1, f"the init of {name}")
 
     first = init(*(index for index in op.axes if index is not time))
     starts = [settled(value) for value in _results(first, f"the init of {name}")]
@@ -115,28 +116,6 @@ def scatter(
     return result
 
 
-def _parameter_names(function: object, count: int, what: str) -> list[str]:
-    """Names for `count` arguments of `function`, which must accept that many."""
-    if not callable(function):
-        raise DefinitionError(
-            f"{what} must be callable, such as a lambda; got {describe(function)}"
-        )
-    try:
-        signature = inspect.signature(function)
-    except ValueError:
-        return [f"i{n}" for n in range(count)]
-    try:
-        bound = signature.bind(*range(count))
-    except TypeError:
-        raise DefinitionError(
-            f"{what} must take {count} argument{'s' * (count != 1)}, but it takes {signature}"
-        ) from None
-    names: list[str] = []
-    for name, given in bound.arguments.items():
-        names += [f"{name}{n}" for n in range(len(given))] if isinstance(given, tuple) else [name]
-    return names
-
-
 def _indices(op: Operation, names: Sequence[str]) -> tuple[Variable, ...]:
     zero = literal(0, "int64", weak=True)
     return tuple(
@@ -168,4 +147,6 @@ def unbound_message(op: Operation, variable: Variable) -> str:
     start = f"{op.name} (defined at {op.location}) uses {variable.name}"
     if variable._op == "axis":
         return f"{start} outside any reduction over it; write tv.sum(..., axis={variable.name})"
+    if op.kind != "compute":
+        return f"{start}, an enclosing index; give the {op.kind} a dimension for it instead"
     return f"{start}, an index of another definition, so it can be used only inside that one"

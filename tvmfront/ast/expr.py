@@ -6,7 +6,7 @@ import itertools
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
@@ -112,6 +112,15 @@ class Expr:
         )
 
     __index__ = __int__ = __float__ = __round__ = __floor__ = __ceil__ = _not_a_number
+    __trunc__ = _not_a_number
+
+    def __divmod__(self, other: ExprLike) -> tuple[Expr, Expr]:
+        return self // other, self % other
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise DefinitionError(
+            f"{self} is one value, and cannot be indexed; write A[i, j], not A[i][j]"
+        )
 
     def __array__(self, *args: object, **kwargs: object) -> NoReturn:
         self._not_a_number()
@@ -125,7 +134,14 @@ class Expr:
         function = for_ufunc(ufunc.__name__)
         if function is None or method != "__call__" or options:
             raise DefinitionError(f"np.{ufunc.__name__} cannot be used like this on {self}")
-        return function(*map(as_expr, args))
+        return function(*(None if arg is None else as_expr(arg) for arg in args))
+
+    def __array_function__(
+        self, function: Any, types: object, args: Sequence[object], options: dict[str, object]
+    ) -> Expr:
+        takes = {"where": 3, "clip": 3, "round": 1}
+        method = "__call__" if takes.get(function.__name__) == len(args) else ""
+        return self.__array_ufunc__(function, method, *args, **options)
 
     def __repr__(self) -> str:
         return to_text(self)
@@ -150,6 +166,10 @@ class Variable(Expr):
     @property
     def name(self) -> str:
         return self._name
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A size that is copied or unpickled is still the one size of its name."""
+        return (size, (self._name,)) if self._op == "size" else super().__reduce_ex__(protocol)
 
 
 _sizes: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()
@@ -312,6 +332,8 @@ def as_index(value: object, what: str) -> Expr:
             f"{what} must be an integer, but {expr} is {expr._dtype}; use // for division, "
             'or .astype("int64")'
         )
+    if expr._op == "const":
+        return literal(expr._attr, "int64", expr._weak)
     if expr._dtype == "uint64":  # Beyond int64 it must stay out of range, not wrap into it.
         expr = binary("minimum", expr, 2**63 - 1)
     return convert(expr, "int64")

@@ -43,13 +43,21 @@ def minimum(x: ExprLike, y: ExprLike) -> Expr:
 def clip(x: ExprLike, low: ExprLike | None, high: ExprLike | None) -> Expr:
     """`minimum(maximum(x, low), high)`; a bound may be None."""
     result = as_expr(x)
-    if dtypes.is_integer(result.dtype):  # As in NumPy, a bound beyond the type is no bound.
-        least, most = dtypes.integer_range(result.dtype)
-        low = None if type(low) is int and low <= least else low
-        high = None if type(high) is int and high >= most else high
+    low, high = _bound(low, result), _bound(high, result)
     if low is not None:
         result = maximum(result, low)
     return result if high is None else minimum(result, high)
+
+
+def _bound(bound: ExprLike | None, x: Expr) -> Expr | None:
+    """As in NumPy, a weak bound beyond the range of an integer `x` does not wrap into it."""
+    value = None if bound is None else as_expr(bound)
+    if value is None or not value._weak or value.dtype != "int64" or not dtypes.is_integer(x.dtype):
+        return value
+    least, most = dtypes.integer_range(x.dtype)
+    if value._op == "const":
+        return as_expr(min(max(value._attr, least), most))
+    return value if x.dtype == "int64" else minimum(maximum(value, least), min(most, 2**63 - 1))
 
 
 def power(x: ExprLike, y: ExprLike) -> Expr:

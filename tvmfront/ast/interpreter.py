@@ -195,6 +195,9 @@ class Interpreter:
         block = max(1, _BLOCK_ELEMENTS // max(1, math.prod(outer)))
         total = self._values(reducer.identity, {})
         for start in range(0, extent, block):
+            spoilt = total[0].fault
+            if spoilt is not None and not np.any((spoilt == 0) & (stop - low.data > start)):
+                break  # Every result still open has a bad read, and its bound may be absurd.
             offsets = np.arange(start, min(start + block, extent))
             index = low.data + offsets.reshape((-1,) + (1,) * len(outer))
             terms = self._reduce(node, scope | {axes[level]: _Value(index)}, level + 1)

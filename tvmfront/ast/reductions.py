@@ -10,6 +10,7 @@ from .. import dtypes, limits
 from ..errors import DefinitionError, describe
 from ..graph import postorder
 from . import functions
+from .callables import parameter_names
 from .expr import (
     Expr,
     ExprLike,
@@ -243,8 +244,7 @@ def reducer(combine: Callable[[Any, Any], Any], identity: object) -> Callable[..
     To reduce several values at once, pass tuples everywhere. `identity` may also be a function
     of the terms' dtypes.
     """
-    if not callable(combine):
-        raise DefinitionError(f"combine must be a function of two values, not {describe(combine)}")
+    parameter_names(combine, 2, "a reducer's combine")
     name = getattr(combine, "__name__", "").replace("<lambda>", "") or "the reducer"
 
     def reduce(value: Any, axis: Axes, where: ExprLike | None = None) -> Any:
@@ -253,7 +253,10 @@ def reducer(combine: Callable[[Any, Any], Any], identity: object) -> Callable[..
         if not terms:
             raise DefinitionError(f"{name} needs at least one value to reduce")
         types = [dtypes.widened(term.dtype) for term in terms]
-        neutral = identity(*types) if callable(identity) else identity
+        neutral = identity
+        if callable(identity):
+            parameter_names(identity, len(types), f"the identity of {name}")
+            neutral = identity(*types)
 
         def on_tuples(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> Sequence[object]:
             return as_tuple(combine(a, b) if several else combine(a[0], b[0]))

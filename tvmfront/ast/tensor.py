@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import numbers
 from collections.abc import Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from .. import dtypes, limits
-from ..arrays import is_masked_array
-from ..errors import DefinitionError, describe, user_location
+from ..arrays import from_numbers, is_masked_array
+from ..errors import CallError, DefinitionError, describe, user_location
 from ..graph import postorder
 from .expr import Expr, ExprLike, Variable, as_index, checked_name
 from .reductions import Combiner
@@ -70,7 +71,6 @@ def operands(node: Expr) -> Sequence[Expr]:
 class Indexable:
     """Something with a shape, whose elements are read with `[i, j]`."""
 
-    __array_ufunc__ = None
     _op: Operation
     _dtype: str
     _name: str
@@ -105,7 +105,7 @@ class Indexable:
             )
         return [as_index(item, f"an index of {self.name}") for item in given]
 
-    def _as_expr(self, *_: object) -> NoReturn:
+    def _as_expr(self, *args: object, **options: object) -> NoReturn:
         indices = ", ".join("ijklmnopqrstuvwx"[: self.ndim]) or "()"
         raise DefinitionError(
             f"{self.name} is a whole tensor; read one element as {self.name}[{indices}] "
@@ -115,6 +115,16 @@ class Indexable:
     __iter__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = _as_expr
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _as_expr
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _as_expr
+    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __invert__ = __bool__ = _as_expr
+    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _as_expr
+    __array_ufunc__ = __array_function__ = _as_expr
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        """Identity, so that tensors work in lists; `A == 0` is a forgotten index."""
+        if isinstance(other, numbers.Number | np.generic) or type(other) is Expr:
+            self._as_expr()
+        return self is other
 
     def __repr__(self) -> str:
         return f"<tensor {self.name}: {self.dtype} {shape_text(self.shape)}>"
@@ -169,10 +179,12 @@ def constant(array: object, dtype: object = None, name: str = "constant") -> Ten
     try:
         if is_masked_array(array):
             raise ValueError("it is a masked array; pass .filled(value)")
-        data = np.asarray(array, None if dtype is None else dtypes.to_numpy(dtypes.parse(dtype)))
-    except (TypeError, ValueError, OverflowError) as error:
+        data = np.asarray(array)
+        element = dtypes.parse(data.dtype if dtype is None else dtype)
+        if dtype is not None and data.dtype.name != element:
+            data = from_numbers(data.tolist(), name, element).reshape(data.shape)
+    except (TypeError, ValueError, CallError) as error:
         raise DefinitionError(f"cannot make {name} from {describe(array)}: {error}") from None
-    element = dtypes.parse(data.dtype)
     op = Operation("constant", name, checked_shape(data.shape, name))
     op.data = np.array(data, dtypes.to_numpy(element), order="C")
     op.data.flags.writeable = False

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import dtypes
 from ..analysis.algebra import Rewriter, both, cast, either, negate, rebuild, select
-from ..analysis.term import BORDERS, Term, TermLike, const, like, make
+from ..analysis.term import BORDERS, Term, TermLike, const, like, linear, make
 from .ir import Block, rewrite_terms
 
 
@@ -20,12 +20,27 @@ def spell_out_arithmetic(block: Block) -> Block:
 
 class _Speller(Rewriter):
     def _finish(self, term: Term, args: list[Term]) -> Term:
+        if term.op == "nonneg" and (test := self._without_saturation(term.args[0])):
+            return test
         # Normalising a division again could split off new divisions, which nothing would spell out.
         plain = term.op in ("quotient", "modulo", *BORDERS)
         result = _primitive(make(term.op, term.dtype, *args) if plain else rebuild(term, args))
         if result.args:  # The primitives hide what was known, such as that it is not negative.
             result.low, result.high = max(result.low, term.low), min(result.high, term.high)
         return result
+
+    def _without_saturation(self, index: Term) -> Term | None:
+        """`index >= 0` as one comparison, when it only compares a saturated value."""
+        for atom, k in linear(index)[0].items():
+            if atom.op != "saturate" or abs(k) != 1:
+                continue
+            rest = index - atom * k
+            if max(-rest.low, rest.high) < atom.attr:
+                pair = (
+                    (self(-rest), self(atom.args[0])) if k > 0 else (self(atom.args[0]), self(rest))
+                )
+                return make("less_equal", "bool", *pair)
+        return None
 
 
 def less(a: TermLike, b: TermLike) -> Term:

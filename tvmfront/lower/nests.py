@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from .. import dtypes
 from ..analysis.algebra import Substitution, ceil_quotient, greatest, select
 from ..analysis.bounds import Range
+from ..analysis.checks import Precondition
 from ..analysis.definition import Field, Span
-from ..analysis.program import Precondition
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.nest import Nest

@@ -55,7 +55,7 @@ def sliding(region: list[Span], level: Level) -> Window:
     moving = [n for n, span in enumerate(region) if loop.var in span.start.free | span.last.free]
     dim = moving[0] if moving else 0
     span = region[dim]
-    if len(moving) > 1 or not _never_falls(span.start, loop.var):
+    if len(moving) > 1 or span.extent.reads or not _never_falls(span.start, loop.var):
         return Window(region, region)
     after_previous = substitute(span.last, {loop.var: loop.var - 1}) + 1
     first_new = select(below(ZERO, loop.var), greatest(span.start, after_previous), span.start)

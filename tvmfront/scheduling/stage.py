@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Container
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .. import limits
@@ -431,7 +431,7 @@ def check_unroll(stage: Stage, loop: Loop, count: int | None) -> None:
 
 
 def _count(value: Any, what: str) -> int:
-    plain = hasattr(value, "__index__") and not isinstance(value, bool | Expr)
-    if not plain or not 1 <= operator.index(value) <= limits.MAX_SPLIT_FACTOR:
+    plain = isinstance(value, Integral) and not isinstance(value, bool)
+    if not plain or not 1 <= int(value) <= limits.MAX_SPLIT_FACTOR:
         raise ScheduleError(f"{what} must be an integer from 1 to 2**31, not {describe(value)}")
-    return operator.index(value)
+    return int(value)
