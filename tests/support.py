@@ -70,14 +70,16 @@ def assert_gives(kernel, arrays, expected, at_end=True, **sizes):
     with paranoid():
         kernel(*inputs, out=out, **sizes)
     for got, wanted in zip(out, expected, strict=True):
-        np.testing.assert_array_equal(_comparable(got), _comparable(wanted), err_msg=f"at {sizes}")
+        _assert_equal(got, wanted, f"at {sizes}")
     for given, original in zip(inputs, arrays, strict=True):
-        np.testing.assert_array_equal(_comparable(given), _comparable(original), "an input changed")
+        _assert_equal(given, original, "an input changed")
 
 
-def _comparable(array):
-    array = np.asarray(array)
-    return array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+def _assert_equal(got, wanted, message):
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    if got.tobytes() != wanted.tobytes():
+        wide = np.float32 if got.dtype.name == "bfloat16" else got.dtype
+        np.testing.assert_array_equal(got.astype(wide), wanted.astype(wide), message)
 
 
 def implementations(outputs, inputs):

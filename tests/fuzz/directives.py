@@ -25,7 +25,7 @@ WEIGHTS = {
     "cache_write": 1,
     "rfactor": 1.5,
 }
-FACTORS = (1, 2, 2, 3, 4, 4, 5, 8, 8, 16, 32, 100)
+FACTORS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 4, 5, 8, 8, 8, 16, 100)
 
 
 class Chooser:
@@ -77,8 +77,11 @@ class Chooser:
         stage.vectorize(self.loop(stage, lambda loop: loop is last or self.rng.random() < 0.4))
 
     def unroll(self):
-        stage = self.stage()
-        stage.unroll(self.loop(stage, lambda loop: loop.name.endswith("inner")))
+        def short(stage):  # A long one takes minutes to compile, and shows nothing more.
+            return [r.inner for r in stage._relations if getattr(r, "factor", 9) <= 4]
+
+        stage = self.stage(short)
+        stage.unroll(self.loop(stage, lambda loop: loop in short(stage) or not stage._relations))
 
     def parallel(self):
         stage = self.stage()
@@ -148,12 +151,29 @@ class Chooser:
         self.s.cache_write(self.stage(plausible), self.rng.choice(("global", "local")))
 
     def rfactor(self):
-        stage = self.stage(lambda stage: stage.reduce_axes)
+        def plausible(stage):
+            return stage.reduce_axes and not any(map(stage._use_of, stage.loops))
+
+        stage = self.stage(plausible)
         self.s.rfactor(stage, self.loop(stage, lambda loop: loop._reduces))
 
 
 def random_schedule(outputs, rng: random.Random, length: int, tried: Counter, accepted: Counter):
-    """A directive counts as accepted if the whole schedule is still legal after it."""
+    """A directive counts as accepted if it is part of the legal schedule that results."""
+    state = rng.getstate()
+    # Planning is the slow part, so plan after each directive only if the whole turns out illegal.
+    for careful in False, True:
+        rng.setstate(state)
+        attempts = Counter()
+        s = _attempt(outputs, rng, length, attempts, careful)
+        if careful or _is_legal(s):
+            break
+    tried.update(attempts)
+    accepted.update(step.directive for step in s._steps)
+    return s
+
+
+def _attempt(outputs, rng, length, attempts, careful):
     s = tv.Schedule(outputs)
     for _ in range(4 * length):
         if len(s._steps) >= length:
@@ -167,16 +187,19 @@ def random_schedule(outputs, rng: random.Random, length: int, tried: Counter, ac
                 raise
             continue
         except tv.ScheduleError:
-            tried[directive] += 1
             assert s.to_json() == before, "a refused directive changed the schedule"
-            continue
-        tried[directive] += 1
-        try:
-            str(s)
-            accepted[directive] += 1
-        except tv.ScheduleError:
-            s = tv.Schedule.from_json(outputs, before)
+        else:
+            if careful and not _is_legal(s):
+                s = tv.Schedule.from_json(outputs, before)
+        attempts[directive] += 1
     return s
+
+
+def _is_legal(s):
+    try:
+        return bool(str(s))
+    except tv.ScheduleError:
+        return False
 
 
 def _raised_by_the_chooser(error):

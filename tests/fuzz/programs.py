@@ -12,8 +12,8 @@ import tvmfront as tv
 from tvmfront import dtypes
 
 SIZES = (0, 1, 2, 3, 5, 7, 8, 11, 13, 16, 17, 23, 31, 37)
-MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
-TYPES = ("float32",) * 5 + ("int32",) * 3 + ("uint8", "int16", "uint16", "int64", "float64")
+MODES = ("constant", "edge") * 3 + ("reflect", "symmetric", "wrap")
+TYPES = ("float32",) * 6 + ("int32",) * 9 + ("uint8", "int16", "uint16", "int64", "float64")
 TYPES += ("int8", "uint32", "uint64", "float16", "bfloat16", "bool")
 # Small enough that every float type holds it, and that any sum of them is exact in float32.
 SMALL = 15
@@ -33,9 +33,9 @@ class Generator:
     def __init__(self, rng: random.Random, stages: int):
         self.rng, self.stages = rng, stages
         self.sizes = list(tv.sizes("M N K"))
-        static = rng.random() < 0.25
+        static = rng.random() < 0.1
         self.dims = [
-            rng.choice(SIZES[1:]) if static or rng.random() < 0.15 else n for n in self.sizes
+            rng.choice(SIZES[1:]) if static or rng.random() < 0.1 else n for n in self.sizes
         ]
         self.dtype = rng.choice(TYPES)
         self.inputs, self.tensors = [], []
@@ -100,13 +100,17 @@ class Generator:
             return small((a - b, a * b, tv.maximum(a, b))[choice - 4])
         if choice == 7 or dtypes.is_float((a + b).dtype):
             return tv.where(a < b, a, b + 1)
-        return self.rng.choice((a // b, a % b, a ^ b, a >> (b & 3)))
+        return self.rng.choice((a // 3, a % 5 - b, a ^ b, a >> (b & 3)))
 
     def near(self, tensor, index):
         """A read around `index`, made safe in one of the ways that users have."""
         rng = self.rng
-        moved = [i + rng.choice((-2, -1, -1, 0, 0, 0, 0, 0, 1, 1, 3)) for i in index]
+        moved = list(index)
+        for _ in range(rng.choice((0, 1, 1, 1, 2))):
+            moved[rng.randrange(len(moved))] += rng.choice((-2, -1, -1, 1, 1, 3))
         style = rng.randrange(7)
+        if all(new is old for new, old in zip(moved, index, strict=True)):
+            return tensor[tuple(index)]
         if style < 5:
             return tv.extend(tensor, rng.choice(MODES), 1)[tuple(moved)]
         if style == 5:

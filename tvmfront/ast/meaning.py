@@ -66,10 +66,14 @@ _OURS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _is_half(values: Array) -> bool:
+    return values.itemsize == 2 and values.dtype.kind not in "iu"
+
+
 def apply(op: str, dtype: str, args: list[Array]) -> Array:
     """The value of one operation. Any name not listed above is NumPy's own."""
     if op == "cast":
         return cast(args[0], dtype)
-    args = [arg.astype(np.float32) if arg.dtype.name in dtypes.HALVES else arg for arg in args]
+    args = [arg.astype(np.float32) if _is_half(arg) else arg for arg in args]
     function = _OURS.get(op) or getattr(np, op)
     return np.asarray(function(*args)).astype(dtypes.to_numpy(dtype), copy=False)
