@@ -12,7 +12,8 @@ import tvm
 
 from ..lower.ir import Function
 from ..target import Target
-from .expressions import Node
+from . import helpers
+from .expressions import Node, integer
 from .statements import FunctionWriter
 
 # Loops are vectorized where the schedule says so. LLVM would otherwise also vectorize the scalar
@@ -48,11 +49,17 @@ def _compile(functions: Sequence[Function], target: Target) -> Node:
             "cl-opt": _LLVM_OPTIONS,
         }
     )
+    atomics: set[tuple[str, str]] = set()
+    written = [FunctionWriter(atomics).write(function) for function in functions]
+    # Once for the whole module, since each import is linked against all of it.
+    imports = tvm.ir.StringImm(helpers.source(atomics))
+    body = tvm.tirx.AttrStmt(integer(0), "pragma_import_llvm", imports, written[0].body)
+    written[0] = written[0].with_body(body)
     module = {}
-    for number, function in enumerate(functions):
+    for number, function in enumerate(written):
         name = function_name(number)
         attributes = {"global_symbol": name, "target": machine, "tirx.noalias": True}
-        module[name] = FunctionWriter().write(function).with_attr(attributes)
+        module[name] = function.with_attr(attributes)
     return tvm.get_global_func("target.build.llvm")(tvm.IRModule(module), machine)
 
 

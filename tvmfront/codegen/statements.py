@@ -39,9 +39,10 @@ def _sequence(code: list[Node]) -> Node:
 
 
 class FunctionWriter(Expressions):
-    def __init__(self) -> None:
+    def __init__(self, atomics: set[tuple[str, str]]) -> None:
+        """Adds to `atomics` the operation and type of each one that the function uses."""
         super().__init__()
-        self.atomics: set[tuple[str, str]] = set()
+        self._atomics = atomics
         self._api, self._call = ir.Var("api", _pointer()), ir.Var("call", _pointer())
         self._stack_bytes = 0
         self._workspace: dict[loops.Buffer, Node] = {}
@@ -52,10 +53,8 @@ class FunctionWriter(Expressions):
         self.variables |= {function.begin: begin, function.end: end}
         self._declare(function.frame, frame)
         self.code.append(self._block(function.body))
-        imports = ir.StringImm(helpers.source(self.atomics))
-        body = tirx.AttrStmt(integer(0), "pragma_import_llvm", imports, _sequence(self.code))
         parameters = [self._api, self._call, begin, end, frame]
-        return tirx.PrimFunc(parameters, body, ret_type=ir.PrimType("int32"))
+        return tirx.PrimFunc(parameters, _sequence(self.code), ret_type=ir.PrimType("int32"))
 
     def _block(self, block: loops.Block) -> Node:
         outside, self.code = self.code, []
@@ -162,7 +161,7 @@ class FunctionWriter(Expressions):
                 offset = prim.Sub(offset, integer(lanes - 1))
             offset = prim.Ramp(offset, integer(1), lanes) if form else self._opaque(offset, lanes)
             if store.atomic:
-                self.atomics.add((store.atomic, place.dtype))
+                self._atomics.add((store.atomic, place.dtype))
                 name = helpers.atomic_name(store.atomic, place.dtype)
                 write = tirx.Evaluate(
                     tirx.op.call_extern("int32", name, address_of(buffer, offset), value)
