@@ -136,3 +136,12 @@ def test_names_stay_text(name):
         str(caught.value)
         == f"{name}: {name} has shape (1,), but it must be ({name},), with {name}=2"
     )
+
+
+def test_an_index_divided_by_a_size_of_zero():
+    A = vector()
+    out = tv.compute((N,), lambda i: A[i // M * M + i % M])
+    a = np.float32([1, 2, 3])
+    for kernel in implementations(out, [A]):
+        assert_gives(kernel, [a], a, M=2)
+        assert_gives(kernel, [a], np.float32([1, 1, 1]), M=0)

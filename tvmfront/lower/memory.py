@@ -36,23 +36,24 @@ class Memory:
         field = field.earlier_values_of or field
         storage = self._plan.storage(field)
         strides = self._frame.strides.get(field) or dense_strides(storage.shape)
-        offset = flat_offset(storage.position(indices), strides)
+        offset = _rejoined(flat_offset(storage.position(indices), strides), storage.shape)
         return self.buffer(field).at(self.loads(offset), mask)
 
 
 def flat_offset(position: Sequence[Term], strides: Sequence[Term]) -> Term:
-    offset = combination(
-        (1, index * stride) for index, stride in zip(position, strides, strict=True)
-    )
-    # A fused loop's `f // W * W + f % W` is just f, which vectors can load in one piece.
-    for _ in position:
-        shorter = (
-            _without(offset, m)
-            for atom in linear(offset)[0]
-            for m in factors(atom)
-            if m.op == "modulo"
-        )
-        offset = next((x for x in shorter if _divisions(x) < _divisions(offset) - 1), offset)
+    return combination((1, index * stride) for index, stride in zip(position, strides, strict=True))
+
+
+def _rejoined(offset: Term, shape: Sequence[Term]) -> Term:
+    """A fused loop's `f // W * W + f % W` is just f, which vectors can load in one piece."""
+    for _ in shape:
+        for remainder in [factor for factor in _factors(offset) if factor.op == "modulo"]:
+            x, d = remainder.args
+            # That fails for W = 0, but an array with such a dimension is never accessed.
+            if d.low > 0 or d in shape:
+                shorter = _without(offset, remainder)
+                if _factors(shorter).keys().isdisjoint(_factors(quotient(x, d))):
+                    offset = shorter
     return offset
 
 
@@ -67,6 +68,5 @@ def _without(offset: Term, remainder: Term) -> Term:
     return combination(parts, constant)
 
 
-def _divisions(offset: Term) -> int:
-    atoms = {factor for atom in linear(offset)[0] for factor in factors(atom)}
-    return sum(atom.op in ("quotient", "modulo") for atom in atoms)
+def _factors(index: Term) -> dict[Term, None]:
+    return {factor: None for atom in linear(index)[0] for factor in factors(atom)}
