@@ -270,3 +270,13 @@ def test_printing():
         "      for j.inner in vectorized(min(4, N - j.outer * 4), lanes=4):",
         "        C[i, j.outer * 4 + j.inner] = sum(..., A, B)",
     ]
+
+
+def test_vectorizing_along_a_ring_of_one_element():
+    A, B, C = matmul("int32")
+    s = tv.Schedule(C)
+    partial = s[s.rfactor(C, "k")]
+    partial.vectorize(partial.split("k", 5)[1])
+    partial.compute_at(C, "k")
+    partial.store_at(C, "i")
+    check_matmul(s, A, B)

@@ -106,7 +106,9 @@ class _Vectorizer:
         for statement in statements(body):
             if isinstance(statement, Store):
                 masked = [place for place in statement.places if place.args[0].lanes > 1]
-                if statement.atomic or not all(map(self._can_mask, masked)):
+                # In a ring of one element, every lane has the same place.
+                shared = any(place.args[1].lanes == 1 for place in statement.places)
+                if statement.atomic or shared or not all(map(self._can_mask, masked)):
                     return None
         if fast_only or self._loop.border:
             for load in accesses(all_terms(body)):
