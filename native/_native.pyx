@@ -5,14 +5,16 @@ cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.object cimport PyTypeObject
-from cpython.ref cimport PyObject, Py_INCREF
-from libc.stdint cimport int32_t, int64_t
+from cpython.ref cimport PyObject, Py_DECREF, Py_INCREF
+from libc.stdint cimport int32_t, int64_t, intptr_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset, strncpy
 from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen, dlsym
 
 import sys
 
 from . import arrays, dtypes
-from .errors import AllocationError, BoundsError, CallError, LoadError, listing
+from .errors import AllocationError, BoundsError, CallError, DeviceError, LoadError, listing
 
 cnp.import_array()
 
@@ -38,13 +40,21 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_Empty(int, cnp.npy_intp *, void *, int)
 
 cdef extern from "runtime.h" nogil:
-    enum: TVF_ABI_VERSION
+    ctypedef bint flag "bool"
+    enum: TVF_ABI_VERSION, TVF_MAX_RANK
     enum: TVF_INPUT, TVF_SCALAR, TVF_OUTPUT
-    enum: TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY
+    enum: TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY, TVF_DEVICE_FAILED
 
     ctypedef struct tvf_parameter:
         const char *name
         int32_t role, dtype, itemsize, rank
+
+    ctypedef struct tvf_device_function:
+        int32_t threads[3]
+        int32_t buffer_count, word_count
+
+    ctypedef struct tvf_device_code:
+        const char *source
 
     ctypedef struct tvf_kernel:
         int64_t abi_version
@@ -52,13 +62,14 @@ cdef extern from "runtime.h" nogil:
         int32_t parameter_count, size_count
         const tvf_parameter *parameters
         const char *const *sizes
+        const tvf_device_code *device_code
 
     ctypedef struct tvf_array:
         char *data
         const int64_t *shape
         const int64_t *strides
         int32_t rank
-        bint swapped
+        bint swapped, on_device
 
     ctypedef struct tvf_error:
         int32_t status
@@ -72,6 +83,10 @@ cdef extern from "runtime.h" nogil:
     int32_t tvf_thread_count()
     int32_t tvf_usable_cores(const char *)
     bint tvf_paranoid
+
+include "devices.pxi"
+include "dlpack.pxi"
+include "plugins.pxi"
 
 cdef union Word:
     int64_t int64
@@ -103,7 +118,13 @@ cdef inline void describe(tvf_array *described, cnp.ndarray array):
     described.shape = <const int64_t *>cnp.PyArray_DIMS(array)
     described.strides = <const int64_t *>cnp.PyArray_STRIDES(array)
     described.rank = cnp.PyArray_NDIM(array)
-    described.swapped = cnp.PyArray_ISBYTESWAPPED(array)
+    described.swapped, described.on_device = cnp.PyArray_ISBYTESWAPPED(array), False
+
+
+cdef inline void describe_memory(tvf_array *described, Memory array):
+    described.data, described.rank = <char *>array.data, array.rank
+    described.shape, described.strides = array.dims, array.strides
+    described.swapped, described.on_device = False, True
 
 
 cdef class Library:
@@ -116,6 +137,9 @@ cdef class Library:
     cdef int input_count, output_count
     cdef tuple names, types, descriptors, locations
     cdef dict size_numbers
+    # These two are set once a kernel for a device has been loaded on one.
+    cdef readonly Queue _device
+    cdef tvf_module *module
 
     def __cinit__(self):
         use_vectorcall(self, <PyTypeObject *>Library, &self.vectorcall_slot, <void *>vectorcall)
@@ -141,7 +165,25 @@ cdef class Library:
         self.frame_words = tvf_frame_words(kernel)
         self.kernel = kernel
 
+    def _load_on(self, Queue device):
+        cdef tvf_module *module = NULL
+        cdef tvf_problem problem
+        with nogil:
+            problem = tvf_load_module(device.device, self.kernel, &module)
+        device.check(problem)
+        if not self.module:
+            self._device, self.module = device, module
+            return
+        with nogil:  # Another thread got there first.
+            tvf_unload_module(module)
+
+    def _device_source(self):
+        return text_of(self.kernel.device_code.source) if self.kernel.device_code else None
+
     def __dealloc__(self):
+        if self.module:
+            with nogil:
+                tvf_unload_module(self.module)
         if self.library:
             dlclose(self.library)
 
@@ -164,6 +206,9 @@ cdef class Library:
         cdef int64_t *strides = frame + self.frame_words
         cdef tvf_error error
         cdef list views = None  # Keeps converted arguments alive.
+        cdef Queue home = None  # The device of the inputs, if they are on one.
+        if kernel.device_code and not self.module:
+            self._find_device([<object>args[n] for n in range(positional + len(keywords))])
 
         for n in range(kernel.size_count):
             frame[n] = -1
@@ -179,6 +224,8 @@ cdef class Library:
             value = <object>args[n]
             if not self.describe_at_once(n, value, &given[n], &scalars[n]):
                 views = self.describe_converted(n, value, &given[n], views)
+                if given[n].on_device:
+                    home = (<Memory>value)._device if isinstance(value, Memory) else self._device
 
         cdef list outputs = None
         if self.output_count > 1 or type(out) is not ndarray:
@@ -195,7 +242,10 @@ cdef class Library:
         cdef int64_t *shape
         for n in range(count):
             shape = frame + tvf_frame_offset(kernel, n) + 1
-            if given[n].rank < 0:
+            if given[n].rank < 0 and home is not None:
+                value = outputs[n - self.input_count] = self.allocate_on(home, n, shape)
+                describe_memory(&given[n], <Memory>value)
+            elif given[n].rank < 0:
                 value = outputs[n - self.input_count] = self.allocate(n, shape)
                 describe(&given[n], <cnp.ndarray>value)
             # Without the GIL, another thread could reshape the array under us.
@@ -204,8 +254,13 @@ cdef class Library:
             given[n].shape, given[n].strides = shape, strides
             strides += given[n].rank
 
+        # Nothing tells the owner of a converted argument when the device has finished with it.
+        cdef bint wait = self.module != NULL and views is not None and any_borrowed(views)
         with nogil:
-            tvf_run(kernel, given, frame, &error)
+            if self.module:
+                tvf_run_module(self.module, given, frame, wait, &error)
+            else:
+                tvf_run(kernel, given, frame, &error)
         if error.status:
             raise self.failure(&error)
         if outputs is None:
@@ -231,11 +286,21 @@ cdef class Library:
             scalar.float32 = <float>number
         else:
             return False
-        described.data, described.rank = <char *>scalar, 0
+        described.data, described.rank, described.on_device = <char *>scalar, 0, False
         return True
 
     cdef list describe_converted(self, int n, value, tvf_array *described, list views):
         cdef int role = self.kernel.parameters[n].role
+        if role != TVF_SCALAR and isinstance(value, Memory):
+            self.describe_resident(n, value, described)
+            return views
+        if role != TVF_SCALAR and self.module != NULL and arrays.is_on_a_device(value):
+            try:
+                view = self._device.from_dlpack(value)
+            except CallError as problem:
+                raise self.refusal(f"for {self.names[n]}, {problem}") from None
+            self.describe_resident(n, view, described)
+            return [view] if views is None else [*views, view]
         convert = (
             arrays.as_input if role == TVF_INPUT
             else arrays.as_scalar if role == TVF_SCALAR
@@ -247,6 +312,30 @@ cdef class Library:
             raise self.refusal(problem) from None
         describe(described, view)
         return [view] if views is None else [*views, view]
+
+    cdef describe_resident(self, int n, Memory array, tvf_array *described):
+        cdef const tvf_parameter *parameter = &self.kernel.parameters[n]
+        if not array.device:
+            raise self.refusal(f"{self.names[n]} has no memory; make it with device.array")
+        if array._device is not self._device and (
+            self.module != NULL or array.device.driver != &tvf_host_driver
+        ):
+            raise self.refusal(
+                f"{self.names[n]} is on {array._device}, and the kernel runs on "
+                f"{self._device or 'the CPU'}; copy it with device.array or .numpy()"
+            )
+        if array.dtype_code != parameter.dtype:
+            raise self.refusal(f"{self.names[n]} must be {self.types[n]}, but it is {array._dtype}")
+        if array._read_only and parameter.role == TVF_OUTPUT:
+            raise self.refusal(f"out= for {self.names[n]} is read-only")
+        describe_memory(described, array)
+
+    cdef Memory allocate_on(self, Queue device, int n, int64_t *shape):
+        cdef const tvf_parameter *parameter = &self.kernel.parameters[n]
+        try:
+            return device.allocate(shape, parameter.rank, parameter.dtype)
+        except DeviceError as problem:
+            raise DeviceError(f"{self.kernel.name.decode()}: for {self.names[n]}, {problem}") from None
 
     cdef set_size(self, int64_t *frame, name, value):
         cdef PyObject *number = PyDict_GetItemWithError(self.size_numbers, name)
@@ -283,7 +372,16 @@ cdef class Library:
         message = (<bytes>error.message).decode(errors="replace")
         if error.status == TVF_BAD_INDEX:
             return BoundsError(f"{message} (defined at {self.locations[error.site]})")
+        if error.status == TVF_DEVICE_FAILED:
+            return DeviceError(message)
         return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
+
+
+cdef bint any_borrowed(list views):
+    for view in views:
+        if isinstance(view, Memory):
+            return True
+    return False
 
 
 cdef object vectorcall(Library self, PyObject **args, size_t count, PyObject *keywords):

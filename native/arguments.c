@@ -40,7 +40,8 @@ static tvf_status solve_sizes(tvf_call *call, const tvf_array *arrays, int64_t *
         const tvf_array *array = &arrays[source->parameter];
         if (array->rank < 0 || sizes[source->size] >= 0) continue;
         if (array->shape[source->dim] > TVF_MAX_SIZE)
-            return tvf_set_error(call, TVF_BAD_CALL, "a dimension of %s is beyond the limit of 2**48",
+            return tvf_set_error(call, TVF_BAD_CALL,
+                                 "a dimension of %s is beyond the limit of 2**48",
                                  kernel->parameters[source->parameter].name);
         int64_t scaled = array->shape[source->dim] - source->offset;
         int64_t size = source->scale == 1 ? scaled : scaled / source->scale;
@@ -50,19 +51,21 @@ static tvf_status solve_sizes(tvf_call *call, const tvf_array *arrays, int64_t *
     }
     for (int32_t n = 0; n < kernel->size_count; n++)
         if (sizes[n] < 0)
-            return tvf_set_error(call, TVF_BAD_CALL, "the arrays do not settle size %s; pass %s=...",
-                                 kernel->sizes[n], kernel->sizes[n]);
+            return tvf_set_error(call, TVF_BAD_CALL,
+                                 "the arrays do not settle size %s; pass %s=...", kernel->sizes[n],
+                                 kernel->sizes[n]);
     return TVF_OK;
 }
 
 tvf_status tvf_bind(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *frame,
                     tvf_error *error) {
-    tvf_call call = {kernel, frame, error};
+    tvf_call call = {kernel, frame, error, NULL};
     error->status = TVF_OK;
     for (int32_t n = 0; n < kernel->parameter_count; n++)
         if (arrays[n].rank >= 0 && arrays[n].rank != kernel->parameters[n].rank)
             return wrong_shape(&call, n, &arrays[n]);
-    if (solve_sizes(&call, arrays, frame) || kernel->functions[0](&tvf_default_api, &call, 0, 0, frame))
+    if (solve_sizes(&call, arrays, frame) ||
+        kernel->functions[0](&tvf_default_api, &call, 0, 0, frame))
         return (tvf_status)error->status;
     const int64_t *words = frame + kernel->size_count;
     for (int32_t n = 0; n < kernel->parameter_count; n++) {

@@ -23,10 +23,14 @@ static int32_t parallel_for(tvf_call *call, int64_t task, int64_t count, int64_t
     return tvf_share(run_part, &job, count, work);
 }
 
-const tvf_api tvf_default_api = {TVF_ABI_VERSION, parallel_for, tvf_allocate, tvf_release, tvf_fail};
+const tvf_api tvf_default_api = {.version = TVF_ABI_VERSION,
+                                 .parallel_for = parallel_for,
+                                 .allocate = tvf_allocate,
+                                 .release = tvf_release,
+                                 .fail = tvf_fail};
 
-/* Writes the strides that the kernel will use, and says whether they are the array's own. */
-static bool fits_in_place(const tvf_parameter *parameter, const tvf_array *array, int64_t *strides) {
+bool tvf_fits_in_place(const tvf_parameter *parameter, int32_t pitched, const tvf_array *array,
+                       int64_t *strides) {
     int shift = __builtin_ctz((unsigned)parameter->itemsize);
     int64_t misaligned = (int64_t)(uintptr_t)array->data, dense = 1;
     bool fits = !array->swapped;
@@ -34,7 +38,7 @@ static bool fits_in_place(const tvf_parameter *parameter, const tvf_array *array
         bool matters = array->shape[dim] > 1;
         strides[dim] = matters ? array->strides[dim] >> shift : dense;
         if (matters) misaligned |= array->strides[dim];
-        if (dim >= parameter->pitched && strides[dim] != dense) fits = false;
+        if (dim >= pitched && strides[dim] != dense) fits = false;
         dense *= array->shape[dim];
     }
     return fits && !(misaligned & (parameter->itemsize - 1));
@@ -42,7 +46,8 @@ static bool fits_in_place(const tvf_parameter *parameter, const tvf_array *array
 
 static void make_dense(const tvf_array *array, int64_t *strides) {
     int64_t dense = 1;
-    for (int32_t dim = array->rank - 1; dim >= 0; dense *= array->shape[dim--]) strides[dim] = dense;
+    for (int32_t dim = array->rank - 1; dim >= 0; dense *= array->shape[dim--])
+        strides[dim] = dense;
 }
 
 /* A later output that shares memory with parameter `n`, or -1. */
@@ -57,13 +62,13 @@ static int32_t overlapping_output(const tvf_kernel *kernel, const tvf_array *arr
     return -1;
 }
 
-static tvf_status check_output(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t other) {
+tvf_status tvf_check_output(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t other) {
     const tvf_parameter *parameters = call->kernel->parameters;
     if (other >= 0)
         return tvf_set_error(call, TVF_BAD_CALL,
                              "the arrays in out= for %s and %s overlap; give each its own memory",
                              parameters[n].name, parameters[other].name);
-    if (tvf_may_overlap_itself(&arrays[n], parameters[n].itemsize))
+    if (!arrays[n].on_device && tvf_may_overlap_itself(&arrays[n], parameters[n].itemsize))
         return tvf_set_error(call, TVF_BAD_CALL,
                              "elements of out= for %s share memory, as in a broadcast array; "
                              "pass an ordinary array",
@@ -71,7 +76,8 @@ static tvf_status check_output(tvf_call *call, const tvf_array *arrays, int32_t 
     return TVF_OK;
 }
 
-static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *frame, char **copies) {
+static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *frame,
+                             char **copies) {
     /* Masked loads fall back on element 0, so even an empty array needs one. */
     static const int64_t nothing[8];
     const tvf_kernel *kernel = call->kernel;
@@ -93,22 +99,23 @@ static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *f
         }
         int32_t overlapped = overlapping_output(kernel, arrays, n);
         bool is_output = parameter->role == TVF_OUTPUT;
-        if (is_output && check_output(call, arrays, n, overlapped)) return TVF_BAD_CALL;
-        if (overlapped >= 0 || !fits_in_place(parameter, array, strides)) {
-            if (!(copies[n] = tvf_allocate(call, count * parameter->itemsize))) return TVF_NO_MEMORY;
+        if (is_output && tvf_check_output(call, arrays, n, overlapped)) return TVF_BAD_CALL;
+        if (overlapped >= 0 || !tvf_fits_in_place(parameter, parameter->pitched, array, strides)) {
+            if (!(copies[n] = tvf_allocate(call, count * parameter->itemsize)))
+                return TVF_NO_MEMORY;
             if (!is_output) tvf_copy(array, parameter->itemsize, copies[n], true);
             make_dense(array, strides);
         }
         words[0] = (int64_t)(uintptr_t)(copies[n] ? copies[n] : array->data);
     }
     for (int32_t n = 0; n < kernel->constant_count; n++)
-        words[n] = (int64_t)(uintptr_t)kernel->constants[n];
+        words[n] = (int64_t)(uintptr_t)kernel->constants[n].data;
     return TVF_OK;
 }
 
 tvf_status tvf_run(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *frame,
                    tvf_error *error) {
-    tvf_call call = {kernel, frame, error};
+    tvf_call call = {kernel, frame, error, NULL};
     char *copies[TVF_MAX_ARGUMENTS];
     uint64_t mark = tvf_workspace_mark();
     error->status = TVF_OK;

@@ -29,8 +29,10 @@ static int32_t within_quota(int32_t cores, const char *root, char *group, bool v
         if (version_2) {
             read_numbers(open_in(root, "/sys/fs/cgroup", group, "cpu.max"), &quota, &period);
         } else {
-            read_numbers(open_in(root, "/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us"), &quota, &unused);
-            read_numbers(open_in(root, "/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us"), &period, &unused);
+            read_numbers(open_in(root, "/sys/fs/cgroup/cpu", group, "cpu.cfs_quota_us"), &quota,
+                         &unused);
+            read_numbers(open_in(root, "/sys/fs/cgroup/cpu", group, "cpu.cfs_period_us"), &period,
+                         &unused);
         }
         if (quota > 0 && period > 0 && (quota - 1) / period + 1 < cores)
             cores = (int32_t)((quota - 1) / period + 1);
@@ -56,7 +58,8 @@ int32_t tvf_usable_cores(const char *root) {
     char line[PATH];
     while (groups && fgets(line, sizeof line, groups)) {
         line[strcspn(line, "\n")] = '\0';
-        char *controllers = strchr(line, ':'), *group = controllers ? strchr(++controllers, ':') : NULL;
+        char *controllers = strchr(line, ':'),
+             *group = controllers ? strchr(++controllers, ':') : NULL;
         if (!group) continue;
         *group++ = '\0';
         if (!*controllers || lists_cpu(controllers))

@@ -12,7 +12,8 @@ static bool claim(tvf_error *error, tvf_status status) {
                                        __ATOMIC_RELAXED);
 }
 
-__attribute__((format(printf, 2, 3))) static void append(tvf_error *error, const char *format, ...) {
+__attribute__((format(printf, 2, 3))) static void append(tvf_error *error, const char *format,
+                                                         ...) {
     size_t used = strlen(error->message);
     va_list args;
     va_start(args, format);

@@ -6,7 +6,7 @@
 
 #include "tvmfront.h"
 
-typedef enum { TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY } tvf_status;
+typedef enum { TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY, TVF_DEVICE_FAILED } tvf_status;
 
 typedef struct {
     int32_t status; /* claimed atomically by the first failure */
@@ -21,12 +21,14 @@ typedef struct {
     const int64_t *strides; /* in bytes */
     int32_t rank;           /* -1 for an output that does not exist yet */
     bool swapped;           /* not in this machine's byte order */
+    bool on_device;         /* it is dense, and `data` is a handle on the device's memory */
 } tvf_array;
 
 struct tvf_call {
     const tvf_kernel *kernel;
     const int64_t *sizes;
     tvf_error *error;
+    struct tvf_device_call *device; /* NULL on a CPU */
 };
 
 /* arguments.c */
@@ -39,6 +41,10 @@ tvf_status tvf_bind(const tvf_kernel *, const tvf_array *, int64_t *frame, tvf_e
 
 /* call.c */
 extern const tvf_api tvf_default_api;
+/* Writes the strides that the kernel will use, and says whether they are the array's own. */
+bool tvf_fits_in_place(const tvf_parameter *, int32_t pitched, const tvf_array *, int64_t *strides);
+/* Refuses output `n` if it overlaps itself, or the output `other`, which is -1 for none. */
+tvf_status tvf_check_output(tvf_call *, const tvf_array *, int32_t n, int32_t other);
 /* Runs the kernel on a bound frame. Any strides, alignment and overlap are allowed. */
 tvf_status tvf_run(const tvf_kernel *, const tvf_array *, int64_t *frame, tvf_error *);
 
@@ -50,7 +56,8 @@ int32_t tvf_fail(tvf_call *, int64_t site, int64_t index, int64_t extent);
 
 /* strided.c */
 int64_t tvf_element_count(const tvf_array *);
-bool tvf_may_overlap(const tvf_array *, int32_t itemsize, const tvf_array *, int32_t other_itemsize);
+bool tvf_may_overlap(const tvf_array *, int32_t itemsize, const tvf_array *,
+                     int32_t other_itemsize);
 bool tvf_may_overlap_itself(const tvf_array *, int32_t itemsize);
 /* Copies between an array and dense memory of the same shape. */
 void tvf_copy(const tvf_array *, int32_t itemsize, char *dense, bool to_dense);
@@ -71,7 +78,8 @@ int32_t tvf_release(tvf_call *, void *memory);
 uint64_t tvf_workspace_mark(void);
 void tvf_release_since(uint64_t mark);
 
-/* For tests: share even the smallest loop, and give out poisoned memory that ends at a guard page. */
+/* For tests: share even the smallest loop, and give out poisoned memory that ends at a guard page.
+ */
 extern bool tvf_paranoid;
 
 #endif

@@ -35,7 +35,8 @@ static int64_t run_modulo(const tvf_array *array, int32_t itemsize, int64_t peri
     return length;
 }
 
-bool tvf_may_overlap(const tvf_array *a, int32_t a_itemsize, const tvf_array *b, int32_t b_itemsize) {
+bool tvf_may_overlap(const tvf_array *a, int32_t a_itemsize, const tvf_array *b,
+                     int32_t b_itemsize) {
     extent x = bytes_of(a, a_itemsize), y = bytes_of(b, b_itemsize);
     if (x.high <= y.low || y.high <= x.low) return false;
     /* Columns or channels of one array interleave without touching. */
@@ -43,7 +44,8 @@ bool tvf_may_overlap(const tvf_array *a, int32_t a_itemsize, const tvf_array *b,
         int64_t period = llabs(a->strides[dim]);
         if (period == 0) continue;
         int64_t gap = ((y.low - x.low) % period + period) % period;
-        if (run_modulo(a, a_itemsize, period) <= gap && gap + run_modulo(b, b_itemsize, period) <= period)
+        if (run_modulo(a, a_itemsize, period) <= gap &&
+            gap + run_modulo(b, b_itemsize, period) <= period)
             return false;
     }
     return true;
@@ -71,14 +73,14 @@ typedef struct {
     bool to_dense;
 } copy;
 
-static inline __attribute__((always_inline)) void
-copy_run(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t count, size_t size,
-         bool swapped) {
+static inline __attribute__((always_inline)) void copy_run(char *to, int64_t to_step,
+                                                           const char *from, int64_t from_step,
+                                                           int64_t count, size_t size,
+                                                           bool swapped) {
     for (int64_t n = 0; n < count; n++, to += to_step, from += from_step)
         if (swapped)
             for (size_t byte = 0; byte < size; byte++) to[byte] = from[size - 1 - byte];
-        else
-            memcpy(to, from, size);
+        else memcpy(to, from, size);
 }
 
 static void copy_row(const copy *job, char *strided, int64_t stride, char *dense, int64_t count) {
@@ -125,13 +127,15 @@ static int32_t copy_bands(void *job, int64_t begin, int64_t end) {
 }
 
 void tvf_copy(const tvf_array *array, int32_t itemsize, char *dense, bool to_dense) {
-    copy job = {.array = array, .dense = dense, .itemsize = itemsize, .row_dim = -1, .to_dense = to_dense};
+    copy job = {
+        .array = array, .dense = dense, .itemsize = itemsize, .row_dim = -1, .to_dense = to_dense};
     int64_t bytes = itemsize, parts = 1;
     for (int32_t dim = array->rank - 1; dim >= 0; bytes *= array->shape[dim--]) {
         job.dense_strides[dim] = bytes;
         if (dim == array->rank - 1) continue;
         parts *= array->shape[dim];
-        bool nearer = job.row_dim < 0 || llabs(array->strides[dim]) < llabs(array->strides[job.row_dim]);
+        bool nearer =
+            job.row_dim < 0 || llabs(array->strides[dim]) < llabs(array->strides[job.row_dim]);
         if (array->shape[dim] > 1 && nearer) job.row_dim = dim;
     }
     if (job.row_dim >= 0) {

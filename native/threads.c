@@ -1,8 +1,8 @@
 /* The thread pool.
  *
  * A caller posts its loop and starts on it at once; workers join whichever posted loop has the
- * fewest helpers. So a call never waits for a worker to wake, and concurrent callers share the pool.
- * Workers spin briefly between loops, then sleep. Nothing is pinned. */
+ * fewest helpers. So a call never waits for a worker to wake, and concurrent callers share the
+ * pool. Workers spin briefly between loops, then sleep. Nothing is pinned. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -84,7 +84,8 @@ static void lock_pool(void) {
 static bool spin(int64_t since) {
     for (int n = 0; n < 16; n++) relax();
     int64_t spent = nanoseconds() - since;
-    if (spent > SPIN_NANOSECONDS / 10) sched_yield(); /* The thread we wait for may need this core. */
+    if (spent > SPIN_NANOSECONDS / 10)
+        sched_yield(); /* The thread we wait for may need this core. */
     return spent < SPIN_NANOSECONDS;
 }
 
@@ -150,7 +151,9 @@ static void forget_pool(void) {
     thread_count = 0;
 }
 
-__attribute__((constructor)) static void handle_forks(void) { pthread_atfork(NULL, NULL, forget_pool); }
+__attribute__((constructor)) static void handle_forks(void) {
+    pthread_atfork(NULL, NULL, forget_pool);
+}
 
 /* If the system refuses threads, the caller does more of the work itself. */
 static void start_workers(int32_t wanted) {
@@ -179,7 +182,8 @@ static void post(job *loop, int32_t threads) {
     int64_t sleepers = pool.sleepers, useful = (loop->count - 1) / loop->least_part;
     pthread_mutex_unlock(&pool.lock);
     if (useful >= sleepers && sleepers) pthread_cond_broadcast(&pool.posted);
-    else for (int64_t n = 0; n < useful && n < sleepers; n++) pthread_cond_signal(&pool.posted);
+    else
+        for (int64_t n = 0; n < useful && n < sleepers; n++) pthread_cond_signal(&pool.posted);
 }
 
 static void withdraw(job *loop) {

@@ -58,7 +58,8 @@ __attribute__((constructor)) static void handle_thread_exits(void) {
 
 static void map(block *fresh, int64_t slack) {
     fresh->mapped_bytes = (size_t)(fresh->bytes + slack);
-    void *pages = mmap(NULL, fresh->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *pages =
+        mmap(NULL, fresh->mapped_bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     fresh->mapping = pages == MAP_FAILED ? NULL : pages;
 }
 
@@ -106,7 +107,9 @@ static block *take_idle(workspace *own, int64_t bytes) {
 void *tvf_allocate(tvf_call *call, int64_t wanted) {
     workspace *own = &mine;
     int64_t unit = tvf_paranoid ? 8 : ALIGNMENT;
-    int64_t bytes = wanted < unit ? unit : wanted > TVF_MAX_SIZE ? TVF_MAX_SIZE : (wanted + unit - 1) & -unit;
+    int64_t bytes = wanted < unit           ? unit
+                    : wanted > TVF_MAX_SIZE ? TVF_MAX_SIZE
+                                            : (wanted + unit - 1) & -unit;
     block *found = tvf_paranoid ? NULL : take_idle(own, bytes);
     if (!found) {
         /* The new block serves whatever the smaller ones did. */
@@ -116,7 +119,8 @@ void *tvf_allocate(tvf_call *call, int64_t wanted) {
     }
     if (!found) {
         tvf_set_error(call, TVF_NO_MEMORY,
-                      "cannot allocate %" PRId64 " bytes for an intermediate or a copy of a strided "
+                      "cannot allocate %" PRId64
+                      " bytes for an intermediate or a copy of a strided "
                       "array; compute_at and compute_inline make intermediates smaller",
                       wanted);
         return NULL;

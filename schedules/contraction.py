@@ -7,14 +7,19 @@ from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from ..scheduling.summary import Read
-from ..target import Target, resolve
+from ..runtime.devices import TargetLike, resolve
+from ..target import Target
+from . import gpu
 from .loops import require, stage_of
 
 
-def matmul(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
+def matmul(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
     """For `C[i, j] = reduction over k of f(A[i, k], B[k, j])`; either operand may be transposed."""
     stage, machine = require(stage_of(s, tensor), "reduction", "matmul"), resolve(target)
     left, right = _operands(stage)
+    if machine.kind != "cpu":
+        gpu.matmul(s, stage, left, right, machine)
+        return s
     (i, j), (k,) = stage.axes, stage.reduce_axes
 
     lanes = machine.lanes(stage.summary.dtypes[0])

@@ -6,18 +6,20 @@ from ..errors import ScheduleError, describe
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..target import Target, resolve
+from ..runtime.devices import TargetLike, resolve
+from ..target import Target
+from . import gpu
 
 # Independent vectors in flight, enough to hide the latency of an add or a multiply.
 _CHAINS = 4
 _MOST_LANES = 64
 
 
-def elementwise(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
+def elementwise(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
     """One vectorized, parallel pass, with the producers that are read pointwise inlined."""
-    stage = require(stage_of(s, tensor), "plain", "elementwise")
+    stage, machine = require(stage_of(s, tensor), "plain", "elementwise"), resolve(target)
     inline_pointwise(stage, s)
-    spread_and_vectorize(stage, resolve(target))
+    (spread_and_vectorize if machine.kind == "cpu" else gpu.elementwise)(stage, machine)
     return s
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from ..errors import ScheduleError
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..target import Target, resolve
+from ..runtime.devices import TargetLike, resolve
+from ..target import Target
+from . import gpu
 from .loops import private_producers, stage_of, vectorize_in_chains
 
 
-def row_reduction(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
+def row_reduction(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
     """Rows in parallel. Every producer that works row by row runs while its row is in cache."""
     stage, machine = stage_of(s, tensor), resolve(target)
     kind = stage.summary.kind
@@ -22,6 +24,9 @@ def row_reduction(s: Schedule, tensor: StageLike, target: str | Target = "cpu") 
     for producer in private_producers(stage, s):
         if _works_by_rows(producer, group, len(leading)):
             group.append(producer)
+    if machine.kind != "cpu":
+        gpu.row_reduction(stage, len(leading), group[1:], machine)
+        return s
     row = stage.fuse(*leading) if len(leading) > 1 else leading[0]
     stage.parallel(row)
     for member in group:

@@ -8,13 +8,18 @@ from ..ast.tensor import Tensor
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
-from ..target import Target, resolve
+from ..runtime.devices import TargetLike, resolve
+from ..target import Target
+from . import gpu
 from .loops import chain_lanes, spread, spread_and_vectorize, vectorize_in_chains
 
 
-def default(outputs: Tensor | Sequence[Tensor], target: str | Target = "cpu") -> Schedule:
+def default(outputs: Tensor | Sequence[Tensor], target: TargetLike = "cpu") -> Schedule:
     """A legal schedule for any program."""
     s, machine = Schedule(outputs), resolve(target)
+    if machine.kind != "cpu":
+        gpu.default(s)
+        return s
     summaries = {stage: stage.summary for stage in s.stages}
     for stage, summary in summaries.items():
         follows = summary.inner and not _would_be_recomputed(stage, summaries)

@@ -6,14 +6,16 @@ from ..errors import ScheduleError
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..target import Target, resolve
+from ..runtime.devices import TargetLike, resolve
+from ..target import Target
+from . import gpu
 from .loops import is_read_pointwise, lanes_of, private_producers, stage_of
 
 _BAND_ROWS = 32
 _WINDOW_ROWS = 4
 
 
-def stencil(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Schedule:
+def stencil(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
     """For images whose last two dimensions are rows and columns. Producers stay in cache."""
     stage, machine = stage_of(s, tensor), resolve(target)
     if len(stage.axes) < 2 or stage.summary.kind not in ("plain", "reduction"):
@@ -30,6 +32,9 @@ def stencil(s: Schedule, tensor: StageLike, target: str | Target = "cpu") -> Sch
                 producer.compute_inline()
             elif not summary.inner:
                 windows.append(producer)
+    if machine.kind != "cpu":
+        gpu.stencil(stage, windows, machine)
+        return s
 
     # Rows as long as possible, while every window still fits in half of L2.
     column_bytes = sum(machine.vector_bytes // machine.lanes(p.summary.dtypes[0]) for p in windows)

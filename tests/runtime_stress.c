@@ -8,21 +8,34 @@
 #include "runtime.h"
 
 /* out[i, j] = in[i, j] + 1 for (M, N) int32 arrays; a negative element is a bad index. */
-enum { M, N, IN, IN_DIMS, IN_STRIDES = IN_DIMS + 2, OUT = IN_STRIDES + 2, OUT_DIMS, OUT_STRIDES = OUT_DIMS + 2, WORDS = OUT_STRIDES + 2 };
+enum {
+    M,
+    N,
+    IN,
+    IN_DIMS,
+    IN_STRIDES = IN_DIMS + 2,
+    OUT = IN_STRIDES + 2,
+    OUT_DIMS,
+    OUT_STRIDES = OUT_DIMS + 2,
+    WORDS = OUT_STRIDES + 2
+};
 
-static int32_t shapes(const tvf_api *api, tvf_call *call, int64_t begin, int64_t end, int64_t *frame) {
+static int32_t shapes(const tvf_api *api, tvf_call *call, int64_t begin, int64_t end,
+                      int64_t *frame) {
     memcpy(frame + IN_DIMS, frame, 2 * sizeof *frame);
     memcpy(frame + OUT_DIMS, frame, 2 * sizeof *frame);
     return 0;
 }
 
-static int32_t body(const tvf_api *api, tvf_call *call, int64_t begin, int64_t end, int64_t *frame) {
+static int32_t body(const tvf_api *api, tvf_call *call, int64_t begin, int64_t end,
+                    int64_t *frame) {
     void *unused = api->allocate(call, frame[M] * 40000);
     if (!unused || api->parallel_for(call, 2, frame[M], 1 << 30, frame)) return -1;
     return api->release(call, unused);
 }
 
-static int32_t rows(const tvf_api *api, tvf_call *call, int64_t begin, int64_t end, int64_t *frame) {
+static int32_t rows(const tvf_api *api, tvf_call *call, int64_t begin, int64_t end,
+                    int64_t *frame) {
     for (int64_t i = begin; i < end; i++) {
         int32_t *row = api->allocate(call, frame[N] * 4);
         if (!row) return -1;
@@ -37,8 +50,15 @@ static int32_t rows(const tvf_api *api, tvf_call *call, int64_t begin, int64_t e
 }
 
 static const tvf_kernel kernel = {
-    TVF_ABI_VERSION, "stress", 2, 2, 2, 0, 1,
-    (const tvf_parameter[]){{"in", "(M, N)", TVF_INPUT, 3, 4, 2, 1}, {"out", "(M, N)", TVF_OUTPUT, 3, 4, 2, 1}},
+    TVF_ABI_VERSION,
+    "stress",
+    2,
+    2,
+    2,
+    0,
+    1,
+    (const tvf_parameter[]){{"in", "(M, N)", TVF_INPUT, 3, 4, 2, 1},
+                            {"out", "(M, N)", TVF_OUTPUT, 3, 4, 2, 1}},
     (const char *const[]){"M", "N"},
     (const tvf_size_source[]){{M, 0, 0, 1, 0}, {N, 0, 1, 1, 0}},
     NULL,
@@ -71,12 +91,15 @@ static void one_call(unsigned *seed) {
     int64_t strides[2][2], frame[WORDS] = {-1, -1};
     size_t skew = rand_r(seed) % 4 == 0, bytes = (size_t)(shape[0] * shape[1] * 4) + skew;
     char *first = malloc(bytes), *second = malloc(bytes);
-    tvf_array arrays[] = {any_layout(first + skew, shape, strides[0], seed),
-                          any_layout((rand_r(seed) % 4 ? second : first) + skew, shape, strides[1], seed)};
-    bool bad_index = rand_r(seed) % 6 == 0 && shape[0] && shape[1], bad_shape = rand_r(seed) % 9 == 0;
+    tvf_array arrays[] = {
+        any_layout(first + skew, shape, strides[0], seed),
+        any_layout((rand_r(seed) % 4 ? second : first) + skew, shape, strides[1], seed)};
+    bool bad_index = rand_r(seed) % 6 == 0 && shape[0] && shape[1],
+         bad_shape = rand_r(seed) % 9 == 0;
     for (int64_t i = 0; i < shape[0]; i++)
         for (int64_t j = 0; j < shape[1]; j++)
-            memcpy(at(&arrays[0], i, j), &(int32_t){swapped_if(&arrays[0], bad_index ? -1 : (int32_t)(i * 99 + j))}, 4);
+            memcpy(at(&arrays[0], i, j),
+                   &(int32_t){swapped_if(&arrays[0], bad_index ? -1 : (int32_t)(i * 99 + j))}, 4);
     if (bad_shape) arrays[1].shape = wrong;
 
     tvf_error error;

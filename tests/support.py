@@ -8,6 +8,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import fake_cuda
 import numpy as np
 from guarded import guarded, poisoned
 
@@ -21,6 +22,15 @@ from tvmfront.scheduling.plan import Plan
 
 ROOT = Path(__file__).parent.parent
 M, N, K = tv.sizes("M N K")
+GPUS = ("opencl", "vulkan", "cuda")
+DEVICES = ("cpu", *GPUS)
+
+
+def device_named(name):
+    """A missing driver raises, so that no test is skipped unnoticed."""
+    if name == "cuda":
+        fake_cuda.driver()
+    return tv.device(name)
 
 
 def whole_numbers(shape, dtype="float32", seed=0):

@@ -68,7 +68,10 @@ from .errors import (
     LoadError,
     ScheduleError,
 )
+from .runtime.device_arrays import DeviceArray, Event
+from .runtime.devices import Device, device, devices
 from .runtime.kernel import Kernel
+from .runtime.plugins import Driver
 from .scheduling.loops import Loop
 from .scheduling.schedule import Schedule
 from .scheduling.stage import Stage
@@ -82,8 +85,12 @@ __all__ = [
     "BuildError",
     "CallError",
     "DefinitionError",
+    "Device",
+    "DeviceArray",
     "DeviceError",
+    "Driver",
     "Error",
+    "Event",
     "Expr",
     "Kernel",
     "LoadError",
@@ -114,6 +121,8 @@ __all__ = [
     "copysign",
     "cos",
     "cosh",
+    "device",
+    "devices",
     "erf",
     "evaluate",
     "exp",

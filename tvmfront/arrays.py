@@ -10,15 +10,36 @@ from typing import Any
 import numpy as np
 
 from . import dtypes, limits
-from .errors import AllocationError, CallError, describe
+from .errors import AllocationError, CallError, describe, listing
 
 Array = np.ndarray[Any, Any]
-_DLPACK_CPU = 1
+# Ordinary memory, and memory that is pinned for CUDA.
+_DLPACK_HOST = (1, 3)
 
 
 def is_masked_array(value: object) -> bool:
     masked = sys.modules.get("numpy.ma")
     return masked is not None and isinstance(value, masked.MaskedArray)
+
+
+def is_on_a_device(value: Any) -> bool:
+    """Whether it is another library's array, in memory other than the CPU's."""
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST
+
+
+def as_array(value: object, name: str) -> Array:
+    """`value` with the dtype that it has."""
+    array = _view(value, name, copy=None)
+    if array.dtype.name not in dtypes.NAMES:
+        raise CallError(f"{name} is {array.dtype.name}; use one of {listing(dtypes.NAMES)}")
+    return array
+
+
+def require_plain_values(value: Any, name: str) -> None:
+    """DLPack would hand over a tensor's memory without a pending negation."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(value, torch.Tensor) and value.is_neg():
+        raise CallError(f"{name} is a lazily negated view; pass .resolve_neg()")
 
 
 def as_input(value: object, name: str, dtype: str) -> Array:
@@ -127,12 +148,11 @@ def _view(value: Any, name: str, copy: bool | None) -> Array:
 
 
 def _from_dlpack(value: Any, name: str, copy: bool | None) -> Array:
-    if value.__dlpack_device__()[0] != _DLPACK_CPU:
+    if is_on_a_device(value):
         raise CallError(f"{name} is not in the CPU's memory; copy it there first")
+    require_plain_values(value, name)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
-        if value.is_neg():  # DLPack would hand over the memory without the pending negation.
-            raise CallError(f"{name} is a lazily negated view; pass .resolve_neg()")
         if value.dtype == torch.bfloat16 and not value.requires_grad:
             return np.from_dlpack(value.view(torch.int16)).view(dtypes.to_numpy("bfloat16"))
     elif str(getattr(value, "dtype", "")) == "bfloat16":  # NumPy's DLPack lacks this type.

@@ -12,40 +12,45 @@ from .ast.fingerprint import fingerprint
 from .ast.signature import Signature
 from .ast.tensor import Tensor
 from .errors import BuildError, listing
-from .runtime import cache
+from .runtime import cache, devices
 from .runtime.kernel import Kernel
 from .schedules import default
 from .scheduling.schedule import Schedule
-from .target import Target, resolve
+from .target import Target
 
 
 def build(
     what: Schedule | Tensor | Sequence[Tensor],
     inputs: Sequence[Tensor | Variable],
-    target: str | Target = "cpu",
+    target: devices.TargetLike = "cpu",
     name: str | None = None,
 ) -> Kernel:
     """Compiles a schedule, or bare tensors under the default schedule, into a callable.
 
     `inputs` lists the placeholders and scalars in the order that calls will pass them.
     """
-    machine = resolve(target)
-    _check_can_run(machine)
+    place = devices.place(target)
+    machine = devices.resolve(place)
+    if machine.kind == "cpu":
+        _check_can_run(machine)
+    # A plug-in compiles the source itself.
+    binaries = not isinstance(place, devices.Device) or place.kind in devices.BUILT_IN
     schedule = what if isinstance(what, Schedule) else default(what, machine)
     signature = Signature(schedule.outputs, inputs)
     title = schedule.outputs[0].name if name is None else checked_name(name)
     steps = schedule.to_json()
-    code_depends_on = machine.arch, *sorted(machine.features)
-    key = cache.key(fingerprint(signature), steps, title, *code_depends_on)
+    key = cache.key(
+        fingerprint(signature), steps, title, str(binaries), *machine._code_depends_on()
+    )
     library = cache.fetch(key)
     if library is None:
         from .compiler import compile_library
 
-        library = compile_library(schedule, signature, machine, title)
+        library = compile_library(schedule, signature, machine, title, binaries)
         cache.store(key, library)
     locations = tuple(site.location for site in schedule._program.sites)
     source = functools.partial(_assembly, steps, signature, machine, title)
-    return Kernel(library, title, str(signature), locations, source)
+    return Kernel(library, title, str(signature), locations, source, place)
 
 
 def _assembly(steps: str, signature: Signature, target: Target, name: str) -> str:
@@ -56,9 +61,7 @@ def _assembly(steps: str, signature: Signature, target: Target, name: str) -> st
 
 
 def _check_can_run(target: Target) -> None:
-    host = Target.host()
-    missing = [target.arch] if target.arch != host.arch else sorted(target.features - host.features)
-    if missing:
+    if missing := Target.host()._lacks(target):
         raise BuildError(f"this CPU cannot run code for that target: it lacks {listing(missing)}")
     if not thread_count():
         setting = os.environ.get("TVMFRONT_NUM_THREADS")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import tempfile
 import threading
@@ -13,7 +14,8 @@ from .ast.tensor import Tensor
 from .ast.text import shape_text
 from .errors import BuildError, Error
 from .lower.passes import Lowered, lower
-from .runtime.linking import Description, Parameter, link
+from .lower.support import check_supported
+from .runtime.linking import Description, DeviceCode, DeviceFunction, Parameter, link
 from .scheduling.plan import Plan
 from .scheduling.schedule import Schedule
 from .target import Target
@@ -27,16 +29,21 @@ os.register_at_fork(
 )
 
 
-def compile_library(schedule: Schedule, signature: Signature, target: Target, name: str) -> bytes:
+def compile_library(
+    schedule: Schedule, signature: Signature, target: Target, name: str, binaries: bool
+) -> bytes:
+    """Without `binaries`, a GPU's code is left as source."""
     with _reporting(name):
         lowered = lower(Plan(schedule, target), signature)
         from .codegen import cpu
 
+        host = target if target.kind == "cpu" else Target(arch=Target.host().arch)
+        code = None if target.kind == "cpu" else _device_code(lowered, target, binaries)
         with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
             with _one_at_a_time:
-                cpu.write_object(lowered.functions, target, os.path.join(folder, "code.o"))
+                cpu.write_object(lowered.functions, host, os.path.join(folder, "code.o"))
             functions = [cpu.function_name(n) for n in range(len(lowered.functions))]
-            return link(folder, "code.o", _description(name, lowered, functions))
+            return link(folder, "code.o", _description(name, lowered, functions, code))
 
 
 def assembly(schedule: Schedule, signature: Signature, target: Target, name: str) -> str:
@@ -65,7 +72,24 @@ def _reporting(name: str) -> Iterator[None]:
         ) from None
 
 
-def _description(name: str, lowered: Lowered, functions: list[str]) -> Description:
+def _device_code(lowered: Lowered, target: Target, binaries: bool) -> DeviceCode:
+    back_end = importlib.import_module(f".codegen.{target.kind}", __package__)
+    launched = lowered.device_functions
+    for function in launched:
+        check_supported(function, target)
+    with _one_at_a_time:
+        source = back_end.source(launched, target)
+    images = back_end.images(source, target) if binaries and launched else []
+    functions = [
+        DeviceFunction(f.block_shape, len(f.buffers) + f.checked, len(f.words), f.checked)
+        for f in launched
+    ]
+    return DeviceCode(target.kind, source, images, functions)
+
+
+def _description(
+    name: str, lowered: Lowered, functions: list[str], code: DeviceCode | None
+) -> Description:
     frame, signature = lowered.frame, lowered.frame.signature
     parameters = []
     for n, (item, pitched) in enumerate(zip(signature.parameters, frame.pitched, strict=True)):
@@ -84,4 +108,5 @@ def _description(name: str, lowered: Lowered, functions: list[str]) -> Descripti
         [site.text for site in frame.sites],
         frame.first_size_site,
         functions,
+        code,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import glob
 import os
+import re
 from dataclasses import dataclass
 
 from . import dtypes
@@ -33,31 +34,67 @@ _X86_FEATURES = {
 }
 _FEATURES = {"x86_64": _X86_FEATURES, "aarch64": {"neon": "asimd", "dotprod": "asimddp"}}
 
+_GPU_FEATURES = {
+    "cuda": ("float64", "atomics64"),
+    "opencl": ("float64", "atomics64"),
+    # float_controls keeps infinities and signed zeros. short_loops marks a driver that cuts them.
+    "vulkan": ("float64", "atomics64", "int8", "int16", "float_controls", "short_loops"),
+}
+_GPU_LIMITS = ("max_threads", "max_block", "max_grid", "shared_bytes", "max_buffers")
+# Every CUDA device has these. The others' are what nearly all their devices have.
+_USUAL_LIMITS = {
+    "cuda": (1024, (1024, 1024, 64), (2**31 - 1, 65535, 65535), 48 << 10, 256),
+    "opencl": (256, (256, 256, 64), (2**19, 65535, 65535), 32 << 10, 96),
+    "vulkan": (256, (256, 256, 64), (65535, 65535, 65535), 16 << 10, 15),
+}
+_GPU_VECTOR_BYTES = 16
+
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A machine to compile for. `Target.host()` is this one; `dataclasses.replace` varies it."""
+    """A machine to compile for: `Target.host()`, `device.target`, or one such as
+    `Target(arch="sm_90")`. `dataclasses.replace` varies it."""
 
     arch: str
     features: frozenset[str] = frozenset()
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
+    # A GPU's limits; 0 stands for the usual one. In a block: threads in all, and along x, y and z.
+    max_threads: int = 0
+    max_block: tuple[int, int, int] = (0, 0, 0)
+    max_grid: tuple[int, int, int] = (0, 0, 0)
+    shared_bytes: int = 0
+    # The arrays that one launch can use.
+    max_buffers: int = 0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.arch, str) or self.arch not in _FEATURES:
-            raise BuildError(f"cannot compile for {self.arch!r}; use one of {listing(_FEATURES)}")
+        if not isinstance(self.arch, str) or not (
+            self.arch in (*_FEATURES, "opencl", "vulkan") or re.fullmatch("sm_[0-9]{2,3}", self.arch)
+        ):
+            raise BuildError(
+                f"cannot compile for {self.arch!r}; use one of {listing(_FEATURES)}, opencl, "
+                "vulkan, or a CUDA architecture such as sm_80"
+            )
         if not isinstance(self.features, set | frozenset | list | tuple):
             raise BuildError(f"features must be a set of names, not {describe(self.features)}")
-        object.__setattr__(self, "features", frozenset(map(str, self.features)))
+        implied = _GPU_FEATURES["cuda"] if self.kind == "cuda" else ()
+        object.__setattr__(self, "features", frozenset((*map(str, self.features), *implied)))
         for size in self.l1_bytes, self.l2_bytes, self.l3_bytes:
             if not isinstance(size, int) or not 1 << 10 <= size <= 1 << 34:
                 raise BuildError(f"a cache size must be from 2**10 to 2**34, not {describe(size)}")
-        known = _FEATURES[self.arch]
+        known = _GPU_FEATURES.get(self.kind) or _FEATURES[self.arch]
         if unknown := sorted(self.features - set(known)):
             raise BuildError(
                 f"unknown {self.arch} features {listing(unknown)}; choose from {listing(known)}"
             )
+        for name, usual in zip(_GPU_LIMITS, _USUAL_LIMITS.get(self.kind, ()), strict=False):
+            object.__setattr__(self, name, _limit(name, getattr(self, name), usual))
+
+    @property
+    def kind(self) -> str:
+        """cpu, cuda, opencl or vulkan."""
+        return "cpu" if self.arch in _FEATURES else "cuda" if self.arch[:3] == "sm_" else self.arch
 
     @staticmethod
     def host() -> Target:
@@ -66,7 +103,9 @@ class Target:
 
     @property
     def vector_bytes(self) -> int:
-        """The width of one vector register."""
+        """The width of one vector register, or of a GPU thread's widest load."""
+        if self.kind != "cpu":
+            return _GPU_VECTOR_BYTES
         return 64 if "avx512f" in self.features else 32 if "avx" in self.features else 16
 
     @property
@@ -81,14 +120,33 @@ class Target:
         """Whether one instruction loads or stores chosen lanes of `dtype`."""
         return ("avx" if dtypes.itemsize(dtype) >= 4 else "avx512bw") in self.features
 
+    def _lacks(self, wanted: Target) -> list[str]:
+        """What keeps this machine from running code for `wanted`."""
+        newer = self.kind == wanted.kind == "cuda" and int(self.arch[3:]) >= int(wanted.arch[3:])
+        if self.arch != wanted.arch and not newer:
+            return [wanted.arch]
+        missing = sorted(wanted.features - self.features - {"short_loops"})
+        if "short_loops" in self.features - wanted.features:
+            missing.append("long loops")
+        for name in _GPU_LIMITS:
+            ours, theirs = getattr(self, name), getattr(wanted, name)
+            pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]
+            if any(has < needs for has, needs in pairs):
+                missing.append(f"{name}={theirs}")
+        return missing
 
-def resolve(target: object) -> Target:
-    """The `Target` that a `target=` argument names."""
-    if isinstance(target, Target):
-        return target
-    if isinstance(target, str) and target == "cpu":
-        return Target.host()
-    raise BuildError(f'{describe(target)} is not a target; use "cpu" or a tv.Target')
+    def _code_depends_on(self) -> list[str]:
+        return [self.arch, *sorted(self.features), *(str(getattr(self, n)) for n in _GPU_LIMITS)]
+
+
+def _limit(name: str, given: object, usual: object) -> object:
+    if isinstance(usual, tuple):
+        if not isinstance(given, tuple | list) or len(given) != 3:
+            raise BuildError(f"{name} must be three integers, not {describe(given)}")
+        return tuple(_limit(name, *pair) for pair in zip(given, usual, strict=True))
+    if type(given) is not int or not 0 <= given < 2**31:
+        raise BuildError(f"{name} must be from 1 to 2**31 - 1, not {describe(given)}")
+    return given or usual
 
 
 @functools.cache

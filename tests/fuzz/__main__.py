@@ -21,13 +21,13 @@ from .cases import Case
 SECONDS_PER_CASE = 900
 
 
-def work(seeds, pipe):
+def work(seeds, device, pipe):
     gc.freeze()  # Or every full collection walks all that TVM imported.
     for seed in seeds:
         signal.alarm(SECONDS_PER_CASE)
         case, verdict, detail = None, "right", ""
         try:
-            case = Case(seed)
+            case = Case(seed, device)
             case.check()
         except Exception as error:
             verdict = "wrong" if isinstance(error, AssertionError) else "internal error"
@@ -35,7 +35,7 @@ def work(seeds, pipe):
         pipe.send((verdict, detail, case.tried if case else {}, case.accepted if case else {}))
 
 
-def run(seeds, jobs):
+def run(seeds, jobs, device="cpu"):
     verdicts, tried, accepted = Counter(), Counter(), Counter()
     workers = {}
 
@@ -43,7 +43,7 @@ def run(seeds, jobs):
         if remaining:
             ours, theirs = multiprocessing.Pipe(duplex=False)
             process = multiprocessing.get_context("fork").Process(
-                target=work, args=(remaining, theirs)
+                target=work, args=(remaining, device, theirs)
             )
             process.start()
             theirs.close()
@@ -67,7 +67,7 @@ def run(seeds, jobs):
             verdicts[verdict] += 1
             if verdict != "right":
                 print(f"seed {remaining[0]}: {verdict}\n{detail}", flush=True)
-            if verdicts.total() % 1000 == 0:
+            if verdicts.total() % 250 == 0:
                 print(dict(verdicts), flush=True)
     return verdicts, tried, accepted
 
@@ -77,16 +77,18 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
     options = parser.parse_args()
     if options.shrink is not None:
-        case = Case(options.shrink)
+        case = Case(options.shrink, options.device)
         schedule = case.shrunk()
-        print(case.program.inputs, case.program.outputs, schedule.to_python(), schedule, sep="\n")
+        print(case.program.inputs, case.program.outputs, schedule.to_python(), sep="\n")
+        print(schedule.to_text(case.target))
         return case.check(schedule)
     started = time.time()
     seeds = range(options.first, options.first + options.cases)
-    verdicts, tried, accepted = run(seeds, options.jobs)
+    verdicts, tried, accepted = run(seeds, options.jobs, options.device)
     for directive in sorted(tried):
         share = accepted[directive] / tried[directive]
         print(

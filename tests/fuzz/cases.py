@@ -5,7 +5,7 @@ import json
 import random
 from collections import Counter
 
-from support import assert_gives
+from support import assert_gives, device_named
 
 import tvmfront as tv
 from tvmfront.ast.signature import Signature
@@ -17,19 +17,21 @@ CALLS = 3
 
 
 class Case:
-    def __init__(self, seed: int):
+    def __init__(self, seed: int, device: str = "cpu"):
         rng = random.Random(seed)
         self.seed, self.tried, self.accepted = seed, Counter(), Counter()
         self.program = random_program(rng, rng.choice((1, 1, 1, 1, 1, 2, 2, 2, 2, 3)))
-        self.target = tv.Target.host()
-        if rng.random() < 0.2:  # The baseline has no masks and narrower vectors.
-            self.target = dataclasses.replace(self.target, features=frozenset())
+        self.target = device_named(device).target
+        if rng.random() < 0.2:
+            # The baseline CPU has no masks and narrower vectors. A tiny grid must be folded.
+            less = {"features": frozenset()} if device == "cpu" else {"max_grid": (2, 2, 2)}
+            self.target = dataclasses.replace(self.target, **less)
         outputs = self.program.outputs
         if rng.random() < 0.08:
             self.schedule = tv.schedules.default(outputs, self.target)
         else:
             self.schedule = random_schedule(
-                outputs, rng, rng.randint(2, 8), self.tried, self.accepted
+                outputs, self.target, rng, rng.randint(2, 8), self.tried, self.accepted
             )
 
     def check(self, schedule=None):

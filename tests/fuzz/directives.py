@@ -25,6 +25,11 @@ WEIGHTS = {
     "cache_write": 1,
     "rfactor": 1.5,
 }
+# The last four are sequences that GPU schedules are made of, which chance alone would seldom find.
+GPU_WEIGHTS = WEIGHTS | {"parallel": 0.3, "store_at": 0.3, "prefetch": 0.1, "bind": 5}
+GPU_WEIGHTS |= {"spread": 9, "share": 7, "cooperate": 4, "reduce_across": 4}
+BLOCKS, THREADS = ([f"{kind}Idx.{dim}" for dim in "xyz"] for kind in ("block", "thread"))
+SCOPES = ("shared", "shared", "global", "local")
 FACTORS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 4, 5, 8, 8, 8, 16, 100)
 
 
@@ -87,6 +92,46 @@ class Chooser:
         stage = self.stage()
         scatter = stage.summary.kind == "scatter"
         stage.parallel(self.loop(stage, lambda loop: scatter or not loop._reduces))
+
+    def tag(self, stage, tags):
+        return self.pick(tags, lambda tag: tag not in stage._kinds.values())
+
+    def bind(self):
+        stage = self.stage()
+        loop = self.loop(stage)
+        inner = any(getattr(r, "inner", None) is loop for r in stage._relations)
+        stage.bind(loop, self.tag(stage, THREADS if inner else BLOCKS))
+
+    def spread(self):
+        stage = self.stage(lambda stage: stage._placement == "root")
+        scatter = stage.summary.kind == "scatter"
+        loop = self.loop(stage, lambda x: not stage._use_of(x) and (scatter or not x._reduces))
+        outer, inner = stage.split(loop, self.rng.choice(FACTORS[:-1]))
+        if self.rng.random() < 0.3:
+            inner = self.rng.choice(stage.split(inner, self.rng.choice((2, 3, 4))))
+        stage.bind(inner, self.tag(stage, THREADS))
+        if self.rng.random() < 0.85:
+            stage.bind(outer, self.tag(stage, BLOCKS))
+
+    def share(self):
+        stage = self.stage(lambda x: x.summary.reads and set(x._kinds.values()) & set(THREADS))
+        tensor = self.rng.choice(stage.summary.reads).tensor
+        copy = self.s[self.s.cache_read(tensor, self.rng.choice(SCOPES), [stage])]
+        copy.compute_at(stage, self.rng.choice([*stage.loops, stage.loops[-1]]))
+        if copy.axes and self.rng.random() < 0.3:
+            copy.vectorize(copy.axes[-1])
+
+    def cooperate(self):
+        stage = self.stage(lambda stage: stage._placement not in ("root", "inline"))
+        self.to_threads(stage, self.free_loop(stage))
+
+    def reduce_across(self):
+        stage = self.stage(lambda stage: stage.reduce_axes)
+        self.to_threads(stage, self.loop(stage, lambda x: x._reduces and not stage._use_of(x)))
+
+    def to_threads(self, stage, loop):
+        inner = stage.split(loop, self.rng.choice(FACTORS[:-1]))[1]
+        stage.bind(inner, self.tag(stage, THREADS))
 
     def compute_at(self):
         stage = self.intermediate(lambda stage: stage.readers)
@@ -158,46 +203,48 @@ class Chooser:
         self.s.rfactor(stage, self.loop(stage, lambda loop: loop._reduces))
 
 
-def random_schedule(outputs, rng: random.Random, length: int, tried: Counter, accepted: Counter):
+def random_schedule(outputs, target, rng, length: int, tried: Counter, accepted: Counter):
     """A directive counts as accepted if it is part of the legal schedule that results."""
     state = rng.getstate()
     # Planning is the slow part, so plan after each directive only if the whole turns out illegal.
     for careful in False, True:
         rng.setstate(state)
-        attempts = Counter()
-        s = _attempt(outputs, rng, length, attempts, careful)
-        if careful or _is_legal(s):
+        attempts, kept = Counter(), Counter()
+        s = _attempt(outputs, target, rng, length, attempts, kept, careful)
+        if careful or _is_legal(s, target):
             break
     tried.update(attempts)
-    accepted.update(step.directive for step in s._steps)
+    accepted.update(kept)
     return s
 
 
-def _attempt(outputs, rng, length, attempts, careful):
-    s = tv.Schedule(outputs)
+def _attempt(outputs, target, rng, length, attempts, kept, careful):
+    s, weights = tv.Schedule(outputs), WEIGHTS if target.kind == "cpu" else GPU_WEIGHTS
     for _ in range(4 * length):
-        if len(s._steps) >= length:
+        if kept.total() >= length:
             break
-        directive = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))[0]
-        before = s.to_json()
+        directive = rng.choices(list(weights), list(weights.values()))[0]
+        before, worked = s.to_json(), False
         try:
             getattr(Chooser(rng, s), directive)()
+            worked = not careful or _is_legal(s, target)
+            attempts[directive] += 1
         except (IndexError, ValueError) as error:  # There was nothing to apply it to.
             if not _raised_by_the_chooser(error):
                 raise
-            continue
         except tv.ScheduleError:
-            assert s.to_json() == before, "a refused directive changed the schedule"
-        else:
-            if careful and not _is_legal(s):
-                s = tv.Schedule.from_json(outputs, before)
-        attempts[directive] += 1
+            attempts[directive] += 1
+            single = directive in WEIGHTS
+            assert not single or s.to_json() == before, "a refused directive changed the schedule"
+        kept[directive] += worked
+        if not worked and s.to_json() != before:
+            s = tv.Schedule.from_json(outputs, before)
     return s
 
 
-def _is_legal(s):
+def _is_legal(s, target):
     try:
-        return bool(str(s))
+        return bool(s.to_text(target))
     except tv.ScheduleError:
         return False
 

@@ -277,6 +277,9 @@ class Rewriter:
                 done[term] = self._finish(term, [done[arg] for arg in term.args])
         return done[root]
 
+    def replace(self, old: Term, new: Term) -> None:
+        self._done[old] = new
+
     def _finish(self, term: Term, args: list[Term]) -> Term:
         return self._rule(rebuild(term, args))
 

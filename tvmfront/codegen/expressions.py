@@ -22,7 +22,7 @@ from ..lower.vectorize import strided
 
 Node: TypeAlias = Any
 
-_NODES = {
+NODES = {
     "add": prim.Add,
     "subtract": prim.Sub,
     "multiply": prim.Mul,
@@ -160,9 +160,9 @@ class Expressions:
         if op == "negative":
             return prim.Sub(spread(prim.FloatImm(dtype, -0.0), 1, lanes), args[0])
         if op in ("add", "subtract", "multiply") and dtypes.is_integer(dtype):
-            return _wrapping(_NODES[op], args, dtype, lanes)
-        if op in _NODES:
-            return functools.reduce(_NODES[op], args)
+            return _wrapping(NODES[op], args, dtype, lanes)
+        if op in NODES:
+            return functools.reduce(NODES[op], args)
         if op in _INTRINSICS:
             return tirx.op.call_llvm_pure_intrin(whole, _INTRINSICS[op], *args)
         return self._library_call(op, dtype, args, lanes)

@@ -15,6 +15,9 @@ _TABLE = {
     "allocate": ("ptr", ["i64"]),
     "release": ("i32", ["ptr"]),
     "fail": ("i32", ["i64", "i64", "i64"]),
+    "device_allocate": ("ptr", ["i64"]),
+    "device_release": ("i32", ["ptr"]),
+    "dispatch": ("i32", ["i64", "ptr"]),
 }
 
 

@@ -34,7 +34,7 @@ def _pointer(dtype: str = "void") -> Node:
     return ir.PointerType(ir.PrimType(dtype))
 
 
-def _sequence(code: list[Node]) -> Node:
+def sequence(code: list[Node]) -> Node:
     return tirx.SeqStmt(code) if len(code) > 1 else code[0] if code else tirx.Evaluate(integer(0))
 
 
@@ -54,14 +54,14 @@ class FunctionWriter(Expressions):
         self._declare(function.frame, frame)
         self.code.append(self._block(function.body))
         parameters = [self._api, self._call, begin, end, frame]
-        return tirx.PrimFunc(parameters, _sequence(self.code), ret_type=ir.PrimType("int32"))
+        return tirx.PrimFunc(parameters, sequence(self.code), ret_type=ir.PrimType("int32"))
 
     def _block(self, block: loops.Block) -> Node:
         outside, self.code = self.code, []
         for statement in block:
             self._statement(statement)
         inside, self.code = self.code, outside
-        return _sequence(inside)
+        return sequence(inside)
 
     def _statement(self, statement: loops.Statement) -> None:
         match statement:
@@ -84,7 +84,8 @@ class FunctionWriter(Expressions):
             case loops.Free(buffer):
                 if buffer in self._workspace:
                     address = reinterpret(_pointer(), self._workspace.pop(buffer))
-                    self.code.append(tirx.Evaluate(self._runtime("int32", "release", address)))
+                    release = "device_release" if buffer.scope else "release"
+                    self.code.append(tirx.Evaluate(self._runtime("int32", release, address)))
             case loops.Prefetch(place):
                 address = address_of(self.buffers[place.attr], self.evaluate([place.args[1]])[0])
                 read_into_cache = (integer(n, "int32") for n in (0, 3, 1))
@@ -93,6 +94,10 @@ class FunctionWriter(Expressions):
             case loops.Launch(task, count, work, frame):
                 args = *self.evaluate([count, work]), address_of(self.buffers[frame], integer(0))
                 status = self._runtime("int32", "parallel_for", integer(task), *args)
+                self._return_if(prim.NE(status, integer(0, "int32")), [])
+            case loops.Dispatch(function, frame):
+                words = address_of(self.buffers[frame], integer(0))
+                status = self._runtime("int32", "dispatch", integer(function), words)
                 self._return_if(prim.NE(status, integer(0, "int32")), [])
             case Check():
                 self._check(statement)
@@ -105,7 +110,7 @@ class FunctionWriter(Expressions):
     def _return_if(self, failed: Node, first: list[Node]) -> None:
         """Returns -1. The runtime has the message, and takes back any workspace."""
         leave = tirx.Evaluate(ir.Call("tirx.tvm_throw_last_error", [], ret_ty="int32"))
-        self.code.append(tirx.IfThenElse(failed, _sequence([*first, leave]), _sequence([])))
+        self.code.append(tirx.IfThenElse(failed, sequence([*first, leave]), sequence([])))
 
     def _declare(self, buffer: loops.Buffer, pointer: Node) -> None:
         dtype = storage_type(buffer.dtype)
@@ -123,7 +128,7 @@ class FunctionWriter(Expressions):
     def _allocate(self, allocation: loops.Allocate) -> None:
         buffer, shape = allocation
         dtype = storage_type(buffer.dtype)
-        if all(extent.op == "const" for extent in shape):
+        if not buffer.scope and all(extent.op == "const" for extent in shape):
             elements = max(math.prod(extent.attr for extent in shape), 1)
             size = elements * dtypes.itemsize(dtype)
             # What lives in registers takes no stack, and a frame is gone after its launch.
@@ -138,7 +143,8 @@ class FunctionWriter(Expressions):
         for extent in self.evaluate(shape):
             total = prim.Mul(total, prim.Cast("float64", extent))
         size = prim.Cast("int64", prim.Min(total, prim.FloatImm("float64", 2.0**62)))
-        address = reinterpret("int64", self._runtime(_pointer(), "allocate", size))
+        allocate = "device_allocate" if buffer.scope else "allocate"
+        address = reinterpret("int64", self._runtime(_pointer(), allocate, size))
         address = self._workspace[buffer] = self.named(address, "int64")
         self._return_if(prim.EQ(address, integer(0)), [])
         self._declare(buffer, reinterpret(_pointer(dtype), address))

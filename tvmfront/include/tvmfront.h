@@ -23,6 +23,11 @@ typedef struct tvf_api {
     int32_t (*release)(tvf_call *, void *memory);
     /* Records that the check at `site` failed; the kernel then returns nonzero. */
     int32_t (*fail)(tvf_call *, int64_t site, int64_t index, int64_t extent);
+    /* For a kernel that runs on a device, where a handle on its memory stands for each pointer. */
+    void *(*device_allocate)(tvf_call *, int64_t bytes);
+    int32_t (*device_release)(tvf_call *, void *memory);
+    /* Queues a device function. `words` has the grid's three extents, the buffers, the scalars. */
+    int32_t (*dispatch)(tvf_call *, int64_t function, const int64_t *words);
 } tvf_api;
 
 /* A frame holds the sizes; then for each parameter its pointer or its value's bits, its dimensions,
@@ -49,6 +54,31 @@ typedef struct {
     int64_t scale, offset;
 } tvf_size_source;
 
+typedef struct {
+    const void *data; /* 64-byte aligned, and followed by zeros */
+    int64_t bytes;
+} tvf_blob;
+
+/* Function n is named tvf_device_n. Its parameters are buffers, then 64-bit words. */
+typedef struct {
+    int32_t threads[3];
+    int32_t buffer_count, word_count;
+    /* Its last buffer is the runtime's: 32-bit words for site + 1, the index and the extent. */
+    int32_t checked;
+} tvf_device_function;
+
+/* Reported in place of a site + 1 by a function whose loops the driver cut short. */
+#define TVF_LOOPS_CUT_SHORT 0xFFFFFFFFu
+
+typedef struct {
+    const char *kind; /* opencl, vulkan or cuda */
+    /* CUDA: alternatives, of which the first that loads is used. Vulkan: one for each function. */
+    const tvf_blob *images;
+    const char *source;
+    int32_t image_count, function_count;
+    const tvf_device_function *functions;
+} tvf_device_code;
+
 /* A compiled library exports one of these, as `tvf_the_kernel`. */
 typedef struct {
     int64_t abi_version;
@@ -58,9 +88,10 @@ typedef struct {
     const tvf_parameter *parameters;
     const char *const *sizes;
     const tvf_size_source *sources;
-    const void *const *constants;
+    const tvf_blob *constants;
     const char *const *sites;
     const tvf_function *functions;
+    const tvf_device_code *device_code; /* NULL for a CPU */
 } tvf_kernel;
 
 #endif

@@ -30,8 +30,9 @@ class Frame:
     """The sizes; for each parameter a pointer or value, dimensions and strides; the constants."""
 
     def __init__(self, plan: Plan, signature: Signature) -> None:
-        program, dense = plan.program, plan.vectorizes_across_rows
+        program, dense = plan.program, plan.vectorizes_across_rows or plan.target.kind != "cpu"
         self.buffer = Buffer("frame", "int64")
+        self._scope = "" if plan.target.kind == "cpu" else "global"
         self.signature, self._program = signature, program
         self.constants = [op.outputs[0] for op in signature.operations if op.kind == "constant"]
         self.buffers: dict[Field, Buffer] = {}
@@ -61,7 +62,7 @@ class Frame:
         return self.buffer.at(const(self._words - 1))
 
     def _pointer(self, field: Field) -> Pointer:
-        self.buffers[field] = Buffer(field.name, field.dtype)
+        self.buffers[field] = Buffer(field.name, field.dtype, scope=self._scope)
         return Pointer(self.buffers[field], self._next())
 
     def _array(self, field: Field, dense: bool) -> list[Statement]:

@@ -61,9 +61,12 @@ _LARGEST_FAST_ANGLE = 2.0**22
 _ROUNDER = 1.5 * 2**23
 
 
-def expand_math_functions(block: Block) -> Block:
+def expand_math_functions(block: Block, kind: str = "cpu") -> Block:
+    """CUDA and OpenCL have accurate functions of their own, which suit their machines."""
+    expanded = {"cpu": _FLOAT32.keys(), "vulkan": _FLOAT32.keys() - {"sin", "cos"}}.get(kind, ())
+
     def rule(term: Term) -> Term:
-        if term.dtype == "float32" and term.op in _FLOAT32:
+        if term.dtype == "float32" and term.op in expanded:
             return _FLOAT32[term.op](term.args[0])
         if term.op == "sigmoid":
             return _sigmoid(term.args[0], lambda x: operate("exp", x))

@@ -12,8 +12,10 @@ Block: TypeAlias = "tuple[Statement, ...]"
 
 
 class Buffer:
-    def __init__(self, name: str, dtype: str, accumulator: bool = False) -> None:
+    def __init__(self, name: str, dtype: str, accumulator: bool = False, scope: str = "") -> None:
         self.name, self.dtype = name, dtype
+        # Empty on the host. On a GPU: global, shared, private, or team for either of the first two.
+        self.scope = scope
         # An accumulator is padded to whole vectors, each of which belongs to one thread.
         self.accumulator = accumulator
 
@@ -114,8 +116,52 @@ class Launch(NamedTuple):
     frame: Buffer
 
 
+class Grid(NamedTuple):
+    """Runs `body` on a GPU, in every thread of every block. Each has an x, a y and a z."""
+
+    # The stage, for messages.
+    name: str
+    blocks: tuple[Var, ...]
+    extents: tuple[Term, ...]
+    # Their intervals give the block's shape.
+    threads: tuple[Var, ...]
+    body: Block
+    # With these, a launch has at most `slots` blocks, and `slot` tells them apart.
+    slot: Var | None = None
+    slots: Term | None = None
+
+
+class Together(NamedTuple):
+    """Every thread of the block runs `body`, whichever guards it has failed on the way here."""
+
+    body: Block
+
+
+class Barrier(NamedTuple):
+    """The block's threads wait for each other's writes to `scope`: shared, or global as well."""
+
+    scope: str = "shared"
+
+
+class Copy(NamedTuple):
+    """Moves adjacent elements in one access."""
+
+    destination: Term
+    source: Term
+    elements: int
+
+
+class Dispatch(NamedTuple):
+    """A `Grid` that has become a device function. `frame` has the grid and the arguments."""
+
+    function: int
+    frame: Buffer
+
+
 Statement: TypeAlias = (
-    For | Parallel | If | Store | Let | Allocate | Free | Pointer | Prefetch | Launch | Check
+    (For | If | Store | Let | Allocate | Free | Pointer | Check)
+    | (Parallel | Prefetch | Launch)
+    | (Grid | Together | Barrier | Copy | Dispatch)
 )
 
 
@@ -128,6 +174,24 @@ class Function(NamedTuple):
     body: Block
 
 
+class DeviceFunction(NamedTuple):
+    """One launch's code. Its arguments are `buffers`, then the int64 `words`."""
+
+    name: str
+    buffers: tuple[Buffer, ...]
+    words: tuple[Var, ...]
+    # A block's position within this launch, and a thread's within its block.
+    blocks: tuple[Var, ...]
+    threads: tuple[Var, ...]
+    body: Block
+    # Whether it can fail, and so takes one more buffer, in which to say how.
+    checked: bool
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        return tuple(var.high + 1 for var in self.threads)
+
+
 def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Statement | None:
     """The statement with its own terms rewritten; None if that leaves it nothing to do."""
     match statement:
@@ -138,6 +202,12 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return statement._replace(
                 iterations=rewrite(statement.iterations), work=rewrite(statement.work)
             )
+        case Grid(extents=extents, slots=slots):
+            return statement._replace(
+                extents=tuple(map(rewrite, extents)), slots=slots and rewrite(slots)
+            )
+        case Copy(destination, source, elements):
+            return Copy(rewrite(destination), rewrite(source), elements)
         case If():
             return statement._replace(condition=rewrite(statement.condition))
         case Store():
@@ -176,7 +246,7 @@ def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Stat
         return statement._replace(
             body=rewrite(statement.body), otherwise=rewrite(statement.otherwise)
         )
-    if isinstance(statement, For | Parallel):
+    if isinstance(statement, For | Parallel | Grid | Together):
         return statement._replace(body=rewrite(statement.body))
     return statement
 
@@ -203,7 +273,7 @@ def statements(block: Block) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, If):
             pending += reversed(statement.otherwise)
-        if isinstance(statement, For | Parallel | If):
+        if isinstance(statement, For | Parallel | Grid | Together | If):
             pending += reversed(statement.body)
 
 

@@ -11,19 +11,24 @@ from ..scheduling.plan import Plan
 from .frame import Frame, dense_strides
 from .ir import Allocate, Buffer
 
+_SCOPES = {"cpu": "", "kernel": "global", "team": "team", "private": "private"}
+
 
 class Memory:
     def __init__(self, plan: Plan, frame: Frame) -> None:
         self._plan, self._frame = plan, frame
         self._buffers = dict(frame.buffers)
+        for stage, nest in plan.nests.items():
+            scope = "shared" if (nest.role, stage._scope) == ("team", "shared") else _SCOPES[nest.role]
+            for field in nest.definition.fields:
+                self._buffers.setdefault(field, Buffer(field.name, field.dtype, scope=scope))
         self.loads = ReadRewriter(self._load)
 
     def _load(self, read: Term) -> Term:
         return read if read.op == "load" else self.element(read.attr, read.args[1:], read.args[0])
 
     def buffer(self, field: Field) -> Buffer:
-        field = field.earlier_values_of or field
-        return self._buffers.setdefault(field, Buffer(field.name, field.dtype))
+        return self._buffers[field.earlier_values_of or field]
 
     def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
         own = [field for field in fields if field not in self._frame.buffers]

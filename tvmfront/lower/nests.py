@@ -8,9 +8,10 @@ from .. import dtypes
 from ..analysis.algebra import Substitution, ceil_quotient, greatest, select
 from ..analysis.bounds import Range
 from ..analysis.checks import Precondition
-from ..analysis.definition import Field, Span
+from ..analysis.definition import Field, Reducer, Span
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const
 from ..scheduling.levels import Level, PlannedLoop
+from ..scheduling.loops import BOUND
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
 from .frame import Frame, dense_strides
@@ -34,12 +35,12 @@ from .memory import Memory, flat_offset
 _CACHE_LINE = 64
 # LLVM's time grows faster than a function does, so past this each stage is a function of its own.
 _MOST_STAGES_TOGETHER = 8
-_Places = tuple[Term, ...]
+Places = tuple[Term, ...]
 
 
-def write_loops(plan: Plan, frame: Frame) -> Block:
+def write_loops(plan: Plan, frame: Frame, writer_type: type[Writer]) -> Block:
     memory = Memory(plan, frame)
-    writer = _Writer(plan, memory)
+    writer = writer_type(plan, memory)
     checks = [_precondition(each) for each in plan.program.preconditions]
     stages = [rewrite_terms(code, memory.loads) for code in writer.producers(plan.root, False)]
     # A long pipeline needs memory only for the stages that are still to be read.
@@ -55,10 +56,10 @@ def write_loops(plan: Plan, frame: Frame) -> Block:
 
 
 def _precondition(precondition: Precondition) -> If:
-    return If(precondition.suspect, _over(precondition.ranges, (precondition.check,)))
+    return If(precondition.suspect, over_ranges(precondition.ranges, (precondition.check,)))
 
 
-def _over(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
+def over_ranges(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
     for var, start, extent in reversed(ranges):
         offset = Var(var.name, (0, extent.high - 1))
         body = rewrite_terms(body, Substitution({var: start + offset}))
@@ -67,15 +68,17 @@ def _over(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
     return body
 
 
-def _ranges(spans: Sequence[Span]) -> list[Range]:
+def ranges_of(spans: Sequence[Span]) -> list[Range]:
     return [Range(Var("i", (span.start.low, span.last.high)), *span) for span in spans]
 
 
-def _scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
+def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
     return (*allocations, *body, *(Free(each.buffer) for each in reversed(allocations)))
 
 
-class _Writer:
+class Writer:
+    """For a CPU."""
+
     def __init__(self, plan: Plan, memory: Memory) -> None:
         self._plan, self._memory = plan, memory
 
@@ -96,8 +99,12 @@ class _Writer:
         bound = [Let(each.var, nest.window.first_new or ZERO) for each in nest.window.bound]
         return (*bound, If(nest.nonempty, body))
 
-    def _from_depth(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:
+    def _from_depth(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
         """The contents of `nest.levels[depth]`. Results, or running totals, go to `places`."""
+        body = self._own_work(nest, depth, places, threaded)
+        return self._with_producers(nest.levels[depth], body, threaded)
+
+    def _own_work(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
         if depth in nest.accumulators:
             body = self._accumulated(nest, depth, places, threaded)
         else:
@@ -113,23 +120,33 @@ class _Writer:
             ):
                 start = (Store(places, reducer.identity),)
                 body = (*self._spatial(nest.loops[depth:], start, threaded), *body)
-        return self._with_producers(nest.levels[depth], body, threaded)
+        return body
 
     def _with_producers(self, level: Level, body: Block, threaded: bool) -> Block:
         local = [nest for nest in level.producers if nest not in level.outer().allocations]
         fields = [field for nest in local + level.allocations for field in nest.definition.fields]
         prefetches = [code for each in level.prefetches for code in self._prefetch(*each)]
         producers = [statement for code in self.producers(level, threaded) for statement in code]
-        return _scoped(self._memory.allocations(fields), [*prefetches, *producers, *body])
+        return scoped(self._memory.allocations(fields), [*prefetches, *producers, *body])
 
-    def _next_loop(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:
+    def _next_loop(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
         if depth == len(nest.loops):
-            return _guarded(nest.update_guards, self._update(nest, places))
+            return guarded(nest.update_guards, self._update(nest, places))
         loop = nest.loops[depth]
         body = self._from_depth(nest, depth + 1, places, threaded or loop.kind == "parallel")
-        return (_loop(loop, loop.extent, _guarded(loop.guards, body), threaded),)
+        return (self._loop(loop, loop.extent, guarded(loop.guards, body), threaded),)
 
-    def _update(self, nest: Nest, places: _Places) -> Block:
+    def _loop(self, loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
+        if loop.kind != "parallel":
+            return For(
+                loop.var, extent, body, loop.kind, loop.lanes, overrun_is_unused=loop.only_spatial
+            )
+        if threaded or extent.high <= 1:
+            return For(loop.var, extent, body)
+        begin, end = (Var(name, (0, loop.var.high + 1)) for name in ("begin", "end"))
+        return Parallel(begin, end, extent, ZERO, (For(loop.var, extent, body, window=(begin, end)),))
+
+    def _update(self, nest: Nest, places: Places) -> Block:
         definition = nest.definition
         reducer, values, atomic = definition.reducer, definition.values, None
         if not places:
@@ -137,29 +154,30 @@ class _Writer:
         if definition.targets is not None:
             places = tuple(place.attr.at(place.args[1], definition.condition) for place in places)
             collides = any(loop.reduces and loop.kind == "parallel" for loop in nest.loops)
-            if reducer and collides:
-                adds_bools = reducer.name == "sum" and values[0].dtype == "bool"
-                atomic = "max" if adds_bools else reducer.name
+            atomic = atomic_operation(reducer) if reducer and collides else None
         if reducer and not atomic:
             counted = TRUE if definition.targets is not None else definition.condition
             combined = zip(reducer.combine(places, values), places, strict=True)
             values = tuple(select(counted, new, old) for new, old in combined)
         return (*definition.checks, Store(places, values, atomic))
 
-    def _accumulated(self, nest: Nest, depth: int, places: _Places, threaded: bool) -> Block:
+    def _accumulated(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
         definition, reducer = nest.definition, nest.definition.reducer
         assert reducer is not None
         spatial = [loop for loop in nest.loops[depth:] if not loop.reduces]
-        innermost = depth == nest.accumulators[-1]
+        # Along a loop that is bound, each thread has just its own element.
+        own = [loop for loop in spatial if loop.kind not in BOUND]
+        innermost = depth == nest.accumulators[-1] and nest.role == "cpu"
         lanes = [x for x in nest.loops[depth:] if x.reduces and x.lanes > 1 and innermost]
-        shape = [_room(loop) for loop in spatial + lanes]
-        offset = flat_offset([loop.var for loop in spatial + lanes], dense_strides(shape))
-        buffers = [Buffer(f"{nest.stage.name}.total", x.dtype, True) for x in reducer.left]
+        shape = [room_for(loop) for loop in own + lanes]
+        offset = flat_offset([loop.var for loop in own + lanes], dense_strides(shape))
+        scope = "" if nest.role == "cpu" else "private"
+        buffers = [Buffer(f"{nest.stage.name}.total", x.dtype, True, scope) for x in reducer.left]
         totals = tuple(buffer.at(offset) for buffer in buffers)
 
         start: Block = (Store(totals, reducer.identity),)
-        for loop, room in reversed(list(zip(spatial + lanes, shape, strict=True))):
-            start = (_loop(loop, room, start, threaded=True),)
+        for loop, room in reversed(list(zip(own + lanes, shape, strict=True))):
+            start = (self._loop(loop, room, start, threaded=True),)
         work = self._next_loop(nest, depth, totals, threaded)
         finish: Block = ()
         for loop in lanes:
@@ -171,16 +189,23 @@ class _Writer:
         else:
             results = reducer.combine(places, totals)
         finish = self._spatial(spatial, (*finish, Store(places, tuple(results))), threaded)
-        return _scoped(
+        if depth == nest.accumulators[0] and nest.reduces_across_threads:
+            finish = self._across_threads(nest, own, totals, finish)
+        return scoped(
             [Allocate(buffer, tuple(shape)) for buffer in buffers], start + work + finish
         )
+
+    def _across_threads(
+        self, nest: Nest, loops: Sequence[PlannedLoop], totals: Places, finish: Block
+    ) -> Block:
+        raise TypeError("a CPU has no threads to reduce across")
 
     def _spatial(self, loops: Sequence[PlannedLoop], body: Block, threaded: bool) -> Block:
         """`body` for every element that `loops` cover."""
         loops = [loop for loop in loops if not loop.reduces]
         for n, loop in reversed(list(enumerate(loops))):
             inside = threaded or any(outer.kind == "parallel" for outer in loops[:n])
-            body = (_loop(loop, loop.spatial_extent, _guarded(loop.spatial_guards, body), inside),)
+            body = (self._loop(loop, loop.spatial_extent, guarded(loop.spatial_guards, body), inside),)
         return body
 
     def _scatter(self, nest: Nest, threaded: bool) -> Block:
@@ -188,60 +213,57 @@ class _Writer:
         assert reducer is not None and definition.targets is not None
         (field,), (state,) = definition.fields, reducer.left
         shape = [span.extent for span in field.domain]
-        wide = Buffer(f"{field.name}.total", state.dtype)
+        scope = self._memory.buffer(field).scope
+        wide = Buffer(f"{field.name}.total", state.dtype, scope=scope)
 
         def total(indices: Sequence[Term]) -> Term:
             if nest.in_place:
                 return self._memory.element(field, indices)
             return wide.at(flat_offset(indices, dense_strides(shape)))
 
-        everywhere = _ranges(field.domain)
+        everywhere = ranges_of(field.domain)
         here = [each.var for each in everywhere]
-        lanes = self._plan.target.lanes(state.dtype)
-        start = _over(everywhere, (Store((total(here),), reducer.identity),), lanes)
+        start = self._everywhere(nest, everywhere, Store((total(here),), reducer.identity))
         work = self._from_depth(nest, 0, (total(definition.targets),), threaded)
         work = (If(nest.nonempty, work),)
         if nest.in_place:
             return start + work
         result = Substitution({state: total(here)})(definition.finish[0])
-        finish = _over(everywhere, (Store((self._memory.element(field, here),), (result,)),), lanes)
-        return _scoped([Allocate(wide, tuple(shape))], start + work + finish)
+        store = Store((self._memory.element(field, here),), (result,))
+        finish = self._everywhere(nest, everywhere, store)
+        return scoped([Allocate(wide, tuple(shape))], start + work + finish)
+
+    def _everywhere(self, nest: Nest, ranges: Sequence[Range], store: Store) -> Block:
+        return over_ranges(ranges, (store,), self._plan.target.lanes(store.values[0].dtype))
 
     def _prefetch(self, field: Field, region: list[Span]) -> Block:
         if not region:
             return ()
         step = _CACHE_LINE // dtypes.itemsize(field.dtype)
-        ranges = _ranges([*region[:-1], Span(ZERO, ceil_quotient(region[-1].extent, step))])
+        ranges = ranges_of([*region[:-1], Span(ZERO, ceil_quotient(region[-1].extent, step))])
         indices = [*(each.var for each in ranges[:-1]), region[-1].start + ranges[-1].var * step]
-        return _over(ranges, (Prefetch(self._memory.element(field, indices)),))
+        return over_ranges(ranges, (Prefetch(self._memory.element(field, indices)),))
 
 
-def _room(loop: PlannedLoop) -> Term:
+def atomic_operation(reducer: Reducer) -> str:
+    return "max" if (reducer.name, reducer.left[0].dtype) == ("sum", "bool") else reducer.name
+
+
+def room_for(loop: PlannedLoop) -> Term:
     """An accumulator's size along `loop`."""
     if loop.kind == "vectorize":
         return const(loop.lanes)
     return const(loop.var.high + 1) if loop.kind == "unroll" else greatest(loop.full, 0)
 
 
-def _guarded(guards: Sequence[Term], body: Block) -> Block:
+def guarded(guards: Sequence[Term], body: Block) -> Block:
     for guard in reversed(guards):
         body = (If(guard, body, likely=True),)
     return body
 
 
-def _loop(loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
-    if loop.kind != "parallel":
-        return For(
-            loop.var, extent, body, loop.kind, loop.lanes, overrun_is_unused=loop.only_spatial
-        )
-    if threaded or extent.high <= 1:
-        return For(loop.var, extent, body)
-    begin, end = (Var(name, (0, loop.var.high + 1)) for name in ("begin", "end"))
-    return Parallel(begin, end, extent, ZERO, (For(loop.var, extent, body, window=(begin, end)),))
-
-
 def _fold_lanes(
-    loop: PlannedLoop, totals: _Places, combine: Callable[[_Places, _Places], list[Term]]
+    loop: PlannedLoop, totals: Places, combine: Callable[[Places, Places], list[Term]]
 ) -> Block:
     """Combines the lanes' partial results, by halves, into lane 0."""
     steps: list[Statement] = []

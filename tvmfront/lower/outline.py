@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..analysis.term import Term, Var, const, make, walk
@@ -35,7 +35,7 @@ def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function
         outside, inside = Buffer("frame", "int64"), Buffer("frame", "int64")
         words: list[Term] = []
         unpack: list[Statement] = []
-        for n, item in enumerate(_captured(statement)):
+        for n, item in enumerate(captured(statement.body, (statement.begin, statement.end))):
             word = inside.at(const(n))
             if isinstance(item, Var):
                 words.append(to_word(item))
@@ -54,17 +54,17 @@ def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function
     return transform(block, rule), tasks
 
 
-def _captured(loop: Parallel) -> list[Var | Buffer]:
+def captured(body: Block, given: Iterable[Var]) -> list[Var | Buffer]:
     """What the body uses and does not define, in order of first use."""
-    defined: set[Var | Buffer] = {loop.begin, loop.end}
-    for statement in statements(loop.body):
+    defined: set[Var | Buffer] = set(given)
+    for statement in statements(body):
         if isinstance(statement, For | Let):
             defined.add(statement.var)
         elif isinstance(statement, Allocate):
             defined.add(statement.buffer)
     used: Iterator[Any] = (
         term.attr if term.op in ("load", "address") else term
-        for term in walk(all_terms(loop.body))
+        for term in walk(all_terms(body))
         if term.op in ("load", "address") or (term.op == "var" and term.lanes == 1)
     )
     return [item for item in dict.fromkeys(used) if item not in defined]

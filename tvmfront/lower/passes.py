@@ -8,16 +8,21 @@ from ..analysis.term import Var
 from ..ast.signature import Signature
 from ..scheduling.plan import Plan
 from .arithmetic import spell_out_arithmetic
+from .barriers import sink_guards
+from .device_memory import place_memory
+from .dispatch import outline_grids
 from .frame import Frame
 from .functions import expand_math_functions
-from .ir import Block, Function
+from .gpu_nests import GpuWriter
+from .ir import Block, DeviceFunction, Function
 from .narrow_types import widen_narrow_types
-from .nests import write_loops
+from .nests import Writer, write_loops
 from .outline import outline_tasks
 from .simplify import simplify
 from .unroll import unroll
 from .vectorize import vectorize
 from .versioning import version_hot_loops
+from .wide_accesses import widen_accesses
 from .work import estimate_work
 
 
@@ -25,18 +30,24 @@ class Lowered(NamedTuple):
     frame: Frame
     # The one that checks sizes, the kernel itself, then the bodies of its parallel loops.
     functions: list[Function]
+    device_functions: list[DeviceFunction]
 
 
 def lower(plan: Plan, signature: Signature) -> Lowered:
-    frame = Frame(plan, signature)
-    body, tasks = outline_tasks(_to_primitives(optimized_loops(plan, frame)), first_number=2)
-    unused = Var("begin"), Var("end")
-    entries = [Function(frame.buffer, *unused, x) for x in (_to_primitives(frame.shapes()), body)]
-    return Lowered(frame, entries + tasks)
+    frame, target = Frame(plan, signature), plan.target
+    body = widen_narrow_types(optimized_loops(plan, frame))
+    body, launched = outline_grids(body, target) if target.kind != "cpu" else (body, [])
+    launched = [each._replace(body=_to_primitives(each.body, target.kind)) for each in launched]
+    body, tasks = outline_tasks(_to_primitives(body), first_number=2)
+    shapes = _to_primitives(widen_narrow_types(frame.shapes()))
+    entries = [Function(frame.buffer, Var("begin"), Var("end"), x) for x in (shapes, body)]
+    return Lowered(frame, entries + tasks, launched)
 
 
 def optimized_loops(plan: Plan, frame: Frame) -> Block:
-    block = write_loops(plan, frame)
+    if plan.target.kind != "cpu":
+        return _for_a_gpu(plan, frame)
+    block = write_loops(plan, frame, Writer)
     block = simplify(block)
     block = estimate_work(block)
     block = version_hot_loops(block)
@@ -46,7 +57,16 @@ def optimized_loops(plan: Plan, frame: Frame) -> Block:
     return simplify(block)
 
 
-def _to_primitives(block: Block) -> Block:
-    block = widen_narrow_types(block)
-    block = expand_math_functions(block)
-    return spell_out_arithmetic(block)
+def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
+    block = write_loops(plan, frame, GpuWriter)
+    block = place_memory(block, plan.target)
+    block = sink_guards(block)
+    block = simplify(block)
+    block = version_hot_loops(block)
+    block = widen_accesses(simplify(block), plan.target)
+    block = unroll(block)
+    return simplify(block)
+
+
+def _to_primitives(block: Block, kind: str = "cpu") -> Block:
+    return spell_out_arithmetic(expand_math_functions(block, kind))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ..analysis.algebra import Substitution, below, negate
 from ..analysis.facts import Facts
 from ..analysis.term import FALSE, TRUE, ZERO, const
-from .ir import Block, For, If, Parallel, Statement, rewrite_terms, with_terms
+from .ir import Block, For, Grid, If, Parallel, Statement, rewrite_terms, with_terms
 
 
 def simplify(block: Block, facts: Facts | None = None) -> Block:
@@ -17,6 +17,12 @@ def simplify(block: Block, facts: Facts | None = None) -> Block:
 
 def inside(loop: For, facts: Facts) -> Facts:
     return facts.looping(loop.var, loop.extent)
+
+
+def inside_grid(grid: Grid, facts: Facts) -> Facts:
+    for var, extent in zip(grid.blocks, grid.extents, strict=True):
+        facts = facts.looping(var, extent)
+    return facts
 
 
 def _statement(original: Statement, facts: Facts) -> Sequence[Statement]:
@@ -32,8 +38,9 @@ def _statement(original: Statement, facts: Facts) -> Sequence[Statement]:
         return (statement._replace(body=body, otherwise=otherwise),)
     if isinstance(statement, For):
         return _loop(statement, facts)
-    if isinstance(statement, Parallel):
-        body = simplify(statement.body, facts)
+    if isinstance(statement, Parallel | Grid):
+        within = inside_grid(statement, facts) if isinstance(statement, Grid) else facts
+        body = simplify(statement.body, within)
         return (statement._replace(body=body),) if body else ()
     return () if statement is None else (statement,)
 

@@ -9,6 +9,9 @@ from typing import NoReturn
 
 from .._native import Library
 from ..errors import Error, LoadError
+from ..target import Target
+from . import devices
+from .device_arrays import DeviceArray
 
 _loads = itertools.count(1)
 
@@ -26,8 +29,10 @@ class Kernel(Library):
         signature: str,
         locations: tuple[str, ...],
         source: Callable[[], str],
+        place: Target | devices.Device,
     ) -> None:
         self._name, self._signature, self._source = name, signature, source
+        self._target = devices.resolve(place)
         # From memory, so that nothing done to the cache's files can harm a running kernel.
         try:
             with open(os.memfd_create("tvmfront-kernel"), "wb") as file:
@@ -36,14 +41,27 @@ class Kernel(Library):
                 super().__init__(_unseen_path(file.fileno()), locations)
         except OSError as error:
             raise LoadError(f"cannot load {name}: {error}") from None
+        if isinstance(place, devices.Device) and place.kind != "cpu":
+            self._load_on(place)
 
     @property
     def name(self) -> str:
         return self._name
 
+    @property
+    def target(self) -> Target:
+        return self._target
+
     def source(self) -> str:
-        """The generated assembly."""
-        return self._source()
+        """The generated assembly, CUDA C, OpenCL C or GLSL."""
+        embedded = self._device_source()
+        return self._source() if embedded is None else embedded
+
+    def _find_device(self, arguments: list[object]) -> None:
+        """At the first call of a kernel that was built for a `Target`."""
+        given = [x for each in arguments for x in (each if type(each) is tuple else [each])]
+        used = [each.device for each in given if isinstance(each, DeviceArray)]
+        self._load_on(devices.able_to_run(self._target, used))
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}{self._signature}>"

@@ -23,6 +23,20 @@ class Parameter(NamedTuple):
     pitched: int
 
 
+class DeviceFunction(NamedTuple):
+    threads: tuple[int, ...]
+    buffer_count: int
+    word_count: int
+    checked: bool
+
+
+class DeviceCode(NamedTuple):
+    kind: str
+    source: str
+    images: Sequence[bytes]
+    functions: Sequence[DeviceFunction]
+
+
 class Description(NamedTuple):
     """The contents of a `tvf_kernel`."""
 
@@ -34,12 +48,13 @@ class Description(NamedTuple):
     sites: Sequence[str]
     index_site_count: int
     functions: Sequence[str]
+    device_code: DeviceCode | None
 
 
 def link(folder: str, object_name: str, description: Description) -> bytes:
     """Works in `folder`, where the object is."""
-    files = {f"constant{n}": data for n, data in enumerate(description.constants)}
-    files["kernel.c"] = _c_source(description).encode()
+    files: dict[str, bytes] = {}
+    files["kernel.c"] = _c_source(description, files).encode()
     files["symbols"] = b"{ global: tvf_the_kernel; local: *; };"
     for name, data in files.items():
         with open(os.path.join(folder, name), "wb") as file:
@@ -69,19 +84,40 @@ def _text(text: str) -> str:
     )
 
 
+def _braced(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
 def _array(kind: str, items: Iterable[str]) -> str:
     body = ", ".join(items)
     return f"({kind} const[]){{{body}}}" if body else "0"
 
 
-def _c_source(kernel: Description) -> str:
+def _c_source(kernel: Description, files: dict[str, bytes]) -> str:
+    """Adds to `files` the data that the source includes."""
     lines = ['#include "tvmfront.h"']
     for name in kernel.functions:
         lines.append(f"int32_t {name}(const tvf_api *, tvf_call *, int64_t, int64_t, int64_t *);")
-    constants = [f"constant{n}" for n in range(len(kernel.constants))]
-    for name in constants:
-        directives = f'.pushsection .rodata; .balign 64; tvf_{name}: .incbin \\"{name}\\"; .zero 8'
-        lines += [f'__asm__("{directives}; .popsection");', f"extern const char tvf_{name}[];"]
+
+    def embedded(data: bytes) -> str:
+        files[name := f"tvf_data{len(files)}"] = data
+        directives = f'.pushsection .rodata; .balign 64; {name}: .incbin \\"{name}\\"; .zero 8'
+        lines.extend([f'__asm__("{directives}; .popsection");', f"extern const char {name}[];"])
+        return name
+
+    def blobs(items: Sequence[bytes]) -> str:
+        return _array("tvf_blob", [f"{{{embedded(data)}, {len(data)}}}" for data in items])
+
+    device_code = "0"
+    if code := kernel.device_code:
+        functions = (
+            f"{{{_braced(f.threads)}, {f.buffer_count}, {f.word_count}, {int(f.checked)}}}"
+            for f in code.functions
+        )
+        parts = [_text(code.kind), blobs(code.images), embedded(code.source.encode())]
+        parts += [str(len(code.images)), str(len(code.functions))]
+        parts.append(_array("tvf_device_function", functions))
+        device_code = _array("tvf_device_code", [_braced(parts)])
     parameters = (
         f"{{{_text(p.name)}, {_text(p.shape)}, TVF_{p.role.upper()}, "
         f"{dtypes.NAMES.index(p.dtype)}, {dtypes.itemsize(p.dtype)}, {p.rank}, {p.pitched}}}"
@@ -95,9 +131,10 @@ def _c_source(kernel: Description) -> str:
         str(kernel.index_site_count),
         _array("tvf_parameter", parameters),
         _array("const char *", map(_text, kernel.sizes)),
-        _array("tvf_size_source", ("{" + ", ".join(map(str, s)) + "}" for s in kernel.sources)),
-        _array("const void *", (f"tvf_{name}" for name in constants)),
+        _array("tvf_size_source", map(_braced, kernel.sources)),
+        blobs(kernel.constants),
         _array("const char *", map(_text, kernel.sites)),
         _array("tvf_function", kernel.functions),
+        device_code,
     ]
     return "\n".join([*lines, "const tvf_kernel tvf_the_kernel = {", ",\n".join(members), "};\n"])

@@ -17,7 +17,7 @@ class PlannedLoop(NamedTuple):
     """`for var in range(extent): if all(guards):`."""
 
     var: Var
-    # serial, parallel, unroll or vectorize
+    # serial, parallel, unroll, vectorize, or on a GPU one of `loops.BOUND`
     kind: str
     reduces: bool
     # The extent of a full tile.
@@ -49,6 +49,14 @@ class Level:
         self.depth: int = parent.depth + 1 if parent else 0
         # Reads of memory that loop bounds have already made, so regions may make them too.
         self.evaluated: frozenset[Term] = parent.evaluated if parent else frozenset()
+        # The conditions under which it is entered, besides the loop's extent.
+        self.guards: tuple[Term, ...] = loop.guards if loop else ()
+        # On a GPU: the stage whose launch runs this level, or None on the host.
+        self.kernel: Nest | None = parent.kernel if parent else None
+        # The name of the stage that starts here, if a block's threads compute it together.
+        self.team: str | None = None
+        # Whether there is a barrier in it, however deep.
+        self.synchronizes = False
         self.producers: list[Nest] = []
         self.allocations: list[Nest] = []
         self.prefetches: list[tuple[Field, list[Span]]] = []

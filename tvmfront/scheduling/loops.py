@@ -8,6 +8,12 @@ from typing import NamedTuple
 from ..analysis.algebra import below, ceil_quotient, greatest, modulo, quotient
 from ..analysis.term import Term, const, linear
 
+BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+# The kind of a loop whose iterations are dealt out to all the threads of a block.
+TEAM = "threads"
+BOUND = (*BLOCKS, *THREADS, TEAM)
+
 
 class Loop:
     """A handle on one loop of a stage, to pass to its directives."""

@@ -8,22 +8,31 @@ from .. import dtypes, limits
 from ..analysis.algebra import Substitution, below, both, least, nonneg, quotient
 from ..analysis.bounds import Range, relax
 from ..analysis.definition import Definition, Field
-from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, linear, walk
+from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, linear, walk
 from ..errors import ScheduleError, listing
 from ..target import Target
+from . import teams
+from .binding import DefaultBinding
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
-from .loops import Loop, Split, extents_of, pieces_of, positions_of
+from .loops import BLOCKS, BOUND, TEAM, THREADS, Loop, Split, extents_of, pieces_of, positions_of
 from .regions import Window
 from .stage import Stage, check_unroll
 
 # A loop moved outside the index that its extent depends on runs for the longest extent. Past this
 # constant, the bound comes from a type's range rather than from the program.
 _LONGEST_RELAXED_LOOP = 1 << 16
+_ON_A_CPU = dict.fromkeys(BLOCKS, "parallel") | dict.fromkeys(THREADS, "serial")
+_MOST_GPU_LANES = 4
+_IN_REGISTERS = ("unroll", "vectorize", *BLOCKS, *THREADS)
 
 
 class Nest:
-    """`levels[0]` is the stage's start, and `levels[n + 1]` the body of `loops[n]`."""
+    """`levels[0]` is the stage's start, and `levels[n + 1]` the body of `loops[n]`.
+
+    Its `role` is cpu; or on a GPU, kernel for a stage that is launched, team for one that a block's
+    threads compute together, and private for one that each thread computes for itself.
+    """
 
     def __init__(
         self,
@@ -33,11 +42,18 @@ class Nest:
         window: Window,
         target: Target,
         hosts: set[Loop],
+        role: str,
+        shares_state: bool,
         vector_axis: Loop | None = None,
     ) -> None:
-        """`hosts` are the loops that have something placed in them."""
-        self.stage, self.window = stage, window
-        self._kinds = stage._kinds | ({vector_axis: "vectorize"} if vector_axis else {})
+        """`hosts` are the loops that have something placed in them.
+
+        `shares_state` says that other stages read the earlier steps of this scan.
+        """
+        self.stage, self.window, self.role = stage, window, role
+        renamed = _ON_A_CPU if role == "cpu" else {"parallel": "serial"}
+        self._kinds = {loop: renamed.get(kind, kind) for loop, kind in stage._kinds.items()}
+        self._kinds |= {vector_axis: "vectorize"} if vector_axis else {}
         self._relations, self._order = list(stage._relations), list(stage._order)
         spans = window.computed if definition.targets is None else [r[1:] for r in definition.axes]
         self._ranges = {
@@ -45,16 +61,36 @@ class Nest:
             for loop, axis, span in zip(stage._axes, definition.axes, spans, strict=True)
         } | dict(zip(stage._reduce_axes, definition.reduced, strict=True))
 
-        facts = parent.facts.assuming(*(nonneg(each.var - each.start) for each in window.bound))
+        facts = teams.uniform_facts(parent) if role == "team" else parent.facts
+        self.outer_facts = facts
+        facts = facts.assuming(*(nonneg(each.var - each.start) for each in window.bound))
         self.nonempty = facts.simplify(both(*(below(0, span[1]) for span in spans)))
         self.levels = [Level(parent, facts.assuming(self.nonempty), ranges=window.bound)]
+        self.levels[0].guards = (self.nonempty,)
+        if role == "team":
+            self.levels[0].team, self.levels[0].evaluated = stage.name, frozenset()
+        self._true_extents: dict[Loop, Term] = {}
+        if role in ("team", "private"):
+            self._cover_with_constant_box()
 
         self._check_scan_order(definition)
         self._depths = {loop: n + 1 for n, loop in enumerate(self._order)}
         self._lanes = self._place_vector_loop(definition, target, hosts)
+        # The axes that the default binding has spread over threads.
+        self.spread_by_default: set[Var] = set()
+        if role in ("kernel", "team") and not any(kind in BOUND for kind in self._kinds.values()):
+            self._bind_by_default(definition, target)
+        # How many loops run on the host, and the depth at whose end each step of a scan waits.
+        self.host_depth, self.step_depth = 0, 0
+        if role != "cpu" and (definition.coupled or shares_state):
+            self._separate_steps()
         self.loops: list[PlannedLoop] = []
         self._plan_loops(definition)
         self.accumulators = self._accumulator_depths()
+        if role == "team":
+            teams.require_barrier(parent, stage)
+        if self.step_depth:
+            teams.require_barrier(self.levels[self.step_depth], stage)
 
     def level_of(self, loop: Loop) -> Level:
         """The body of one of the user's loops. For a vectorized one, that of a whole vector."""
@@ -75,6 +111,17 @@ class Nest:
         """Whether the stage's own fields can hold the running state of its reduction."""
         reducer = self.definition.reducer
         return reducer is not None and self.definition.finish == reducer.left
+
+    @property
+    def reduces_across_threads(self) -> bool:
+        is_reduction = self.definition.reducer is not None and self.definition.targets is None
+        return is_reduction and any(x.reduces and x.kind in BOUND for x in self.loops)
+
+    def is_inside_a_step(self, level: Level) -> bool:
+        """Whether `level` is within a time loop of this scan that the host does not run."""
+        steps = [n for n, loop in enumerate(self._order) if self.stage._is_time(loop)]
+        inner = [self.levels[n + 1] for n in steps if n >= self.host_depth]
+        return any(level.path_from(each) is not None for each in inner)
 
     def uses(self) -> Iterator[tuple[Field, Use]]:
         places = [(self.definition.body() + self.update_guards, self.levels[-1], self.deepest)]
@@ -102,6 +149,46 @@ class Nest:
                     f"loops are {listing(self._order)}"
                 )
 
+    def _cover_with_constant_box(self) -> None:
+        """Makes a tile's loops full-sized, so that they split and fuse by constants."""
+        for loop in self.stage._axes:
+            each = self._ranges[loop]
+            bound = self.levels[0].facts.constant_bound(each.extent)
+            if bound is not None and each.extent.op != "const":
+                self._true_extents[loop] = each.extent
+                self._ranges[loop] = each._replace(extent=const(bound))
+
+    def _bind_by_default(self, definition: Definition, target: Target) -> None:
+        old, steps = self._order, [loop for loop in self._order if self.stage._is_time(loop)]
+        binding = DefaultBinding(
+            definition, self._ranges, self._extents(), self._kinds, old, steps, target
+        )
+        self._order = binding.over_grid() if self.role == "kernel" else binding.over_team()
+        self._relations += binding.relations
+        self._kinds |= binding.kinds
+        self.spread_by_default = {self._ranges[r].var for x in binding.spread for r in x._roots}
+        # What was placed in a loop stays inside it, and inside all that enclosed it.
+        moved = [self._order.index(binding.successors[loop]) + 1 for loop in old]
+        self._depths = {x: max(moved[:depth], default=0) for x, depth in self._depths.items()}
+
+    def _separate_steps(self) -> None:
+        """A step reads what other threads wrote in the one before, so it must wait for them."""
+        stage = self.stage
+        depth = max(n + 1 for n, loop in enumerate(self._order) if stage._is_time(loop))
+        outside, inside = self._order[:depth], self._order[depth:]
+        blocks = [loop for loop in inside if self._kinds.get(loop) in BLOCKS]
+        bound = [loop for loop in outside if self._kinds.get(loop) in BOUND]
+        if blocks and bound:
+            raise ScheduleError(
+                f"each step of the scan {stage.name} would need the blocks of {blocks[0]} to wait "
+                f"for each other{stage._line('bind')}; move {bound[0]} inside {outside[-1]}, or "
+                f"bind {blocks[0]} to threads"
+            )
+        if blocks:
+            self.host_depth = depth
+        elif any(self._kinds.get(loop) in (*THREADS, TEAM) for loop in inside):
+            self.step_depth = depth
+
     def _extents(self) -> dict[Loop, Term]:
         return extents_of(self._relations, {loop: r.extent for loop, r in self._ranges.items()})
 
@@ -112,15 +199,18 @@ class Nest:
             return 1
         bound = self.levels[0].facts.constant_bound(self._extents()[loop])
         lanes = _natural_lanes(definition, target)
-        if bound is not None and bound <= limits.MAX_VECTOR_LANES:
+        if self.role != "cpu":
+            lanes = min(lanes, _MOST_GPU_LANES, lanes if bound is None else max(bound, 1))
+        elif bound is not None and bound <= limits.MAX_VECTOR_LANES:
             whole = bound % min(lanes, target.vector_bytes // 4) == 0
             lanes = max(bound, 1) if bound <= lanes or whole else lanes
         position = self._order.index(loop)
         inner = self._order[position + 1 :]
         if bound is None or bound > lanes:
-            if not inner and loop not in hosts and definition.reducer is None:
+            plain = self.role == "cpu" and definition.reducer is None
+            if plain and not inner and loop not in hosts:
                 return lanes  # Its tail can overlap the last full vector.
-            vectors, lane = Loop(loop.name, loop._reduces), Loop(f"{loop}.lane", loop._reduces)
+            vectors, lane = (Loop(x, loop._reduces, loop._roots) for x in (loop.name, f"{loop}.lane"))
             self._relations.append(Split(loop, vectors, lane, lanes))
             self._order[position:] = [vectors, *inner, lane]
             self._kinds[lane] = "vectorize"
@@ -134,8 +224,9 @@ class Nest:
         facts = self.levels[0].facts
         variables = []
         for loop in self._order:
-            bounded = self._kinds.get(loop) in ("unroll", "vectorize")
+            bounded = self._kinds.get(loop) in ("unroll", "vectorize", *THREADS)
             bound = facts.constant_bound(extents[loop]) if bounded else None
+            self._check_can_bind(loop, extents[loop], bound)
             variables.append(
                 Var(loop.name, (0, (extents[loop].high if bound is None else bound) - 1))
             )
@@ -144,6 +235,7 @@ class Nest:
             for loop, var in zip(self._order, variables, strict=True)
         }
         positions, tails = positions_of(self._relations, extents, leaves)
+        tails += [(x, below(positions[x], extent)) for x, extent in self._true_extents.items()]
         roots: dict[Var, Term] = {}
         for loop, each in self._ranges.items():
             roots[each.var] = Substitution(roots)(each.start) + positions[loop]
@@ -166,6 +258,22 @@ class Nest:
                 ranges[n] = ranges[n]._replace(extent=longest)
         of_terms += self.definition.limits
         self._add_levels(ranges, spatial, of_terms)
+
+    def _check_can_bind(self, loop: Loop, extent: Term, bound: int | None) -> None:
+        kind, stage = self._kinds.get(loop), self.stage
+        varies = extent.reads or any(each.var in extent.free for each in self._ranges.values())
+        if (kind in THREADS and bound is None and extent.op != "const") or (
+            kind in BLOCKS and varies
+        ):
+            problem = (
+                "varies with other loops"
+                if kind in BLOCKS
+                else "has no small constant bound; split it, and bind the inner loop"
+            )
+            raise ScheduleError(
+                f"cannot bind {loop} of {stage.name} to {kind}{stage._line('bind')}: its extent, "
+                f"{extent}, {problem}"
+            )
 
     def _longest(self, n: int, ranges: Sequence[Range]) -> Term:
         """An extent for loop `n` that covers every iteration of the loops inside it."""
@@ -209,6 +317,8 @@ class Nest:
             facts = outer.facts.looping(var, extent).assuming(*planned.guards)
             label = f"{self.stage.name}.{loop}"
             level = Level(outer, facts, label, planned, (Range(var, ZERO, extent),))
+            if self.role == "kernel" and n >= self.host_depth:
+                level.kernel = self
             if loop._reduces:
                 starts = [each.start for each in self.definition.reduced]
                 level.evaluated |= {atom for start in starts for atom in linear(start)[0]}
@@ -246,12 +356,14 @@ class Nest:
             inner = [n for n in range(depth, len(self.loops)) if self.loops[n].reduces][:1]
         if first == len(self.loops):  # After rfactor there may be one term, and no loop over it.
             return [self.levels.index(self.deepest)]
+        if self.reduces_across_threads:  # Each thread needs a total of its own, over all its terms.
+            return sorted({min([first, *inner]), *inner})
         covered = self.in_place or (inner and inner[0] <= first)
         return inner if covered else [first, *inner]
 
 
 def _fits_in_registers(loop: PlannedLoop) -> bool:
-    return loop.reduces or loop.kind in ("unroll", "vectorize") or loop.full is ONE
+    return loop.reduces or loop.kind in _IN_REGISTERS or loop.full is ONE
 
 
 def _bounded(
@@ -273,4 +385,6 @@ def _natural_lanes(definition: Definition, target: Target) -> int:
     """Enough to fill a register with the narrowest array, within four registers of the widest."""
     types = [field.dtype for field in (*definition.fields, *definition.inputs())]
     widths = [dtypes.itemsize(dtypes.widened(dtype)) for dtype in types]
+    if target.kind != "cpu":
+        return target.vector_bytes // max(widths)
     return min(target.vector_bytes // min(widths), 4 * target.vector_bytes // max(widths))

@@ -7,6 +7,7 @@ finished loops, so it covers them whatever the directives were and in whatever o
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -18,7 +19,7 @@ from ..analysis.facts import Facts
 from ..analysis.term import ONE, accesses
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import storage
+from . import launches, storage, teams
 from .inlining import live_definitions
 from .levels import Level, Use
 from .loops import Loop
@@ -47,9 +48,19 @@ class Plan:
         } | {loop for stage in self._definitions for _, loop, _ in stage._prefetches}
         for stage in reversed(self._definitions):
             self._plan(stage, self._definitions[stage])
+        # For each stage that is launched on a GPU, its block's threads along x, y and z.
+        self.block_shapes: dict[Nest, tuple[int, ...]] = {}
         for stage, nest in self.nests.items():
-            for field, loop, distance in stage._prefetches:
+            for field, loop, distance in stage._prefetches if nest.role == "cpu" else ():
                 self._plan_prefetch(nest, field, loop, distance)
+            if nest.role == "kernel":
+                self._plan_launch(nest)
+            elif nest.role == "private":
+                self._check_state_stays_private(nest)
+
+    def launched_with(self, kernel: Nest) -> list[Nest]:
+        """A stage that is launched, and all that are computed inside its blocks."""
+        return [kernel, *(x for x in self.nests.values() if x.levels[0].kernel is kernel)]
 
     @property
     def vectorizes_across_rows(self) -> bool:
@@ -67,10 +78,11 @@ class Plan:
         domain = fields[0].domain if fields else ()
         level = self._level(stage, domain, uses)
         self._check_state_is_ready(stage, definition, level)
-        region = self._region(stage, definition, uses, level)
-        slides = self._may_slide(stage, level) and definition.time is None
+        role = "cpu" if self.target.kind == "cpu" else teams.role_of(stage, definition, level, uses)
+        region = self._region(stage, definition, uses, level, role)
+        slides = role == "cpu" and self._may_slide(stage, level) and definition.time is None
         window = sliding(region, level) if slides and definition.targets is None else None
-        nest = self._nest(stage, definition, level, window or Window(region, region), uses)
+        nest = self._nest(stage, definition, level, window or Window(region, region), uses, role)
         self.nests[stage] = nest
         level.producers.insert(0, nest)
         for field, use in nest.uses():
@@ -87,6 +99,7 @@ class Plan:
                 domain,
                 nest.window,
                 level,
+                nest.outer_facts,
                 stage._layout,
                 vectorized,
             )
@@ -108,7 +121,7 @@ class Plan:
             }
             while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
                 deepest = deepest.outer()
-            return deepest
+            return self._out_of_kernel(stage, domain, deepest) or deepest
         level = self._level_of(stage, place, "compute_at")
         for use in uses:
             if use.ready.path_from(level) is None:
@@ -121,6 +134,37 @@ class Plan:
                     f"{listing(['root', *places])}"
                 )
         return level
+
+    def _out_of_kernel(self, stage: Stage, domain: Sequence[Span], level: Level) -> Level | None:
+        """The host's level, for an inner stage that many threads would each compute alike."""
+        kernel = level.kernel
+        if kernel is None or kernel.spread_by_default <= {x.var for x in stage._definition.axes}:
+            return None
+        nests = self.launched_with(kernel)
+        inside = {nest.stage for nest in nests}
+        places = (other._placement for other in self._definitions)
+        if (
+            any(span.extent.low > limits.MAX_SPLIT_FACTOR for span in domain)
+            or any(nest.is_inside_a_step(level) for nest in nests)
+            or any(isinstance(x, Place) and x.stage in inside for x in places)
+        ):
+            return None
+        return kernel.levels[kernel.host_depth]
+
+    def _plan_launch(self, kernel: Nest) -> None:
+        nests = self.launched_with(kernel)
+        shape = self.block_shapes[kernel] = launches.block_shape(nests, self.target)
+        launches.check_shared_memory(nests, math.prod(shape), self.storage, self.target)
+
+    def _check_state_stays_private(self, scan: Nest) -> None:
+        for field, uses in self._uses.items():
+            for use in uses if field.earlier_values_of in scan.definition.fields else ():
+                if reader := teams.team_between(scan.levels[0], use.level):
+                    raise ScheduleError(
+                        f"each thread computes the scan {scan.stage.name} for itself, so the "
+                        f"threads that compute {reader} together cannot read its earlier steps; "
+                        f"use compute_root on {scan.stage.name}"
+                    )
 
     def _reads_bounds(self, level: Level) -> bool:
         return level.evaluated != level.outer().evaluated and any(t.reads for t in level.evaluated)
@@ -147,19 +191,22 @@ class Plan:
                         + (stage._line("compute_at") or stage._line("compute_root"))
                     )
 
-    def _region(
-        self, stage: Stage, definition: Definition, uses: Sequence[Use], level: Level
-    ) -> list[Span]:
-        domain = definition.fields[0].domain if definition.fields else ()
-        region = list(domain)
-        shares_state = definition.time is not None and any(
+    def _shares_state(self, stage: Stage, definition: Definition) -> bool:
+        return definition.time is not None and any(
             field.earlier_values_of in definition.fields
             for other, inner in self._definitions.items()
             if other is not stage
             for field in inner.inputs()
         )
-        if level is not self.root and definition.targets is None and not shares_state:
-            region = needed_region(domain, uses, level)
+
+    def _region(
+        self, stage: Stage, definition: Definition, uses: Sequence[Use], level: Level, role: str
+    ) -> list[Span]:
+        domain = definition.fields[0].domain if definition.fields else ()
+        region = list(domain)
+        whole = definition.targets is not None or self._shares_state(stage, definition)
+        if level is not self.root and not whole:
+            region = needed_region(domain, uses, level, role == "team")
             for dim in () if definition.time is None else (definition.time, *definition.coupled):
                 region[dim] = domain[dim]
         if any(span.extent.low > limits.MAX_SIZE for span in region):
@@ -195,9 +242,12 @@ class Plan:
         level: Level,
         window: Window,
         uses: Sequence[Use],
+        role: str,
     ) -> Nest:
         hosts = self._hosts | self._loops_around_automatic_stages(stage, definition)
-        if stage._placement == "auto" and not stage._kinds and not stage._relations:
+        common = window, self.target, hosts, role, self._shares_state(stage, definition)
+        untouched = stage._placement == "auto" and not stage._kinds and not stage._relations
+        if untouched and role in ("cpu", "private"):
             # Left alone under a vectorized reader, a reduction is computed for all lanes at once.
             lanes = {
                 use.reader.loops[-1].var for use in uses if use.reader.deepest is not use.level
@@ -207,9 +257,8 @@ class Plan:
                     lanes & use.indices[dim].free for use in uses
                 ):
                     with contextlib.suppress(ScheduleError):
-                        axis = stage._axes[dim]
-                        return Nest(stage, definition, level, window, self.target, hosts, axis)
-        return Nest(stage, definition, level, window, self.target, hosts)
+                        return Nest(stage, definition, level, *common, stage._axes[dim])
+        return Nest(stage, definition, level, *common)
 
     def _loops_around_automatic_stages(self, stage: Stage, definition: Definition) -> set[Loop]:
         """The loops that index a producer which has been left to follow its reader."""

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 
 from ..analysis.term import ONE, TRUE
 from .levels import Level
+from .loops import BOUND
 from .nest import Nest
 from .plan import Plan
 
 _RANGE_NAMES = {"serial": "range", "parallel": "parallel", "unroll": "unrolled"}
+_RANGE_NAMES["vectorize"] = "vectorized"
+_MEMORY = {"team": " for the block", "private": " for the thread"}
 
 
 def loops_text(plan: Plan) -> str:
@@ -33,7 +36,8 @@ def _allocations(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
             storage = plan.storage(field)
             shape = ", ".join(map(str, storage.shape))
             ring = "" if storage.ring is None else f"  # a ring along dimension {storage.ring}"
-            yield f"{indent}allocate {field.name}: {field.dtype}[{shape}]{ring}"
+            owner = _MEMORY.get(nest.role, "")
+            yield f"{indent}allocate {field.name}: {field.dtype}[{shape}]{owner}{ring}"
 
 
 def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
@@ -43,7 +47,7 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
     for depth, level in enumerate(nest.levels):
         if (loop := level.loop) is not None:
             if loop.full is not ONE:
-                name = _RANGE_NAMES.get(loop.kind, "vectorized")
+                name = _RANGE_NAMES.get(loop.kind, loop.kind)
                 lanes = f", lanes={loop.lanes}" if loop.lanes > 1 else ""
                 yield f"{indent}for {loop.var} in {name}({loop.extent}{lanes}):"
                 indent += "  "
@@ -53,7 +57,8 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
                     indent += "  "
         yield from _level(plan, level, indent)
         if depth in nest.accumulators:
-            inner = [x for x in nest.loops[depth:] if not x.reduces or x.lanes > 1]
+            inner = [x for x in nest.loops[depth:] if x.kind not in BOUND]
+            inner = [x for x in inner if not x.reduces or (x.lanes > 1 and nest.role == "cpu")]
             if shape := ", ".join(str(x.lanes if x.lanes > 1 else x.full) for x in inner):
                 yield f"{indent}accumulate {nest.stage.name} in [{shape}]"
     indices = ", ".join(

@@ -9,6 +9,7 @@ from ..analysis.algebra import below, greatest, least, select, substitute
 from ..analysis.bounds import Range, relax, without_reads
 from ..analysis.definition import Span
 from ..analysis.term import ZERO, Term, Var, linear
+from . import teams
 from .levels import Level, Use
 
 
@@ -23,24 +24,29 @@ class Window(NamedTuple):
     first_new: Term | None = None
 
 
-def needed_region(domain: Sequence[Span], uses: Sequence[Use], level: Level) -> list[Span]:
-    """A box, within `domain`, that holds everything `uses` read in one visit to `level`."""
-    ranges = {
-        use.level: [each for inner in use.level.path_from(level) or () for each in inner.ranges]
-        for use in uses
-    }
+def needed_region(
+    domain: Sequence[Span], uses: Sequence[Use], level: Level, for_team: bool = False
+) -> list[Span]:
+    """A box, within `domain`, that holds everything `uses` read in one visit to `level`.
+
+    With `for_team`, that is everything that any thread of the block reads.
+    """
+    threads = teams.thread_ranges(level) if for_team else []
+    facts = teams.uniform_facts(level) if for_team else level.facts
+    evaluated = frozenset() if for_team else level.evaluated
+    ranges = {use.level: threads + teams.ranges_between(level, use.level) for use in uses}
 
     def end(dim: int, upper: bool) -> Term:
         edge = domain[dim].last if upper else domain[dim].start
         ends = []
         for index, where in dict.fromkeys((use.indices[dim], use.level) for use in uses):
             bound = relax(index, ranges[where], upper)
-            bound = bound and without_reads(bound, upper, level.evaluated)
+            bound = bound and without_reads(bound, upper, evaluated)
             if bound is None:
                 return edge
-            ends.append(level.facts.simplify(bound))
+            ends.append(facts.simplify(bound))
         inside = least(greatest(*ends), edge) if upper else greatest(least(*ends), edge)
-        return level.facts.simplify(inside)
+        return facts.simplify(inside)
 
     starts = [end(dim, upper=False) for dim in range(len(domain))]
     return [Span(start, end(dim, upper=True) - start + 1) for dim, start in enumerate(starts)]

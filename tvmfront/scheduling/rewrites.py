@@ -38,7 +38,7 @@ def cache_read(schedule: Schedule, field: Field, scope: str, readers: Sequence[S
     redirect = ReadRewriter(lambda r: copy.read(r.args[1:], r.args[0]) if r.attr is field else r)
     for stage in dict.fromkeys(chosen):
         stage._definition = stage._definition.rewritten(redirect)
-    return schedule._add(definition, before=min(chosen, key=schedule._stages.index))
+    return schedule._add(definition, min(chosen, key=schedule._stages.index), scope)
 
 
 def cache_write(schedule: Schedule, stage: Stage, scope: str) -> Stage:
@@ -55,7 +55,7 @@ def cache_write(schedule: Schedule, stage: Stage, scope: str) -> Stage:
     axes = _remaining_axes(stage)
     values = tuple(field.read([each.var for each in axes]) for field in fields)
     _redefine(stage, Definition(old.name, old.location, old.fields, axes, values, owner=old.owner))
-    return schedule._add(moved, before=stage)
+    return schedule._add(moved, stage, scope)
 
 
 def rfactor(schedule: Schedule, stage: Stage, loop: Loop) -> Stage:

@@ -13,6 +13,7 @@ from ..ast.reductions import as_tuple
 from ..ast.signature import checked_outputs, operations
 from ..ast.tensor import Operation, Tensor
 from ..errors import ScheduleError, describe, listing
+from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import rewrites, steps
 from .stage import LoopLike, Stage, StageLike, unused_name
@@ -90,10 +91,15 @@ class Schedule:
         return self._made_by(rewrites.rfactor(self, stage, loop), "rfactor", stage.name, loop.name)
 
     def __str__(self) -> str:
+        bound = any(step.directive == "bind" for step in self._steps)
+        return self.to_text(Target(arch="sm_80") if bound else "cpu")
+
+    def to_text(self, target: TargetLike) -> str:
+        """The loops that `target` would run, or a ScheduleError if it cannot."""
         from .plan import Plan  # Not needed by a build that hits the cache.
         from .printing import loops_text
 
-        return loops_text(Plan(self, Target.host()))
+        return loops_text(Plan(self, resolve(target)))
 
     def __repr__(self) -> str:
         return f"<schedule of {listing(t.name for t in self._outputs)}: {len(self._steps)} steps>"
@@ -159,8 +165,9 @@ class Schedule:
             self._fields[stage.name] = fields[0]
         return stage
 
-    def _add(self, definition: Definition, before: Stage) -> Stage:
+    def _add(self, definition: Definition, before: Stage, scope: str = "global") -> Stage:
         stage = self._new_stage(definition)
+        stage._scope = scope
         self._stages.insert(self._stages.index(before), stage)
         return stage
 

@@ -13,7 +13,7 @@ from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..errors import ScheduleError, describe, listing, user_location
 from .layout import Layout
-from .loops import Fuse, Loop, Relation, Split, extents_of
+from .loops import BLOCKS, THREADS, Fuse, Loop, Relation, Split, extents_of
 from .steps import Step
 from .summary import Summary, summarize
 
@@ -54,6 +54,7 @@ class Stage:
         self._placement: str | Place = "auto" if definition.owner else "root"
         self._store: Place | None = None
         self._layout: Layout | None = None
+        self._scope = "global"
         self._prefetches: list[tuple[Field, Loop, int]] = []
         self._lines: dict[str, str] = {}
         self._inputs_of: tuple[Definition | None, frozenset[Field]] = None, frozenset()
@@ -230,6 +231,29 @@ class Stage:
             )
         self._mark(loop, "parallel")
 
+    def bind(self, axis: LoopLike, index: str) -> None:
+        """Gives each iteration to one of a GPU's blocks or threads, such as "threadIdx.x".
+
+        Threads on a reduction's loop combine their results; a scatter's colliding updates become
+        atomic. On a CPU, a loop over blocks is parallel, and one over threads is serial.
+        """
+        loop = self._loop(axis)
+        if not isinstance(index, str) or index not in BLOCKS + THREADS:
+            raise ScheduleError(f"cannot bind to {describe(index)}; use {listing(BLOCKS + THREADS)}")
+        if index in BLOCKS and loop._reduces and self._definition.targets is None:
+            raise ScheduleError(
+                f"{loop} is a reduction loop of {self._name}, so blocks would race to update the "
+                f"same elements. Bind it to threads, or use s.rfactor({self._name}, {loop}) and "
+                "bind the new tensor's first axis"
+            )
+        for other, kind in self._kinds.items():
+            if kind == index and other is not loop:
+                raise ScheduleError(
+                    f"{other} of {self._name} is already bound to {index}; fuse it with {loop} "
+                    "first, or use another dimension"
+                )
+        self._mark(loop, "bind", index)
+
     def compute_at(self, stage: StageLike, axis: LoopLike) -> None:
         """Computes, at the top of each iteration of a consumer's loop, just the part it needs."""
         self._placement = self._place("compute_at", stage, axis)
@@ -386,10 +410,11 @@ class Stage:
             raise ScheduleError(f"a stage is limited to {limits.MAX_LOOP_NESTING // 2} loops")
         return self._unmarked(axis, "split")
 
-    def _mark(self, loop: Loop, kind: str) -> None:
+    def _mark(self, loop: Loop, directive: str, *index: str) -> None:
+        (kind,) = index or (directive,)
         if kind != "unroll" and self._is_time(loop):
             raise ScheduleError(
-                f"cannot use {kind} on {loop}: each step of the scan {self._name} needs the one "
+                f"cannot use {directive} on {loop}: each step of the scan {self._name} needs the one "
                 f"before. Choose from: {listing(self._spatial_loops())}"
             )
         if self._kinds.get(loop, kind) != kind:
@@ -397,7 +422,7 @@ class Stage:
                 f"{loop} of {self._name} already has {self._kinds[loop]}; split it first to use "
                 f"{kind} on one part"
             )
-        self._record(kind, loop.name)
+        self._record(directive, loop.name, *index)
         self._kinds[loop] = kind
 
     def _require_intermediate(self, directive: str) -> None:

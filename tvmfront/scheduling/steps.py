@@ -20,6 +20,7 @@ _OF_STAGE: dict[str, tuple[Any, ...]] = {
     "vectorize": (str,),
     "unroll": (str,),
     "parallel": (str,),
+    "bind": (str, str),
     "compute_at": (str, str),
     "store_at": (str, str),
     "compute_inline": (),

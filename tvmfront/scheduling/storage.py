@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ..analysis.algebra import greatest, least, modulo
 from ..analysis.bounds import relax
 from ..analysis.definition import Span
+from ..analysis.facts import Facts
 from ..analysis.term import ZERO, Term, const
 from .layout import Layout
 from .levels import Level
@@ -43,12 +44,13 @@ def for_window(
     domain: Sequence[Span],
     window: Window,
     level: Level,
+    facts: Facts,
     layout: Layout | None,
     vectorized: bool,
 ) -> Storage:
     """Storage for a stage that is computed at `level`."""
     spans = list(window.needed)
-    bounds = [level.facts.constant_bound(span.extent) for span in spans]
+    bounds = [facts.constant_bound(span.extent) for span in spans]
     ring = None
     if (dim := window.dim) is not None:
         rows = bounds[dim]

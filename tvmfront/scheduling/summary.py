@@ -25,6 +25,8 @@ class Read(NamedTuple):
     contiguous: frozenset[Loop]
     # Whether the indices are just the stage's own axes, in order.
     pointwise: bool
+    # Whether neighbouring elements read nearby positions: no index wraps, or comes from data.
+    nearby: bool
 
     @property
     def uses(self) -> frozenset[Loop]:
@@ -63,8 +65,9 @@ def summarize(
             loop for loop in last if _steps_by_one(indices[-1], ranges[loop].var)
         )
         pointwise = indices == tuple(each.var for each in definition.axes)
+        nearby = not any(x.reads or x.op in ("wrap", "modulo") for x in walk(indices))
         field = read.attr.earlier_values_of or read.attr
-        reads.append(Read(field.name, maker(field), field.dtype, axes, contiguous, pointwise))
+        reads.append(Read(field.name, maker(field), field.dtype, axes, contiguous, pointwise, nearby))
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
     return Summary(
         "scatter" if definition.targets is not None else kind,

@@ -1,0 +1,409 @@
+// A libcuda for tests. It compiles a module's CUDA C for the CPU, runs threads in a shuffled order,
+// puts off all work until someone waits for it, and enforces the API's documented limits.
+#include <cuda.h>
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <deque>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+#define TVF_DRIVER
+#include "threads.h"
+
+using Clock = std::chrono::steady_clock;
+
+struct CUstream_st {
+    std::deque<std::function<void()>> work;
+};
+struct Recording {
+    CUstream stream;
+    bool done = false;
+    Clock::time_point time;
+};
+struct CUevent_st {
+    unsigned flags;
+    std::shared_ptr<Recording> last;
+};
+struct CUfunc_st {
+    void (*call)(const long long *);
+    void (*poison_shared)();
+    unsigned parameters, most_threads;
+    bool has_barriers;
+};
+struct CUmod_st {
+    void *library;
+    std::map<std::string, CUfunc_st> functions;
+};
+struct CUctx_st {};
+
+namespace {
+constexpr size_t MEMORY = 1 << 30, STACK = 64 << 10;
+constexpr unsigned MOST_THREADS = 1024, BLOCK[] = {1024, 1024, 64};
+constexpr unsigned GRID[] = {2147483647, 65535, 65535};
+
+std::recursive_mutex &lock = *new std::recursive_mutex;
+bool started;
+CUresult failure; // As on a real device, a failed kernel spoils the context.
+CUctx_st primary;
+thread_local int context_depth;
+CUstream_st &default_stream = *new CUstream_st;
+auto &streams = *new std::vector<CUstream>{&default_stream};
+auto &allocations = *new std::map<CUdeviceptr, size_t>;
+size_t allocated;
+std::minstd_rand shuffler;
+
+#define REQUIRE(condition, error) \
+    if (!(condition)) return CUDA_ERROR_##error
+#define STARTED                 \
+    std::lock_guard held(lock); \
+    REQUIRE(started, NOT_INITIALIZED)
+#define IN_CONTEXT                               \
+    STARTED;                                     \
+    REQUIRE(context_depth > 0, INVALID_CONTEXT); \
+    if (failure) return failure
+
+CUstream named(CUstream stream) { return (uintptr_t)stream <= 2 ? &default_stream : stream; }
+
+void run(CUstream stream, const bool *until = nullptr) {
+    while (!stream->work.empty() && !(until && *until)) {
+        auto next = std::move(stream->work.front());
+        stream->work.pop_front();
+        next();
+    }
+}
+
+bool is_allocated(CUdeviceptr address, size_t bytes) {
+    auto after = allocations.upper_bound(address);
+    return after != allocations.begin() &&
+           address + bytes <= std::prev(after)->first + std::prev(after)->second;
+}
+
+CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
+    named(stream)->work.push_back([=] { memcpy(to, from, bytes); });
+    return CUDA_SUCCESS;
+}
+
+struct Fiber {
+    ucontext_t context;
+    int waiting_at; // The barrier's line, or 0 once it has returned.
+};
+ucontext_t scheduler;
+Fiber fibers[MOST_THREADS], *running;
+tvf_host_api host = {{}, {}, [](int line) {
+                         running->waiting_at = line;
+                         swapcontext(&running->context, &scheduler);
+                     }};
+void (*fiber_call)(const long long *);
+const long long *fiber_arguments;
+
+void start_fibers(unsigned count) {
+    static char *stacks = (char *)mmap(nullptr, MOST_THREADS * STACK, PROT_READ | PROT_WRITE,
+                                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    for (unsigned n = 0; n < count; n++) {
+        ucontext_t &context = fibers[n].context;
+        if (!context.uc_link) getcontext(&context);
+        context.uc_stack = {stacks + n * STACK, 0, STACK};
+        context.uc_link = &scheduler;
+        makecontext(
+            &context, [] { fiber_call(fiber_arguments), running->waiting_at = 0; }, 0);
+    }
+}
+
+tvf_dim3 position(size_t n, tvf_dim3 shape) {
+    return {unsigned(n % shape.x), unsigned(n / shape.x % shape.y),
+            unsigned(n / shape.x / shape.y)};
+}
+
+void run_block(const CUfunc_st &function, tvf_dim3 shape, const long long *arguments) {
+    std::vector<unsigned> order(shape.x * shape.y * shape.z);
+    std::iota(order.begin(), order.end(), 0);
+    function.poison_shared();
+    fiber_call = function.call, fiber_arguments = arguments;
+    if (function.has_barriers) start_fibers(order.size());
+    do {
+        std::shuffle(order.begin(), order.end(), shuffler);
+        for (unsigned n : order) {
+            host.thread = position(n, shape), running = &fibers[n];
+            if (function.has_barriers) swapcontext(&scheduler, &running->context);
+            else function.call(arguments), running->waiting_at = 0;
+        }
+        for (unsigned n : order)
+            if (fibers[n].waiting_at != fibers[0].waiting_at) failure = CUDA_ERROR_LAUNCH_FAILED;
+    } while (fibers[0].waiting_at && !failure);
+}
+
+// tvmfront's libraries keep the source after the images.
+std::string source_after(const char *image) {
+    const char marker[] = "// CUDA C from tvmfront";
+    while (strncmp(image, marker, sizeof marker - 1)) image++;
+    return image;
+}
+
+CUresult compile(CUmodule module, std::string source) {
+    std::string calls, bounds = "__launch_bounds__(";
+    for (size_t at = 0; (at = source.find(bounds, at)) != source.npos;) {
+        size_t name = source.find("tvf_device_", at += bounds.size()),
+               open = source.find('(', name);
+        size_t close = source.find(')', open), end = source.find(bounds, at);
+        std::string title = source.substr(name, open - name);
+        CUfunc_st &function = module->functions[title];
+        function.most_threads = atoi(&source[at]);
+        function.parameters = (close > open + 1) + std::count(&source[open], &source[close], ',');
+        function.has_barriers = source.find("_barrier()", at) < end;
+        REQUIRE(8 * function.parameters <= 4096, INVALID_IMAGE);
+        calls += "extern \"C\" void call_" + title + "(tvf_argument *a) { " + title + "(";
+        for (unsigned n = 0; n < function.parameters; n++)
+            calls += (n ? ", a[" : "a[") + std::to_string(n) + "]";
+        calls += "); }\n";
+    }
+    std::string folder = std::filesystem::temp_directory_path() / "fake-cuda-XXXXXX";
+    REQUIRE(mkdtemp(folder.data()), OPERATING_SYSTEM);
+    std::ofstream(folder + "/kernel.cpp") << "#include \"" THREADS_H "\"\n" << source << calls;
+    // An index outside a shared or local array, or a misaligned wide access, traps.
+    std::string command =
+        "cd '" + folder +
+        "' && c++ -std=c++17 -w -pipe -shared -fPIC -nostdlib -fno-strict-aliasing "
+        "-fsanitize=bounds,alignment -fsanitize-undefined-trap-on-error kernel.cpp -o kernel.so "
+        "-lm -lgcc";
+    if (!system(command.c_str()))
+        module->library = dlopen((folder + "/kernel.so").c_str(), RTLD_NOW);
+    std::filesystem::remove_all(folder);
+    REQUIRE(module->library, INVALID_IMAGE);
+    *(tvf_host_api **)dlsym(module->library, "tvf_host") = &host;
+    for (auto &[title, function] : module->functions) {
+        *(void **)&function.call = dlsym(module->library, ("call_" + title).c_str());
+        *(void **)&function.poison_shared = dlsym(module->library, "tvf_poison_shared");
+    }
+    return CUDA_SUCCESS;
+}
+} // namespace
+
+CUresult cuInit(unsigned flags) {
+    REQUIRE(flags == 0, INVALID_VALUE);
+    started = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name) {
+    static thread_local char text[32];
+    snprintf(text, sizeof text, "CUDA error %d", error);
+    *name = text;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    STARTED;
+    return *count = 1, CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *device, int index) {
+    STARTED;
+    REQUIRE(index == 0, INVALID_DEVICE);
+    return *device = 0, CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetName(char *name, int room, CUdevice) {
+    return snprintf(name, room, "test driver"), CUDA_SUCCESS;
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) { return *bytes = MEMORY, CUDA_SUCCESS; }
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
+    const std::map<int, unsigned> known = {
+        {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, MOST_THREADS},
+        {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, BLOCK[0]},
+        {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Y, BLOCK[1]},
+        {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_Z, BLOCK[2]},
+        {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_X, GRID[0]},
+        {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, GRID[1]},
+        {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, GRID[2]},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+    };
+    REQUIRE(known.count(which), INVALID_VALUE);
+    return *value = known.at(which), CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+    STARTED;
+    return *context = &primary, CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) {
+    REQUIRE(context == &primary, INVALID_CONTEXT);
+    return context_depth++, CUDA_SUCCESS;
+}
+
+CUresult cuCtxPopCurrent(CUcontext *context) {
+    REQUIRE(context_depth > 0, INVALID_CONTEXT);
+    return context_depth--, *context = &primary, CUDA_SUCCESS;
+}
+
+CUresult cuCtxSynchronize() {
+    IN_CONTEXT;
+    for (CUstream stream : streams) run(stream);
+    return failure;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    IN_CONTEXT;
+    REQUIRE(flags == CU_STREAM_NON_BLOCKING, NOT_SUPPORTED);
+    return streams.push_back(*stream = new CUstream_st), CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    IN_CONTEXT;
+    return run(named(stream)), failure;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
+    IN_CONTEXT;
+    if (auto last = event->last)
+        named(stream)->work.push_back([last] { run(last->stream, &last->done); });
+    return CUDA_SUCCESS;
+}
+
+// Each allocation ends at a page that cannot be touched.
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+    IN_CONTEXT;
+    REQUIRE(bytes > 0, INVALID_VALUE);
+    REQUIRE(bytes <= MEMORY - allocated, OUT_OF_MEMORY);
+    size_t page = getpagesize(), usable = (bytes + page - 1) / page * page;
+    char *start =
+        (char *)mmap(nullptr, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(start != MAP_FAILED && !mprotect(start, usable, PROT_READ | PROT_WRITE), OUT_OF_MEMORY);
+    *address = (CUdeviceptr)(start + usable - bytes);
+    allocated += allocations[*address] = bytes;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+    IN_CONTEXT;
+    REQUIRE(allocations.count(address), INVALID_VALUE);
+    size_t page = getpagesize(), bytes = allocations[address];
+    munmap((void *)(address - address % page), address % page + bytes + page);
+    allocated -= bytes;
+    return allocations.erase(address), CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
+    IN_CONTEXT;
+    REQUIRE(is_allocated(to, bytes), INVALID_VALUE);
+    return queue_copy(stream, (void *)to, from, bytes);
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    IN_CONTEXT;
+    REQUIRE(is_allocated(from, bytes), INVALID_VALUE);
+    return queue_copy(stream, to, (void *)from, bytes);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    IN_CONTEXT;
+    REQUIRE(is_allocated(to, bytes) && is_allocated(from, bytes), INVALID_VALUE);
+    REQUIRE(to + bytes <= from || from + bytes <= to, INVALID_VALUE);
+    return queue_copy(stream, (void *)to, (void *)from, bytes);
+}
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+    IN_CONTEXT;
+    REQUIRE(!strncmp((const char *)image, "\177ELF", 4), INVALID_IMAGE);
+    auto made = std::make_unique<CUmod_st>();
+    CUresult result = compile(made.get(), source_after((const char *)image));
+    if (!result) *module = made.release();
+    return result;
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+    IN_CONTEXT;
+    dlclose(module->library);
+    return delete module, CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+    IN_CONTEXT;
+    REQUIRE(module->functions.count(name), NOT_FOUND);
+    return *function = &module->functions[name], CUDA_SUCCESS;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
+                        unsigned by, unsigned bz, unsigned shared_bytes, CUstream stream,
+                        void **parameters, void **extra) {
+    IN_CONTEXT;
+    REQUIRE(gx - 1 < GRID[0] && gy - 1 < GRID[1] && gz - 1 < GRID[2], INVALID_VALUE);
+    REQUIRE(bx - 1 < BLOCK[0] && by - 1 < BLOCK[1] && bz - 1 < BLOCK[2], INVALID_VALUE);
+    REQUIRE(bx * by * bz <= std::min(MOST_THREADS, function->most_threads), INVALID_VALUE);
+    REQUIRE(!shared_bytes && !extra, NOT_SUPPORTED);
+    std::vector<long long> arguments(function->parameters);
+    for (size_t n = 0; n < arguments.size(); n++) arguments[n] = *(long long *)parameters[n];
+    named(stream)->work.push_back([=] {
+        std::vector<size_t> order((size_t)gx * gy * gz);
+        std::iota(order.begin(), order.end(), 0);
+        std::shuffle(order.begin(), order.end(), shuffler);
+        for (size_t n : order) {
+            host.block = position(n, {gx, gy, gz});
+            if (!failure) run_block(*function, {bx, by, bz}, arguments.data());
+        }
+    });
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    IN_CONTEXT;
+    return *event = new CUevent_st{flags}, CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    IN_CONTEXT;
+    auto last = event->last = std::make_shared<Recording>(Recording{named(stream)});
+    last->stream->work.push_back([last] { last->done = true, last->time = Clock::now(); });
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+    IN_CONTEXT;
+    if (event->last) run(event->last->stream, &event->last->done);
+    return failure;
+}
+
+// Each query lets one more piece of work finish.
+CUresult cuEventQuery(CUevent event) {
+    IN_CONTEXT;
+    if (!event->last || event->last->done) return CUDA_SUCCESS;
+    auto &work = event->last->stream->work;
+    auto next = std::move(work.front());
+    work.pop_front();
+    return next(), CUDA_ERROR_NOT_READY;
+}
+
+// The name that every driver has; cuda.h would choose a later one.
+#undef cuEventElapsedTime
+extern "C" CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+    IN_CONTEXT;
+    REQUIRE(start->last && end->last && !((start->flags | end->flags) & CU_EVENT_DISABLE_TIMING),
+            INVALID_HANDLE);
+    REQUIRE(start->last->done && end->last->done, NOT_READY);
+    *milliseconds =
+        std::chrono::duration<float, std::milli>(end->last->time - start->last->time).count();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    IN_CONTEXT;
+    return delete event, CUDA_SUCCESS;
+}

@@ -1,0 +1,71 @@
+// What generated CUDA C needs in order to compile for the CPU. The driver supplies `tvf_host`.
+struct tvf_dim3 {
+    unsigned x, y, z;
+};
+
+struct tvf_host_api {
+    tvf_dim3 block, thread;
+    void (*barrier)(int line);
+};
+
+#ifndef TVF_DRIVER
+extern "C" {
+tvf_host_api *tvf_host;
+extern char __start_tvf_shared[] __attribute__((weak)), __stop_tvf_shared[] __attribute__((weak));
+void tvf_poison_shared() {
+    for (char *byte = __start_tvf_shared; byte < __stop_tvf_shared; byte++) *byte = (char)0xA5;
+}
+}
+
+// Becomes a pointer or an integer, whichever the kernel takes.
+struct tvf_argument {
+    long long word;
+    template <class T> operator T() const { return (T)word; }
+};
+
+// Blocks run one at a time.
+#define __shared__ static __attribute__((section("tvf_shared")))
+#define blockIdx (tvf_host->block)
+#define threadIdx (tvf_host->thread)
+#define __syncthreads() tvf_host->barrier(__LINE__)
+#define __global__
+#define __device__
+#define __launch_bounds__(threads)
+#define __align__(bytes)
+
+template <class T> static T min(T a, T b) { return a < b ? a : b; }
+template <class T> static T max(T a, T b) { return a < b ? b : a; }
+
+// Threads take turns only at barriers, so these need no lock.
+template <class T> static void atomicAdd(T *place, T x) { *place += x; }
+template <class T> static void atomicMin(T *place, T x) { *place = min(*place, x); }
+template <class T> static void atomicMax(T *place, T x) { *place = max(*place, x); }
+template <class T, class U> static T atomicCAS(T *place, U expected, U x) {
+    T old = *place;
+    if (old == (T)expected) *place = (T)x;
+    return old;
+}
+
+#define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
+#define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
+#define __longlong_as_double(x) __builtin_bit_cast(double, (long long)(x))
+#define __double_as_longlong(x) __builtin_bit_cast(long long, (double)(x))
+
+#ifdef __aarch64__
+typedef __fp16 tvf_half;
+#else
+typedef _Float16 tvf_half;
+#endif
+#define tvf_from_half(bits) ((float)__builtin_bit_cast(tvf_half, (unsigned short)(bits)))
+#define tvf_to_half(x) ((int)__builtin_bit_cast(unsigned short, (tvf_half)(x)))
+
+// Declared here, since math.h would take longer to compile than most kernels.
+#define ONE(name) float name##f(float); double name(double);
+#define TWO(name) float name##f(float, float); double name(double, double);
+extern "C" {
+ONE(acos) ONE(acosh) ONE(asin) ONE(asinh) ONE(atan) ONE(atanh) ONE(cbrt) ONE(ceil) ONE(cos)
+ONE(cosh) ONE(erf) ONE(exp) ONE(exp2) ONE(expm1) ONE(fabs) ONE(floor) ONE(log) ONE(log10)
+ONE(log1p) ONE(log2) ONE(rint) ONE(sin) ONE(sinh) ONE(sqrt) ONE(tan) ONE(tanh) ONE(trunc)
+TWO(atan2) TWO(copysign) TWO(fmod) TWO(hypot) TWO(pow)
+}
+#endif

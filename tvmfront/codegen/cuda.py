@@ -1,0 +1,140 @@
+"""CUDA C, printed by TVM and compiled by NVRTC or nvcc, with fast math off."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import pathlib
+import subprocess
+import tempfile
+from collections.abc import Sequence
+
+from ..errors import BuildError, DeviceError
+from ..lower.ir import DeviceFunction
+from ..runtime import toolchain
+from ..target import Target
+from .device_statements import function_name, helpers_for, printed_by_tvm
+
+# In place of TVM's own, which needs headers that NVRTC does not have.
+_PRELUDE = """\
+// CUDA C from tvmfront
+typedef unsigned char uchar;
+typedef unsigned short ushort;
+typedef unsigned int uint;
+#define int64_t long long
+#define uint64_t unsigned long long
+"""
+_HELPERS = {
+    "tvf_select": "#define tvf_select(c, a, b) ((c) ? (a) : (b))",
+    "tvf_negative": "#define tvf_negative(x) (-(x))",
+    "tvf_always": "#define tvf_always() 1",
+    "tvf_float32": "#define tvf_float32(bits) __uint_as_float(bits)",
+    "tvf_float64": "#define tvf_float64(bits) __longlong_as_double((int64_t)(bits))",
+    "tvf_bits_of_float32": "#define tvf_bits_of_float32(x) __float_as_uint(x)",
+    "tvf_bits_of_float64": "#define tvf_bits_of_float64(x) ((uint64_t)__double_as_longlong(x))",
+    "tvf_from_half": """
+#ifdef __CUDACC__
+__device__ inline float tvf_from_half(int bits) {
+  float x;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"((ushort)bits));
+  return x;
+}
+#endif""",
+    "tvf_to_half": """
+#ifdef __CUDACC__
+__device__ inline int tvf_to_half(float x) {
+  ushort bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+  return bits;
+}
+#endif""",
+    "tvf_shared_barrier": "#define tvf_shared_barrier() __syncthreads()",
+    "tvf_global_barrier": "#define tvf_global_barrier() __syncthreads()",
+    # A wide access must be aligned, which depends on the sizes.
+    "tvf_wide": """
+template <int n, class T> struct alignas(n * sizeof(T)) tvf_wide { T lanes[n]; };""",
+    "tvf_load": """
+template <int n, class T> __device__ inline void tvf_load(T *to, const T *from) {
+  tvf_wide<n, T> wide;
+  if ((uint64_t)from % sizeof wide == 0) wide = *(const tvf_wide<n, T> *)from;
+  else for (int i = 0; i < n; i++) wide.lanes[i] = from[i];
+  for (int i = 0; i < n; i++) to[i] = wide.lanes[i];
+}""",
+    "tvf_store": """
+template <int n, class T> __device__ inline void tvf_store(T *to, const T *from) {
+  tvf_wide<n, T> wide;
+  for (int i = 0; i < n; i++) wide.lanes[i] = from[i];
+  if ((uint64_t)to % sizeof wide == 0) *(tvf_wide<n, T> *)to = wide;
+  else for (int i = 0; i < n; i++) to[i] = wide.lanes[i];
+}""",
+}
+for _name in "tvf_load", "tvf_store":
+    for _n in 2, 4:
+        _HELPERS[f"{_name}{_n}"] = f"#define {_name}{_n}(to, from) {_name}<{_n}>(&to, &from)"
+_ATOMIC_TYPES = {"int32": "int", "uint32": "uint", "int64": "uint64_t", "uint64": "uint64_t"}
+for _dtype, _type in (_ATOMIC_TYPES | {"float32": "float", "float64": "double"}).items():
+    for _op, _name in ("sum", "Add"), ("min", "Min"), ("max", "Max"):
+        _macro = f"tvf_atomic_{_op}_{_dtype}"
+        _HELPERS[_macro] = f"#define {_macro}(place, x) atomic{_name}(({_type} *)&place, ({_type})x)"
+    _macro = f"tvf_swap_{_dtype}"
+    _HELPERS[_macro] = f"#define {_macro}(place, old, x) atomicCAS(({_type} *)&place, old, x)"
+
+
+def source(functions: Sequence[DeviceFunction], target: Target) -> str:
+    code = "".join(_function(each, number, target) for number, each in enumerate(functions))
+    return _PRELUDE + helpers_for(code, _HELPERS) + code
+
+
+def _function(function: DeviceFunction, number: int, target: Target) -> str:
+    text = printed_by_tvm(function, number, {"kind": "cuda", "arch": target.arch})
+    definition = text[text.rindex(f"{function_name(number)}(") :].rstrip()
+    bounds = f"__launch_bounds__({math.prod(function.block_shape)})"
+    return f'\nextern "C" __global__ void {bounds}\n{definition}\n'
+
+
+def images(code: str, target: Target) -> list[bytes]:
+    """A cubin, and PTX from which the driver can make one for a newer device."""
+    if nvrtc := toolchain.nvrtc():
+        return _by_nvrtc(nvrtc, code, target)
+    if nvcc := toolchain.nvcc():
+        return _by_nvcc(nvcc, code, target)
+    raise DeviceError(f"cannot compile for CUDA: {toolchain.HOW_TO_INSTALL['cuda']}")
+
+
+def _by_nvrtc(nvrtc: ctypes.CDLL, code: str, target: Target) -> list[bytes]:
+    program = ctypes.c_void_p()
+
+    def result(name: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{name}Size")(program, ctypes.byref(size))
+        data = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{name}")(program, data)
+        return data.raw
+
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"kernel.cu", 0, None, None):
+        raise BuildError("NVRTC could not start")
+    try:
+        flags = [f"-arch={target.arch}".encode(), b"-w"]
+        # With its own cache it would start the driver, which a later fork cannot survive.
+        flags += [b"--no-cache"] * (toolchain.nvrtc_version(nvrtc) >= (12, 9))
+        options = (ctypes.c_char_p * len(flags))(*flags)
+        if nvrtc.nvrtcCompileProgram(program, len(options), options):
+            raise _failure("NVRTC", target, result("ProgramLog").decode(errors="replace"))
+        return [result("CUBIN"), result("PTX")]
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def _by_nvcc(nvcc: str, code: str, target: Target) -> list[bytes]:
+    with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+        pathlib.Path(folder, "kernel.cu").write_text(code)
+        for given, made in ("cu", "ptx"), ("ptx", "cubin"):
+            command = [nvcc, f"-arch={target.arch}", "-w", f"--{made}", f"kernel.{given}"]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+            if done.returncode:
+                raise _failure("nvcc", target, done.stderr)
+        return [pathlib.Path(folder, f"kernel.{made}").read_bytes() for made in ("cubin", "ptx")]
+
+
+def _failure(compiler: str, target: Target, log: str) -> BuildError:
+    return BuildError(f"{compiler} could not compile for {target.arch}: {log.strip(chr(0)).strip()[:600]}")

@@ -1,0 +1,247 @@
+"""Primitive terms as scalar TVM expressions that mean the same in CUDA C, OpenCL C and GLSL.
+
+Integers of under 32 bits, the bits of a float16, and 64-bit ones that are known to be small are all
+held as int32. Whatever the three languages spell differently is a call of a `tvf_` helper.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tvm import ir, tirx
+from tvm.ir import prim
+
+from .. import dtypes
+from ..analysis.term import TRUE, Term, Var, walk
+from ..lower.ir import Buffer
+from .expressions import NODES, Node, integer
+
+_DEEPEST_TREE = 8
+_WRAPPING = ("add", "subtract", "multiply", "left_shift")
+_C_NAMES = {"absolute": "fabs", "power": "pow"}
+
+
+class Value(NamedTuple):
+    node: Node
+    # The type that holds it.
+    dtype: str
+
+    def to(self, dtype: str) -> Node:
+        if dtype == self.dtype:
+            return self.node
+        if isinstance(self.node, prim.IntImm) and dtype in ("int32", "int64"):
+            return integer(dtypes.wrap(self.node.value, dtype), dtype)
+        return prim.Cast(dtype, self.node)
+
+
+def call(dtype: str, name: str, *args: Node) -> Node:
+    return tirx.op.call_extern(dtype, name, *args)
+
+
+def is_small(term: Term) -> bool:
+    return max(-term.low, term.high) < 2**31 - 1
+
+
+def holder(dtype: str) -> str:
+    return dtype if dtype == "bool" or dtypes.bits(dtype) >= 32 else "int32"
+
+
+def narrowest(term: Term) -> str:
+    return "int32" if term.dtype in ("int64", "uint64") and is_small(term) else holder(term.dtype)
+
+
+def constant(value: float, dtype: str) -> Value:
+    if dtype == "bool":
+        return Value(integer(int(value), dtype), dtype)
+    if dtypes.is_float(dtype):
+        # TVM prints seven digits.
+        plain = math.isfinite(value) and float(f"{value:.6e}") == value
+        if plain and (value or math.copysign(1, value) > 0):
+            return Value(prim.FloatImm(dtype, value), dtype)
+        code, bits = ("f", "uint32") if dtype == "float32" else ("d", "uint64")
+        word = int.from_bytes(struct.pack(f"<{code}", value), "little")
+        return Value(call(dtype, f"tvf_{dtype}", constant(word, bits).to(bits)), dtype)
+    held = holder(dtype)
+    if abs(value) < 2**31:
+        return Value(integer(int(value), "int32"), "int32")
+    signed = held.removeprefix("u")
+    number = dtypes.wrap(int(value), signed)
+    if number == dtypes.lowest(signed):  # C has no literal for it.
+        node = prim.Sub(integer(number + 1, signed), integer(1, signed))
+    else:
+        node = integer(number, signed)
+    return Value(Value(node, signed).to(held), held)
+
+
+class DeviceExpressions:
+    """Translates terms, appending to `code` the statements that they need first."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self.code: list[Node] = []
+        self.variables: dict[Var, Value] = {}
+        self.buffers: dict[Buffer, Node] = {}
+        self._names: Counter[str] = Counter()
+
+    def name(self, prefix: str) -> str:
+        """Users' own names never reach the source."""
+        self._names[prefix] += 1
+        return f"{prefix}{self._names[prefix] - 1}"
+
+    def named(self, value: Value) -> Value:
+        if isinstance(value.node, ir.Var | prim.IntImm):
+            return value
+        var = ir.Var(self.name("v"), value.dtype)
+        self.code.append(tirx.Bind(var, value.node))
+        return Value(var, value.dtype)
+
+    def evaluate(self, terms: Sequence[Term]) -> list[Value]:
+        order = walk(terms)
+        uses = Counter([*terms, *(arg for term in order for arg in term.args)])
+        known: dict[Term, Value] = {}
+        depth: dict[Term, int] = {}
+        for term in order:
+            value = self._translate(term, [known[arg] for arg in term.args])
+            if value.dtype in ("int64", "uint64") and is_small(term):
+                value = Value(value.to("int32"), "int32")
+            depth[term] = 1 + max((depth[arg] for arg in term.args), default=0)
+            if term.args and (uses[term] > 1 or depth[term] > _DEEPEST_TREE):
+                value, depth[term] = self.named(value), 0
+            known[term] = value
+        return [known[term] for term in terms]
+
+    def element(self, buffer: Buffer, offset: Value) -> Node:
+        return tirx.BufferLoad(self.buffers[buffer], [offset.node])
+
+    def _translate(self, term: Term, args: list[Value]) -> Value:
+        op, dtype, held = term.op, term.dtype, holder(term.dtype)
+        if isinstance(term, Var):
+            return self.variables[term]
+        if op == "const":
+            return constant(term.attr, dtype)
+        if op == "load":
+            node = Value(self.element(term.attr, args[1]), dtype).to(held)
+            if term.args[0] is not TRUE:
+                node = call(held, "tvf_select", args[0].node, node, constant(0, dtype).to(held))
+            return Value(node, held)
+        if op == "sum":
+            return _sum(term, args)
+        if op == "cast":
+            return _cast(term, args[0])
+        if op == "bits":
+            return _bits(term, args[0])
+        if op == "where":
+            held = _common(args[1:], held)
+            return Value(call(held, "tvf_select", args[0].node, *(x.to(held) for x in args[1:])), held)
+        if dtype == "bool":
+            return Value(_condition(term, args), dtype)
+        if not dtypes.is_float(dtype):
+            return _integer_operation(term, args)
+        nodes = [arg.node for arg in args]
+        if op in NODES:
+            return Value(NODES[op](*nodes), dtype)
+        return Value(call(dtype, self._function_name(op, dtype), *nodes), dtype)
+
+    def _function_name(self, op: str, dtype: str) -> str:
+        name = _C_NAMES.get(op, op.replace("arc", "a"))
+        if op == "negative" and self.kind != "vulkan":
+            return "tvf_negative"
+        prefix = "tvf_" * (self.kind == "vulkan")
+        return prefix + name + "f" * (self.kind != "opencl" and dtype == "float32")
+
+
+def _common(values: Sequence[Value], held: str) -> str:
+    """int32 if that holds them all, or else their proper type."""
+    return "int32" if all(value.dtype == "int32" for value in values) and held != "uint32" else held
+
+
+def _sum(term: Term, args: list[Value]) -> Value:
+    """The parts that stay small are added in 32 bits."""
+    coefficients, offset = term.attr
+    parts: dict[str, list[Node]] = {"int64": [], "int32": []}
+    reach = abs(offset) if abs(offset) < 2**30 else 0
+    for atom, value, k in zip(term.args, args, coefficients, strict=True):
+        size = abs(k) * max(-atom.low, atom.high, 1)
+        held = "int32" if reach + size < 2**31 - 1 else "int64"
+        reach += size * (held == "int32")
+        node = value.to(held)
+        parts[held].append(node if k == 1 else prim.Mul(node, _index(k).to(held)))
+    if offset:
+        held = "int32" if abs(offset) < 2**30 and not parts["int64"] else "int64"
+        parts[held].append(_index(offset).to(held))
+    small = [functools.reduce(prim.Add, parts["int32"])] if parts["int32"] else []
+    if not parts["int64"]:
+        return Value(small[0], "int32")
+    wide = [*parts["int64"], *(prim.Cast("int64", node) for node in small)]
+    return Value(functools.reduce(prim.Add, wide), "int64")
+
+
+def _index(value: int) -> Value:
+    return constant(dtypes.wrap(value, "int64"), "int64")
+
+
+def _wrapped(node: Node, dtype: str) -> Value:
+    """An int32, reduced to a narrower type's range."""
+    if dtypes.bits(dtype) >= 32:
+        return Value(node, dtype)
+    low, high = dtypes.integer_range(dtype)
+    node = prim.BitwiseAnd(node, integer(high - low, "int32"))
+    if low:
+        node = prim.Sub(prim.BitwiseXor(node, integer(-low, "int32")), integer(-low, "int32"))
+    return Value(node, "int32")
+
+
+def _cast(term: Term, value: Value) -> Value:
+    source, dtype, held = term.args[0], term.dtype, holder(term.dtype)
+    if "float16" in (source.dtype, dtype):
+        name = "tvf_to_half" if dtype == "float16" else "tvf_from_half"
+        return Value(call(held, name, value.node), held)
+    if dtypes.is_float(dtype) or dtypes.is_float(source.dtype):
+        return Value(value.to(held), held)
+    low, high = dtypes.integer_range(dtype)
+    if low <= source.low and source.high <= high:
+        return Value(value.to(narrowest(term)), narrowest(term))
+    return _wrapped(value.to(held), dtype)
+
+
+def _bits(term: Term, value: Value) -> Value:
+    source, dtype = term.args[0].dtype, term.dtype
+    if "float16" in (source, dtype):
+        return value
+    word = f"uint{dtypes.bits(dtype)}"
+    if dtypes.is_float(dtype):
+        return Value(call(dtype, f"tvf_{dtype}", value.to(word)), dtype)
+    return Value(Value(call(word, f"tvf_bits_of_{source}", value.node), word).to(dtype), dtype)
+
+
+def _condition(term: Term, args: list[Value]) -> Node:
+    op, operands = term.op, term.args[0].dtype
+    if op == "nonneg":
+        return prim.LE(integer(0, args[0].dtype), args[0].node)
+    if op == "invert":
+        return prim.Not(args[0].node)
+    if operands != "bool":
+        held = _common(args, holder(operands))
+        return NODES[op](*(arg.to(held) for arg in args))
+    if op in ("bitwise_and", "bitwise_or"):
+        return (prim.And if op == "bitwise_and" else prim.Or)(*(arg.node for arg in args))
+    return (prim.EQ if op == "equal" else prim.NE)(*(arg.to("int32") for arg in args))
+
+
+def _integer_operation(term: Term, args: list[Value]) -> Value:
+    op, dtype, held = term.op, term.dtype, holder(term.dtype)
+    if op == "invert":
+        return _wrapped(prim.BitwiseNot(args[0].to(held)), dtype)
+    if op in _WRAPPING:  # Signed overflow is undefined in C.
+        unsigned = "u" + held.removeprefix("u")
+        node = NODES[op](*(arg.to(unsigned) for arg in args))
+        return _wrapped(Value(node, unsigned).to(held), dtype)
+    widens = op == "product" and not (is_small(term) and len(args) == 2)
+    if not widens and not (op == "right_shift" and term.args[1].high > 31):
+        held = _common(args, held)
+    return Value(functools.reduce(NODES[op], [arg.to(held) for arg in args]), held)
