@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 # OpenBLAS and OpenMP spin for a while after a call, and would steal cores from whoever is next.
@@ -49,3 +49,13 @@ def duration(seconds: float) -> str:
         if seconds >= scale:
             return f"{seconds / scale:.3g} {unit}"
     return f"{seconds * 1e9:.0f} ns"
+
+
+def print_table(races: Iterable[Race], rounds: int) -> None:
+    print("| Work | Peer | Ours | Peer's | Peer's time / ours (range) | Goal |")
+    print("|---" * 6 + "|")
+    for race in races:
+        ours, theirs, ratios = run(race, rounds)
+        ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        cells = race.work, race.peer, duration(ours), duration(theirs), ratio, race.goal
+        print("| " + " | ".join(map(str, cells)) + " |", flush=True)

@@ -1,13 +1,12 @@
 """Kernels beside their peers. Every result is checked first, and every size is symbolic."""
 
 import argparse
-import statistics
 from collections.abc import Callable, Iterator
 
 import halide as hl
 import numpy as np
 import torch
-from harness import Race, duration, run
+from harness import Race, print_table, run
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import tvmfront as tv
@@ -120,15 +119,9 @@ def main() -> None:
     blas = next(pool for pool in threadpool_info() if pool["user_api"] == "blas")
     print(f"{threads} threads, {tv.Target.host().vector_bytes * 8}-bit vectors, ", end="")
     print(f"{blas['internal_api']} {blas['version']} for {blas.get('architecture')}\n")
-    print(
-        "| Work | Peer | Ours | Peer's | Peer's time / ours (range) | Goal |\n" + "|---" * 6 + "|"
+    print_table(
+        (r for name in options.names or workloads for r in workloads[name]()), options.rounds
     )
-    for name in options.names or workloads:
-        for race in workloads[name]():
-            ours, theirs, ratios = run(race, options.rounds)
-            ratio = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
-            cells = race.work, race.peer, duration(ours), duration(theirs), ratio, race.goal
-            print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 if __name__ == "__main__":

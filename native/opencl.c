@@ -16,6 +16,7 @@ typedef void *handle;
     X(int32_t, GetDeviceInfo, handle, uint32_t, size_t, void *, size_t *)                      \
     X(handle, CreateContext, const intptr_t *, uint32_t, const handle *, void *, void *,       \
       int32_t *)                                                                               \
+    X(int32_t, ReleaseCommandQueue, handle)                                                    \
     X(int32_t, ReleaseContext, handle)                                                         \
     X(handle, CreateCommandQueue, handle, handle, uint64_t, int32_t *)                         \
     X(handle, CreateBuffer, handle, uint64_t, size_t, void *, int32_t *)                       \
@@ -68,6 +69,7 @@ enum {
     EVENT_COMMAND_EXECUTION_STATUS = 0x11D3,
     PROFILING_COMMAND_END = 0x1283,
     MOST_DEVICES = 64,
+    KEPT_WORDS = 16,
 };
 
 static handle devices[MOST_DEVICES];
@@ -75,7 +77,16 @@ static uint32_t device_count;
 
 typedef struct {
     handle device, context, commands;
+    bool starts_at_once; /* A driver for a CPU needs no flush. */
+    bool is_timed;
 } queue;
+
+/* A kernel keeps its arguments, so only the scalars that have changed are set again. */
+typedef struct {
+    handle kernel;
+    bool was_launched;
+    int64_t words[KEPT_WORDS];
+} entry;
 
 static tvf_problem checked(int32_t code, const char *action) {
     if (!code) return NULL;
@@ -154,9 +165,10 @@ static tvf_problem describe(int32_t index, tvf_device_info *info) {
 static tvf_problem open_queue(int32_t index, void **opened) {
     queue q = {.device = devices[index]}, *kept;
     int32_t code;
+    q.starts_at_once = number(q.device, DEVICE_TYPE) & DEVICE_TYPE_CPU;
     q.context = cl.CreateContext(NULL, 1, &q.device, NULL, NULL, &code);
     TVF_TRY(checked(code, "make a context"));
-    q.commands = cl.CreateCommandQueue(q.context, q.device, QUEUE_PROFILING_ENABLE, &code);
+    q.commands = cl.CreateCommandQueue(q.context, q.device, 0, &code);
     if (code || !(kept = malloc(sizeof q))) {
         cl.ReleaseContext(q.context);
         return checked(code ? code : -6, "make a queue");
@@ -209,8 +221,9 @@ static tvf_problem build(queue *q, handle program) {
 }
 
 static void unload(void *q, const tvf_device_code *code, void *module) {
-    handle *kernels = module;
-    for (int32_t n = 0; n < code->function_count && kernels[n]; n++) cl.ReleaseKernel(kernels[n]);
+    entry *kernels = module;
+    for (int32_t n = 0; n < code->function_count && kernels[n].kernel; n++)
+        cl.ReleaseKernel(kernels[n].kernel);
     free(kernels);
 }
 
@@ -219,12 +232,12 @@ static tvf_problem load(void *q, const tvf_device_code *code, void **module) {
     handle program =
         cl.CreateProgramWithSource(((queue *)q)->context, 1, &code->source, NULL, &status);
     TVF_TRY(checked(status, "take the kernel's source"));
-    handle *kernels = calloc((size_t)code->function_count, sizeof *kernels);
+    entry *kernels = calloc((size_t)code->function_count, sizeof *kernels);
     tvf_problem problem = kernels ? build(q, program) : "the host is out of memory";
     for (int32_t n = 0; !problem && n < code->function_count; n++) {
         char name[32];
         snprintf(name, sizeof name, "tvf_device_%d", n);
-        kernels[n] = cl.CreateKernel(program, name, &status);
+        kernels[n].kernel = cl.CreateKernel(program, name, &status);
         problem = checked(status, "make a kernel");
     }
     cl.ReleaseProgram(program); /* Its kernels keep it. */
@@ -236,10 +249,20 @@ static tvf_problem load(void *q, const tvf_device_code *code, void **module) {
 static tvf_problem launch(void *q, void *module, int64_t number,
                           const tvf_device_function *function, const int64_t *grid,
                           const int64_t *arguments) {
-    handle kernel = ((handle *)module)[number];
-    for (int32_t n = 0; n < function->buffer_count + function->word_count; n++)
+    entry *chosen = (entry *)module + number;
+    handle kernel = chosen->kernel;
+    bool remembers = chosen->was_launched;
+    chosen->was_launched = false;
+    for (int32_t n = 0; n < function->buffer_count + function->word_count; n++) {
+        int32_t word = n - function->buffer_count;
+        if (word >= 0 && word < KEPT_WORDS) {
+            if (remembers && chosen->words[word] == arguments[n]) continue;
+            chosen->words[word] = arguments[n];
+        }
         TVF_TRY(checked(cl.SetKernelArg(kernel, (uint32_t)n, sizeof *arguments, &arguments[n]),
                         "pass an argument"));
+    }
+    chosen->was_launched = true;
     size_t local[3], global[3];
     for (int dim = 0; dim < 3; dim++) {
         local[dim] = (size_t)function->threads[dim];
@@ -251,13 +274,30 @@ static tvf_problem launch(void *q, void *module, int64_t number,
 }
 
 static tvf_problem flush(void *q, bool wait) {
+    if (!wait && ((queue *)q)->starts_at_once) return NULL;
     return checked((wait ? cl.Finish : cl.Flush)(((queue *)q)->commands), "run its queue");
 }
 
+/* Timing slows every launch, so it waits for the first event, and a new queue takes over. */
+static tvf_problem start_timing(queue *q) {
+    int32_t code;
+    handle last,
+        timed = cl.CreateCommandQueue(q->context, q->device, QUEUE_PROFILING_ENABLE, &code);
+    TVF_TRY(checked(code, "make a queue"));
+    if (!(code = cl.EnqueueMarkerWithWaitList(q->commands, 0, NULL, &last))) {
+        code = cl.Flush(q->commands) ?: cl.EnqueueMarkerWithWaitList(timed, 1, &last, NULL);
+        cl.ReleaseEvent(last);
+    }
+    cl.ReleaseCommandQueue(code ? timed : q->commands);
+    if (!code) q->commands = timed, q->is_timed = true;
+    return checked(code, "make a queue");
+}
+
 static tvf_problem record(void *q, void **event) {
+    if (!((queue *)q)->is_timed) TVF_TRY(start_timing(q));
     TVF_TRY(checked(cl.EnqueueMarkerWithWaitList(((queue *)q)->commands, 0, NULL, event),
                     "record an event"));
-    return flush(q, false);
+    return checked(cl.Flush(((queue *)q)->commands), "run its queue");
 }
 
 static tvf_problem reached(void *q, void *event, bool wait, bool *done) {

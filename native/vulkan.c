@@ -162,7 +162,7 @@ static tvf_problem describe(int32_t index, tvf_device_info *info) {
     if (v12.shaderSignedZeroInfNanPreserveFloat32 &&
         (v12.shaderSignedZeroInfNanPreserveFloat64 || !f.v10.features.shaderFloat64))
         strcat(info->features, "float_controls ");
-    if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) strcat(info->features, "short_loops ");
+    if (v12.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) strcat(info->features, "lavapipe ");
     for (int dim = 0; dim < 3; dim++) {
         info->max_block[dim] = limits->maxComputeWorkGroupSize[dim];
         info->max_grid[dim] = smaller(limits->maxComputeWorkGroupCount[dim], INT32_MAX);

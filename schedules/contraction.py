@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from ..errors import ScheduleError
+from ..runtime.devices import TargetLike, resolve
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from ..scheduling.summary import Read
-from ..runtime.devices import TargetLike, resolve
-from ..target import Target
 from . import gpu
 from .loops import require, stage_of
 

@@ -117,7 +117,9 @@ def default(s: Schedule) -> None:
         if summary.kind != "reduction" or summary.inner or summary.in_bounds:
             continue
         outputs, terms = (
-            math.prod(math.inf if summary.extents[x] is None else summary.extents[x] or 0 for x in axes)
+            math.prod(
+                math.inf if summary.extents[x] is None else summary.extents[x] or 0 for x in axes
+            )
             for axes in (stage.axes, stage.reduce_axes)
         )
         if outputs < _ENOUGH_OUTPUTS and terms > _TERMS_PER_PARTIAL_RESULT:

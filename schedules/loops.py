@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..errors import ScheduleError, describe
+from ..runtime.devices import TargetLike, resolve
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import gpu
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from ..errors import ScheduleError
+from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..runtime.devices import TargetLike, resolve
-from ..target import Target
 from . import gpu
 from .loops import private_producers, stage_of, vectorize_in_chains
 

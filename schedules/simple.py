@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..ast.tensor import Tensor
+from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
-from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import gpu
 from .loops import chain_lanes, spread, spread_and_vectorize, vectorize_in_chains

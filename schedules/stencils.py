@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from ..errors import ScheduleError
+from ..runtime.devices import TargetLike, resolve
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import gpu
 from .loops import is_read_pointwise, lanes_of, private_producers, stage_of

@@ -93,10 +93,12 @@ def _assert_equal(got, wanted, message):
 
 
 def implementations(outputs, inputs):
-    """The reference, plain loops, and the default vectorized and parallel schedule."""
+    """The reference, plain loops, and the default schedule on every device."""
     yield tv.evaluate(outputs, inputs)
     yield tv.build(tv.Schedule(outputs), inputs)
-    yield tv.build(outputs, inputs)
+    for name in DEVICES:
+        print("on", name)
+        yield tv.build(outputs, inputs, device_named(name))
 
 
 def assert_all_give(outputs, inputs, arrays, expected, **sizes):

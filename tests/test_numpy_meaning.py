@@ -118,7 +118,12 @@ def check_all(functions, arrays):
                     ours(*(x[0] for x in inputs))
             continue
         outputs.append(ours)
-    tensors = tv.compute((N,), lambda i: tuple(f(*(x[i] for x in inputs)) for f in outputs))
+    tensors = []
+    for start in range(0, len(outputs), 25):  # A GPU's launch takes only so many arrays.
+        some = outputs[start : start + 25]
+        tensors += tv.compute(
+            (N,), lambda i, fs=some: tuple(f(*(x[i] for x in inputs)) for f in fs)
+        )
     for kernel in implementations(tensors, inputs):
         for (name, wanted), got in zip(expected.items(), kernel(*arrays), strict=True):
             assert_same(name, got, wanted)

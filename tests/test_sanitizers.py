@@ -3,6 +3,7 @@
 import os
 import platform
 import subprocess
+import sys
 
 import pytest
 from support import ROOT
@@ -12,7 +13,10 @@ from support import ROOT
 def test_runtime(sanitizer, tmp_path):
     runtime = sorted((ROOT / "native").glob("*.c"))
     flags = ["-g", "-O1", f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-pthread"]
-    flags += ["-I", ROOT / "native", "-I", ROOT / "tvmfront/include"]
+    glad = "--api=vulkan=1.2", "--extensions=", "--reproducible", f"--out-path={tmp_path}", "c"
+    subprocess.run([sys.executable, "-m", "glad", "--quiet", *glad], check=True)
+    flags += ["-I", ROOT / "native", "-I", ROOT / "tvmfront/include", "-I", tmp_path / "include"]
+    flags += ["-Wno-unused-parameter"]
     subprocess.run(
         ["cc", *flags, "-Wall", "-Wextra", "-Werror", "-fsyntax-only", *runtime], check=True
     )

@@ -37,8 +37,8 @@ _FEATURES = {"x86_64": _X86_FEATURES, "aarch64": {"neon": "asimd", "dotprod": "a
 _GPU_FEATURES = {
     "cuda": ("float64", "atomics64"),
     "opencl": ("float64", "atomics64"),
-    # float_controls keeps infinities and signed zeros. short_loops marks a driver that cuts them.
-    "vulkan": ("float64", "atomics64", "int8", "int16", "float_controls", "short_loops"),
+    # float_controls keeps infinities and signed zeros. lavapipe has faults to work around.
+    "vulkan": ("float64", "atomics64", "int8", "int16", "float_controls", "lavapipe"),
 }
 _GPU_LIMITS = ("max_threads", "max_block", "max_grid", "shared_bytes", "max_buffers")
 # Every CUDA device has these. The others' are what nearly all their devices have.
@@ -70,7 +70,8 @@ class Target:
 
     def __post_init__(self) -> None:
         if not isinstance(self.arch, str) or not (
-            self.arch in (*_FEATURES, "opencl", "vulkan") or re.fullmatch("sm_[0-9]{2,3}", self.arch)
+            self.arch in (*_FEATURES, "opencl", "vulkan")
+            or re.fullmatch("sm_[0-9]{2,3}", self.arch)
         ):
             raise BuildError(
                 f"cannot compile for {self.arch!r}; use one of {listing(_FEATURES)}, opencl, "
@@ -125,9 +126,9 @@ class Target:
         newer = self.kind == wanted.kind == "cuda" and int(self.arch[3:]) >= int(wanted.arch[3:])
         if self.arch != wanted.arch and not newer:
             return [wanted.arch]
-        missing = sorted(wanted.features - self.features - {"short_loops"})
-        if "short_loops" in self.features - wanted.features:
-            missing.append("long loops")
+        missing = sorted(wanted.features - self.features - {"lavapipe"})
+        if "lavapipe" in self.features - wanted.features:
+            missing.append("what code without the lavapipe feature relies on")
         for name in _GPU_LIMITS:
             ours, theirs = getattr(self, name), getattr(wanted, name)
             pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]

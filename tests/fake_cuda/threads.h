@@ -31,7 +31,7 @@ struct tvf_argument {
 #define __global__
 #define __device__
 #define __launch_bounds__(threads)
-#define __align__(bytes)
+#define alignas(bytes) __attribute__((aligned(bytes)))
 
 template <class T> static T min(T a, T b) { return a < b ? a : b; }
 template <class T> static T max(T a, T b) { return a < b ? b : a; }

@@ -14,11 +14,13 @@ from multiprocessing.connection import wait
 os.environ.setdefault("TVMFRONT_NUM_THREADS", "3")
 os.environ.setdefault("TVMFRONT_CACHE_DIR", os.devnull)
 
-import tvmfront.codegen.cpu  # noqa: F401  Imported once, before the workers fork.
+import tvmfront as tv
+import tvmfront.codegen.cpu
 
 from .cases import Case
 
 SECONDS_PER_CASE = 900
+PAST_A_LIMIT = "refused for lavapipe's limit on loops"
 
 
 def work(seeds, device, pipe):
@@ -31,6 +33,8 @@ def work(seeds, device, pipe):
             case.check()
         except Exception as error:
             verdict = "wrong" if isinstance(error, AssertionError) else "internal error"
+            if isinstance(error, tv.DeviceError) and "65,535 iterations" in str(error):
+                verdict = PAST_A_LIMIT
             detail = "".join(traceback.format_exception(error.__context__ or error)[-3:])
         pipe.send((verdict, detail, case.tried if case else {}, case.accepted if case else {}))
 
@@ -95,7 +99,7 @@ def main():
             f"{directive:15} {accepted[directive]:6} of {tried[directive]:6} accepted ({share:.0%})"
         )
     print(dict(verdicts), f"in {time.time() - started:.0f} s")
-    return verdicts["right"] != len(seeds)
+    return verdicts["right"] + verdicts[PAST_A_LIMIT] != len(seeds)
 
 
 if __name__ == "__main__":

@@ -75,7 +75,9 @@ _ATOMIC_TYPES = {"int32": "int", "uint32": "uint", "int64": "uint64_t", "uint64"
 for _dtype, _type in (_ATOMIC_TYPES | {"float32": "float", "float64": "double"}).items():
     for _op, _name in ("sum", "Add"), ("min", "Min"), ("max", "Max"):
         _macro = f"tvf_atomic_{_op}_{_dtype}"
-        _HELPERS[_macro] = f"#define {_macro}(place, x) atomic{_name}(({_type} *)&place, ({_type})x)"
+        _HELPERS[_macro] = (
+            f"#define {_macro}(place, x) atomic{_name}(({_type} *)&place, ({_type})x)"
+        )
     _macro = f"tvf_swap_{_dtype}"
     _HELPERS[_macro] = f"#define {_macro}(place, old, x) atomicCAS(({_type} *)&place, old, x)"
 
@@ -130,11 +132,15 @@ def _by_nvcc(nvcc: str, code: str, target: Target) -> list[bytes]:
         pathlib.Path(folder, "kernel.cu").write_text(code)
         for given, made in ("cu", "ptx"), ("ptx", "cubin"):
             command = [nvcc, f"-arch={target.arch}", "-w", f"--{made}", f"kernel.{given}"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+            done = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, errors="replace"
+            )
             if done.returncode:
                 raise _failure("nvcc", target, done.stderr)
         return [pathlib.Path(folder, f"kernel.{made}").read_bytes() for made in ("cubin", "ptx")]
 
 
 def _failure(compiler: str, target: Target, log: str) -> BuildError:
-    return BuildError(f"{compiler} could not compile for {target.arch}: {log.strip(chr(0)).strip()[:600]}")
+    return BuildError(
+        f"{compiler} could not compile for {target.arch}: {log.strip(chr(0)).strip()[:600]}"
+    )

@@ -137,7 +137,9 @@ class DeviceExpressions:
             return _bits(term, args[0])
         if op == "where":
             held = _common(args[1:], held)
-            return Value(call(held, "tvf_select", args[0].node, *(x.to(held) for x in args[1:])), held)
+            return Value(
+                call(held, "tvf_select", args[0].node, *(x.to(held) for x in args[1:])), held
+            )
         if dtype == "bool":
             return Value(_condition(term, args), dtype)
         if not dtypes.is_float(dtype):

@@ -76,7 +76,9 @@ class _Writer(DeviceExpressions):
             parameters.append(ir.Var(self.name("word"), "int64"))
             self._let(word, Value(parameters[-1], "int64"))
         every = list(loops.statements(function.body))
-        for buffer, shape in {x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)}.items():
+        for buffer, shape in {
+            x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)
+        }.items():
             self._allocate(buffer, shape[0].attr)
         self._failed = loops.Buffer("failed", "int32", scope="private")
         if any(isinstance(each, Check) for each in every):
@@ -102,6 +104,7 @@ class _Writer(DeviceExpressions):
             storage_type(buffer.dtype),
             name,
             scope=_TVM_SCOPES[buffer.scope],
+            data_alignment=16,
             layout=None,
         )
         return self.buffers[buffer]
@@ -154,7 +157,9 @@ class _Writer(DeviceExpressions):
     def _loop(self, loop: loops.For) -> None:
         held, bounds = narrowest(loop.var), list(loop.window or (ZERO, loop.extent))
         if held == "int32":
-            bounds = [x if is_small(x) else least(greatest(x, 0), loop.var.high + 1) for x in bounds]
+            bounds = [
+                x if is_small(x) else least(greatest(x, 0), loop.var.high + 1) for x in bounds
+            ]
         first, last = (self.named(Value(x.to(held), held)).node for x in self.evaluate(bounds))
         counter = ir.Var(self.name("i"), held)
         count = last if loop.window is None else self.named(Value(prim.Sub(last, first), held)).node
@@ -162,7 +167,9 @@ class _Writer(DeviceExpressions):
         self.variables[loop.var] = Value(position, held)
         # A bad index can come with a bound that would keep the loop going for years.
         leave = []
-        if not synchronizes(loop) and any(isinstance(x, Check) for x in loops.statements(loop.body)):
+        if not synchronizes(loop) and any(
+            isinstance(x, Check) for x in loops.statements(loop.body)
+        ):
             failed = prim.NE(self.evaluate([self._failed.at(ZERO)])[0].node, integer(0, "int32"))
             leave.append(tirx.IfThenElse(failed, tirx.Break(), None))
         body = self._block(loop.body, leave)
@@ -175,7 +182,9 @@ class _Writer(DeviceExpressions):
         for n, place in enumerate(store.places):
             mask, offset, value = values[3 * n : 3 * n + 3]
             write = tirx.BufferStore(self.buffers[place.attr], value.to(place.dtype), [offset.node])
-            self.code.append(write if place.args[0] is TRUE else tirx.IfThenElse(mask.node, write, None))
+            self.code.append(
+                write if place.args[0] is TRUE else tirx.IfThenElse(mask.node, write, None)
+            )
 
     def _atomic(self, store: loops.Store) -> None:
         (place,), (term,) = store.places, store.values
@@ -193,7 +202,9 @@ class _Writer(DeviceExpressions):
         inside, self.code = sequence(self.code), outside
         self.code.append(tirx.IfThenElse(mask.node, inside, None))
 
-    def _retry_until_swapped(self, element: Node, word: str, op: str, dtype: str, value: Value) -> None:
+    def _retry_until_swapped(
+        self, element: Node, word: str, op: str, dtype: str, value: Value
+    ) -> None:
         guess, operand = loops.Buffer("guess", word, scope="private"), Var("operand", dtype=dtype)
         self._let(operand, value)
         self._allocate(guess, 1)
@@ -219,9 +230,17 @@ class _Writer(DeviceExpressions):
             wide = self.named(Value(value.to("int64"), "int64")).node
             halves += [prim.Cast("uint32", x) for x in (wide, prim.RShift(wide, integer(32)))]
         status = self.buffers[self._status]
-        writes = [tirx.BufferStore(status, x, [integer(n, "int32")]) for n, x in enumerate(halves, 1)]
+        writes = [
+            tirx.BufferStore(status, x, [integer(n, "int32")]) for n, x in enumerate(halves, 1)
+        ]
         none, site = (constant(n, "uint32").to("uint32") for n in (0, check.site + 1))
-        claim = call("uint32", "tvf_swap_uint32", self.element(self._status, constant(0, "int32")), none, site)
+        claim = call(
+            "uint32",
+            "tvf_swap_uint32",
+            self.element(self._status, constant(0, "int32")),
+            none,
+            site,
+        )
         self.code.append(tirx.IfThenElse(prim.EQ(claim, none), sequence(writes), None))
         self._statement(_assignment(self._failed, 1))
         self.code = [*outside, tirx.IfThenElse(failed.node, sequence(self.code), None)]
@@ -234,4 +253,6 @@ def _assignment(buffer: loops.Buffer, value: int) -> loops.Store:
 def _extreme(op: str, old: Term, new: Term) -> Term:
     """The larger or the smaller, or a NaN if there is one."""
     kept = select(make("less", "bool", *((new, old) if op == "max" else (old, new))), old, new)
-    return select(make("equal", "bool", old, old), kept, old) if dtypes.is_float(old.dtype) else kept
+    return (
+        select(make("equal", "bool", old, old), kept, old) if dtypes.is_float(old.dtype) else kept
+    )

@@ -24,6 +24,12 @@ void tvf_report_short_loops() {
   if (count < 2u) atomicExchange(status[0], 0xFFFFFFFFu);
 }
 
+// lavapipe takes 0 * x, 0 / x and x - x for 0, and x + 0 for x, so it is not shown our zeros.
+#define tvf_hidden_zero (gl_NumWorkGroups.x >> 31)
+
+// Mesa 22 gets int64_t(x) < c wrong for every constant c.
+int64_t tvf_long(int x) { return packInt2x32(ivec2(x, x >> 31)); }
+
 // packHalf2x16 may round either way, and may flush denormals.
 int tvf_to_half(float x) {
   uint bits = floatBitsToUint(x), size = bits & 0x7FFFFFFFu;
@@ -53,6 +59,19 @@ double tvf_copysign(double x, double y) {
 float tvf_negativef(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u); }
 
 double tvf_negative(double x) { return uint64BitsToDouble(doubleBitsToUint64(x) ^ 1ul << 63); }
+
+// Some drivers lose the sign of a zero.
+double tvf_trunc(double x) { return tvf_copysign(trunc(x), x); }
+
+float tvf_truncf(float x) { return tvf_copysignf(trunc(x), x); }
+
+float tvf_rintf(float x) { return tvf_copysignf(roundEven(x), x); }
+
+// lavapipe's roundEven takes a double's ties toward zero.
+precise double tvf_rint(double x) {
+  const double whole = 4503599627370496.0lf;
+  return abs(x) < whole ? tvf_copysign(abs(x) + whole - whole, x) : x;
+}
 
 // The rest are what GLSL lacks for double, or allows to be coarse for float.
 #define tvf_infinity uint64BitsToDouble(0x7FF0000000000000ul)
@@ -109,17 +128,43 @@ precise double tvf_exp2_of_sum(double head, double tail) {
 
 double tvf_exp2(double x) { return isnan(x) ? x : tvf_exp2_of_sum(x, 0.0lf); }
 
-// log(x) is exponent * log(2) + the result.
-precise double tvf_log_parts(double x, out double exponent) {
-  exponent = 0.0;
-  if (isnan(x) || x < 0.0) return tvf_nan;
-  if (x == 0.0 || isinf(x)) return tvf_copysign(tvf_infinity, x - 1.0);
+// x is 2**exponent * (1 + the result), which is between sqrt(1 / 2) and sqrt(2).
+precise double tvf_fraction(double x, out double exponent) {
   int shift = x < 1e-300lf ? 64 : 0;
   int64_t bits = doubleBitsToInt64(tvf_scaled(x, shift)), e = (bits - 0x3FE6A09E667F3BCDl) >> 52;
   exponent = double(int(e) - shift);
-  double f = int64BitsToDouble(bits - (e << 52)) - 1.0, s = f / (2.0 + f), series = 0.0;
-  for (int k = 23; k > 1; k -= 2) series = (series + 2.0lf / double(k)) * (s * s);
-  return f - s * (f - series);
+  return int64BitsToDouble(bits - (e << 52)) - 1.0;
+}
+
+// 2 * atanh(s) / s - 2
+precise double tvf_atanh_series(double s) {
+  double series = 0.0;
+  for (int k = 25; k > 1; k -= 2) series = (series + 2.0lf / double(k)) * (s * s);
+  return series;
+}
+
+// log(x) is exponent * log(2) + the result.
+precise double tvf_log_parts(double x, out double exponent) {
+  double f = tvf_fraction(x, exponent), s = f / (2.0 + f);
+  if (isnan(x) || x < 0.0) return tvf_nan;
+  if (x == 0.0 || isinf(x)) return tvf_copysign(tvf_infinity, x - 1.0);
+  return f - s * (f - tvf_atanh_series(s));
+}
+
+// The first 26 bits, so that the product of two is exact.
+#define tvf_head(x) uint64BitsToDouble(doubleBitsToUint64(x) >> 27 << 27)
+
+// log2(x), as a head and a tail.
+precise double tvf_long_log2(double x, out precise double tail) {
+  double exponent, f = tvf_fraction(x, exponent), d = 2.0 + f, s = f / d;
+  double s_head = tvf_head(s), d_head = tvf_head(d);
+  double s_tail = (f - s_head * d_head - s_head * (f - (d_head - 2.0))) / d;
+  double exact = 2.0 * s_head * 1.4426950216293335lf;
+  double rest = 2.0 * s_head * 1.9259629911266175e-08lf;
+  rest = rest + (2.0 * s_tail + s * tvf_atanh_series(s)) / tvf_ln2;
+  double head = tvf_head(exponent + exact + rest);
+  tail = exponent - head + exact + rest;
+  return head;
 }
 
 precise double tvf_log(double x) {
@@ -147,13 +192,13 @@ precise double tvf_pow(double x, double y) {
   if (x < 0.0 && !whole && !isinf(x)) return tvf_nan;
   if (size == 0.0 || isinf(size) || abs(y) > 1e19lf) {
     if (size != 1.0) result = (size > 1.0) == (y > 0.0) ? tvf_infinity : 0.0lf;
-  } else if (whole && y > 0.0 && y < 64.0) { // Exact wherever the result can be.
+  } else if (whole && y > 0.0 && y < 64.0 && trunc(size) == size && y * tvf_log2(size) < 53.0) {
+    // A whole number that can be exact, is.
     for (int bit = 0; bit < 6; bit++, size *= size)
       if ((int(y) >> bit & 1) == 1) result *= size;
   } else {
-    double exponent, part = tvf_log_parts(size, exponent);
-    double head = uint64BitsToDouble(doubleBitsToUint64(y) >> 12 << 12);
-    result = tvf_exp2_of_sum(head * exponent, (y - head) * exponent + y * (part / tvf_ln2));
+    double tail, head = tvf_long_log2(size, tail), short_y = tvf_head(y);
+    result = tvf_exp2_of_sum(short_y * head, (y - short_y) * head + y * tail);
   }
   return odd ? tvf_copysign(result, x) : result;
 }

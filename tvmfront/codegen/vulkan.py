@@ -25,18 +25,35 @@ from .expressions import Node
 # As in native/vulkan.c.
 _PUSHED_WORDS = 16
 _TYPES = {name: f"{name}_t" for name in dtypes.NAMES}
-_TYPES |= {"bool": "bool", "int32": "int", "uint32": "uint", "float32": "float", "float64": "double"}
+_TYPES |= {
+    "bool": "bool",
+    "int32": "int",
+    "uint32": "uint",
+    "float32": "float",
+    "float64": "double",
+}
 _SYMBOLS = {
-    **{prim.Add: "+", prim.Sub: "-", prim.Mul: "*", prim.Div: "/"},
-    **{prim.LShift: "<<", prim.RShift: ">>", prim.And: "&&", prim.Or: "||"},
-    **{prim.BitwiseAnd: "&", prim.BitwiseOr: "|", prim.BitwiseXor: "^"},
-    **{prim.LT: "<", prim.LE: "<=", prim.EQ: "==", prim.NE: "!="},
+    prim.Add: "+",
+    prim.Sub: "-",
+    prim.Mul: "*",
+    prim.Div: "/",
+    prim.LShift: "<<",
+    prim.RShift: ">>",
+    prim.And: "&&",
+    prim.Or: "||",
+    prim.BitwiseAnd: "&",
+    prim.BitwiseOr: "|",
+    prim.BitwiseXor: "^",
+    prim.LT: "<",
+    prim.LE: "<=",
+    prim.EQ: "==",
+    prim.NE: "!=",
 }
 # Drivers rearrange float arithmetic unless it is `precise`, which these helpers are.
 _PRECISE = {prim.Add: "tvf_add", prim.Sub: "tvf_sub", prim.Mul: "tvf_mul", prim.Div: "tvf_div"}
 _EXACT = {"add": "x + y", "sub": "x - y", "mul": "x * y", "div": "x / y", "fma": "fma(x, y, z)"}
-_EXACT |= {"fabs": "abs(x)", "rint": "roundEven(x)"}
-_EXACT |= {name: f"{name}(x)" for name in ("sqrt", "floor", "ceil", "trunc")}
+_EXACT["fabs"] = "abs(x)"
+_EXACT |= {name: f"{name}(x)" for name in ("sqrt", "floor", "ceil")}
 _INDICES = {tag: f"int(gl_WorkGroupID.{tag[-1]})" for tag in BLOCKS}
 _INDICES |= {tag: f"int(gl_LocalInvocationID.{tag[-1]})" for tag in THREADS}
 _EXTENSIONS = {
@@ -62,9 +79,13 @@ def images(code: str, target: Target) -> list[bytes]:
         for shader in code.split(_HEADING)[1:]:
             pathlib.Path(folder, "kernel.comp").write_text(_HEADING + shader)
             command = [glslang, "--target-env", "vulkan1.2", "-o", "kernel.spv", "kernel.comp"]
-            done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+            done = subprocess.run(
+                command, cwd=folder, capture_output=True, text=True, errors="replace"
+            )
             if done.returncode:
-                raise BuildError(f"glslang could not compile the kernel: {done.stdout.strip()[:600]}")
+                raise BuildError(
+                    f"glslang could not compile the kernel: {done.stdout.strip()[:600]}"
+                )
             made.append(pathlib.Path(folder, "kernel.spv").read_bytes())
     return made
 
@@ -72,15 +93,20 @@ def images(code: str, target: Target) -> list[bytes]:
 def _shader(function: loops.DeviceFunction, number: int, target: Target) -> str:
     printer = _Printer()
     lines = list(printer.statement(prim_func(function, number, "vulkan").body, "  "))
-    if function.checked and "short_loops" in target.features:
+    if function.checked and "lavapipe" in target.features:
         lines.append("  tvf_report_short_loops();")
     body = "\n".join(["void main() {", *lines, "}\n"])
+    if "lavapipe" in target.features:
+        body = re.sub(r"\b0\.0lf\b", "double(tvf_hidden_zero)", body)
+        body = re.sub(r"\b0\.0\b", "float(tvf_hidden_zero)", body)
     declarations = [*_parameters(function), *printer.shared]
     code = "\n".join(declarations) + "\n" + helpers_for(body, _helpers()) + body
     widths = [32, *[64] * ("double" in code)] if "float_controls" in target.features else []
     # SignedZeroInfNanPreserve, which GLSL has no name for.
     modes = [f"spirv_execution_mode(capabilities = [4466], 4461, {n});" for n in widths]
-    sizes = ", ".join(f"local_size_{x} = {n}" for x, n in zip("xyz", function.block_shape, strict=True))
+    sizes = ", ".join(
+        f"local_size_{x} = {n}" for x, n in zip("xyz", function.block_shape, strict=True)
+    )
     code = "\n".join([*modes, f"layout({sizes}) in;", code])
     needed = [name for use, names in _EXTENSIONS.items() if use in code for name in names]
     extensions = "".join(f"#extension GL_EXT_{name} : require\n" for name in needed)
@@ -202,6 +228,8 @@ def _expression(node: Node) -> str:
             return f"{node.value}{'l' * (_dtype(node) == 'int64')}"
         case prim.FloatImm():
             return f"{node.value!r}{'lf' * (_dtype(node) == 'float64')}"
+        case prim.Cast() if (_dtype(node.value), _dtype(node)) == ("int32", "int64"):
+            return f"tvf_long({text(node.value)})"
         case prim.Cast():
             return f"{_TYPES[_dtype(node)]}({text(node.value)})"
         case prim.Min() | prim.Max():

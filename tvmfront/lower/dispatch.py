@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..analysis.algebra import ceil_quotient, least, quotient
+from ..analysis.algebra import Rewriter, least, quotient
 from ..analysis.definition import Check
 from ..analysis.term import ONE, ZERO, Term, Var, const, make, walk
 from ..graph import postorder
-from ..analysis.algebra import Rewriter
 from ..target import Target
 from .frame import from_word, to_word
 from .ir import (
@@ -64,17 +63,29 @@ def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Bl
     buffers = [item for item in used if isinstance(item, Buffer)]
     values = [item for item in used if isinstance(item, Var)]
     words = [x if x.dtype == "int64" else Var(x.name) for x in values]
-    unpack = [Let(x, from_word(w, x.dtype)) for x, w in zip(values, words, strict=True) if x is not w]
+    unpack = [
+        Let(x, from_word(w, x.dtype)) for x, w in zip(values, words, strict=True) if x is not w
+    ]
     checked = any(isinstance(each, Check) for each in statements(body)) or (
-        "short_loops" in target.features and _iterations(body) > _FEW_ITERATIONS
+        "lavapipe" in target.features and _iterations(body) > _FEW_ITERATIONS
     )
     functions.append(
         DeviceFunction(
-            grid.name, tuple(buffers), tuple(words), tuple(positions), grid.threads, (*unpack, *body), checked
+            grid.name,
+            tuple(buffers),
+            tuple(words),
+            tuple(positions),
+            grid.threads,
+            (*unpack, *body),
+            checked,
         )
     )
 
-    arguments = [*counts, *(make("address", "int64", attr=x) for x in buffers), *map(to_word, values)]
+    arguments = [
+        *counts,
+        *(make("address", "int64", attr=x) for x in buffers),
+        *map(to_word, values),
+    ]
     frame = Buffer("frame", "int64")
     host: Block = (
         *computed,
@@ -97,7 +108,9 @@ def _with_host_floats(body: Block, given: set[Var]) -> tuple[Block, list[Let]]:
             doubles.add(term)
 
     def is_for_host(term: Term) -> bool:
-        return term in doubles and bool(term.args) and not term.reads and inner.isdisjoint(term.free)
+        return (
+            term in doubles and bool(term.args) and not term.reads and inner.isdisjoint(term.free)
+        )
 
     found = postorder(all_terms(body), lambda term: () if is_for_host(term) else term.args)
     lets = [Let(Var("value", dtype=x.dtype, outermost=True), x) for x in found if is_for_host(x)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-
 from collections.abc import Sequence
 
 from .. import dtypes
@@ -39,7 +38,16 @@ from .ir import (
     rewrite_terms,
 )
 from .memory import flat_offset
-from .nests import Places, Writer, atomic_operation, guarded, over_ranges, ranges_of, room_for, scoped
+from .nests import (
+    Places,
+    Writer,
+    atomic_operation,
+    guarded,
+    over_ranges,
+    ranges_of,
+    room_for,
+    scoped,
+)
 
 _FLAT_THREADS = 256
 _MOST_UNROLLED_ROUNDS = 4
@@ -158,7 +166,10 @@ class GpuWriter(Writer):
         (place,), (value,) = places, definition.values
         value = value if dtypes.is_float(value.dtype) else cast(value, place.dtype)
         masked = place.attr.at(place.args[1], definition.condition)
-        return (*definition.checks, Store((masked,), (value,), atomic_operation(definition.reducer)))
+        return (
+            *definition.checks,
+            Store((masked,), (value,), atomic_operation(definition.reducer)),
+        )
 
     def _scatter(self, nest: Nest, threaded: bool) -> Block:
         """Atomics work on integers of 32 and 64 bits, so other totals are held as those."""
@@ -199,9 +210,13 @@ class GpuWriter(Writer):
         for n in reversed(range(len(ranges))):
             indices[ranges[n].var] = ranges[n].start + (modulo(rest, extents[n]) if n else rest)
             rest = quotient(rest, extents[n])
-        body = If(below(block * count + thread, total), rewrite_terms((store,), Substitution(indices)))
+        body = If(
+            below(block * count + thread, total), rewrite_terms((store,), Substitution(indices))
+        )
         y, z, ty, tz = (Var("unused", (0, 0)) for _ in range(4))
-        return (Grid(nest.stage.name, (block, y, z), (blocks, ONE, ONE), (thread, ty, tz), (body,)),)
+        return (
+            Grid(nest.stage.name, (block, y, z), (blocks, ONE, ONE), (thread, ty, tz), (body,)),
+        )
 
 
 def _thread(tag: str, count: int, nests: Sequence[Nest]) -> Var:

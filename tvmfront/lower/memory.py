@@ -19,7 +19,9 @@ class Memory:
         self._plan, self._frame = plan, frame
         self._buffers = dict(frame.buffers)
         for stage, nest in plan.nests.items():
-            scope = "shared" if (nest.role, stage._scope) == ("team", "shared") else _SCOPES[nest.role]
+            scope = (
+                "shared" if (nest.role, stage._scope) == ("team", "shared") else _SCOPES[nest.role]
+            )
             for field in nest.definition.fields:
                 self._buffers.setdefault(field, Buffer(field.name, field.dtype, scope=scope))
         self.loads = ReadRewriter(self._load)

@@ -144,7 +144,9 @@ class Writer:
         if threaded or extent.high <= 1:
             return For(loop.var, extent, body)
         begin, end = (Var(name, (0, loop.var.high + 1)) for name in ("begin", "end"))
-        return Parallel(begin, end, extent, ZERO, (For(loop.var, extent, body, window=(begin, end)),))
+        return Parallel(
+            begin, end, extent, ZERO, (For(loop.var, extent, body, window=(begin, end)),)
+        )
 
     def _update(self, nest: Nest, places: Places) -> Block:
         definition = nest.definition
@@ -191,9 +193,7 @@ class Writer:
         finish = self._spatial(spatial, (*finish, Store(places, tuple(results))), threaded)
         if depth == nest.accumulators[0] and nest.reduces_across_threads:
             finish = self._across_threads(nest, own, totals, finish)
-        return scoped(
-            [Allocate(buffer, tuple(shape)) for buffer in buffers], start + work + finish
-        )
+        return scoped([Allocate(buffer, tuple(shape)) for buffer in buffers], start + work + finish)
 
     def _across_threads(
         self, nest: Nest, loops: Sequence[PlannedLoop], totals: Places, finish: Block
@@ -205,7 +205,9 @@ class Writer:
         loops = [loop for loop in loops if not loop.reduces]
         for n, loop in reversed(list(enumerate(loops))):
             inside = threaded or any(outer.kind == "parallel" for outer in loops[:n])
-            body = (self._loop(loop, loop.spatial_extent, guarded(loop.spatial_guards, body), inside),)
+            body = (
+                self._loop(loop, loop.spatial_extent, guarded(loop.spatial_guards, body), inside),
+            )
         return body
 
     def _scatter(self, nest: Nest, threaded: bool) -> Block:

@@ -7,7 +7,18 @@ from collections.abc import Sequence
 from ..analysis.algebra import ReadRewriter
 from ..analysis.term import TRUE, ZERO, Term, accesses, const
 from ..target import Target
-from .ir import Allocate, Block, Buffer, Copy, For, Statement, Store, all_terms, rewrite_terms, transform
+from .ir import (
+    Allocate,
+    Block,
+    Buffer,
+    Copy,
+    For,
+    Statement,
+    Store,
+    all_terms,
+    rewrite_terms,
+    transform,
+)
 
 
 def widen_accesses(block: Block, target: Target) -> Block:

@@ -105,7 +105,8 @@ class Device(Queue):
     def synchronize(self) -> None:
         """Waits for everything that has been queued."""
         self._flush(True)
-        self._forget_finished_copies()
+        if self._kept:
+            self._forget_finished_copies()
 
     @property
     def used_bytes(self) -> int:

@@ -89,6 +89,8 @@ class Nest:
         self.accumulators = self._accumulator_depths()
         if role == "team":
             teams.require_barrier(parent, stage)
+        if self.reduces_across_threads:
+            teams.require_barrier(self.levels[self.accumulators[0]], stage)
         if self.step_depth:
             teams.require_barrier(self.levels[self.step_depth], stage)
 
@@ -210,7 +212,9 @@ class Nest:
             plain = self.role == "cpu" and definition.reducer is None
             if plain and not inner and loop not in hosts:
                 return lanes  # Its tail can overlap the last full vector.
-            vectors, lane = (Loop(x, loop._reduces, loop._roots) for x in (loop.name, f"{loop}.lane"))
+            vectors, lane = (
+                Loop(x, loop._reduces, loop._roots) for x in (loop.name, f"{loop}.lane")
+            )
             self._relations.append(Split(loop, vectors, lane, lanes))
             self._order[position:] = [vectors, *inner, lane]
             self._kinds[lane] = "vectorize"

@@ -239,7 +239,9 @@ class Stage:
         """
         loop = self._loop(axis)
         if not isinstance(index, str) or index not in BLOCKS + THREADS:
-            raise ScheduleError(f"cannot bind to {describe(index)}; use {listing(BLOCKS + THREADS)}")
+            raise ScheduleError(
+                f"cannot bind to {describe(index)}; use {listing(BLOCKS + THREADS)}"
+            )
         if index in BLOCKS and loop._reduces and self._definition.targets is None:
             raise ScheduleError(
                 f"{loop} is a reduction loop of {self._name}, so blocks would race to update the "

@@ -67,7 +67,9 @@ def summarize(
         pointwise = indices == tuple(each.var for each in definition.axes)
         nearby = not any(x.reads or x.op in ("wrap", "modulo") for x in walk(indices))
         field = read.attr.earlier_values_of or read.attr
-        reads.append(Read(field.name, maker(field), field.dtype, axes, contiguous, pointwise, nearby))
+        reads.append(
+            Read(field.name, maker(field), field.dtype, axes, contiguous, pointwise, nearby)
+        )
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
     return Summary(
         "scatter" if definition.targets is not None else kind,
