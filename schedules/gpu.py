@@ -54,7 +54,9 @@ def matmul(s: Schedule, stage: Stage, left: Read, right: Read, target: Target) -
     stage.bind(thread_y, "threadIdx.y")
     stage.bind(thread_x, "threadIdx.x")
     stage.unroll(i)
-    stage.vectorize(j)
+    # What is wider than one access would otherwise become a loop, and leave the registers.
+    wide = target.lanes(stage.summary.dtypes[0]) < _REGISTER_TILE or item * _REGISTER_TILE > 16
+    (stage.unroll if wide else stage.vectorize)(j)
     # One copy for both reads would have to cover everything between them.
     for read in (left, right) if left.tensor != right.tensor else ():
         copy = s[s.cache_read(read.tensor, "shared", [stage])]

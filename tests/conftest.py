@@ -9,3 +9,17 @@ os.environ.setdefault("TVMFRONT_NUM_THREADS", "3")
 @pytest.fixture(autouse=True)
 def _private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TVMFRONT_CACHE_DIR", str(tmp_path / "cache"))
+
+
+@pytest.fixture(params=["cpu", "opencl", "vulkan", "cuda"])
+def device(request):
+    from support import device_named
+
+    return device_named(request.param)
+
+
+@pytest.fixture(params=["opencl", "vulkan", "cuda"])
+def gpu(request):
+    from support import device_named
+
+    return device_named(request.param)

@@ -60,7 +60,9 @@ def test_the_readme_runs_from_an_installed_package(route, tmp_path):
         package = f"git+file://{source}"
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, package)
     shutil.rmtree(source)
-    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"tvmfront"}
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"tvmfront", "bin"}
+    assert [path.name for path in (site / "bin").iterdir()] == ["tvmfront"]
+    assert (site / "tvmfront/codegen/helpers.glsl").exists()
 
     # -S keeps the checkout's editable install out; the dependencies are added by path.
     paths = [str(site), sysconfig.get_path("purelib")]

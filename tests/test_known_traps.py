@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import M, N, assert_all_give, assert_gives, implementations, vector
+from support import GPUS, M, N, device_named, assert_all_give, assert_gives, implementations, vector
 
 import tvmfront as tv
 
@@ -104,11 +104,11 @@ def test_reductions_under_every_schedule(name, values, expected):
 
 
 @pytest.mark.parametrize("dtype, count", [("float32", 10**8), ("float16", 5000)])
-def test_long_sums_under_the_default_schedule(dtype, count):
+def test_long_sums_under_the_default_schedule(dtype, count, device):
+    count = min(count, 3 * 10**7) if device.kind in ("vulkan", "cuda") else count  # Their memory.
     A, k = vector(dtype), tv.reduce_axis(N)
-    assert (
-        tv.build(tv.compute((), lambda: tv.sum(A[k], axis=k)), [A])(np.ones(count, dtype)) == count
-    )
+    kernel = tv.build(tv.compute((), lambda: tv.sum(A[k], axis=k)), [A], device)
+    assert kernel(np.ones(count, dtype)) == count
 
 
 @pytest.mark.parametrize(
@@ -128,6 +128,8 @@ def test_names_stay_text(name):
     replayed = tv.Schedule(out)
     namespace["schedule"](replayed)
     assert str(replayed) == str(tv.Schedule.from_json(out, s.to_json())) == str(s)
+    for gpu in GPUS:
+        assert tv.build(out, [A, B], device_named(gpu), name)([1, 2], [3, 4]).tolist() == [14, 21]
     kernel = tv.build(s, [A, B], name=name)
     assert kernel([1, 2], [3, 4]).tolist() == [14, 21]
     with pytest.raises(tv.CallError) as caught:

@@ -55,3 +55,29 @@ def test_is_vector_code(name):
     calls = set(re.findall(r"\t(?:callq?|bl)\t([a-z]\w*)", kernel.source()))
     # Only angles beyond 2**22 go to the C library.
     assert calls <= ({f"{name}f"} if name in ("sin", "cos") else set())
+
+
+OTHERS = "exp2 expm1 log2 log10 log1p cbrt tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
+ON_GPUS = EXACT | {name: getattr(np, name) for name in OTHERS.split()}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_on_gpus_within_16_ulp(gpu, dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    spread = np.ldexp(rng.uniform(-1, 1, 8000), rng.integers(limits.minexp + 9, limits.maxexp, 8000))
+    x = np.concatenate([spread, *(rng.uniform(-n, n, 4000) for n in (1, 8, 80))]).astype(dtype)
+    y = rng.uniform(-9, 9, x.size).astype(dtype)
+    X, Y = vector(dtype), vector(dtype)
+    pairs = {name: getattr(np, name) for name in ("power", "arctan2", "hypot")}
+
+    def every_function(i):
+        of_one = (getattr(tv, name)(X[i]) for name in ON_GPUS)
+        return (*of_one, *(getattr(tv, name)(X[i], Y[i]) for name in pairs))
+
+    results = tv.build(tv.compute((N,), every_function), [X, Y], gpu)(x, y)
+    with np.errstate(all="ignore"):
+        wide = x.astype(np.float64), y.astype(np.float64)
+        exact = [f(wide[0]) for f in ON_GPUS.values()] + [f(*wide) for f in pairs.values()]
+        for name, got, wanted in zip([*ON_GPUS, *pairs], results, exact, strict=True):
+            slack = {"rtol": 8 * limits.eps, "atol": limits.tiny, "err_msg": name}
+            np.testing.assert_allclose(got, wanted.astype(dtype), **slack)

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 from fuzz.cases import Case
-from fuzz.directives import WEIGHTS
-from support import run_python
+from fuzz.directives import GPU_WEIGHTS, WEIGHTS
+from support import GPUS, run_python
 
 
 @pytest.mark.parametrize("first", range(0, 300, 20))
@@ -15,12 +15,21 @@ def test_random_cases(first):
         Case(seed).check()
 
 
-def test_most_uses_of_every_directive_are_accepted():
-    cases = [Case(seed) for seed in range(400)]
+@pytest.mark.parametrize("first", [0, 20, 40])
+@pytest.mark.parametrize("name", GPUS)
+def test_random_cases_on_gpus(name, first):
+    for seed in range(first, first + 20):
+        print("seed", seed)
+        Case(seed, name).check()
+
+
+@pytest.mark.parametrize("name, weights, share", [("cpu", WEIGHTS, 0.6), ("cuda", GPU_WEIGHTS, 0.4)])
+def test_most_uses_of_every_directive_are_accepted(name, weights, share):
+    cases = [Case(seed, name) for seed in range(400)]
     tried, accepted = (
         sum((getattr(c, n) for c in cases), Counter()) for n in ("tried", "accepted")
     )
-    assert [name for name in WEIGHTS if accepted[name] < max(0.6 * tried[name], 1)] == []
+    assert [each for each in weights if accepted[each] < max(share * tried[each], 1)] == []
 
 
 PLANTED = {
@@ -44,6 +53,16 @@ PLANTED = {
         "least(greatest(*ends), edge)",
         "least(greatest(*ends) - 1, edge)",
     ),
+    "on cuda, threads do not wait for a shared tile": (
+        "lower.gpu_nests",
+        "return [*code, (self._barrier,)] if unready else code",
+        "return code",
+    ),
+    "on cuda, a barrier stays under a tail's guard": (
+        "lower.barriers",
+        "if not x.reads and x.free.isdisjoint(threads)",
+        "if not x.reads",
+    ),
 }
 
 
@@ -64,7 +83,7 @@ def test_a_planted_bug_is_caught(bug):
     machinery.SourceFileLoader.get_code = get_code
     from fuzz.__main__ import run
     for first in range(0, 300, 10):
-        verdicts = run(range(first, first + 10), jobs=1)[0]
+        verdicts = run(range(first, first + 10), 1, {"cuda" if "on cuda" in bug else "cpu"!r})[0]
         if verdicts["wrong"] or verdicts["crash"]:
             print("caught")
             break

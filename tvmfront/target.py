@@ -7,6 +7,7 @@ import glob
 import os
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from . import dtypes
 from .errors import BuildError, describe, listing
@@ -169,7 +170,7 @@ def _cpu_flags() -> set[str]:
     return set()
 
 
-def _cache_sizes() -> dict[str, int]:
+def _cache_sizes() -> dict[str, Any]:
     sizes = {}
     for folder in glob.glob("/sys/devices/system/cpu/cpu0/cache/index*"):
         try:

@@ -1,4 +1,4 @@
-"""GLSL, compiled by glslang. TVM's wheel has no Vulkan back end, so we print its kernels ourselves."""
+"""GLSL, compiled by glslang. TVM's wheel has no Vulkan back end, so the printer is ours."""
 
 from __future__ import annotations
 
@@ -201,7 +201,8 @@ class _Printer:
 def _element(buffer: Node, indices: Sequence[Node]) -> str:
     """One array is limited to 2**32 bytes."""
     (index,) = indices
-    return f"{buffer.name}[{_expression(index) if _dtype(index) == 'int32' else f'uint({_expression(index)})'}]"
+    text = _expression(index)
+    return f"{buffer.name}[{text}]" if _dtype(index) == "int32" else f"{buffer.name}[uint({text})]"
 
 
 def _expression(node: Node) -> str:

@@ -1,4 +1,4 @@
-"""Moves the guards that differ between threads inside the barriers, which all threads must reach."""
+"""Takes barriers out from under the guards that differ between threads: all must reach them."""
 
 from __future__ import annotations
 
@@ -44,3 +44,17 @@ def _sunk(block: Block, guards: tuple[If, ...], threads: frozenset[Var]) -> Bloc
             else:
                 result.append(statement)
     return tuple(result)
+
+
+def close_barrier_regions(block: Block) -> Block:
+    """Ends each loop or branch that has a barrier with another.
+
+    PoCL 3 would run whatever follows it as the block's first thread does, guards and all.
+    """
+
+    def rule(statement: Statement) -> Sequence[Statement]:
+        in_kernel = not any(isinstance(each, Grid) for each in statements((statement,)))
+        closes = isinstance(statement, For | If) and in_kernel and synchronizes(statement)
+        return (statement, Barrier()) if closes else (statement,)
+
+    return transform(block, rule)

@@ -46,7 +46,8 @@ def outline_grids(block: Block, target: Target) -> tuple[Block, list[DeviceFunct
 def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Block:
     """A grid that is larger than the device allows takes several launches."""
     most = [const(n) for n in target.max_grid] if grid.slots is None else [grid.slots, ONE, ONE]
-    positions, counts, loops, start = [], [], [], []
+    positions, counts, start = [], [], []
+    loops: list[For | Let] = []
     for var, extent, limit in zip(grid.blocks, grid.extents, most, strict=True):
         positions.append(Var("block", (0, min(var.high, limit.high - 1))))
         first: Term = ZERO
@@ -100,7 +101,7 @@ def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Bl
 
 
 def _with_host_floats(body: Block, given: set[Var]) -> tuple[Block, list[Let]]:
-    """Leaves float64 arithmetic on sizes and scalars to the host: devices may be slow, or lack it."""
+    """Leaves float64 arithmetic on sizes and scalars to the host: a device may lack it."""
     inner = given | {each.var for each in statements(body) if isinstance(each, For | Let)}
     doubles: set[Term] = set()
     for term in walk(all_terms(body)):

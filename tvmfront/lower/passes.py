@@ -8,7 +8,7 @@ from ..analysis.term import Var
 from ..ast.signature import Signature
 from ..scheduling.plan import Plan
 from .arithmetic import spell_out_arithmetic
-from .barriers import sink_guards
+from .barriers import close_barrier_regions, sink_guards
 from .device_memory import place_memory
 from .dispatch import outline_grids
 from .frame import Frame
@@ -64,8 +64,8 @@ def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
     block = simplify(block)
     block = version_hot_loops(block)
     block = widen_accesses(simplify(block), plan.target)
-    block = unroll(block)
-    return simplify(block)
+    block = simplify(unroll(block))
+    return close_barrier_regions(block) if plan.target.kind == "opencl" else block
 
 
 def _to_primitives(block: Block, kind: str = "cpu") -> Block:

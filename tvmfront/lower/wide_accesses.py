@@ -1,4 +1,4 @@
-"""A GPU's vectorized loops: adjacent elements move in one access, and the arithmetic is unrolled."""
+"""A GPU's vectorized loops: adjacent elements move in one access, and arithmetic is unrolled."""
 
 from __future__ import annotations
 

@@ -63,7 +63,8 @@ class Device(Queue):
             extents = (-1,)
         if len(extents) > limits.MAX_RANK or not all(0 <= n <= limits.MAX_SIZE for n in extents):
             raise CallError(
-                f"a shape is up to {limits.MAX_RANK} integers from 0 to 2**48, not {describe(shape)}"
+                f"a shape is up to {limits.MAX_RANK} integers from 0 to 2**48, not "
+                + describe(shape)
             )
         return self._empty(extents, name)  # type: ignore[no-any-return]
 

@@ -416,8 +416,8 @@ class Stage:
         (kind,) = index or (directive,)
         if kind != "unroll" and self._is_time(loop):
             raise ScheduleError(
-                f"cannot use {directive} on {loop}: each step of the scan {self._name} needs the one "
-                f"before. Choose from: {listing(self._spatial_loops())}"
+                f"cannot use {directive} on {loop}: each step of the scan {self._name} needs the "
+                f"one before. Choose from: {listing(self._spatial_loops())}"
             )
         if self._kinds.get(loop, kind) != kind:
             raise ScheduleError(
