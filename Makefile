@@ -19,11 +19,13 @@ lint: .venv/has-test
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/growth.py
 
 CASES ?= 20000
+DEVICE ?= cpu
 fuzz: .venv/has-test
-	cd tests && ../$(BIN)/python -m fuzz --cases $(CASES)
+	cd tests && ../$(BIN)/python -m fuzz --cases $(CASES) --device $(DEVICE)
 
 clean:
 	rm -rf .venv build dist *.egg-info tvmfront/*.so

@@ -32,7 +32,9 @@ def run_tests(selection, *wrapper, **environment):
     """Runs some of our tests under a checker, and returns all that was printed."""
     code = "import sys, pytest; sys.modules['torch'] = None; sys.exit(pytest.main())"
     command = [*wrapper, sys.executable, "-c", code, "-qs", "-p", "no:cacheprovider", *selection]
-    done = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True
+    )
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout + done.stderr
     return done.stdout + done.stderr
 

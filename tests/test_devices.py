@@ -170,7 +170,9 @@ def test_memory_runs_out_across_many_arrays():
 def test_an_unsupported_dtype(kind, feature, dtype):
     target = tv.device(kind).target
     target = dataclasses.replace(target, features=target.features - {feature})
-    with pytest.raises(tv.DeviceError, match=f" is {dtype}, and this {kind} device lacks {feature}"):
+    with pytest.raises(
+        tv.DeviceError, match=f" is {dtype}, and this {kind} device lacks {feature}"
+    ):
         plus_one(target, dtype)
 
 
@@ -182,7 +184,9 @@ def test_weak_float64_needs_none_on_the_device():
 
 def test_a_kernel_for_a_target_finds_its_device_at_the_call():
     cuda = device_named("cuda")
-    with pytest.raises(tv.DeviceError, match="cannot run code for that target: it lacks max_threads"):
+    with pytest.raises(
+        tv.DeviceError, match="cannot run code for that target: it lacks max_threads"
+    ):
         plus_one(dataclasses.replace(cuda.target, max_threads=2048))([1])
     assert plus_one(cuda.target)(cuda.array(np.float32([1]))).numpy().tolist() == [2]
 

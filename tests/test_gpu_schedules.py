@@ -23,7 +23,9 @@ def tiled_matmul(rows=8, columns=8, depth=4):
     A, B, C = matmul()
     s = tv.Schedule(C)
     loops = s[C].tile("i", "j", rows, columns)
-    for loop, index in zip(loops, ["blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x"], strict=True):
+    for loop, index in zip(
+        loops, ["blockIdx.y", "blockIdx.x", "threadIdx.y", "threadIdx.x"], strict=True
+    ):
         s[C].bind(loop, index)
     s[C].split("k", depth)
     return s, A, B, C
@@ -184,8 +186,14 @@ def test_the_default_binding_grows_with_the_data_and_coalesces():
     blocks, threads = loops(tv.compute((M, N), lambda i, j: X[i, j] ** 2))
     assert re.fullmatch(r"\([MN] \* [MN] \+ 255\) // 256", blocks[2])
     assert threads[:2] == ("i.j.inner", "threadIdx.x")
-    assert loops(tv.compute((M,), lambda i: tv.sum(X[i, k], axis=k)))[-1][:2] == ("k.inner", "threadIdx.x")
-    assert loops(tv.compute((N,), lambda j: tv.sum(X[r, j], axis=r)))[-1][:2] == ("j.inner", "threadIdx.x")
+    assert loops(tv.compute((M,), lambda i: tv.sum(X[i, k], axis=k)))[-1][:2] == (
+        "k.inner",
+        "threadIdx.x",
+    )
+    assert loops(tv.compute((N,), lambda j: tv.sum(X[r, j], axis=r)))[-1][:2] == (
+        "j.inner",
+        "threadIdx.x",
+    )
     total = tv.compute((), lambda: tv.sum(X[r, k], axis=[r, k]))
     assert "N" in loops(total, lambda out: tv.schedules.default(out, SM_80))[0][2]
 
@@ -241,14 +249,19 @@ def test_a_barrier_in_a_loop_whose_length_comes_from_data_is_refused():
 
 
 def test_the_limits_of_a_block():
-    assert "needs 2048 threads (32 for C.j.inner on threadIdx.x, 64" in refusal(tiled_matmul(64, 32)[0])
+    assert "needs 2048 threads (32 for C.j.inner on threadIdx.x, 64" in refusal(
+        tiled_matmul(64, 32)[0]
+    )
     narrow = dataclasses.replace(SM_80, max_block=(4, 1024, 64))
     assert "needs 8 threads along threadIdx.x" in refusal(tiled_matmul()[0], narrow)
 
     s, A, _, C = tiled_matmul(depth=2048)
     tile = s[s.cache_read(A, "shared", [C])]
     tile.compute_at(C, "k.outer")
-    assert "needs 65536 bytes of shared memory (65536 for A.shared), and the device has 49152" in refusal(s)
+    assert (
+        "needs 65536 bytes of shared memory (65536 for A.shared), and the device has 49152"
+        in refusal(s)
+    )
     tile.compute_at(C, "j.outer")
     assert "[8, K], has no small constant bound" in refusal(s)
 

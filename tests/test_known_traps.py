@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import GPUS, M, N, device_named, assert_all_give, assert_gives, implementations, vector
+from support import GPUS, M, N, assert_all_give, assert_gives, device_named, implementations, vector
 
 import tvmfront as tv
 

@@ -57,14 +57,18 @@ def test_is_vector_code(name):
     assert calls <= ({f"{name}f"} if name in ("sin", "cos") else set())
 
 
-OTHERS = "exp2 expm1 log2 log10 log1p cbrt tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
+OTHERS = (
+    "exp2 expm1 log2 log10 log1p cbrt tan arcsin arccos arctan sinh cosh arcsinh arccosh arctanh"
+)
 ON_GPUS = EXACT | {name: getattr(np, name) for name in OTHERS.split()}
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_on_gpus_within_16_ulp(gpu, dtype):
     rng, limits = np.random.default_rng(0), np.finfo(dtype)
-    spread = np.ldexp(rng.uniform(-1, 1, 8000), rng.integers(limits.minexp + 9, limits.maxexp, 8000))
+    spread = np.ldexp(
+        rng.uniform(-1, 1, 8000), rng.integers(limits.minexp + 9, limits.maxexp, 8000)
+    )
     x = np.concatenate([spread, *(rng.uniform(-n, n, 4000) for n in (1, 8, 80))]).astype(dtype)
     y = rng.uniform(-9, 9, x.size).astype(dtype)
     X, Y = vector(dtype), vector(dtype)

@@ -23,7 +23,9 @@ def test_random_cases_on_gpus(name, first):
         Case(seed, name).check()
 
 
-@pytest.mark.parametrize("name, weights, share", [("cpu", WEIGHTS, 0.6), ("cuda", GPU_WEIGHTS, 0.4)])
+@pytest.mark.parametrize(
+    "name, weights, share", [("cpu", WEIGHTS, 0.6), ("cuda", GPU_WEIGHTS, 0.4)]
+)
 def test_most_uses_of_every_directive_are_accepted(name, weights, share):
     cases = [Case(seed, name) for seed in range(400)]
     tried, accepted = (

@@ -124,6 +124,8 @@ class DeviceExpressions:
             return self.variables[term]
         if op == "const":
             return constant(term.attr, dtype)
+        if op == "any_thread":
+            return Value(call("bool", "tvf_any_thread"), "bool")
         if op == "load":
             node = Value(self.element(term.attr, args[1]), dtype).to(held)
             if term.args[0] is not TRUE:

@@ -44,17 +44,3 @@ def _sunk(block: Block, guards: tuple[If, ...], threads: frozenset[Var]) -> Bloc
             else:
                 result.append(statement)
     return tuple(result)
-
-
-def close_barrier_regions(block: Block) -> Block:
-    """Ends each loop or branch that has a barrier with another.
-
-    PoCL 3 would run whatever follows it as the block's first thread does, guards and all.
-    """
-
-    def rule(statement: Statement) -> Sequence[Statement]:
-        in_kernel = not any(isinstance(each, Grid) for each in statements((statement,)))
-        closes = isinstance(statement, For | If) and in_kernel and synchronizes(statement)
-        return (statement, Barrier()) if closes else (statement,)
-
-    return transform(block, rule)

@@ -8,7 +8,7 @@ from ..analysis.term import Var
 from ..ast.signature import Signature
 from ..scheduling.plan import Plan
 from .arithmetic import spell_out_arithmetic
-from .barriers import close_barrier_regions, sink_guards
+from .barriers import sink_guards
 from .device_memory import place_memory
 from .dispatch import outline_grids
 from .frame import Frame
@@ -18,6 +18,7 @@ from .ir import Block, DeviceFunction, Function
 from .narrow_types import widen_narrow_types
 from .nests import Writer, write_loops
 from .outline import outline_tasks
+from .pocl import fence_for_pocl
 from .simplify import simplify
 from .unroll import unroll
 from .vectorize import vectorize
@@ -65,7 +66,7 @@ def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
     block = version_hot_loops(block)
     block = widen_accesses(simplify(block), plan.target)
     block = simplify(unroll(block))
-    return close_barrier_regions(block) if plan.target.kind == "opencl" else block
+    return fence_for_pocl(block) if plan.target.kind == "opencl" else block
 
 
 def _to_primitives(block: Block, kind: str = "cpu") -> Block:
