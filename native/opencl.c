@@ -61,6 +61,7 @@ enum {
     DEVICE_GLOBAL_MEM_SIZE = 0x101F,
     DEVICE_LOCAL_MEM_SIZE = 0x1023,
     DEVICE_NAME = 0x102B,
+    DEVICE_VERSION = 0x102F,
     DEVICE_EXTENSIONS = 0x1030,
     FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7,
     QUEUE_PROFILING_ENABLE = 2,
@@ -139,13 +140,15 @@ static int64_t number(handle device, uint32_t property) {
 
 static tvf_problem describe(int32_t index, tvf_device_info *info) {
     handle device = devices[index];
-    char extensions[16384] = "";
+    char extensions[16384] = "", version[1024] = "";
     size_t sizes[16] = {0};
     TVF_TRY(checked(cl.GetDeviceInfo(device, DEVICE_NAME, sizeof info->name, info->name, NULL),
                     "describe a device"));
     cl.GetDeviceInfo(device, DEVICE_EXTENSIONS, sizeof extensions - 1, extensions, NULL);
     cl.GetDeviceInfo(device, DEVICE_MAX_WORK_ITEM_SIZES, sizeof sizes, sizes, NULL);
+    cl.GetDeviceInfo(device, DEVICE_VERSION, sizeof version - 1, version, NULL);
     strcpy(info->arch, "opencl");
+    if (strcasestr(version, "pocl")) strcat(info->features, "pocl ");
     if (strstr(extensions, "cl_khr_fp64")) strcat(info->features, "float64 ");
     if (strstr(extensions, "cl_khr_int64_base_atomics")) strcat(info->features, "atomics64 ");
     for (int dim = 0; dim < 3; dim++) {

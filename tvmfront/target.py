@@ -37,10 +37,12 @@ _FEATURES = {"x86_64": _X86_FEATURES, "aarch64": {"neon": "asimd", "dotprod": "a
 
 _GPU_FEATURES = {
     "cuda": ("float64", "atomics64"),
-    "opencl": ("float64", "atomics64"),
-    # float_controls keeps infinities and signed zeros. lavapipe has faults to work around.
+    "opencl": ("float64", "atomics64", "pocl"),
+    # float_controls keeps infinities and signed zeros.
     "vulkan": ("float64", "atomics64", "int8", "int16", "float_controls", "lavapipe"),
 }
+# Drivers with faults that code for them must work around. That code runs on the others too.
+_FAULTY_DRIVERS = frozenset(("pocl", "lavapipe"))
 _GPU_LIMITS = ("max_threads", "max_block", "max_grid", "shared_bytes", "max_buffers")
 # Every CUDA device has these. The others' are what nearly all their devices have.
 _USUAL_LIMITS = {
@@ -127,9 +129,9 @@ class Target:
         newer = self.kind == wanted.kind == "cuda" and int(self.arch[3:]) >= int(wanted.arch[3:])
         if self.arch != wanted.arch and not newer:
             return [wanted.arch]
-        missing = sorted(wanted.features - self.features - {"lavapipe"})
-        if "lavapipe" in self.features - wanted.features:
-            missing.append("what code without the lavapipe feature relies on")
+        missing = sorted(wanted.features - self.features - _FAULTY_DRIVERS)
+        for driver in _FAULTY_DRIVERS & self.features - wanted.features:
+            missing.append(f"the workarounds that a target gets from the feature {driver}")
         for name in _GPU_LIMITS:
             ours, theirs = getattr(self, name), getattr(wanted, name)
             pairs = zip(ours, theirs, strict=True) if isinstance(ours, tuple) else [(ours, theirs)]

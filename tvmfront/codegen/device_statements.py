@@ -147,6 +147,9 @@ class _Writer(DeviceExpressions):
                 self._do(f"tvf_{verb}{elements}", *(self.element(*end) for end in ends))
             case loops.Barrier(scope):
                 self._do(f"tvf_{scope}_barrier")
+            case loops.Repeat(body, until):
+                leave = tirx.IfThenElse(self.evaluate([until])[0].node, tirx.Break(), None)
+                self.code.append(_forever(self._block(body, [leave])))
             case loops.Allocate():
                 pass
             case Check():
@@ -218,8 +221,7 @@ class _Writer(DeviceExpressions):
         seen = self.named(Value(call(word, f"tvf_swap_{word}", element, expected, wanted), word))
         self.code.append(tirx.IfThenElse(prim.EQ(seen.node, expected), tirx.Break(), None))
         self.code.append(tirx.BufferStore(self.buffers[guess], seen.node, [integer(0, "int32")]))
-        endless = prim.EQ(call("int32", "tvf_always"), integer(1, "int32"))
-        self.code = [*outside, tirx.While(endless, sequence(self.code))]
+        self.code = [*outside, _forever(sequence(self.code))]
 
     def _check(self, check: Check) -> None:
         """The first failure is reported. A thread cannot return, as others may be at a barrier."""
@@ -244,6 +246,11 @@ class _Writer(DeviceExpressions):
         self.code.append(tirx.IfThenElse(prim.EQ(claim, none), sequence(writes), None))
         self._statement(_assignment(self._failed, 1))
         self.code = [*outside, tirx.IfThenElse(failed.node, sequence(self.code), None)]
+
+
+def _forever(body: Node) -> Node:
+    """TVM refuses a constant condition."""
+    return tirx.While(prim.EQ(call("int32", "tvf_always"), integer(1, "int32")), body)
 
 
 def _assignment(buffer: loops.Buffer, value: int) -> loops.Store:

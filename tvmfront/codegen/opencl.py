@@ -23,18 +23,8 @@ int tvf_to_half(float x) { ushort h; vstore_half_rte(x, 0, (half *)&h); return h
     "tvf_shared_barrier": "#define tvf_shared_barrier() barrier(CLK_LOCAL_MEM_FENCE)",
     "tvf_global_barrier": """
 #define tvf_global_barrier() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)""",
-    "tvf_pocl_barrier": """
-#ifdef POCL_DEVICE_ADDRESS_BITS
-#define tvf_pocl_barrier() barrier(CLK_LOCAL_MEM_FENCE)
-#else
-#define tvf_pocl_barrier()
-#endif""",
     "tvf_any_thread": """
-#ifdef POCL_DEVICE_ADDRESS_BITS
-#define tvf_any_thread() (get_local_id(0) + get_local_id(1) + get_local_id(2) < 1 << 20)
-#else
-#define tvf_any_thread() true
-#endif""",
+#define tvf_any_thread() (get_local_id(0) + get_local_id(1) + get_local_id(2) < 1 << 20)""",
 }
 for _n in 2, 4:
     for _name in f"tvf_load{_n}", f"tvf_store{_n}":

@@ -137,6 +137,13 @@ class Together(NamedTuple):
     body: Block
 
 
+class Repeat(NamedTuple):
+    """Runs `body` at least once."""
+
+    body: Block
+    until: Term
+
+
 class Barrier(NamedTuple):
     """The block's threads wait for each other's writes to `scope`: shared, or global as well."""
 
@@ -161,7 +168,7 @@ class Dispatch(NamedTuple):
 Statement: TypeAlias = (
     (For | If | Store | Let | Allocate | Free | Pointer | Check)
     | (Parallel | Prefetch | Launch)
-    | (Grid | Together | Barrier | Copy | Dispatch)
+    | (Grid | Together | Repeat | Barrier | Copy | Dispatch)
 )
 
 
@@ -206,6 +213,8 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return statement._replace(
                 extents=tuple(map(rewrite, extents)), slots=slots and rewrite(slots)
             )
+        case Repeat(body, until):
+            return Repeat(body, rewrite(until))
         case Copy(destination, source, elements):
             return Copy(rewrite(destination), rewrite(source), elements)
         case If():
@@ -246,7 +255,7 @@ def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Stat
         return statement._replace(
             body=rewrite(statement.body), otherwise=rewrite(statement.otherwise)
         )
-    if isinstance(statement, For | Parallel | Grid | Together):
+    if isinstance(statement, For | Parallel | Grid | Together | Repeat):
         return statement._replace(body=rewrite(statement.body))
     return statement
 
@@ -273,7 +282,7 @@ def statements(block: Block) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, If):
             pending += reversed(statement.otherwise)
-        if isinstance(statement, For | Parallel | Grid | Together | If):
+        if isinstance(statement, For | Parallel | Grid | Together | Repeat | If):
             pending += reversed(statement.body)
 
 

@@ -18,7 +18,7 @@ from .ir import Block, DeviceFunction, Function
 from .narrow_types import widen_narrow_types
 from .nests import Writer, write_loops
 from .outline import outline_tasks
-from .pocl import fence_for_pocl
+from .pocl import flatten_barriers
 from .simplify import simplify
 from .unroll import unroll
 from .vectorize import vectorize
@@ -66,7 +66,7 @@ def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
     block = version_hot_loops(block)
     block = widen_accesses(simplify(block), plan.target)
     block = simplify(unroll(block))
-    return fence_for_pocl(block) if plan.target.kind == "opencl" else block
+    return flatten_barriers(block) if "pocl" in plan.target.features else block
 
 
 def _to_primitives(block: Block, kind: str = "cpu") -> Block:
