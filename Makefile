@@ -19,13 +19,15 @@ lint: .venv/has-test
 
 bench: .venv/has-bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/automatic.py
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/growth.py
 
 CASES ?= 20000
 DEVICE ?= cpu
+MODE ?= directives
 fuzz: .venv/has-test
-	cd tests && ../$(BIN)/python -m fuzz --cases $(CASES) --device $(DEVICE)
+	cd tests && ../$(BIN)/python -m fuzz --cases $(CASES) --device $(DEVICE) --mode $(MODE)
 
 clean:
 	rm -rf .venv build dist *.egg-info tvmfront/*.so

@@ -4,6 +4,7 @@
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyTypeObject
 from cpython.ref cimport PyObject, Py_DECREF, Py_INCREF
 from libc.stdint cimport int32_t, int64_t, intptr_t
@@ -34,6 +35,7 @@ cdef extern from *:
     """
     void use_vectorcall(object, PyTypeObject *, void *, void *)
     object PyVectorcall_Call(object, object, object)
+    object PyObject_Vectorcall(object, PyObject **, size_t, PyObject *)
     Py_ssize_t PyVectorcall_NARGS(size_t)
 
 cdef extern from "numpy/arrayobject.h":
@@ -97,7 +99,10 @@ cdef str OUT = sys.intern("out")
 cdef type ndarray = cnp.ndarray
 cdef int FLOAT32 = dtypes.NAMES.index("float32")
 cdef int FLOAT64 = dtypes.NAMES.index("float64")
+cdef int INT64 = dtypes.NAMES.index("int64")
 cdef double LARGEST_FLOAT32 = 3.4e38
+
+include "dispatch.pxi"
 
 
 def thread_count():
@@ -270,6 +275,7 @@ cdef class Library:
     cdef inline bint describe_at_once(self, int n, value, tvf_array *described, Word *scalar):
         cdef const tvf_parameter *parameter = &self.kernel.parameters[n]
         cdef double number
+        cdef int overflow = 0
         if parameter.role != TVF_SCALAR:
             if type(value) is not ndarray:
                 return False
@@ -277,10 +283,14 @@ cdef class Library:
                 return False
             describe(described, <cnp.ndarray>value)
             return parameter.role == TVF_INPUT or cnp.PyArray_ISWRITEABLE(<cnp.ndarray>value)
-        if type(value) is not float:
+        number = PyFloat_AS_DOUBLE(value) if type(value) is float else 0
+        if type(value) is int and parameter.dtype == INT64:
+            scalar.int64 = PyLong_AsLongLongAndOverflow(value, &overflow)
+            if overflow:
+                return False
+        elif type(value) is not float:
             return False
-        number = PyFloat_AS_DOUBLE(value)
-        if parameter.dtype == FLOAT64:
+        elif parameter.dtype == FLOAT64:
             scalar.float64 = number
         elif parameter.dtype == FLOAT32 and -LARGEST_FLOAT32 < number < LARGEST_FLOAT32:
             scalar.float32 = <float>number

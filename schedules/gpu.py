@@ -1,4 +1,4 @@
-"""What each ready-made schedule does on a GPU."""
+"""What each kind of schedule does on a GPU."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from ..errors import ScheduleError
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Read
+from ..scheduling.summary import Summary
 from ..target import Target
+from .choices import Choices
+from .forms import Contraction
+from .graph import Graph, count, varying
 
 _THREADS = 256
 _WARP = 32
-# Each thread of a matmul keeps a square of this side in registers.
-_REGISTER_TILE = 4
 _TERMS_PER_PARTIAL_RESULT = 8192
-_ENOUGH_OUTPUTS = 1024
+_ENOUGH_RESULTS = 1024
+_WIDEST_ITEM = 8
 
 
 def _threads(target: Target) -> int:
@@ -29,6 +31,17 @@ def _fused(stage: Stage, loops: Sequence[Loop]) -> Loop:
     return stage.fuse(*loops) if len(loops) > 1 else loops[0]
 
 
+def fits(graph: Graph, group: Sequence[Stage], target: Target) -> bool:
+    """Whether one launch has room for the arrays of all these stages, and their threads' totals."""
+    summaries = [graph.summaries[stage] for stage in group]
+    arrays = {read.tensor for each in summaries for read in each.reads}
+    results = sum(len(each.dtypes) for each in summaries)
+    totals = sum(each.states for each in summaries) * _WIDEST_ITEM * _threads(target)
+    return target.kind == "cpu" or (
+        len(arrays) + results + 2 <= target.max_buffers and totals <= target.shared_bytes
+    )
+
+
 def elementwise(stage: Stage, target: Target) -> None:
     if stage.axes:
         blocks, threads = stage.split(_fused(stage, stage.axes), _threads(target))
@@ -36,95 +49,103 @@ def elementwise(stage: Stage, target: Target) -> None:
         stage.bind(threads, "threadIdx.x")
 
 
-def matmul(s: Schedule, stage: Stage, left: Read, right: Read, target: Target) -> None:
+def contraction(
+    s: Schedule, form: Contraction, host: Stage, i: Loop, j: Loop, target: Target, choices: Choices
+) -> None:
     """A block stages slices of both operands in shared memory; a thread has a tile of registers."""
-    (i, j), (k,) = stage.axes, stage.reduce_axes
-    side = min(math.isqrt(_threads(target)), target.max_block[1])
-    tile, depth = side * _REGISTER_TILE, 16
-    item = max(target.vector_bytes // target.lanes(read.dtype) for read in (left, right))
-    while depth > 1 and 2 * (tile + 1) * depth * item + 32 > target.shared_bytes:
+    stage = form.stage
+    widest = min(math.isqrt(_threads(target)), target.max_block[1])
+    side = choices.pick(stage, "threads", widest, max(widest // 2, 1))
+    rows, columns = (choices.pick(stage, what, 4, 1, 2, 8) for what in ("rows", "columns"))
+    others = [axis for axis in host.axes if axis is not i and axis is not j]
+    block_y, block_x, i, j = host.tile(i, j, side * rows, side * columns)
+    thread_y, thread_x, i, j = host.tile(i, j, rows, columns)
+    host.reorder(*others, block_y, block_x, thread_y, thread_x, i, j)
+    if others:
+        host.bind(_fused(host, others), "blockIdx.z")
+    for loop, index in (
+        (block_y, "blockIdx.y"),
+        (block_x, "blockIdx.x"),
+        (thread_y, "threadIdx.y"),
+        (thread_x, "threadIdx.x"),
+    ):
+        host.bind(loop, index)
+    shared = [*form.packable[:1], *filter(None, [form.near])] if len(form.depths) == 1 else []
+    shared = [read for read in shared if read.is_plain and form.depths[0] in read.indices]
+    for each in dict.fromkeys((host, stage)):
+        if each is not host:
+            each.compute_at(host, thread_x)
+            i, j = form.rows, form.columns
+        each.unroll(i)
+        # What is wider than one access would otherwise become a loop, and leave the registers.
+        dtypes = *each.summary.dtypes, *(read.dtype for read in each.summary.reads)
+        (each.vectorize if min(4, *map(target.lanes, dtypes)) >= columns else each.unroll)(j)
+
+    depth = choices.pick(stage, "depth", 16, 8, 32)
+    item = max((target.vector_bytes // target.lanes(read.dtype) for read in shared), default=0)
+    while depth > 1 and side * (rows + columns) * (depth + 1) * item + 32 > target.shared_bytes:
         depth //= 2
-
-    block_y, block_x, i, j = stage.tile(i, j, tile, tile)
-    thread_y, thread_x, i, j = stage.tile(i, j, _REGISTER_TILE, _REGISTER_TILE)
-    slices, k = stage.split(k, depth)
-    stage.reorder(slices, k, i, j)
-    stage.bind(block_y, "blockIdx.y")
-    stage.bind(block_x, "blockIdx.x")
-    stage.bind(thread_y, "threadIdx.y")
-    stage.bind(thread_x, "threadIdx.x")
-    stage.unroll(i)
-    # What is wider than one access would otherwise become a loop, and leave the registers.
-    wide = target.lanes(stage.summary.dtypes[0]) < _REGISTER_TILE or item * _REGISTER_TILE > 16
-    (stage.unroll if wide else stage.vectorize)(j)
-    # One copy for both reads would have to cover everything between them.
-    for read in (left, right) if left.tensor != right.tensor else ():
+    slices, k = stage.split(form.depths[-1], depth) if shared else (None, form.depths[-1])
+    leading = [x for x in stage.axes if x is not form.rows and x is not form.columns]
+    stage.reorder(
+        *(leading if host is not stage else ()), *filter(None, [slices]), *form.depths[:-1], k, i, j
+    )
+    for read in shared if slices else ():
         copy = s[s.cache_read(read.tensor, "shared", [stage])]
-        copy.compute_at(stage, slices)
+        copy.compute_at(stage, slices or k)
         copy.vectorize(copy.axes[-1])
-        if stage.reduce_axes[0] in read.axes[1]:
+        if read.indices[-1] is form.depths[0]:
             # Padded, so that threads in different rows read different banks.
-            copy.layout(f"lambda i, k: (i * {depth + 1} + k,)")
+            copy.layout(lambda *x: (*x[:-2], x[-2] * (depth + 1) + x[-1]))
 
 
-def stencil(stage: Stage, windows: Sequence[Stage], target: Target) -> None:
+def stencils(
+    stage: Stage, position: int, windows: Sequence[Stage], target: Target, choices: Choices
+) -> None:
     """A block computes the part of each producer that its tile needs, into shared memory."""
-    *planes, y, x = stage.axes
-    columns = min(_WARP, _threads(target))
-    rows = min(_threads(target) // columns, target.max_block[1])
-    band, strip, row, column = stage.tile(y, x, rows, columns)
-    stage.bind(_fused(stage, [*planes, band]), "blockIdx.y")
+    *planes, x = stage.axes[: position + 1]
+    columns = min(_WARP, _threads(target)) if planes else _threads(target)
+    strip, column = stage.split(x, columns)
+    if planes:
+        most = min(_threads(target) // columns, target.max_block[1])
+        band, row = stage.split(planes.pop(), choices.pick(stage, "band", most, max(most // 2, 1)))
+        stage.reorder(band, strip, row, column)
+        stage.bind(_fused(stage, [*planes, band]), "blockIdx.y")
+        stage.bind(row, "threadIdx.y")
     stage.bind(strip, "blockIdx.x")
-    stage.bind(row, "threadIdx.y")
     stage.bind(column, "threadIdx.x")
-    placed = [stage]
     for producer in windows:
-        readers = _readers_with_loops(producer, windows, stage)
-        reads = [r for x in producer.readers for r in x.summary.reads if r.stage == producer.name]
-        if all(read.nearby for read in reads) and all(reader in placed for reader in readers):
+        if not producer.summary.inner:
             producer.compute_at(stage, strip)
-            placed.append(producer)
 
 
-def _readers_with_loops(producer: Stage, windows: Sequence[Stage], output: Stage) -> list[Stage]:
-    """Its readers, looking through those that are inlined or follow another."""
-    return [
-        found
-        for reader in producer.readers
-        for found in (
-            [reader]
-            if reader in (*windows, output)
-            else _readers_with_loops(reader, windows, output)
-        )
-    ]
-
-
-def row_reduction(stage: Stage, rank: int, producers: Sequence[Stage], target: Target) -> None:
+def rows(graph: Graph, group: Sequence[Stage], rank: int, target: Target, choices: Choices) -> None:
     """A block for each row. Its threads share the row's reductions, and recompute the rest."""
+    stage, most = group[0], _threads(target)
     row = _fused(stage, stage.axes[:rank])
     stage.bind(row, "blockIdx.x")
-    along = stage.reduce_axes or stage.axes[-1:]
-    stage.bind(stage.split(along[-1], _threads(target))[1], "threadIdx.x")
-    for producer in producers:
-        if producer.summary.kind == "plain" and len(producer.axes) > rank:
-            producer.compute_inline()
-        else:
-            producer.compute_at(stage, row)
+    threads = choices.pick(stage, "threads", most, max(most // 2, 1), max(most // 8, 1))
+    for member in group:
+        summary = graph.summaries[member]
+        across = varying(summary, member.axes[rank:])
+        if member is not stage:
+            if (
+                across
+                and summary.kind == "plain"
+                and len(group) <= 4
+                and not (summary.is_compared or summary.inner)
+            ):
+                member.compute_inline()
+                continue
+            member.compute_at(stage, row)
+        if along := across or member.reduce_axes:
+            member.bind(member.split(along[-1], threads)[1], "threadIdx.x")
 
 
-def default(s: Schedule) -> None:
-    """Stages get the default binding, after long reductions to few results are given more."""
-    for stage in s.stages:
-        summary = stage.summary
-        if summary.kind != "reduction" or summary.inner or summary.in_bounds:
-            continue
-        outputs, terms = (
-            math.prod(
-                math.inf if summary.extents[x] is None else summary.extents[x] or 0 for x in axes
-            )
-            for axes in (stage.axes, stage.reduce_axes)
-        )
-        if outputs < _ENOUGH_OUTPUTS and terms > _TERMS_PER_PARTIAL_RESULT:
-            with contextlib.suppress(ScheduleError):  # Its bounds vary, or come from data.
-                parts, _ = stage.split(_fused(stage, stage.reduce_axes), _TERMS_PER_PARTIAL_RESULT)
-                s.rfactor(stage, parts)
+def alone(s: Schedule, stage: Stage, summary: Summary, choices: Choices) -> None:
+    """The default binding serves, once a long reduction to few results has been given more."""
+    long = count(summary, stage.reduce_axes) > _TERMS_PER_PARTIAL_RESULT
+    if long and count(summary, stage.axes) < _ENOUGH_RESULTS and not summary.in_bounds:
+        with contextlib.suppress(ScheduleError):  # Its bounds vary, or come from data.
+            terms = choices.size(stage, "part", _TERMS_PER_PARTIAL_RESULT)
+            s.rfactor(stage, stage.split(_fused(stage, stage.reduce_axes), terms)[0])

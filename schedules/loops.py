@@ -2,30 +2,46 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+
 from ..errors import ScheduleError, describe
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
+from ..scheduling.summary import Summary
 from ..target import Target
 from . import gpu
+from .choices import Choices
+from .graph import Graph, count, varying
 
 # Independent vectors in flight, enough to hide the latency of an add or a multiply.
 _CHAINS = 4
 _MOST_LANES = 64
+# Fewer instructions than this are done before a second thread would have started.
+_WORTH_A_THREAD = 20_000
+_SHORT_ROW = 32
+_FEW_CHANNELS = 4
+_TRANSPOSED_TILE = 32
 
 
 def elementwise(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
     """One vectorized, parallel pass, with the producers that are read pointwise inlined."""
     stage, machine = require(stage_of(s, tensor), "plain", "elementwise"), resolve(target)
-    inline_pointwise(stage, s)
-    (spread_and_vectorize if machine.kind == "cpu" else gpu.elementwise)(stage, machine)
+    inline_pointwise(stage, s, readers=math.inf)
+    if machine.kind == "cpu":
+        schedule_plain(stage, s.summaries()[stage], machine, Choices())
+    else:
+        gpu.elementwise(stage, machine)
     return s
 
 
 def stage_of(s: Schedule, tensor: StageLike) -> Stage:
     if not isinstance(s, Schedule):
         raise ScheduleError(f"the first argument must be a tv.Schedule, not {describe(s)}")
+    if s[tensor] not in s.summaries():
+        raise ScheduleError(f"{s[tensor].name} is inlined or never needed, so it has no loops")
     return s[tensor]
 
 
@@ -42,62 +58,116 @@ def require(stage: Stage, kind: str, schedule: str) -> Stage:
     return stage
 
 
-def private_producers(stage: Stage, s: Schedule) -> list[Stage]:
-    """The stages that only `stage` needs, consumers first."""
-    group = [stage]
-    for other in reversed(s.stages[: s.stages.index(stage)]):
-        readers = other.readers
-        if readers and not other.is_output and all(reader in group for reader in readers):
-            group.append(other)
-    return group[1:]
-
-
-def is_read_pointwise(producer: Stage) -> bool:
-    """Whether inlining it would compute no element twice."""
-    readers = producer.readers
-    reads = [r for reader in readers for r in reader.summary.reads if r.stage == producer.name]
-    plain = all(each.summary.kind == "plain" for each in (producer, *readers))
-    return plain and bool(reads) and all(read.pointwise for read in reads)
-
-
-def inline_pointwise(stage: Stage, s: Schedule) -> None:
-    group = [stage]
-    for producer in private_producers(stage, s):
-        if is_read_pointwise(producer) and all(reader in group for reader in producer.readers):
+def inline_pointwise(
+    stage: Stage, s: Schedule, readers: float, through_stencils: bool = False
+) -> None:
+    """Of the stages that only `stage` needs, those with few readers that repeat no element."""
+    graph, group = Graph(s), [stage]
+    for producer in graph.candidates(group):
+        uses, summary = graph.uses[producer], graph.summaries[producer]
+        plain = all(graph.summaries[x].kind == "plain" for x in (producer, *dict(uses)))
+        once = plain and len(dict(uses)) <= readers and all(read.pointwise for _, read in uses)
+        if once and not summary.is_compared:
             producer.compute_inline()
+        if once or through_stencils:
             group.append(producer)
 
 
-def lanes_of(stage: Stage, target: Target) -> int:
-    summary = stage.summary
+def lanes_of(summary: Summary, target: Target) -> int:
     return max(map(target.lanes, (*summary.dtypes, *(read.dtype for read in summary.reads))))
 
 
-def chain_lanes(stage: Stage, target: Target) -> int:
+def chain_lanes(summary: Summary, target: Target) -> int:
     """Enough lanes that a reduction, or a long function such as exp, does not wait on itself."""
-    return min(_CHAINS * min(map(target.lanes, stage.summary.dtypes)), _MOST_LANES)
+    return min(_CHAINS * min(map(target.lanes, summary.dtypes)), _MOST_LANES)
 
 
-def vectorize_in_chains(stage: Stage, axis: Loop, target: Target) -> None:
-    extent, lanes = stage.summary.extents[axis], chain_lanes(stage, target)
-    if extent is not None and extent < 4 * lanes:
+def vectorize_in_chains(
+    stage: Stage, axis: Loop, summary: Summary, target: Target, choices: Choices
+) -> None:
+    extent, usual = summary.extents.get(axis), chain_lanes(summary, target)
+    if extent is not None and extent < 4 * usual:
         stage.vectorize(axis)
     else:
+        lanes = choices.pick(
+            stage, "lanes", usual, max(usual // 4, 1), usual // 2, min(usual * 2, _MOST_LANES)
+        )
         stage.vectorize(stage.split(axis, lanes)[1])
 
 
-def spread(stage: Stage, loops: list[Loop]) -> None:
-    """Runs adjacent loops in parallel, as one."""
-    if loops:
-        stage.parallel(stage.fuse(*loops) if len(loops) > 1 else loops[0])
+def spread(stage: Stage, loops: Sequence[Loop], work: float) -> Loop:
+    """Makes adjacent loops one, which is parallel unless `work`, in instructions, is small."""
+    fused = stage.fuse(*loops) if len(loops) > 1 else loops[0]
+    if work >= _WORTH_A_THREAD:
+        stage.parallel(fused)
+    return fused
 
 
-def spread_and_vectorize(stage: Stage, target: Target) -> None:
-    if not stage.axes:
+def work_of(stage: Stage, summary: Summary) -> float:
+    return (
+        count(summary, (*stage.axes, *stage.reduce_axes))
+        * (summary.cost + len(summary.reads) + 1)
+        / 8
+    )
+
+
+def vector_axis(summary: Summary, axes: Sequence[Loop]) -> int:
+    """The last axis, unless that is only a few channels of pixels."""
+    position = len(axes) - 1
+    while position and count(summary, axes[position:]) <= _FEW_CHANNELS:
+        position -= 1
+    return position
+
+
+def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
+    axes, work = list(stage.axes), work_of(stage, summary)
+    if not axes:
         return
-    *outer, last = stage.axes
-    if not outer:
-        blocks, last = stage.split(last, target.l1_bytes // 8)
-        outer = [blocks]
+    if len(axes) > 1 and _can_flatten(stage, summary):
+        if choices.whether(stage, "flatten", _should_flatten(stage, summary)):
+            axes = [stage.fuse(*axes)]
+    position = vector_axis(summary, axes)
+    outer, last = axes[:position], axes[position]
+    for channel in axes[position + 1 :]:
+        stage.unroll(channel)
+    crossing = [
+        x
+        for read in summary.reads
+        if last in read.uses - read.contiguous
+        for x in read.contiguous
+        if x in outer
+    ]
+    if crossing:  # Read along one axis and written along another: both stay in cache.
+        side = choices.size(stage, "tile", _TRANSPOSED_TILE)
+        outer.remove(crossing[0])
+        band, strip, row, last = stage.tile(crossing[0], last, side, side)
+        stage.reorder(*outer, band, strip, row, last)
+        outer.append(band)
+    elif not varying(summary, outer):
+        blocks, last = stage.split(last, choices.size(stage, "block", target.l1_bytes // 8))
+        outer.append(blocks)
+    vectors = choices.pick(stage, "vectors", 1, 2, 4)
+    if vectors > 1:
+        last = stage.split(last, min(vectors * lanes_of(summary, target), _MOST_LANES))[1]
     stage.vectorize(last)
-    spread(stage, outer)
+    spread(stage, outer, work)
+
+
+def _can_flatten(stage: Stage, summary: Summary) -> bool:
+    """Whether its loops can run as one over memory: every read is of the same element, or fixed."""
+    own = varying(summary, stage.axes)
+    return (
+        all(
+            not read.uses or (read.is_plain and varying(summary, filter(None, read.indices)) == own)
+            for read in summary.reads
+        )
+        and not summary.uses_indices
+    )
+
+
+def _should_flatten(stage: Stage, summary: Summary) -> bool:
+    """Rows that may be apart would have to be copied together first."""
+    reads = [read for read in summary.reads if read.uses]
+    if any(read.dense is False for read in reads):
+        return False
+    return all(read.dense for read in reads) or count(summary, stage.axes[-1:]) < _SHORT_ROW

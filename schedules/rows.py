@@ -6,43 +6,81 @@ from ..errors import ScheduleError
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
+from ..target import Target
 from . import gpu
-from .loops import private_producers, stage_of, vectorize_in_chains
+from .choices import Choices
+from .forms import contraction_in
+from .graph import Graph, count, varying
+from .loops import spread, stage_of, vectorize_in_chains, work_of
+from .reductions import runs_along_memory
+
+# Each is code in one function.
+_MOST_STAGES = 16
 
 
 def row_reduction(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
     """Rows in parallel. Every producer that works row by row runs while its row is in cache."""
     stage, machine = stage_of(s, tensor), resolve(target)
     kind = stage.summary.kind
-    leading = stage.axes if kind == "reduction" else stage.axes[:-1]
-    if not leading or kind not in ("plain", "reduction"):
+    rank = len(stage.axes) - (kind != "reduction")
+    if rank < 1 or kind not in ("plain", "reduction"):
         raise ScheduleError(
             f"schedules.row_reduction is for a tv.compute that has rows, and {stage.name} is not"
         )
-    group = [stage]
-    for producer in private_producers(stage, s):
-        if _works_by_rows(producer, group, len(leading)):
-            group.append(producer)
-    if machine.kind != "cpu":
-        gpu.row_reduction(stage, len(leading), group[1:], machine)
-        return s
-    row = stage.fuse(*leading) if len(leading) > 1 else leading[0]
-    stage.parallel(row)
-    for member in group:
-        if member is not stage:
-            member.compute_at(stage, row)
-        if along := member.reduce_axes or member.axes[len(leading) :]:
-            vectorize_in_chains(member, along[-1], machine)
+    graph = Graph(s)
+    schedule_rows(graph, _group(graph, stage, rank), rank, machine, Choices())
     return s
 
 
-def _works_by_rows(producer: Stage, group: list[Stage], rank: int) -> bool:
-    """Whether each reader takes its own row from it."""
-    if producer.summary.kind not in ("plain", "reduction") or len(producer.axes) > rank + 1:
-        return False
-    return all(
-        reader in group and read.axes[:rank] == tuple(frozenset([a]) for a in reader.axes[:rank])
-        for reader in producer.readers
-        for read in reader.summary.reads
-        if read.stage == producer.name
-    )
+def row_group(graph: Graph, stage: Stage) -> tuple[list[Stage], int] | None:
+    """The stages that work on the same rows as `stage`, and how many axes pick a row."""
+    summary = graph.summaries[stage]
+    if summary.kind == "reduction" and not runs_along_memory(stage, summary):
+        return None
+    for rank in range(len(stage.axes), 0, -1):
+        group = _group(graph, stage, rank)
+        reduces = any(_reduces_a_row(graph, each, rank) for each in group[1:])
+        if reduces and count(summary, stage.axes[:rank]) > 1:
+            return group, rank
+    return None
+
+
+def _reduces_a_row(graph: Graph, stage: Stage, rank: int) -> bool:
+    summary = graph.summaries[stage]
+    return bool(stage.reduce_axes) and not varying(summary, stage.axes[rank:])
+
+
+def _group(graph: Graph, stage: Stage, rank: int) -> list[Stage]:
+    group = [stage]
+    for producer in graph.candidates(group):
+        summary = graph.summaries[producer]
+        if producer.reduce_axes and (
+            contraction_in(producer, summary) or not runs_along_memory(producer, summary)
+        ):
+            continue
+        own_rows = len(producer.axes) >= rank and all(
+            (used == {axis} and index is axis)
+            or (graph.summaries[reader].extents[axis] == 1 and not used)
+            for reader, read in graph.uses[producer]
+            for axis, index, used in zip(reader.axes[:rank], read.indices, read.axes, strict=False)
+        )
+        if own_rows and len(group) < _MOST_STAGES:
+            group.append(producer)
+    return group
+
+
+def schedule_rows(
+    graph: Graph, group: list[Stage], rank: int, target: Target, choices: Choices
+) -> None:
+    stage = group[0]
+    graph.placed.update(group[1:])
+    if target.kind != "cpu":
+        gpu.rows(graph, group, rank, target, choices)
+        return
+    row = spread(stage, stage.axes[:rank], sum(work_of(x, graph.summaries[x]) for x in group))
+    for member in group:
+        summary = graph.summaries[member]
+        if member is not stage:
+            member.compute_at(stage, row)
+        if along := member.reduce_axes or varying(summary, member.axes[rank:]):
+            vectorize_in_chains(member, along[-1], summary, target, choices)

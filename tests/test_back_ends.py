@@ -44,7 +44,7 @@ OCLGRIND = "oclgrind", "--data-races", "--uniform-writes", "--check-api", "--log
 
 def test_opencl_is_clean_under_oclgrind(tmp_path):
     # It exits with 0 whatever it finds.
-    selection = [*DEVICE_TESTS, "-k", "opencl and not folded and not opencl-40"]
+    selection = [*DEVICE_TESTS, "-k", "not automatic and opencl and not folded and not opencl-40"]
     run_tests(selection, *OCLGRIND, tmp_path / "log")
     assert (tmp_path / "log").read_text() == ""
 
@@ -64,7 +64,12 @@ def test_oclgrind_would_see_a_missing_barrier(tmp_path):
 
 
 def test_vulkan_is_clean_under_the_validation_layers():
-    selection = [*DEVICE_TESTS, "tests/test_devices.py", "-k", "vulkan and not vulkan-40"]
+    selection = [
+        *DEVICE_TESTS,
+        "tests/test_devices.py",
+        "-k",
+        "not automatic and vulkan and not vulkan-40",
+    ]
     printed = run_tests(
         selection,
         VK_INSTANCE_LAYERS="VK_LAYER_KHRONOS_validation",

@@ -179,7 +179,9 @@ def test_an_unsupported_dtype(kind, feature, dtype):
 def test_weak_float64_needs_none_on_the_device():
     X = vector()
     out = tv.compute((N,), lambda i: X[i] / tv.sqrt(N))
-    assert tv.build(out, [X], tv.Target(arch="opencl", features={"pocl"}))([2, 4, 6, 8]).tolist() == [1, 2, 3, 4]
+    assert tv.build(out, [X], tv.Target(arch="opencl", features={"pocl"}))(
+        [2, 4, 6, 8]
+    ).tolist() == [1, 2, 3, 4]
 
 
 def test_a_kernel_for_a_target_finds_its_device_at_the_call():

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from fuzz.cases import Case
 from fuzz.directives import GPU_WEIGHTS, WEIGHTS
+from fuzz.whole import WholeCase
 from support import GPUS, run_python
 
 
@@ -91,3 +92,13 @@ def test_a_planted_bug_is_caught(bug):
             break
     """
     assert run_python(code, timeout=900, TVMFRONT_CACHE_DIR="/dev/null").endswith("caught\n")
+
+
+@pytest.mark.parametrize(
+    "name, first, count", [("cpu", 0, 25), ("cpu", 25, 25), *((x, 50, 10) for x in GPUS)]
+)
+def test_random_programs_under_automatic_schedules_and_jit(name, first, count):
+    for seed in range(first, first + count):
+        print("seed", seed)
+        Case(seed, name, "automatic").check()
+        WholeCase(seed, name).check()

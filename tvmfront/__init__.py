@@ -5,7 +5,25 @@ from .ast.compute import compute, scan, scatter
 from .ast.evaluate import evaluate
 from .ast.expr import Expr, scalar, size, sizes
 from .ast.extend import extend
-from .ast.functions import (
+from .ast.reductions import reduce_axis, reducer
+from .ast.tensor import Tensor, constant, placeholder
+from .builder import build
+from .errors import (
+    AllocationError,
+    BoundsError,
+    BuildError,
+    CallError,
+    DefinitionError,
+    DeviceError,
+    Error,
+    LoadError,
+    ScheduleError,
+)
+from .gradients import grad, value_and_grad, vjp
+from .jitting import jit
+from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
+from .ops.elementwise import arange, full, stop_gradient
+from .ops.functions import (
     abs,
     arccos,
     arccosh,
@@ -54,20 +72,11 @@ from .ast.functions import (
     trunc,
     where,
 )
-from .ast.reductions import all, any, argmax, argmin, max, min, prod, reduce_axis, reducer, sum
-from .ast.tensor import Tensor, constant, placeholder
-from .builder import build
-from .errors import (
-    AllocationError,
-    BoundsError,
-    BuildError,
-    CallError,
-    DefinitionError,
-    DeviceError,
-    Error,
-    LoadError,
-    ScheduleError,
-)
+from .ops.indexing import take
+from .ops.networks import avg_pool2d, conv2d, layer_norm, log_softmax, max_pool2d, softmax
+from .ops.products import einsum, matmul
+from .ops.reductions import all, any, argmax, argmin, cumsum, max, mean, min, prod, std, sum, var
+from .pytorch import torch_function
 from .runtime.device_arrays import DeviceArray, Event
 from .runtime.devices import Device, device, devices
 from .runtime.kernel import Kernel
@@ -103,6 +112,7 @@ __all__ = [
     "abs",
     "all",
     "any",
+    "arange",
     "arccos",
     "arccosh",
     "arcsin",
@@ -112,17 +122,23 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "avg_pool2d",
+    "broadcast_to",
     "build",
     "cbrt",
     "ceil",
     "clip",
     "compute",
+    "concatenate",
     "constant",
+    "conv2d",
     "copysign",
     "cos",
     "cosh",
+    "cumsum",
     "device",
     "devices",
+    "einsum",
     "erf",
     "evaluate",
     "exp",
@@ -130,27 +146,37 @@ __all__ = [
     "expm1",
     "extend",
     "floor",
+    "full",
+    "grad",
     "hypot",
     "isfinite",
     "isinf",
     "isnan",
+    "jit",
+    "layer_norm",
     "log",
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "matmul",
     "max",
+    "max_pool2d",
     "maximum",
+    "mean",
     "min",
     "minimum",
+    "pad",
     "placeholder",
     "power",
     "prod",
     "reduce_axis",
     "reducer",
+    "reshape",
     "round",
     "rsqrt",
     "scalar",
@@ -164,11 +190,21 @@ __all__ = [
     "sinh",
     "size",
     "sizes",
+    "softmax",
     "sqrt",
     "square",
+    "stack",
+    "std",
+    "stop_gradient",
     "sum",
+    "take",
     "tan",
     "tanh",
+    "torch_function",
+    "transpose",
     "trunc",
+    "value_and_grad",
+    "var",
+    "vjp",
     "where",
 ]

@@ -51,6 +51,8 @@ _USUAL_LIMITS = {
     "vulkan": (256, (256, 256, 64), (65535, 65535, 65535), 16 << 10, 15),
 }
 _GPU_VECTOR_BYTES = 16
+# glslang refuses a larger block, whatever the device allows.
+_GLSLANG_BLOCK = (1024, 1024, 64)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +96,8 @@ class Target:
             )
         for name, usual in zip(_GPU_LIMITS, _USUAL_LIMITS.get(self.kind, ()), strict=False):
             object.__setattr__(self, name, _limit(name, getattr(self, name), usual))
+        if self.kind == "vulkan":
+            object.__setattr__(self, "max_block", tuple(map(min, self.max_block, _GLSLANG_BLOCK)))
 
     @property
     def kind(self) -> str:

@@ -1,7 +1,9 @@
 // A libcuda for tests. It compiles a module's CUDA C for the CPU, runs threads in a shuffled order,
 // puts off all work until someone waits for it, and enforces the API's documented limits.
+#undef _FORTIFY_SOURCE // It would refuse a jump to another stack.
 #include <cuda.h>
 #include <dlfcn.h>
+#include <setjmp.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -97,16 +99,27 @@ CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
     return CUDA_SUCCESS;
 }
 
+// A context only starts a fiber. Later turns are jumps, which need no system call.
 struct Fiber {
     ucontext_t context;
-    int waiting_at; // The barrier's line, or 0 once it has returned.
+    jmp_buf paused;
+    int waiting_at; // The barrier's line, or 0 before it has started and once it has returned.
 };
-ucontext_t scheduler;
+jmp_buf scheduler;
 Fiber fibers[MOST_THREADS], *running;
-tvf_host_api host = {{}, {}, [](int line) {
-                         running->waiting_at = line;
-                         swapcontext(&running->context, &scheduler);
-                     }};
+
+void pause_at(int line) {
+    running->waiting_at = line;
+    if (!_setjmp(running->paused)) _longjmp(scheduler, 1);
+}
+
+__attribute__((noinline)) void take_turn() {
+    if (_setjmp(scheduler)) return;
+    if (running->waiting_at) _longjmp(running->paused, 1);
+    setcontext(&running->context);
+}
+
+tvf_host_api host = {{}, {}, pause_at};
 void (*fiber_call)(const long long *);
 const long long *fiber_arguments;
 
@@ -115,11 +128,11 @@ void start_fibers(unsigned count) {
                                        MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     for (unsigned n = 0; n < count; n++) {
         ucontext_t &context = fibers[n].context;
-        if (!context.uc_link) getcontext(&context);
+        if (!context.uc_stack.ss_sp) getcontext(&context);
         context.uc_stack = {stacks + n * STACK, 0, STACK};
-        context.uc_link = &scheduler;
+        fibers[n].waiting_at = 0;
         makecontext(
-            &context, [] { fiber_call(fiber_arguments), running->waiting_at = 0; }, 0);
+            &context, [] { fiber_call(fiber_arguments), pause_at(0); }, 0);
     }
 }
 
@@ -138,7 +151,7 @@ void run_block(const CUfunc_st &function, tvf_dim3 shape, const long long *argum
         std::shuffle(order.begin(), order.end(), shuffler);
         for (unsigned n : order) {
             host.thread = position(n, shape), running = &fibers[n];
-            if (function.has_barriers) swapcontext(&scheduler, &running->context);
+            if (function.has_barriers) take_turn();
             else function.call(arguments), running->waiting_at = 0;
         }
         for (unsigned n : order)

@@ -18,18 +18,19 @@ import tvmfront as tv
 import tvmfront.codegen.cpu
 
 from .cases import Case
+from .whole import WholeCase
 
 SECONDS_PER_CASE = 900
 PAST_A_LIMIT = "refused for lavapipe's limit on loops"
 
 
-def work(seeds, device, pipe):
+def work(seeds, device, mode, pipe):
     gc.freeze()  # Or every full collection walks all that TVM imported.
     for seed in seeds:
         signal.alarm(SECONDS_PER_CASE)
         case, verdict, detail = None, "right", ""
         try:
-            case = Case(seed, device)
+            case = WholeCase(seed, device) if mode == "jit" else Case(seed, device, mode)
             case.check()
         except Exception as error:
             verdict = "wrong" if isinstance(error, AssertionError) else "internal error"
@@ -39,7 +40,7 @@ def work(seeds, device, pipe):
         pipe.send((verdict, detail, case.tried if case else {}, case.accepted if case else {}))
 
 
-def run(seeds, jobs, device="cpu"):
+def run(seeds, jobs, device="cpu", mode="directives"):
     verdicts, tried, accepted = Counter(), Counter(), Counter()
     workers = {}
 
@@ -47,7 +48,7 @@ def run(seeds, jobs, device="cpu"):
         if remaining:
             ours, theirs = multiprocessing.Pipe(duplex=False)
             process = multiprocessing.get_context("fork").Process(
-                target=work, args=(remaining, device, theirs)
+                target=work, args=(remaining, device, mode, theirs)
             )
             process.start()
             theirs.close()
@@ -82,17 +83,18 @@ def main():
     parser.add_argument("--cases", type=int, default=1000)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--mode", choices=["directives", "automatic", "jit"], default="directives")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
     options = parser.parse_args()
     if options.shrink is not None:
-        case = Case(options.shrink, options.device)
+        case = Case(options.shrink, options.device, options.mode)
         schedule = case.shrunk()
         print(case.program.inputs, case.program.outputs, schedule.to_python(), sep="\n")
         print(schedule.to_text(case.target))
         return case.check(schedule)
     started = time.time()
     seeds = range(options.first, options.first + options.cases)
-    verdicts, tried, accepted = run(seeds, options.jobs, options.device)
+    verdicts, tried, accepted = run(seeds, options.jobs, options.device, options.mode)
     for directive in sorted(tried):
         share = accepted[directive] / tried[directive]
         print(

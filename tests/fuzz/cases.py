@@ -10,25 +10,27 @@ from support import assert_gives, device_named
 import tvmfront as tv
 from tvmfront.ast.signature import Signature
 
-from .directives import random_schedule
+from .directives import random_choices, random_schedule
 from .programs import random_arguments, random_program
 
 CALLS = 3
 
 
 class Case:
-    def __init__(self, seed: int, device: str = "cpu"):
+    def __init__(self, seed: int, device: str = "cpu", mode: str = "directives"):
         rng = random.Random(seed)
         self.seed, self.tried, self.accepted = seed, Counter(), Counter()
-        self.program = random_program(rng, rng.choice((1, 1, 1, 1, 1, 2, 2, 2, 2, 3)))
+        stages = (1, 1, 1, 1, 1, 2, 2, 2, 2, 3) if mode == "directives" else (1, 2, 3, 3, 4, 5, 6)
+        self.program = random_program(rng, rng.choice(stages))
         self.target = device_named(device).target
         if rng.random() < 0.2:
             # The baseline CPU has no masks and narrower vectors. A tiny grid must be folded.
             less = {"features": frozenset()} if device == "cpu" else {"max_grid": (2, 2, 2)}
             self.target = dataclasses.replace(self.target, **less)
         outputs = self.program.outputs
-        if rng.random() < 0.08:
-            self.schedule = tv.schedules.default(outputs, self.target)
+        if rng.random() < 0.08 or mode == "automatic":
+            choices = random_choices(outputs, self.target, rng) if seed % 2 else {}
+            self.schedule = tv.schedules.default(outputs, self.target, choices)
         else:
             self.schedule = random_schedule(
                 outputs, self.target, rng, rng.randint(2, 8), self.tried, self.accepted

@@ -254,3 +254,16 @@ def _raised_by_the_chooser(error):
     while traceback.tb_next:
         traceback = traceback.tb_next
     return "tvmfront" not in traceback.tb_frame.f_globals["__name__"]
+
+
+def random_choices(outputs, target, rng: random.Random):
+    """Other options for the automatic scheduler. Each can change which ones come after it."""
+    choices, seen = {}, set()
+    for _ in range(12):
+        space = tv.schedules.space(outputs, target, choices)
+        for name in [name for name in space if name not in seen]:
+            seen.add(name)
+            if rng.random() < 0.35:
+                choices[name] = rng.choice(space[name])
+                break
+    return choices

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, SupportsIndex, TypeAlias
@@ -12,6 +13,7 @@ import numpy as np
 
 from .. import dtypes, limits
 from ..errors import DefinitionError, describe
+from . import hooks
 from .text import to_text
 
 ExprLike: TypeAlias = "Expr | bool | int | float | np.generic"
@@ -24,9 +26,18 @@ _NO_VARIABLES: frozenset[Variable] = frozenset()
 
 def _operator(op: str, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]:
     def method(self: Expr, other: ExprLike) -> Expr:
-        return binary(op, other, self) if swapped else binary(op, self, other)
+        operands = (other, self) if swapped else (self, other)
+        if _meets_a_whole(self, other):
+            return hooks.whole_tensor["operator"](op, *operands)  # type: ignore[no-any-return]
+        return binary(op, *operands)
 
     return method
+
+
+def _meets_a_whole(value: Expr, other: object) -> bool:
+    """An array next to a value that uses indices is more likely a mistake."""
+    is_array = isinstance(other, np.ndarray) and other.ndim > 0
+    return (is_array and not value._free) or hasattr(other, "_read")
 
 
 class Expr:
@@ -97,7 +108,9 @@ class Expr:
             raise DefinitionError(f"~ needs a bool or an integer, but {self} is {self._dtype}")
         return Expr("invert", self._dtype, (self,), weak=self._weak)
 
-    def __bool__(self) -> NoReturn:
+    def __bool__(self) -> bool:
+        if (value := hooks.look(as_condition(self))) is not None:
+            return bool(value)
         raise DefinitionError(
             f"{self} has no value until the kernel runs, so Python cannot test it. Write "
             "tv.where(c, a, b) for `if`; (a) & (b), (a) | (b) and ~(a) for `and`, `or` and `not`; "
@@ -111,8 +124,29 @@ class Expr:
             "functions; tv.reduce_axis for range(); tv.constant(array)[i] to index an array"
         )
 
-    __index__ = __int__ = __float__ = __round__ = __floor__ = __ceil__ = _not_a_number
-    __trunc__ = _not_a_number
+    def _number(self) -> Any:
+        """In `tv.jit`, sizes and scalars have values, and looking at one specialises the kernel."""
+        return self._not_a_number() if (value := hooks.look(self)) is None else value
+
+    def __index__(self) -> int:
+        return operator.index(self._number())
+
+    def __int__(self) -> int:
+        return int(self._number())
+
+    __trunc__ = __int__
+
+    def __float__(self) -> float:
+        return float(self._number())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._number(), digits)
+
+    def __floor__(self) -> int:
+        return math.floor(self._number())  # type: ignore[no-any-return]
+
+    def __ceil__(self) -> int:
+        return math.ceil(self._number())  # type: ignore[no-any-return]
 
     def __divmod__(self, other: ExprLike) -> tuple[Expr, Expr]:
         return self // other, self % other
@@ -122,8 +156,8 @@ class Expr:
             f"{self} is one value, and cannot be indexed; write A[i, j], not A[i][j]"
         )
 
-    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
-        self._not_a_number()
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self._number(), dtype or dtypes.to_numpy(self._dtype))
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **options: object
@@ -131,6 +165,8 @@ class Expr:
         """`np.exp(e)` is `tv.exp(e)`. This is also the route of `np.float32(2) * e`."""
         from .functions import for_ufunc
 
+        if any(_meets_a_whole(self, arg) for arg in args):
+            return hooks.whole_tensor["ufunc"](ufunc, method, *args, **options)  # type: ignore[no-any-return]
         function = for_ufunc(ufunc.__name__)
         if function is None or method != "__call__" or options:
             raise DefinitionError(f"np.{ufunc.__name__} cannot be used like this on {self}")
@@ -140,6 +176,9 @@ class Expr:
         self, function: Any, types: object, args: Sequence[object], options: dict[str, object]
     ) -> Expr:
         takes = {"where": 3, "clip": 3, "round": 1}
+        of_a_whole = not self._free and function.__name__ not in takes
+        if of_a_whole or any(_meets_a_whole(self, arg) for arg in args):
+            return hooks.whole_tensor["function"](function, args, options)  # type: ignore[no-any-return]
         method = "__call__" if takes.get(function.__name__) == len(args) else ""
         return self.__array_ufunc__(function, method, *args, **options)
 

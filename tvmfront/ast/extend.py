@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 
 from ..errors import DefinitionError, describe, listing
 from . import functions
@@ -20,13 +21,18 @@ class Extended(Indexable):
         self._tensor, self._mode, self._value = tensor, mode, value
 
     def __getitem__(self, key: ExprLike | tuple[ExprLike, ...]) -> Expr:
-        indices = self._indices(key)
-        pairs = list(zip(indices, self._op.shape, strict=True))
+        return self._read_beyond(self._indices(key), [True] * self.ndim)
+
+    def _read_beyond(self, indices: Sequence[Expr], beyond: Sequence[bool]) -> Expr:
+        """`beyond` says which indices may be outside the shape."""
+        pairs = list(zip(indices, self._op.shape, beyond, strict=True))
         if self._mode == "constant":
-            tests = [(index >= 0) & (index < extent) for index, extent in pairs]
+            tests = [(index >= 0) & (index < extent) for index, extent, out in pairs if out]
             inside = functools.reduce(Expr.__and__, tests, as_expr(True))
             return functions.where(inside, self._tensor._read(indices), self._value)
-        return self._tensor._read([Expr(self._mode, "int64", pair) for pair in pairs])
+        return self._tensor._read(
+            [Expr(self._mode, "int64", (i, n)) if out else i for i, n, out in pairs]
+        )
 
 
 def extend(tensor: Tensor, mode: str, value: ExprLike = 0) -> Extended:

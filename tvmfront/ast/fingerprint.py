@@ -26,6 +26,7 @@ def fingerprint(signature: Signature) -> str:
     inputs = [p._op for p in signature.inputs if isinstance(p, Tensor)]
     for op in (*inputs, *signature.operations):
         record(op.kind, op.name, op.time, op.reducer and op.reducer.name, len(op.shape))
+        record(op.strided_dims, op.lives_in is not None and number(op.lives_in))
         record(number(*op.outputs), [tensor.dtype for tensor in op.outputs])
         record(number(*op.axes), [axis.name for axis in op.axes], number(*op.captured))
         record(number(*op.state.outputs) if op.state else None)

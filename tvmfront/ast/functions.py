@@ -220,6 +220,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "negative": operator.neg,
     "invert": operator.invert,
     "absolute": abs,
+    "fabs": _magnitude,
+    "positive": operator.pos,
+    "reciprocal": lambda x: (1 / x).astype(x.dtype),
+    "expit": sigmoid,
     "rint": round,
 }
 

@@ -34,7 +34,7 @@ def checked_outputs(outputs: object) -> tuple[Tensor, ...]:
             )
         if tensor._op.captured:
             raise DefinitionError(unbound_message(tensor._op, tensor._op.captured[0]))
-        needs_copy = tensor in result or not tensor._op.values
+        needs_copy = tensor in set(result) or not tensor._op.values
         result.append(_copy(tensor) if needs_copy else tensor)
     if not result:
         raise DefinitionError("there must be at least one output")
@@ -99,7 +99,9 @@ class Signature:
                 raise DefinitionError(f"{item.name} is listed twice among the inputs")
             listed.add(item)
         needed: list[Tensor | Variable] = [
-            op.outputs[0] for op in self.operations if op.kind == "placeholder"
+            op.outputs[0]
+            for op in self.operations
+            if op.kind == "placeholder" and op.lives_in is None
         ]
         needed += [node for node in leaves if isinstance(node, Variable) and node._op == "scalar"]
         for item in needed:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -12,7 +11,9 @@ from .. import dtypes, limits
 from ..arrays import from_numbers, is_masked_array
 from ..errors import CallError, DefinitionError, describe, user_location
 from ..graph import postorder
+from . import hooks
 from .expr import Expr, ExprLike, Variable, as_index, checked_name
+from .functions import where
 from .reductions import Combiner
 from .text import shape_text
 
@@ -43,6 +44,18 @@ class Operation:
         # Of a scatter: where each value goes, and how values meet there.
         self.targets: tuple[Expr, ...] = ()
         self.reducer: Combiner | None = None
+
+    # Of a placeholder that `tv.jit` made: how many leading dimensions have strides of their own,
+    # and the output in whose memory it arrives.
+    strided_dims: int | None = None
+    lives_in: Tensor | None = None
+    # Of a whole-tensor operation. A view's function reads its source in its place.
+    view: Callable[[Sequence[Expr]], Expr] | None = None
+    is_permutation = is_elementwise = stops_gradient = False
+    # The tensor whose elements it has, in the same order.
+    reshapes: Tensor | None = None
+    # A gradient tests its values for equality, so each must be computed only once.
+    is_compared = False
 
     def with_outputs(self, types: Sequence[str]) -> Operation:
         self.outputs = tuple(Tensor(self, n, dtype, len(types)) for n, dtype in enumerate(types))
@@ -96,7 +109,7 @@ class Indexable:
         given = key if isinstance(key, tuple) else (key,)
         if any(isinstance(item, slice) or item is None or item is Ellipsis for item in given):
             raise DefinitionError(
-                f"{self.name} is read one element at a time; write a slice with tv.compute"
+                f"tv.extend is read one element at a time; use tv.pad on {self.name}"
             )
         if len(given) != self.ndim:
             raise DefinitionError(
@@ -105,33 +118,42 @@ class Indexable:
             )
         return [as_index(item, f"an index of {self.name}") for item in given]
 
-    def _as_expr(self, *args: object, **options: object) -> NoReturn:
-        indices = ", ".join("ijklmnopqrstuvwx"[: self.ndim]) or "()"
+    def _as_expr(self) -> Expr:
+        indices = ", ".join("ijklmnopqrstuvwx"[: self.ndim])
         raise DefinitionError(
-            f"{self.name} is a whole tensor; read one element as {self.name}[{indices}] "
-            "inside tv.compute"
+            f"{self.name} is a whole tensor of shape {shape_text(self.shape)}, where one value is "
+            f"needed; read one element, as in {self.name}[{indices}]"
         )
-
-    __iter__ = __neg__ = __abs__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = _as_expr
-    __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _as_expr
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = __rpow__ = _as_expr
-    __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __invert__ = __bool__ = _as_expr
-    __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _as_expr
-    __array_ufunc__ = __array_function__ = _as_expr
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        """Identity, so that tensors work in lists; `A == 0` is a forgotten index."""
-        if isinstance(other, numbers.Number | np.generic) or type(other) is Expr:
-            self._as_expr()
-        return self is other
 
     def __repr__(self) -> str:
         return f"<tensor {self.name}: {self.dtype} {shape_text(self.shape)}>"
 
 
+def _operator(name: str, swapped: bool = False) -> Callable[..., Tensor]:
+    def method(*operands: object) -> Tensor:
+        result: Tensor = hooks.whole_tensor["operator"](name, *operands[:: -1 if swapped else 1])
+        return result
+
+    return method
+
+
+def _method(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: object, **options: object) -> Tensor:
+        result: Tensor = hooks.whole_tensor["function"](getattr(np, name), (self, *args), options)
+        return result
+
+    method.__doc__ = f"As `np.{name}`."
+    return method
+
+
 class Tensor(Indexable):
-    """An input, a constant or a computed array. Index it to read an element."""
+    """An input, a constant or a computed array. It has NumPy's operators, slices and methods.
+
+    With an index for every dimension, `A[i, j]` is one element.
+    """
+
+    # What `a == b` is to Python's `in` and `if`: whether they are one tensor.
+    _compares_the_same: bool | None = None
 
     def __init__(self, op: Operation, position: int, dtype: str, among: int) -> None:
         self._op = op
@@ -139,12 +161,128 @@ class Tensor(Indexable):
         self._dtype = dtype
         self._name = op.name if among == 1 else f"{op.name}.{position}"
 
-    def __getitem__(self, key: ExprLike | tuple[ExprLike, ...]) -> Expr:
-        indices = self._indices(key)
-        for n, (index, extent) in enumerate(zip(indices, self._op.shape, strict=True)):
-            if index._op == "const" and index._attr < 0:
-                indices[n] = extent + index
-        return self._read(indices)
+    def __getitem__(self, key: object) -> Any:
+        given = key if isinstance(key, tuple) else (key,)
+        if len(given) < self.ndim or any(map(_selects_several, given)):
+            return hooks.whole_tensor["getitem"](self, key)
+        indices = list(map(self._position_along, self._indices(key), self._op.shape))
+        op = self._op
+        return op.view(indices) if op.view and op.is_permutation else self._read(indices)
+
+    def _position_along(self, item: object, extent: Any) -> Expr:
+        """A constant counts from the end if it is negative, as does an int passed to `tv.jit`."""
+        index = as_index(item, f"an index of {self.name}")
+        if index._op == "const" and index._attr < 0:
+            return index + extent
+        return (
+            where(index < 0, index + extent, index)
+            if index._op == "scalar" and index._weak
+            else index
+        )
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise DefinitionError(f"{self.name} cannot be changed; make a new tensor with tv.where")
+
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
+    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
+    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
+    __lt__, __gt__ = _operator("less"), _operator("greater")
+    __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return self._compared("equal", other, self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return self._compared("not_equal", other, self is not other)
+
+    def _compared(self, name: str, other: object, as_objects: bool) -> Any:
+        """Outside `tv.jit`, two tensors also compare as objects, so that they work in lists."""
+        if not (isinstance(other, Tensor | Expr | int | float | list) or hasattr(other, "dtype")):
+            return NotImplemented
+        if not isinstance(other, Tensor) or hooks.trace.get():
+            return _operator(name)(self, other)
+        try:
+            result = _operator(name)(self, other)
+        except DefinitionError:
+            return as_objects
+        result._compares_the_same = as_objects
+        return result
+
+    def __bool__(self) -> bool:
+        if self._compares_the_same is None:
+            self._has_no_value()
+        return self._compares_the_same
+
+    def _has_no_value(self, *args: object, **options: object) -> NoReturn:
+        raise DefinitionError(
+            f"{self.name} has no values until the kernel runs, so Python and NumPy cannot use them; "
+            "write tv.where for `if`, and .astype(...) for a conversion"
+        )
+
+    __array__ = __int__ = __float__ = __index__ = item = tolist = _has_no_value
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise DefinitionError(f"{self.name} has no dimensions, so it has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[n] for n in range(len(self)))
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *args: object, **options: object
+    ) -> Any:
+        return hooks.whole_tensor["ufunc"](ufunc, method, *args, **options)
+
+    def __array_function__(self, function: Any, types: object, args: Any, options: Any) -> Any:
+        return hooks.whole_tensor["function"](function, args, options)
+
+    sum, prod, max, min = _method("sum"), _method("prod"), _method("max"), _method("min")
+    any, all, cumsum = _method("any"), _method("all"), _method("cumsum")
+    argmax, argmin = _method("argmax"), _method("argmin")
+    mean, var, std = _method("mean"), _method("var"), _method("std")
+    clip, round, dot, take = _method("clip"), _method("round"), _method("dot"), _method("take")
+    squeeze, swapaxes, copy = _method("squeeze"), _method("swapaxes"), _method("copy")
+    ravel = flatten = _method("ravel")
+
+    def astype(self, dtype: object, copy: bool = True) -> Tensor:
+        return hooks.whole_tensor["astype"](self, dtype)  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any) -> Tensor:
+        given = shape[0] if len(shape) == 1 else shape
+        return hooks.whole_tensor["reshape"](self, given)  # type: ignore[no-any-return]
+
+    def transpose(self, *axes: Any) -> Tensor:
+        given = axes[0] if len(axes) == 1 else axes or None
+        return hooks.whole_tensor["transpose"](self, given)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        return self.swapaxes(-1, -2)
+
+    @property
+    def size(self) -> Any:
+        return hooks.whole_tensor["size"](self)
+
+    def _as_expr(self) -> Expr:
+        return super()._as_expr() if self.ndim else self._read(())
 
     def _read(self, indices: Sequence[Expr]) -> Expr:
         if self._op.kind == "schedule":
@@ -152,11 +290,17 @@ class Tensor(Indexable):
         return Expr("read", self._dtype, (*indices, *self._op.captured), self)
 
 
+def _selects_several(item: object) -> bool:
+    is_array = isinstance(item, np.ndarray | Tensor) and item.ndim > 0
+    return is_array or item is None or item is Ellipsis or isinstance(item, slice | list | tuple)
+
+
 def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
     given = shape if isinstance(shape, tuple | list) else (shape,)
     if len(given) > limits.MAX_RANK:
         raise DefinitionError(f"{name} has {len(given)} dimensions; the limit is {limits.MAX_RANK}")
     dims = tuple(as_index(dim, f"a dimension of {name}") for dim in given)
+    dims = tuple(map(_with_scalars_looked_at, dims))
     for node in postorder(dims, lambda node: node._args):
         if node._op in ("read", "reduce", "scalar") or (node._free and not node._args):
             raise DefinitionError(
@@ -166,6 +310,12 @@ def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
         if dim._op == "const" and not 0 <= dim._attr <= limits.MAX_SIZE:
             raise DefinitionError(f"a dimension of {name} is {dim}; it must be from 0 to 2**48")
     return dims
+
+
+def _with_scalars_looked_at(dim: Expr) -> Expr:
+    has_scalars = any(node._op == "scalar" for node in postorder([dim], lambda node: node._args))
+    value = hooks.look(dim) if has_scalars else None
+    return dim if value is None else as_index(value, "a dimension")
 
 
 def placeholder(shape: ShapeLike, dtype: object = "float32", name: str = "input") -> Tensor:

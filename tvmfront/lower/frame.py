@@ -30,7 +30,8 @@ class Frame:
     """The sizes; for each parameter a pointer or value, dimensions and strides; the constants."""
 
     def __init__(self, plan: Plan, signature: Signature) -> None:
-        program, dense = plan.program, plan.vectorizes_across_rows or plan.target.kind != "cpu"
+        program = plan.program
+        across_rows = plan.fields_vectorized_across_rows()
         self.buffer = Buffer("frame", "int64")
         self._scope = "" if plan.target.kind == "cpu" else "global"
         self.signature, self._program = signature, program
@@ -45,7 +46,8 @@ class Frame:
         unpack: list[Statement] = [*self._sizes]
         for parameter in signature.parameters:
             if isinstance(parameter, Tensor):
-                unpack += self._array(program.field(parameter), dense)
+                field = program.field(parameter)
+                unpack += self._array(field, field in across_rows or plan.target.kind != "cpu")
             else:
                 unpack.append(
                     Let(program.parameter(parameter), from_word(self._next(), parameter.dtype))
@@ -53,6 +55,10 @@ class Frame:
                 self.pitched.append(0)
         unpack += [self._pointer(program.field(tensor)) for tensor in self.constants]
         self.unpack = tuple(unpack)
+        for op in signature.operations:
+            if op.lives_in is not None:
+                field, home = program.field(op.outputs[0]), program.field(op.lives_in)
+                self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]
         self.sites = list(program.sites)
         # The sites from here on are about sizes, not indices.
         self.first_size_site = len(self.sites)
@@ -72,6 +78,8 @@ class Frame:
         strides = self.strides[field] = dense_strides(shape)
         # Where a dense stride is not a constant anyway, taking any stride costs nothing.
         pitched = 0 if dense else sum(stride.op != "const" for stride in strides)
+        known = field.tensor._op.strided_dims if field.tensor is not None else None
+        pitched = pitched if known is None or self._scope else known
         self.pitched.append(pitched)
         for dim in range(len(shape)):
             word = self._next()

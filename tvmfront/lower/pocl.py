@@ -13,7 +13,20 @@ from collections.abc import Sequence
 from ..analysis.algebra import below, select
 from ..analysis.term import ZERO, Term, const, make
 from .barriers import synchronizes
-from .ir import Barrier, Block, Buffer, For, Grid, If, Let, Repeat, Statement, Store, Allocate, transform
+from .ir import (
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    For,
+    Grid,
+    If,
+    Let,
+    Repeat,
+    Statement,
+    Store,
+    transform,
+)
 
 _DONE = -1
 

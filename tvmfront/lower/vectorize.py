@@ -59,6 +59,13 @@ def _is_contiguous(access: Term) -> bool:
     return form is not None and form[1] == 1
 
 
+def _reads_what_it_writes(block: Block) -> bool:
+    """If so, as when an output reuses an input's memory, no element may be computed twice."""
+    stores = [each for each in statements(block) if isinstance(each, Store)]
+    read = accesses([value for store in stores for value in store.values])
+    return not {place for store in stores for place in store.places}.isdisjoint(read)
+
+
 class _Vectorizer:
     def __init__(self, loop: For, target: Target) -> None:
         self._loop, self._target = loop, target
@@ -85,7 +92,11 @@ class _Vectorizer:
         tail = self._masked(done, stop)
         if tail is None:
             tail = self._scalar(done, stop)
-            shifted = None if loop.border else self._vector(stop - lanes, TRUE)
+            shifted = (
+                None
+                if loop.border or _reads_what_it_writes(loop.body)
+                else self._vector(stop - lanes, TRUE)
+            )
             if shifted and self._gathers(shifted) <= self._gathers(full):
                 tail = (If(below(done, stop), (If(nonneg(stop - lanes - start), shifted, tail),)),)
         return (For(step, count, full), *tail)

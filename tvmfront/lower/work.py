@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..analysis.algebra import Substitution, cast, greatest, quotient
-from ..analysis.term import Term, Var, const, walk
+from ..analysis.cost import cost_of
+from ..analysis.term import Term, Var, const
 from .ir import Block, For, If, Let, Parallel, Statement, Store, transform
 
 _UNKNOWN_EXTENT = 1e6
-# In cycles, next to one for any other operation.
-_COSTLY = dict.fromkeys(("exp", "log", "tanh", "sigmoid", "erf", "sin", "cos", "power"), 20)
-_FREE = ("const", "var", "sum", "product", "cast")
 
 
 def estimate_work(block: Block) -> Block:
@@ -44,7 +42,5 @@ def _cycles(block: Block, typical: dict[Var, Term]) -> Term:
         elif isinstance(statement, Let):
             typical = typical | {statement.var: Substitution(typical)(statement.value)}
         elif isinstance(statement, Store):
-            fixed += 1 + sum(
-                _COSTLY.get(t.op, 1) for t in walk(statement.values) if t.op not in _FREE
-            )
+            fixed += 1 + cost_of(statement.values)
     return sum(parts, const(fixed, "float64"))

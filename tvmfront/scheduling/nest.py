@@ -8,7 +8,7 @@ from .. import dtypes, limits
 from ..analysis.algebra import Substitution, below, both, least, nonneg, quotient
 from ..analysis.bounds import Range, relax
 from ..analysis.definition import Definition, Field
-from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, linear, walk
+from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
 from ..errors import ScheduleError, listing
 from ..target import Target
 from . import teams
@@ -307,6 +307,10 @@ class Nest:
         for n, (loop, (var, _, full)) in enumerate(zip(self._order, ranges, strict=True)):
             outer = self.levels[-1]
             own = _bounded(var, full, [x for x in spatial if innermost(x, 0) == n])
+            if self.role == "cpu" and not loop._reduces:
+                inner = [each.var for each in ranges[n + 1 :]]
+                starts = [_at_first(x, var, inner) for x in spatial if innermost(x, 0) > n]
+                own = _bounded(var, own[0], starts)[0], own[1]
             more = _bounded(var, own[0], [x for x in of_terms if innermost(x, first) == n], own[1])
             extent = outer.facts.simplify(more[0])
             kind = self._kinds.get(loop, "serial")
@@ -368,6 +372,16 @@ class Nest:
 
 def _fits_in_registers(loop: PlannedLoop) -> bool:
     return loop.reduces or loop.kind in _IN_REGISTERS or loop.full is ONE
+
+
+def _at_first(limit: Term, var: Var, inner: Sequence[Var]) -> Term:
+    """What a tail's limit asks of an outer loop, so that no tile lies wholly beyond the edge."""
+    if limit.op != "nonneg" or limit.reads or var not in limit.free:
+        return TRUE
+    coefficients = linear(limit.args[0])[0]
+    falling = {x: k for x, k in coefficients.items() if x in inner and k < 0}
+    rest = limit.args[0] - from_linear(falling)
+    return nonneg(rest) if rest.free.isdisjoint(inner) else TRUE
 
 
 def _bounded(

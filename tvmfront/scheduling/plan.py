@@ -62,11 +62,16 @@ class Plan:
         """A stage that is launched, and all that are computed inside its blocks."""
         return [kernel, *(x for x in self.nests.values() if x.levels[0].kernel is kernel)]
 
-    @property
-    def vectorizes_across_rows(self) -> bool:
-        """Whether a vector runs along fused axes, which is fast only if rows are adjacent."""
-        kinds = (item for stage in self.nests for item in stage._kinds.items())
-        return any(kind == "vectorize" and len(set(loop._roots)) > 1 for loop, kind in kinds)
+    def fields_vectorized_across_rows(self) -> set[Field]:
+        """A vector that runs along fused axes is fast only if rows are adjacent."""
+        return {
+            field
+            for stage, nest in self.nests.items()
+            if any(
+                kind == "vectorize" and len(set(x._roots)) > 1 for x, kind in stage._kinds.items()
+            )
+            for field in (*nest.definition.fields, *nest.definition.inputs())
+        }
 
     def storage(self, field: Field) -> storage.Storage:
         field = field.earlier_values_of or field

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def cache_read(schedule: Schedule, field: Field, scope: str, readers: Sequence[Stage]) -> Stage:
     chosen = []
     for reader in readers:
-        found = [s for s in (*reader._inner_stages(), reader) if field in s._inputs()]
+        found = [s for s in (*reader.inner_stages, reader) if field in s._inputs()]
         if not found:
             actual = [s.name for s in schedule._readers([field])]
             raise ScheduleError(

@@ -16,7 +16,9 @@ from ..errors import ScheduleError, describe, listing
 from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import rewrites, steps
+from .inlining import live_definitions
 from .stage import LoopLike, Stage, StageLike, unused_name
+from .summary import Summary
 
 SCOPES = ("global", "shared", "local")
 
@@ -52,6 +54,11 @@ class Schedule:
     def stages(self) -> tuple[Stage, ...]:
         """Every stage, producers first."""
         return tuple(stage for stage in self._stages if stage._definition.fields)
+
+    def summaries(self) -> dict[Stage, Summary]:
+        """The stages that have loops, each as it is once those that are inlined are written in."""
+        live = live_definitions(self._stages, self._program.outputs)
+        return {s: s.summary if d is s._definition else s._summarize(d) for s, d in live.items()}
 
     def __getitem__(self, key: StageLike) -> Stage:
         if isinstance(key, Stage) and key._schedule is self:

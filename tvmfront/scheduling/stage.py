@@ -58,6 +58,7 @@ class Stage:
         self._prefetches: list[tuple[Field, Loop, int]] = []
         self._lines: dict[str, str] = {}
         self._inputs_of: tuple[Definition | None, frozenset[Field]] = None, frozenset()
+        self._summary_of: tuple[Definition, Summary] | None = None
         self._define(definition)
 
     def _define(self, definition: Definition) -> None:
@@ -97,17 +98,27 @@ class Stage:
         return tuple(self._order)
 
     @property
+    def inner_stages(self) -> tuple[Stage, ...]:
+        """The stages that were written inside this one's definition, inner ones first."""
+        fields, stages = self._definition.fields, self._schedule._stages
+        return tuple(s for s in stages if s._definition.owner in fields and s is not self)
+
+    @property
     def reductions(self) -> tuple[Stage, ...]:
         """The stages made from reductions inside this one's expression, inner ones first."""
-        return tuple(s for s in self._inner_stages() if s._definition.fields[0].tensor is None)
+        return tuple(s for s in self.inner_stages if s._definition.fields[0].tensor is None)
 
     @property
     def summary(self) -> Summary:
         """The stage's kind, reads and extents, for schedule functions to decide by."""
-        makers = self._schedule._makers
-        return summarize(
-            self._definition, self._ranges(), lambda f: makers[f].name if f in makers else None
-        )
+        if self._summary_of is None or self._summary_of[0] is not self._definition:
+            self._summary_of = self._definition, self._summarize(self._definition)
+        return self._summary_of[1]
+
+    def _summarize(self, definition: Definition) -> Summary:
+        makers, ranges = self._schedule._makers, (*definition.axes, *definition.reduced)
+        loops = dict(zip(self._axes + self._reduce_axes, ranges, strict=True))
+        return summarize(definition, loops, lambda f: makers[f].name if f in makers else None)
 
     @property
     def readers(self) -> tuple[Stage, ...]:
@@ -331,11 +342,6 @@ class Stage:
         if self._inputs_of[0] is not self._definition:
             self._inputs_of = self._definition, frozenset(self._definition.inputs())
         return self._inputs_of[1]
-
-    def _inner_stages(self) -> list[Stage]:
-        fields = self._definition.fields
-        stages = self._schedule._stages
-        return [s for s in stages if s._definition.owner in fields and s is not self]
 
     def _spatial_loops(self) -> list[Loop]:
         return [loop for loop in self._order if not loop._reduces and not self._is_time(loop)]

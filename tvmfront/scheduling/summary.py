@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.bounds import Range
+from ..analysis.cost import cost_of
 from ..analysis.definition import Definition, Field
 from ..analysis.term import Term, accesses, linear, walk
+from ..graph import postorder
 from .loops import Loop
 
 
@@ -27,16 +29,26 @@ class Read(NamedTuple):
     pointwise: bool
     # Whether neighbouring elements read nearby positions: no index wraps, or comes from data.
     nearby: bool
+    # For each dimension, the axis that is its whole index, or None.
+    indices: tuple[Loop | None, ...]
+    # Whether the tensor's rows are known to be adjacent; None for an input that may be either.
+    dense: bool | None
 
     @property
     def uses(self) -> frozenset[Loop]:
         return frozenset().union(*self.axes)
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether each index is one axis, used once, or uses none."""
+        axes = [index for index, used in zip(self.indices, self.axes, strict=True) if used]
+        return None not in axes and len(set(axes)) == len(axes)
+
 
 class Summary(NamedTuple):
     """`s[T].summary`."""
 
-    # plain, reduction, scan or scatter
+    # plain, reduction, scan or scatter; or check, for a hidden stage that only checks indices
     kind: str
     dtypes: tuple[str, ...]
     reads: tuple[Read, ...]
@@ -44,10 +56,21 @@ class Summary(NamedTuple):
     extents: Mapping[Loop, int | None]
     # The axes that the bounds of a reduction axis use.
     in_bounds: frozenset[Loop]
-    # A scan's time axis.
+    # Whether a reduction's bounds read memory.
+    from_data: bool
+    # Whether the values use an axis other than as an index.
+    uses_indices: bool
+    # A scan's time axis, and the axes along which a step reads positions other than its own.
     time: Loop | None
+    coupled: frozenset[Loop]
     # Whether the stage was written inside another one, which it follows until it is placed.
     inner: bool
+    # Roughly how many instructions an element takes, or a term of a reduction, apart from reads.
+    cost: int
+    # How many values a reduction carries.
+    states: int
+    # Whether a gradient compares its values, so that it must not be computed in two places.
+    is_compared: bool
 
 
 def summarize(
@@ -56,6 +79,7 @@ def summarize(
     def axes_in(term: Term) -> frozenset[Loop]:
         return frozenset(loop for loop, each in ranges.items() if each.var in term.free)
 
+    by_var: dict[Term, Loop] = {each.var: loop for loop, each in ranges.items()}
     reads = []
     for read in accesses(definition.terms()):
         indices = read.args[1:]
@@ -67,19 +91,36 @@ def summarize(
         pointwise = indices == tuple(each.var for each in definition.axes)
         nearby = not any(x.reads or x.op in ("wrap", "modulo") for x in walk(indices))
         field = read.attr.earlier_values_of or read.attr
-        reads.append(
-            Read(field.name, maker(field), field.dtype, axes, contiguous, pointwise, nearby)
-        )
+        whole = tuple(by_var.get(index) for index in indices)
+        facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field)
+        reads.append(Read(field.name, maker(field), field.dtype, *facts))
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
     return Summary(
-        "scatter" if definition.targets is not None else kind,
+        "check" if not definition.fields else kind if definition.targets is None else "scatter",
         tuple(field.dtype for field in definition.fields),
         tuple(reads),
         {loop: r.extent.attr if r.extent.op == "const" else None for loop, r in ranges.items()},
         frozenset().union(*(axes_in(r.start) | axes_in(r.extent) for r in definition.reduced)),
+        any(r.start.reads or r.extent.reads for r in definition.reduced),
+        any(term in by_var for term in postorder(definition.values, _outside_reads)),
         None if definition.time is None else list(ranges)[definition.time],
+        frozenset(list(ranges)[dim] for dim in definition.coupled),
         definition.owner is not None,
+        cost_of(definition.values),
+        len(definition.reducer.left) if definition.reducer else 0,
+        any(x.tensor is not None and x.tensor._op.is_compared for x in definition.fields),
     )
+
+
+def _outside_reads(term: Term) -> Sequence[Term]:
+    return term.args[:1] if term.op == "read" else term.args
+
+
+def _is_dense(field: Field) -> bool | None:
+    op = field.tensor._op if field.tensor is not None else None
+    if op is None or op.kind != "placeholder":
+        return True
+    return None if op.strided_dims is None else op.strided_dims == 0
 
 
 def _steps_by_one(index: Term, var: Term) -> bool:

@@ -1,0 +1,139 @@
+# `tv.jit`'s call path: from the arguments' dtypes, shapes and strides to what ran them last time.
+
+cdef enum:
+    KEY_WORDS = 512
+    MOST_ROUTES = 4096
+    # Each argument's words start with its dtype's number, or with one of these.
+    A_FLOAT = -1
+    AN_INT = -2
+    A_BOOL = -3
+    NOTHING = -4
+    ON_A_DEVICE = -5
+    A_NUMPY_SCALAR = -6
+    THE_OUTPUTS = -7
+
+
+cdef struct Key:
+    int used
+    int64_t words[KEY_WORDS]
+
+
+cdef inline void put(Key *key, int64_t word) noexcept:
+    key.words[key.used] = word
+    key.used += 1
+
+
+cdef inline bint add_to_key(Key *key, value, bint with_value):
+    """False if it is not a kind of value that a key can stand for."""
+    cdef cnp.ndarray array
+    cdef Word word
+    cdef int dim, overflow = 0
+    if key.used > KEY_WORDS - 2 * TVF_MAX_RANK - 8:
+        return False
+    if type(value) is ndarray:
+        array = <cnp.ndarray>value
+        if cnp.PyArray_NDIM(array) > TVF_MAX_RANK:
+            return False
+        put(key, cnp.PyArray_TYPE(array))
+        put(key, 2 * cnp.PyArray_NDIM(array) + cnp.PyArray_ISBEHAVED_RO(array))
+        for dim in range(cnp.PyArray_NDIM(array)):
+            put(key, cnp.PyArray_DIM(array, dim))
+            put(key, cnp.PyArray_STRIDE(array, dim))
+    elif type(value) is float:
+        word.float64 = PyFloat_AS_DOUBLE(value)
+        put(key, A_FLOAT)
+        put(key, word.int64 if with_value else 0)
+    elif type(value) is int or type(value) is bool:
+        word.int64 = PyLong_AsLongLongAndOverflow(value, &overflow)
+        put(key, AN_INT if type(value) is int else A_BOOL)
+        put(key, word.int64 if with_value else 0)
+    elif value is None:
+        put(key, NOTHING)
+    elif isinstance(value, Memory):
+        put(key, ON_A_DEVICE)
+        put(key, <intptr_t>(<Memory>value).device)
+        put(key, (<Memory>value).dtype_code * 32 + (<Memory>value).rank)
+        for dim in range((<Memory>value).rank):
+            put(key, (<Memory>value).dims[dim])
+    elif isinstance(value, cnp.number) and not with_value:
+        put(key, A_NUMPY_SCALAR)
+        put(key, <intptr_t>(<PyObject *>value).ob_type)
+    else:
+        return False
+    return not overflow
+
+
+cdef inline bint add_output(Key *key, out, PyObject **args, Py_ssize_t count):
+    """An output's key also says which inputs start where it does."""
+    cdef Py_ssize_t n
+    put(key, THE_OUTPUTS)
+    if not (out is None or type(out) is ndarray or isinstance(out, Memory)):
+        return False
+    if not add_to_key(key, out, False):
+        return False
+    for n in range(count if type(out) is ndarray else 0):
+        if type(<object>args[n]) is ndarray and key.used < KEY_WORDS - 2:
+            if cnp.PyArray_DATA(<cnp.ndarray>args[n]) == cnp.PyArray_DATA(<cnp.ndarray>out):
+                put(key, -100 - n)
+    return key.used < KEY_WORDS - 2
+
+
+cdef class Dispatcher:
+    """A subclass has `_route(args, out)`, which finds a callable, and `_call_slowly(args, keywords)`
+    for calls that have no key."""
+
+    cdef void *vectorcall_slot
+    cdef dict routes
+    # The positions of the scalars whose values count.
+    cdef set watched
+    cdef public bint _takes_out
+
+    def __cinit__(self):
+        use_vectorcall(self, <PyTypeObject *>Dispatcher, &self.vectorcall_slot, <void *>dispatch)
+        self.routes, self.watched = {}, set()
+
+    def __call__(self, /, *args, **keywords):
+        return PyVectorcall_Call(self, args, keywords)
+
+    def _watch(self, set positions):
+        if not positions <= self.watched:
+            self.watched |= positions
+            self.routes.clear()
+
+    cdef bytes key_of(self, PyObject **args, Py_ssize_t count, tuple keywords):
+        cdef Key key
+        cdef Py_ssize_t n
+        key.used = 0
+        for n in range(count):
+            if not add_to_key(&key, <object>args[n], len(self.watched) and n in self.watched):
+                return None
+        if keywords:
+            if len(keywords) > 1 or keywords[0] is not OUT or self._takes_out:
+                return None
+            out = <object>args[count]
+            put(&key, type(out) is tuple)
+            for each in <tuple>out if type(out) is tuple else (out,):
+                if not add_output(&key, each, args, count):
+                    return None
+        return (<char *>key.words)[:key.used * sizeof(int64_t)]
+
+
+cdef object dispatch(Dispatcher self, PyObject **args, size_t flagged, PyObject *names):
+    cdef Py_ssize_t count = PyVectorcall_NARGS(flagged), n
+    cdef tuple keywords = <tuple>names if names else ()
+    cdef bytes key = self.key_of(args, count, keywords)
+    cdef PyObject *known = PyDict_GetItemWithError(self.routes, key)
+    if known:
+        route = <object>known
+        return PyObject_Vectorcall(route, args, count, names)
+    given = [<object>args[n] for n in range(count)]
+    named = {keywords[n]: <object>args[count + n] for n in range(len(keywords))}
+    if key is None:
+        return self._call_slowly(given, named)
+    route = self._route(given, named.get(OUT))
+    if len(self.routes) >= MOST_ROUTES:
+        self.routes.clear()
+    # Tracing may have found that a scalar's value counts.
+    if (key := self.key_of(args, count, keywords)) is not None:
+        self.routes[key] = route
+    return PyObject_Vectorcall(route, args, count, names)

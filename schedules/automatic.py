@@ -1,0 +1,171 @@
+"""What `tv.build` gives bare tensors: a schedule decided by access patterns and the machine."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..ast.tensor import Tensor
+from ..errors import ScheduleError, listing
+from ..runtime.devices import TargetLike, resolve
+from ..scheduling.schedule import Schedule
+from ..scheduling.stage import Stage
+from ..target import Target
+from . import gpu
+from .choices import Choices
+from .contraction import schedule_contraction
+from .forms import contraction_in
+from .graph import Graph, count, is_one_to_one, is_short, varying
+from .inlining import inline_cheap_stages
+from .loops import schedule_plain, spread, vectorize_in_chains, work_of
+from .reductions import runs_along_memory, schedule_reduction
+from .rows import row_group, schedule_rows
+from .stencils import is_local, schedule_stencils, stencil_group
+
+_SCAN_STRIP = 1024
+
+
+def default(
+    outputs: Tensor | Sequence[Tensor],
+    target: TargetLike = "cpu",
+    choices: Mapping[str, Any] | None = None,
+) -> Schedule:
+    """A fast, legal schedule for any program. `choices` overrides decisions that `space` lists."""
+    made = Choices(choices)
+    s = _schedule(outputs, resolve(target), made)
+    for name in made.given:
+        if name not in made.offered:
+            raise ScheduleError(f"{name} is not a choice here; there are {listing(made.offered)}")
+    return s
+
+
+def space(
+    outputs: Tensor | Sequence[Tensor],
+    target: TargetLike = "cpu",
+    choices: Mapping[str, Any] | None = None,
+) -> dict[str, tuple[Any, ...]]:
+    """Each decision that `default` makes, given `choices`, with its options. Its own is first."""
+    made = Choices(choices)
+    _schedule(outputs, resolve(target), made)
+    return made.offered
+
+
+def _schedule(outputs: Tensor | Sequence[Tensor], target: Target, choices: Choices) -> Schedule:
+    s = Schedule(outputs)
+    # A launch may also hold the stages that are placed in it, and scratch memory.
+    inline_cheap_stages(s, choices, target.max_buffers // 2 if target.kind != "cpu" else math.inf)
+    graph = Graph(s)
+    for stage, summary in reversed(graph.summaries.items()):
+        if stage in graph.placed or summary.kind == "check":
+            continue
+        if summary.inner and not _is_lifted(graph, stage):
+            _inner(graph, stage, target, choices)
+            continue
+        if summary.inner:
+            stage.compute_root()
+        if summary.kind in ("scan", "scatter"):
+            _in_order(graph, stage, target, choices)
+        elif not _with_producers(graph, stage, target, choices):
+            _alone(graph, stage, target, choices)
+    return s
+
+
+def _with_producers(graph: Graph, stage: Stage, target: Target, choices: Choices) -> bool:
+    """Schedules `stage` with the producers that it can keep in cache, if there are any."""
+    summary = graph.summaries[stage]
+    if contraction_in(stage, summary):
+        return False
+    if (rows := row_group(graph, stage)) and gpu.fits(graph, rows[0], target):
+        if choices.whether(stage, "fuse_rows"):
+            schedule_rows(graph, *rows, target, choices)
+            return True
+    for producer in graph.candidates([stage]) if summary.kind == "plain" else ():
+        (_, read), *others = graph.uses[producer]
+        form = contraction_in(producer, graph.summaries[producer])
+        if form and not others and is_one_to_one(read, stage, summary) and read.is_plain:
+            tiled = {form.rows, form.columns} <= {
+                x for x, i in zip(producer.axes, read.indices, strict=True) if i
+            }
+            if (
+                tiled
+                and gpu.fits(graph, [stage, producer], target)
+                and choices.whether(producer, "epilogue")
+            ):
+                graph.placed.add(producer)
+                schedule_contraction(graph.schedule, form, stage, read.indices, target, choices)
+                return True
+    group = stencil_group(graph, stage) if stage.axes and is_local(stage, summary) else []
+    if any(not graph.summaries[each].inner for each in group[1:]) and gpu.fits(
+        graph, group, target
+    ):
+        if choices.whether(stage, "fuse_stencils"):
+            schedule_stencils(graph, group, target, choices)
+            return True
+    return False
+
+
+def _alone(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
+    s, summary = graph.schedule, graph.summaries[stage]
+    form = contraction_in(stage, summary)
+    if form and choices.whether(stage, "register_tile"):
+        schedule_contraction(s, form, stage, stage.axes, target, choices)
+    elif target.kind != "cpu":
+        gpu.alone(s, stage, summary, choices)
+    elif summary.kind == "reduction":
+        schedule_reduction(s, stage, summary, target, choices)
+    else:
+        schedule_plain(stage, summary, target, choices)
+
+
+def _is_lifted(graph: Graph, stage: Stage) -> bool:
+    """Whether an inner stage is better computed whole: it is long, or it would be repeated."""
+    return graph.can_move(stage) and (
+        not is_short(stage, graph.summaries[stage]) or _is_repeated(graph, stage)
+    )
+
+
+def _is_repeated(graph: Graph, stage: Stage) -> bool:
+    return any(
+        not read.uses.issuperset(varying(graph.summaries[reader], reader.axes))
+        for reader, read in graph.uses[stage]
+    )
+
+
+def _inner(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
+    """A stage that stays inside the one that it was written in."""
+    if target.kind != "cpu":
+        return
+    summary, owner = graph.summaries[stage], stage
+    while graph.summaries[owner].inner and graph.uses[owner]:
+        owner = graph.uses[owner][0][0]
+    time = graph.summaries[owner].time
+    irregular = any(
+        x.kind == "check" or (x.inner and x.from_data) for x in graph.summaries.values()
+    )
+    if time is not None and not irregular and _is_repeated(graph, stage):
+        stage.compute_at(owner, time)
+    if stage.reduce_axes and runs_along_memory(stage, summary) and not summary.in_bounds:
+        vectorize_in_chains(stage, stage.reduce_axes[-1], summary, target, choices)
+
+
+def _in_order(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
+    """Scans and scatters keep their order of loops, apart from strips that are independent."""
+    summary, loops = graph.summaries[stage], list(stage.loops)
+    if target.kind != "cpu":
+        return
+    time, last = summary.time, loops[-1]
+    outer = (
+        loops[: loops.index(time)]
+        if time
+        else loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
+    )
+    if time and time is not last and not outer and not summary.coupled:
+        if count(summary, [last]) > _SCAN_STRIP:
+            strip, last = stage.split(last, choices.size(stage, "strip", _SCAN_STRIP))
+            stage.reorder(strip, *loops[:-1], last)
+            outer = [strip]
+    if last is not time and last not in stage.reduce_axes:
+        stage.vectorize(last)
+    if outer:
+        spread(stage, outer, work_of(stage, summary))

@@ -1,0 +1,67 @@
+"""Recognises contractions by how their reads use the loops."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from ..scheduling.loops import Loop
+from ..scheduling.stage import Stage
+from ..scheduling.summary import Read, Summary
+from .graph import count, varying
+
+_FEWEST_COLUMNS = 4
+_FEWEST_TERMS = 4
+# A packed copy has up to two more dimensions.
+_MOST_PACKED_DIMENSIONS = 12
+
+
+class Contraction(NamedTuple):
+    stage: Stage
+    summary: Summary
+    # Some operand is the same for all the rows, and another for all the columns.
+    rows: Loop
+    columns: Loop
+    # The reduction's loops, with the longest last.
+    depths: list[Loop]
+    # The reads that vary along the columns, and those of them that a packed copy could serve.
+    right: list[Read]
+    packable: list[Read]
+    # A read by rows and depth alone that a small copy could serve.
+    near: Read | None
+
+
+def contraction_in(stage: Stage, summary: Summary, any_size: bool = False) -> Contraction | None:
+    if summary.kind != "reduction" or summary.in_bounds or summary.from_data or summary.states != 1:
+        return None
+    if not stage.reduce_axes or (
+        not any_size and count(summary, stage.reduce_axes) < _FEWEST_TERMS
+    ):
+        return None
+    axes = list(stage.axes) if any_size else varying(summary, stage.axes)
+    # `cache_read` sees the stage as it was written, and one copy would serve all reads of a tensor.
+    times = Counter(read.tensor for x in (stage, *stage.inner_stages) for read in x.summary.reads)
+    written = [read for read in stage.summary.reads if times[read.tensor] == 1 and read.nearby]
+    for j in reversed(axes):
+        right = [read for read in summary.reads if j in read.uses]
+        wide = any_size or count(summary, [j]) >= _FEWEST_COLUMNS
+        for i in reversed([axis for axis in axes if axis is not j and wide]):
+            left = [read for read in summary.reads if i in read.uses and j not in read.uses]
+            if left and any(i not in read.uses for read in right):
+                packable = [x for x in written if i not in x.uses and _can_pack(x, j)]
+                rows_alone = (x for x in written if {i, *stage.reduce_axes} <= {*x.indices})
+                near = next((x for x in rows_alone if j not in x.uses and x.is_plain), None)
+                return Contraction(
+                    stage, summary, i, j, _depths(stage, summary), right, packable, near
+                )
+    return None
+
+
+def _can_pack(read: Read, columns: Loop) -> bool:
+    once = columns in read.indices and sum(columns in used for used in read.axes) == 1
+    return once and len(read.axes) <= _MOST_PACKED_DIMENSIONS
+
+
+def _depths(stage: Stage, summary: Summary) -> list[Loop]:
+    longest = max(reversed(stage.reduce_axes), key=lambda k: count(summary, [k]))
+    return [*(k for k in stage.reduce_axes if k is not longest), longest]

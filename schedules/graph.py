@@ -1,0 +1,66 @@
+"""Which stage reads which, once inlining is settled."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+from ..scheduling.loops import Loop
+from ..scheduling.schedule import Schedule
+from ..scheduling.stage import Stage
+from ..scheduling.summary import Read, Summary
+
+# A reduction of no more terms than this is a stencil's window, and not a loop worth tiling.
+SHORT_REDUCTION = 32
+
+
+class Graph:
+    def __init__(self, s: Schedule) -> None:
+        self.schedule, self.summaries = s, s.summaries()
+        named = {stage.name: stage for stage in self.summaries}
+        self.uses: dict[Stage, list[tuple[Stage, Read]]] = {x: [] for x in self.summaries}
+        for reader, summary in self.summaries.items():
+            for read in summary.reads:
+                if read.stage is not None and read.stage != reader.name:
+                    self.uses[named[read.stage]].append((reader, read))
+        # The stages that have been given a place in another.
+        self.placed: set[Stage] = set()
+
+    def candidates(self, group: list[Stage]) -> Iterator[Stage]:
+        """Each producer that only `group` reads, consumers first. The group may grow meanwhile."""
+        stages = list(self.summaries)
+        for stage in reversed(stages[: stages.index(group[0])]):
+            readers, kind = self.uses[stage], self.summaries[stage].kind
+            if readers and all(reader in group for reader, _ in readers):
+                if kind in ("plain", "reduction") and not stage.is_output and self.can_move(stage):
+                    yield stage
+
+    def can_move(self, stage: Stage) -> bool:
+        """A stage written inside another can leave it if it uses only that one's dimensions."""
+        return not self.summaries[stage].inner or all(
+            self.summaries[reader].kind in ("plain", "reduction")
+            and read.uses.isdisjoint(reader.reduce_axes)
+            and self.can_move(reader)
+            for reader, read in self.uses[stage]
+        )
+
+
+def count(summary: Summary, axes: Iterable[Loop]) -> float:
+    """How many iterations the loops make together; infinity if that is symbolic."""
+    extents = [summary.extents[axis] for axis in axes]
+    return 0 if 0 in extents else math.prod(math.inf if n is None else n for n in extents)
+
+
+def varying(summary: Summary, axes: Iterable[Loop]) -> list[Loop]:
+    return [axis for axis in axes if summary.extents[axis] != 1]
+
+
+def is_short(stage: Stage, summary: Summary) -> bool:
+    return count(summary, stage.reduce_axes) <= SHORT_REDUCTION
+
+
+def is_one_to_one(read: Read, reader: Stage, summary: Summary) -> bool:
+    """Whether each of the reader's elements, or terms, takes a different element by its axes."""
+    return read.is_plain and read.uses.issuperset(
+        varying(summary, (*reader.axes, *reader.reduce_axes))
+    )

@@ -1,0 +1,113 @@
+"""With no schedule written, each kind of program gets the loops that suit it."""
+
+import re
+
+import numpy as np
+import pytest
+from support import K, M, N, assert_gives, blur, whole_numbers
+
+import tvmfront as tv
+
+AVX2 = tv.Target(arch="x86_64", features={"avx", "avx2", "fma"})
+A, B = tv.placeholder((M, K), name="A"), tv.placeholder((K, N), name="B")
+
+
+def loops(outputs, target=AVX2):
+    return tv.schedules.default(outputs, target).to_text(target)
+
+
+def at_root(text):
+    return re.findall(r"^allocate (\S+):", text, re.MULTILINE)
+
+
+def test_cheap_stages_are_inlined_and_costly_ones_are_not_repeated():
+    assert "allocate" not in loops(tv.tanh(A.T * 2)[::-1] + 1)
+    assert at_root(loops(tv.exp(A[0]) * A)) == ["exp"]
+
+
+def test_a_stencil_chain_slides():
+    text = loops(blur()[2])
+    assert "a ring" in text and not at_root(text)
+
+
+@pytest.mark.parametrize("function", [tv.softmax, tv.layer_norm, lambda x: x.var(1)])
+@pytest.mark.parametrize("target", [AVX2, tv.Target(arch="sm_80")], ids=["cpu", "gpu"])
+def test_row_reductions_run_with_their_readers(function, target):
+    assert not at_root(loops(function(A), target))
+
+
+CONTRACTIONS = {
+    "transposed": (lambda a, b: a.T @ b.T, (19, 70), (35, 19)),
+    "batched": (lambda a, b: a @ b, (3, 1, 13, 9), (2, 9, 21)),
+    "einsum": (lambda a, b: np.einsum("bik,kbj->jbi", a, b), (2, 17, 9), (9, 2, 11)),
+    "broadcast and summed": (lambda a, b: (a[:, :, None] * b).sum(1), (13, 9), (9, 21)),
+    "min-plus": (lambda a, b: (a[:, :, None] + b).min(1), (13, 9), (9, 21)),
+    "skinny": (lambda a, b: a @ b, (2, 300), (300, 50)),
+    "narrow": (lambda a, b: a @ b, (50, 300), (300, 2)),
+    "with an epilogue": (lambda a, b: np.maximum(a @ b - b[0], 0).T, (101, 300), (300, 37)),
+    "of computed operands": (lambda a, b: (a * a) @ (b // 2), (13, 9), (9, 21)),
+}
+
+
+@pytest.mark.parametrize("name", CONTRACTIONS)
+def test_contractions_get_a_register_tile(name, device):
+    function, *shapes = CONTRACTIONS[name]
+    inputs, arrays = list(map(tv.placeholder, shapes)), list(map(whole_numbers, shapes))
+    s = tv.schedules.default(function(*inputs), device)
+    assert re.search(r"accumulate \S+ in \[\d+, \d+", s.to_text(device))
+    assert_gives(tv.build(s, inputs, device), arrays, function(*arrays))
+
+
+def test_an_epilogue_is_fused_and_the_operand_packed():
+    bias, k = tv.placeholder((N,)), tv.reduce_axis(K)
+    written_inside = tv.compute(
+        (M, N), lambda i, j: tv.tanh(tv.sum(A[i, k] * B[k, j], k) + bias[j])
+    )
+    for out in tv.tanh(A @ B + bias), written_inside:
+        assert at_root(loops(out)) == ["B.global"] and "in [6, 16]" in loops(out)
+        assert not at_root(loops(out, tv.Target(arch="sm_80")))
+
+
+def test_reductions_are_blocked():
+    assert re.search(r"parallel.*\n.*k0.outer.*\n.*\n.*accumulate", loops(A.sum(0)))
+    assert "allocate sum.partial" in loops(A.sum()) and "parallel" in loops(A.sum())
+
+
+def test_small_work_stays_serial():
+    small = tv.placeholder((16, 16))
+    for out in small + 1, small @ small, tv.softmax(small), small.sum(0):
+        assert "parallel" not in loops(out)
+
+
+def test_names_decide_nothing():
+    def steps(*names):
+        a, b = tv.placeholder((M, K), name=names[0]), tv.placeholder((K, N), name=names[1])
+        k = tv.reduce_axis(K, "k")
+        out = tv.compute((M, N), lambda i, j: tv.sum(a[i, k] * b[k, j], k), names[2])
+        return re.sub("|".join(names), "", tv.schedules.default(out).to_json())
+
+    assert steps("AA", "BB", "matmul") == steps("image", "blur", "softmax")
+
+
+def test_the_result_can_be_saved_edited_and_varied():
+    out = tv.maximum(A @ B, 0)
+    space = tv.schedules.space(out)
+    assert {"matmul.rows", "matmul.depth", "matmul.pack", "matmul.epilogue"} <= set(space)
+    usual = tv.schedules.default(out)
+    assert (
+        tv.schedules.default(out, choices={k: v[0] for k, v in space.items()}).to_json()
+        == usual.to_json()
+    )
+    varied = tv.schedules.default(out, choices={"matmul.rows": 2, "matmul.pack": False})
+    assert "B.global" not in str(varied)
+    edited = tv.Schedule.from_json(out, varied.to_json())
+    edited["matmul"].prefetch(B, "k.inner", 4)
+    a, b = whole_numbers((9, 20)), whole_numbers((20, 33))
+    assert_gives(tv.build(edited, [A, B]), [a, b], a @ b)
+    for choices, message in (
+        ({"matmul.rows": 5}, "use one of"),
+        ({"rows": 2}, "not a choice"),
+        ([1], "a dict"),
+    ):
+        with pytest.raises(tv.ScheduleError, match=message):
+            tv.schedules.default(out, choices=choices)

@@ -1,0 +1,219 @@
+"""`@tv.jit` traces once for each kind of call, fuses, and reads arrays where they are."""
+
+import collections
+import math
+import threading
+
+import numpy as np
+import pytest
+from support import run_python, whole_numbers
+
+import tvmfront as tv
+
+
+def counted(function, **options):
+    def wrapper(*args, **keywords):
+        jitted.traces += 1
+        return function(*args, **keywords)
+
+    jitted = tv.jit(wrapper, **options)
+    jitted.traces = 0
+    return jitted
+
+
+def ones(*shape):
+    return np.ones(shape, np.float32)
+
+
+def test_only_a_new_kind_of_call_is_traced():
+    add = counted(lambda x, y, scale: (x + y) * scale / x.shape[1])
+    calls = [
+        (1, ones(4, 4), ones(4, 4), 2.0),
+        (1, ones(9, 5), ones(9, 5), -1.5),
+        (1, ones(0, 3), ones(0, 3), 0.0),
+        (2, ones(3, 4), ones(1, 4), 1.0),  # Another broadcast.
+        (2, ones(8, 2), ones(1, 2), 1.0),
+        (3, ones(3, 4), ones(4), 1.0),  # Another rank.
+        (4, ones(4, 3).T, ones(4), 1.0),  # Another order.
+        (5, np.ones((3, 4)), ones(4), 1.0),  # Another dtype.
+        (6, ones(3, 4), ones(4), 1),
+        (6, ones(4, 4), ones(4, 4), 7.0),
+    ]
+    for traces, x, y, scale in calls:
+        np.testing.assert_allclose(
+            add(x, y, scale), (x + y) * scale / x.shape[1], 1e-6, strict=True
+        )
+        assert add.traces == traces
+    with pytest.raises(tv.DefinitionError, match=r"shapes \(3, 4\) and \(2, 4\)"):
+        add(ones(3, 4), ones(2, 4), 1.0)
+
+
+def test_looking_at_a_size_or_a_scalar_specialises():
+    by_value = counted(lambda x: x * math.sqrt(len(x)))
+    assert [by_value(ones(n))[0] for n in (4, 9, 4)] == [2, 3, 2] and by_value.traces == 2
+    by_test = counted(lambda x, n: x + 1 if x.shape[0] > n else x)
+    assert [by_test(ones(m), n)[0] for m, n in ((3, 2), (8, 5), (3, 3), (4, 9), (3, 2))] == [
+        2,
+        2,
+        1,
+        1,
+        2,
+    ]
+    assert by_test.traces == 2
+    along = counted(lambda x, axis, how="sum": getattr(x, how)(axis))
+    x = whole_numbers((3, 4))
+    for _ in range(2):
+        for axis in 0, 1, None, np.int64(1), (0, 1):
+            np.testing.assert_array_equal(along(x, axis), x.sum(axis))
+        np.testing.assert_array_equal(along(x, 0, how="max"), x.max(0))
+    assert along.traces == 6
+
+
+def test_sizes_that_must_agree_are_checked_at_every_call():
+    difference = counted(lambda x, y: x[1:] - y)
+    for n in 5, 9:
+        assert difference(ones(n), ones(n - 1)).shape == (n - 1,)
+    assert difference.traces == 1
+    assert difference(ones(2), ones(7)).shape == (7,)  # Now it broadcasts.
+    with pytest.raises(tv.DefinitionError):
+        difference(ones(5), ones(5))
+
+
+def test_scalars_keep_numpys_types():
+    scaled = tv.jit(lambda x, a: x * a)
+    for a in 2, 2.5, True, np.float64(2), np.int8(2), np.array(2.0):
+        for x in ones(3), np.ones(3, np.uint8):
+            np.testing.assert_array_equal(scaled(x, a), x * a, strict=True)
+    assert [tv.jit(lambda x, i: x[i])([1, 2, 3], i) for i in (0, -1)] == [1, 3]
+    with pytest.raises(tv.CallError, match="must fit int64"):
+        scaled(ones(3), 2**70)
+
+
+def test_containers_keywords_and_methods():
+    Pair = collections.namedtuple("Pair", "a b")
+
+    class Model:
+        @tv.jit
+        def run(self, layers, *, shift):
+            return {
+                "sum": layers["w"] + layers["more"][1] + shift,
+                "parts": [Pair(shift, layers["w"])],
+            }
+
+    result = Model().run({"w": ones(2), "more": (None, [1, 2])}, shift=3)
+    assert result["sum"].tolist() == [5, 6] and result["parts"][0].a == 3
+    with pytest.raises(tv.CallError, match="hashable"):
+        tv.jit(lambda x: 1)({1})
+
+
+def test_jitted_functions_call_each_other_and_take_tensors():
+    double = tv.jit(lambda x: x * 2)
+    assert tv.jit(lambda x: double(double(x)))([1, 2]).tolist() == [4, 8] and not double.kernels
+    X = tv.placeholder((2,))
+    assert tv.build(double(X), [X])([1, 2]).tolist() == [2, 4]
+
+
+WORKSPACE = """
+import resource, numpy as np, tvmfront as tv
+f = tv.jit({function})
+small, big = (np.ones((n, 2 * n), np.float32) for n in (4, 2000))
+call = lambda x: {call}
+call(small)
+peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+ballast = np.ones(200 << 20, np.uint8)  # Lifts the present above any earlier peak.
+before = peak()
+call(big)
+print(round((peak() - before) / big.nbytes, 1), len(f.kernels))
+"""
+
+
+@pytest.mark.parametrize(
+    "function, call, arrays",
+    [
+        ("lambda u, v: tv.tanh(u) * v + tv.exp(-u * u)", "f(x, x)", 1),
+        ("lambda x: ((t := tv.exp(x)) + 1, t * t, t)", "f(x)", 3),
+        ("lambda a, b, c: a + b * c", "f(x[:, ::2], x[::-1, : len(x)].T, x[0, : len(x)])", 0.5),
+        ("lambda x, y: x * 2 + y", "f(x, x[0].copy(), out=x)", 0),
+        ("lambda x: (x + 1, x - 1)", "f(x.T, out=(x.T, None))", 1),
+    ],
+)
+def test_nothing_is_allocated_but_the_outputs(function, call, arrays):
+    code = WORKSPACE.format(function=function, call=call)
+    grown, kernels = run_python(code).split()
+    assert abs(float(grown) - arrays) < 0.15 and kernels == "1"
+
+
+def test_a_chain_with_several_outputs_is_one_pass():
+    chain = tv.jit(lambda x, y: ((t := tv.tanh(x) + y) * 2, t > 0, t - x), target="opencl")
+    chain(ones(5), ones(5))
+    (kernel,) = chain.kernels
+    assert kernel.source().count("__kernel") == kernel.source().count("tanh(") == 1
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_an_output_may_be_an_input(dtype):
+    functions = (
+        lambda x: x * 3 + 1,
+        lambda x: x[::-1],
+        lambda x: x - x.max(),
+        lambda x: x + x[0],
+        lambda x: x.T,
+    )
+    for function in functions:
+        for n in 3, 37:
+            x = whole_numbers((n, n), dtype)
+            wanted = function(x).copy()
+            assert tv.jit(function)(x, out=x) is x
+            np.testing.assert_array_equal(x, wanted)
+    shared, add = np.arange(40).astype(dtype), tv.jit(lambda a, b: a + b)
+    add(shared, shared, out=shared)
+    add(shared[1:], shared[:-1], out=shared[1:])
+    assert shared[1:].tolist() == [4 * n - 2 for n in range(1, 40)]
+
+
+def test_any_layout_gives_the_same_values():
+    f, x = tv.jit(lambda a, b: a * 2 - b), whole_numbers((6, 6, 6))
+    views = (
+        x,
+        x.T,
+        x.transpose(1, 2, 0),
+        x[::-1, :, ::-1],
+        np.broadcast_to(x[:, :1], x.shape),
+        x.astype(">f4"),
+    )
+    for a in views:
+        np.testing.assert_array_equal(f(a, a), a)
+        np.testing.assert_array_equal(f(a, x, out=np.empty_like(x).T), a * 2 - x)
+    assert f(x.T, x.T).flags.f_contiguous
+
+
+def test_it_follows_its_arguments_to_a_device(device):
+    f, x = tv.jit(lambda a, s: tv.softmax(a.T @ a * s)), whole_numbers((9, 70))
+    result = f(device.array(x), 0.01)
+    assert result.device is device
+    np.testing.assert_allclose(result.numpy(), f(x, 0.01), rtol=1e-4)
+
+
+def test_torch_tensors():
+    import torch
+
+    out = torch.zeros(3, 2)
+    assert tv.jit(lambda x: x + 1)(torch.ones(2, 3).T, out=out) is out and out.sum() == 12
+
+
+def test_threads_trace_once():
+    f = counted(lambda x: x + 1)
+    threads = [threading.Thread(target=f, args=(ones(n),)) for n in range(2, 6)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert f.traces == 1
+
+
+def test_a_second_process_needs_no_compiler():
+    code = """
+    import sys, tvmfront as tv
+    print(tv.jit(lambda x, y: (x @ y).sum())([[1, 2]] * 2, [3, 4]), "tvm" in sys.modules)
+    """
+    assert [run_python(code) for _ in range(2)] == ["22 True\n", "22 False\n"]

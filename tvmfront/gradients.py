@@ -1,0 +1,174 @@
+"""`tv.grad`, `tv.value_and_grad` and `tv.vjp`. On arrays they compile; on tensors they define."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from . import dtypes, trees
+from .ast.expr import Expr
+from .ast.tensor import Tensor
+from .errors import DefinitionError, describe
+from .jitting import is_array_of_numbers, is_traced, jit
+from .ops import shapes
+from .ops.elementwise import as_tensor, astype, at, full, made
+from .ops.reverse import gradients
+
+_Function = Callable[..., Any]
+_compiled: weakref.WeakKeyDictionary[_Function, tuple[_Function, _Function]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def grad(function: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Any:
+    """The gradient of a function that returns one number, with respect to argument `argnums`.
+
+    With `has_aux`, the function returns `(number, more)`, and this returns `(gradient, more)`.
+    """
+    both = _value_and_grad(function, argnums, has_aux)
+
+    def gradient(*args: Any, **keywords: Any) -> Any:
+        value, result = both(*args, **keywords)
+        return (result, value[1]) if has_aux else result
+
+    return _jitted(gradient, function, "grad")
+
+
+def value_and_grad(
+    function: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Any:
+    """As `grad`, but it returns `(what the function returns, gradient)`, from one kernel."""
+    return _jitted(_value_and_grad(function, argnums, has_aux), function, "value_and_grad")
+
+
+def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
+    """The function's result, and a function from its cotangent to a tuple of the primals'.
+
+    On arrays, the second reads the primals again, so leave them unchanged until it has run.
+    """
+    _require_callable(function)
+    if not is_traced(trees.flatten(primals, is_array_of_numbers)[0]):
+        forward, backward = _kernels_of(function)
+        # The kernels hold the function only weakly.
+        return forward(*primals), lambda cotangent, _=function: backward(primals, cotangent)
+    leaves, structure = trees.flatten(primals)
+    sources = [_differentiable(leaf) for leaf in leaves]
+    # Copies, so that other uses of the same tensors are not differentiated too.
+    copies = [made(x.shape, functools.partial(at, x), f"{x.name}.varied") for x in sources]
+    result = function(*trees.unflatten(structure, copies))
+    results, layout = trees.flatten(result)
+    outputs = [as_tensor(each) for each in results]
+
+    def pullback(cotangent: Any) -> Any:
+        given, given_layout = trees.flatten(cotangent, is_array_of_numbers)
+        if len(given) != len(outputs) or (layout is None) != (given_layout is None):
+            raise DefinitionError(f"expected {len(outputs)} cotangents, arranged like the results")
+        pairs = [
+            (x, _cotangent(g, x))
+            for x, g in zip(outputs, given, strict=True)
+            if g is not None and dtypes.is_float(x.dtype)
+        ]
+        found = gradients([x for x, _ in pairs], [g for _, g in pairs], copies)
+        return trees.unflatten(structure, found)
+
+    return trees.unflatten(layout, outputs), pullback
+
+
+def _value_and_grad(function: _Function, argnums: int | Sequence[int], has_aux: bool) -> _Function:
+    _require_callable(function)
+    several = isinstance(argnums, tuple | list)
+    numbers = [shapes.integer(n, "argnums") for n in (argnums if several else [argnums])]  # type: ignore[union-attr]
+
+    def both(*args: Any, **keywords: Any) -> Any:
+        if not all(-len(args) <= n < len(args) for n in numbers):
+            raise DefinitionError(
+                f"argnums is {argnums}, and there are {len(args)} positional arguments"
+            )
+        chosen, extra = list(dict.fromkeys(n % len(args) for n in numbers)), []
+
+        def partial(*primals: Any) -> Any:
+            replaced = dict(zip(chosen, primals, strict=True))
+            result = function(*(replaced.get(n, arg) for n, arg in enumerate(args)), **keywords)
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise DefinitionError(
+                    f"with has_aux, the function must return a pair, not {describe(result)}"
+                )
+            extra.extend(result[1:] if has_aux else ())
+            return _one_number(result[0] if has_aux else result)
+
+        value, pullback = vjp(partial, *(args[n] for n in chosen))
+        found = dict(zip(chosen, pullback(full((), 1, value.dtype)), strict=True))
+        results = tuple(found[n % len(args)] for n in numbers)
+        return (value, *extra) if has_aux else value, results if several else results[0]
+
+    return both
+
+
+def _kernels_of(function: _Function) -> tuple[_Function, _Function]:
+    with contextlib.suppress(KeyError, TypeError):
+        return _compiled[function]
+    try:
+        # The cache must not keep the function alive.
+        callee: Any = weakref.proxy(function)
+        _compiled[function] = pair = _compile(callee, function)
+    except TypeError:
+        pair = _compile(function, function)
+    return pair
+
+
+def _compile(callee: _Function, model: _Function) -> tuple[_Function, _Function]:
+    def forward(*primals: Any) -> Any:
+        return callee(*primals)
+
+    def backward(primals: Any, cotangent: Any) -> Any:
+        return vjp(callee, *primals)[1](cotangent)
+
+    target = getattr(model, "_target", None)
+    return jit(forward, target=target), jit(backward, target=target)
+
+
+def _jitted(derived: _Function, function: _Function, prefix: str) -> Any:
+    derived.__name__ = f"{prefix}_{getattr(function, '__name__', 'function').strip('<>')}"
+    derived.__wrapped__ = function  # type: ignore[attr-defined]
+    return jit(derived, target=getattr(function, "_target", None))
+
+
+def _require_callable(function: object) -> None:
+    if not callable(function):
+        raise DefinitionError(f"expected a function to differentiate, not {describe(function)}")
+
+
+def _differentiable(leaf: object) -> Tensor:
+    tensor = as_tensor(leaf)
+    if not dtypes.is_float(tensor.dtype):
+        name = leaf if isinstance(leaf, Expr) else tensor.name
+        raise DefinitionError(f"gradients are with respect to floats, and {name} is {tensor.dtype}")
+    return tensor
+
+
+def _one_number(result: object) -> Tensor:
+    tensor = None if isinstance(result, tuple | list | dict | None) else as_tensor(result)
+    if tensor is None or tensor.ndim or not dtypes.is_float(tensor.dtype):
+        got = (
+            describe(result)
+            if tensor is None
+            else f"{tensor.dtype} of shape {shapes.texts([tensor.shape])}"
+        )
+        raise DefinitionError(
+            f"tv.grad needs a function that returns one float, not {got}; sum it, or use tv.vjp"
+        )
+    return tensor
+
+
+def _cotangent(given: object, output: Tensor) -> Tensor:
+    tensor = as_tensor(given)
+    if tensor.ndim != output.ndim or any(
+        shapes.unified(a, b) is None for a, b in zip(tensor.shape, output.shape, strict=True)
+    ):
+        raise DefinitionError(
+            f"a cotangent and its result have shapes {shapes.texts([tensor.shape, output.shape])}"
+        )
+    return tensor if tensor.dtype == output.dtype else astype(tensor, output.dtype)

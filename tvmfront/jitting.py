@@ -1,0 +1,319 @@
+"""`@tv.jit`: finds or builds the kernel for a call. `_native.Dispatcher` remembers the answer."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import arrays, dtypes, tracing, trees
+from ._native import Dispatcher
+from .ast import hooks
+from .ast.expr import Expr
+from .ast.signature import checked_outputs
+from .ast.tensor import Tensor
+from .builder import build
+from .errors import CallError, DefinitionError, describe
+from .runtime import devices
+from .runtime.device_arrays import DeviceArray
+from .runtime.kernel import Kernel
+from .schedules import default
+from .scheduling.in_place import can_overwrite
+from .target import Target
+from .tracing import Layout, Number, Static, Trace
+
+# A function that looks at a size is traced for each value; past this, the oldest go.
+_MOST_VARIANTS = 256
+
+
+def jit(
+    function: Callable[..., Any] | None = None, *, target: devices.TargetLike | None = None
+) -> Any:
+    """Compiles a function of whole tensors, at its first call with each kind of arguments.
+
+    With no `target`, it runs on the device of its arguments, or else on the CPU.
+    """
+    if function is None:
+        return functools.partial(jit, target=target)
+    if not callable(function):
+        raise DefinitionError(f"tv.jit takes a function, not {describe(function)}")
+    return Jitted(function, target)
+
+
+def is_traced(leaves: Sequence[object]) -> bool:
+    return hooks.trace.get() is not None or any(isinstance(x, Tensor | Expr) for x in leaves)
+
+
+def is_array_of_numbers(item: Any) -> bool:
+    """A list of numbers is an array. A tuple of them is more often a shape, or axes."""
+    while type(item) is list and item:
+        item = item[0]
+        if type(item) in tracing.SCALAR_TYPES:
+            return True
+    return False
+
+
+class _Variant(NamedTuple):
+    trace: Trace
+    kernel: Kernel
+    # The arguments that the kernel takes, and each one's order of dimensions if that is unusual.
+    takes: Sequence[tuple[int, tuple[int, ...] | None]]
+    orders: Sequence[tuple[int, ...] | None]
+    results: trees.Structure
+
+
+class _Caller(Dispatcher):
+    """For one structure of arguments, whose leaves it takes, with None for the static ones."""
+
+    def __init__(
+        self, owner: Jitted, structure: trees.Structure, statics: dict[int, Static]
+    ) -> None:
+        self._owner, self._structure, self._statics = owner, structure, statics
+        self._variants: collections.deque[tuple[object, _Variant]] = collections.deque(
+            maxlen=_MOST_VARIANTS
+        )
+
+    def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
+        owner = self._owner
+        given = [] if out is None else trees.flatten(out)[0]
+        kinds = tuple(self._statics.get(n) or _kind(leaf) for n, leaf in enumerate(leaves))
+        values = list(leaves)
+        for n, kind in enumerate(kinds):
+            values[n] = (
+                [leaves[n].shape[d] for d in kind.order] if isinstance(kind, Layout) else leaves[n]
+            )
+        place = owner._place([*leaves, *given])
+        wanted = tuple(_kind(x) if isinstance(x, np.ndarray) else None for x in given)
+        reused = tuple(_same_array(x, leaves) for x in given)
+        key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
+        with owner._lock:
+            found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
+            variant = next(found, None) or self._build(
+                [*leaves, *given], kinds, values, place, wanted, reused
+            )
+            if not any(each is variant for _, each in self._variants):
+                self._variants.append((key, variant))
+                self._watch(variant.trace.scalars_looked_at())
+        return _adapted(variant, len(leaves))
+
+    def _build(
+        self,
+        leaves: Sequence[object],
+        kinds: Sequence[Any],
+        values: Sequence[Any],
+        place: Target | devices.Device,
+        wanted: Sequence[Any],
+        reused: Sequence[int | None],
+    ) -> _Variant:
+        owner = self._owner
+        structure = self._structure or trees.flatten((tuple(range(len(kinds))), {}))[1]
+        trace = Trace(kinds, values, owner._names(structure, len(kinds)))
+
+        def call(*leaves: object) -> Any:
+            args, keywords = trees.unflatten(structure, leaves)
+            return owner.__wrapped__(*args, **keywords)
+
+        tensors, results = trace.run(call)
+        if wanted and len(wanted) != len(tensors):
+            raise CallError(
+                f"out= must have {len(tensors)} arrays for {owner._name}, not {len(wanted)}"
+            )
+        machine = devices.resolve(place)
+        on_cpu = machine.kind == "cpu"
+        most = len(tensors) if on_cpu else machine.max_buffers // 2
+        # Only NumPy's arrays can be handed back as transposed views.
+        foreign = any(hasattr(x, "__dlpack__") and type(x) is not np.ndarray for x in leaves)
+        followed = () if foreign else kinds
+        orders = [
+            _order(tensor, wanted[n] if wanted else None, followed)
+            for n, tensor in enumerate(tensors)
+        ]
+        trace.settle(tensors)  # First so that results of equal shapes can share a stage.
+        outputs = checked_outputs(tracing.as_stored(tensors, orders, most))
+        trace.settle(outputs)
+        schedule, inputs = default(outputs, place), dict(trace.inputs)
+        for output, layout, n in zip(outputs, wanted, reused if on_cpu else (), strict=False):
+            source = inputs.get(n) if n is not None and layout == kinds[n] else None
+            if isinstance(source, Tensor) and not layout.strided:
+                if can_overwrite(schedule, source, output):
+                    source._op.lives_in = output
+                    del inputs[n]
+        kernel = build(schedule, list(inputs.values()), place, owner._name)
+        owner._kernels.append(kernel)
+        takes = [
+            (n, _unusual(kinds[n].order) if isinstance(kinds[n], Layout) else None) for n in inputs
+        ]
+        return _Variant(trace, kernel, takes, [_unusual(order) for order in orders], results)
+
+    def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """With arguments that the dispatcher cannot remember."""
+        return self._route(args, keywords.get("out"))(*args, **keywords)
+
+
+class Jitted(_Caller):
+    """What `tv.jit` returns. Call it like the function, with `out=` if the function has none."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(self, function: Callable[..., Any], target: devices.TargetLike | None) -> None:
+        super().__init__(self, None, {})
+        functools.update_wrapper(self, function, updated=())
+        self._name = getattr(function, "__name__", "function").strip("<>")
+        self._target, self._lock = target, threading.RLock()
+        self._callers: dict[object, _Caller] = {}
+        self._kernels: collections.deque[Kernel] = collections.deque(maxlen=_MOST_VARIANTS)
+        try:
+            self._parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:
+            self._parameters = []
+        self._takes_out = any(each.name == "out" for each in self._parameters)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Those that have been built so far, oldest first."""
+        return tuple(self._kernels)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}>"
+
+    def __reduce__(self) -> str:
+        return str(getattr(self, "__qualname__", self._name))
+
+    def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        out = None if self._takes_out else keywords.pop("out", None)
+        leaves, structure = trees.flatten((tuple(args), keywords), is_array_of_numbers)
+        if is_traced(leaves):
+            if out is not None:
+                raise DefinitionError(f"{self._name} takes no out= while it is being traced")
+            return self.__wrapped__(*args, **keywords)
+        statics: dict[int, Static] = {}
+        for n, leaf in enumerate(leaves):
+            if type(leaf) not in _READY:
+                leaves[n] = self._converted(leaf)
+                if not isinstance(leaves[n], np.ndarray | DeviceArray) and isinstance(
+                    kind := _kind(leaf), Static
+                ):
+                    statics[n], leaves[n] = kind, None
+        if (caller := self._callers.get(key := (structure, *statics.items()))) is None:
+            if len(self._callers) >= _MOST_VARIANTS:
+                self._callers.clear()
+            caller = self._callers.setdefault(key, _Caller(self, structure, statics))
+        if out is not None and not isinstance(out, np.ndarray | DeviceArray):
+            parts = trees.flatten(out)[0]
+            out = tuple(parts) if isinstance(out, tuple | list | dict) else out
+        return caller(*leaves) if out is None else caller(*leaves, out=out)
+
+    def _converted(self, leaf: Any) -> Any:
+        if arrays.is_on_a_device(leaf):
+            return devices.device(f"cuda:{leaf.__dlpack_device__()[1]}").from_dlpack(leaf)
+        is_array = hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__") or type(leaf) is list
+        if is_array and not isinstance(leaf, type) and not dtypes.is_numpy_scalar(leaf):
+            return arrays.as_array(leaf, f"an argument of {self._name}")
+        return leaf
+
+    def _place(self, leaves: Sequence[object]) -> Target | devices.Device:
+        if self._target is not None:
+            return devices.place(self._target)
+        return next((x.device for x in leaves if isinstance(x, DeviceArray)), Target.host())
+
+    def _names(self, structure: trees.Structure, count: int) -> list[str]:
+        args, keywords = trees.unflatten(structure, range(count))
+        named = [x.name for x in self._parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+        given = {named[n] if n < len(named) else f"arg{n}": arg for n, arg in enumerate(args)}
+        return [
+            name if isinstance(value, int) else f"{name}[{n}]"
+            for name, value in (given | keywords).items()
+            for n, _ in enumerate(trees.flatten(value)[0])
+        ]
+
+
+_READY = frozenset((np.ndarray, DeviceArray, *tracing.SCALAR_TYPES))
+
+
+def _kind(leaf: Any) -> Layout | Number | Static:
+    if isinstance(leaf, np.ndarray):
+        return tracing.layout_of(
+            arrays.as_array(leaf, "an argument").dtype.name, leaf.shape, leaf.strides
+        )
+    if isinstance(leaf, DeviceArray):
+        return tracing.layout_of(leaf.dtype.name, leaf.shape, None)
+    if type(leaf) in tracing.SCALAR_TYPES:
+        if type(leaf) is int and not -(2**63) <= leaf < 2**63:
+            raise CallError(
+                f"an int passed to a jitted function must fit int64, and {describe(leaf)} does not"
+            )
+        return Number(tracing.SCALAR_TYPES[type(leaf)], weak=True)
+    if dtypes.is_numpy_scalar(leaf) and leaf.dtype.name in dtypes.NAMES:
+        return Number(leaf.dtype.name, weak=False)
+    try:
+        hash(leaf)
+    except TypeError:
+        raise CallError(
+            f"a jitted function takes arrays, numbers, hashable values and containers of those, not {describe(leaf)}"
+        ) from None
+    return Static(leaf, type(leaf))
+
+
+def _same_array(out: object, leaves: Sequence[object]) -> int | None:
+    """The argument that is exactly this dense, well-behaved array."""
+    if not (isinstance(out, np.ndarray) and out.flags.aligned and out.dtype.isnative and out.size):
+        return None
+    for n, leaf in enumerate(leaves):
+        if isinstance(leaf, np.ndarray) and leaf.__array_interface__ == out.__array_interface__:
+            return n
+    return None
+
+
+def _order(tensor: Tensor, wanted: Layout | None, kinds: Sequence[object]) -> tuple[int, ...]:
+    """As in NumPy, an elementwise result follows its operands' order in memory."""
+    if wanted is not None and len(wanted.order) == tensor.ndim:
+        return wanted.order
+    whole = [x for x in kinds if isinstance(x, Layout) and len(x.order) == tensor.ndim]
+    orders = {x.order for x in whole if x.ones.count(False) > 1}
+    follows = len(orders) == 1 and tracing.is_elementwise(tensor)
+    return orders.pop() if follows else tuple(range(tensor.ndim))
+
+
+def _unusual(order: tuple[int, ...]) -> tuple[int, ...] | None:
+    return None if order == tuple(sorted(order)) else order
+
+
+def _adapted(variant: _Variant, count: int) -> Callable[..., Any]:
+    """The kernel itself, if it takes and returns just what the function does."""
+    _, kernel, takes, orders, results = variant
+    flat = None if len(orders) == 1 else (tuple, (), (None,) * len(orders))
+    if list(takes) == [(n, None) for n in range(count)] and results == flat and not any(orders):
+        return kernel
+    undo = [order and tracing.inverse(order) for order in orders]
+
+    def call(*leaves: Any, out: Any = None) -> Any:
+        args = [leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes]
+        if out is None:
+            made, given = kernel(*args), None
+        else:
+            given = trees.flatten(out)[0] if results is not None else [out]
+            made = kernel(
+                *args,
+                out=[
+                    x.transpose(o) if o and x is not None else x
+                    for x, o in zip(given, orders, strict=True)
+                ],
+            )
+        if results is None:
+            return out if given else made.transpose(undo[0]) if undo[0] else made
+        parts = zip(
+            made if len(orders) > 1 else [made], undo, given or [None] * len(undo), strict=True
+        )
+        return trees.unflatten(
+            results, [own if own is not None else x.transpose(o) if o else x for x, o, own in parts]
+        )
+
+    return call

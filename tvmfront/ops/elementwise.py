@@ -1,0 +1,111 @@
+"""Functions of elements applied to whole tensors, with NumPy's broadcasting."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ast.compute import compute
+from ..ast.expr import Expr, as_expr, settled
+from ..ast.tensor import Tensor, constant
+from . import shapes
+from .shapes import Dim
+
+
+def is_whole(value: object) -> bool:
+    return isinstance(value, Tensor | list | tuple) or (
+        isinstance(value, np.ndarray) and value.ndim > 0
+    )
+
+
+def as_tensor(value: object) -> Tensor:
+    """An array becomes a constant, and a number or an expression a tensor of no dimensions."""
+    if isinstance(value, Tensor):
+        return value
+    if is_whole(value):
+        return constant(value)
+    return made((), lambda _: settled(value), "value")
+
+
+def made(shape: Sequence[Dim], element: Callable[[Sequence[Expr]], Any], name: str) -> Tensor:
+    result: Tensor = compute(tuple(shape), lambda *i: element(i), name)
+    return result
+
+
+def view(shape: Sequence[Dim], element: Callable[[Sequence[Expr]], Expr], name: str) -> Tensor:
+    """A tensor that only rearranges another, so that operations on it read that one directly."""
+    result = made(shape, element, name)
+    result._op.view = element
+    return result
+
+
+def at(tensor: Tensor, indices: Sequence[Any]) -> Expr:
+    """An element, at indices that are known to be within the tensor's shape."""
+    given = [settled(index) for index in indices]
+    return tensor._read(given) if tensor._op.view is None else tensor._op.view(given)
+
+
+def broadcast_reader(tensor: Tensor, shape: Sequence[Dim]) -> Callable[[Sequence[Expr]], Expr]:
+    """Reads `tensor` by the indices of a `shape` that it broadcasts to."""
+    skipped = len(shape) - tensor.ndim
+    fixed = [shapes.stretches(*pair) for pair in zip(tensor.shape, shape[skipped:], strict=True)]
+    return lambda i: at(tensor, [0 if f else x for f, x in zip(fixed, i[skipped:], strict=True)])
+
+
+def apply(function: Callable[..., Any], operands: Sequence[object], name: str) -> Any:
+    """`function` of single values, on whichever of `operands` are whole tensors too."""
+    tensors = {n: as_tensor(x) for n, x in enumerate(operands) if is_whole(x)}
+    in_a_definition = any(isinstance(x, Expr) and x._free for x in operands)
+    if not tensors or (in_a_definition and not any(x.ndim for x in tensors.values())):
+        return function(*(as_expr(x) if is_whole(x) else x for x in operands))
+    shape = shapes.broadcast([x.shape for x in tensors.values()], name)
+    readers = {n: broadcast_reader(x, shape) for n, x in tensors.items()}
+
+    def element(i: Sequence[Expr]) -> Any:
+        return function(*(readers[n](i) if n in readers else x for n, x in enumerate(operands)))
+
+    result = made(shape, element, name)
+    result._op.is_elementwise = True
+    return result
+
+
+def lifted(function: Callable[..., Expr]) -> Callable[..., Any]:
+    """A function of expressions that takes whole tensors too."""
+
+    @functools.wraps(function)
+    def whole(*operands: object, **named: object) -> Any:
+        def of_elements(*values: object) -> Expr:
+            keywords = dict(zip(named, values[len(operands) :], strict=True))
+            return function(*values[: len(operands)], **keywords)
+
+        return apply(of_elements, [*operands, *named.values()], function.__name__)
+
+    return whole
+
+
+def astype(x: object, dtype: object) -> Tensor:
+    result: Tensor = apply(lambda value: value.astype(dtype), [as_tensor(x)], "astype")
+    return result
+
+
+def stop_gradient(x: object) -> Tensor:
+    """`x`, which gradients treat as a constant."""
+    result: Tensor = apply(lambda value: value, [as_tensor(x)], "stop_gradient")
+    result._op.stops_gradient = True
+    return result
+
+
+def full(shape: object, value: object, dtype: object = None) -> Tensor:
+    """A tensor with `value` everywhere."""
+    element = settled(value) if dtype is None else settled(value).astype(dtype)
+    return view(
+        shapes.dimensions(shape, "a dimension"), lambda _: element.astype(element.dtype), "full"
+    )
+
+
+def arange(stop: object, dtype: object = "int64") -> Tensor:
+    """0, 1, ..., `stop` - 1."""
+    return view([shapes.dimension(stop, "the length")], lambda i: i[0].astype(dtype), "arange")

@@ -1,0 +1,135 @@
+"""What Python's operators, tensors' methods and NumPy's own functions do on whole tensors."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ast import functions, hooks
+from ..ast.expr import as_expr
+from ..errors import DefinitionError
+from . import arranging, elementwise, indexing, products, reductions, shapes
+from .elementwise import apply, as_tensor
+
+_UFUNC_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
+_UFUNC_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
+# NumPy's names for parameters that ours name otherwise.
+_RENAMED = {"a_min": "low", "a_max": "high", "min": "low", "max": "high", "correction": "ddof"}
+
+
+def _like(value: Any) -> Callable[..., Any]:
+    def make(x: object, fill_value: Any = value, dtype: object = None) -> Any:
+        return elementwise.full(as_tensor(x).shape, fill_value, dtype or as_tensor(x).dtype)
+
+    return make
+
+
+def _norm(x: object, axis: Any = None, keepdims: bool = False) -> Any:
+    tensor = as_tensor(x)
+    tensor = tensor if "float" in tensor.dtype else tensor.astype("float64")
+    return apply(functions.sqrt, [reductions.sum(tensor * tensor, axis, keepdims=keepdims)], "norm")
+
+
+def _diff(x: object, axis: int = -1) -> Any:
+    tensor = as_tensor(x)
+    before = (slice(None),) * shapes.one_axis(axis, tensor.ndim, "diff")
+    later, earlier = tensor[(*before, slice(1, None))], tensor[(*before, slice(-1))]
+    return later != earlier if tensor.dtype == "bool" else later - earlier
+
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    name: getattr(module, name)
+    for module, names in (
+        (reductions, "sum prod max min any all argmax argmin mean var std cumsum"),
+        (arranging, "transpose swapaxes moveaxis flip broadcast_to expand_dims squeeze reshape"),
+        (arranging, "concatenate stack pad"),
+        (products, "einsum matmul tensordot dot outer"),
+        (indexing, "getitem take take_along_axis"),
+        (elementwise, "astype"),
+    )
+    for name in names.split()
+} | {
+    "amax": reductions.max,
+    "amin": reductions.min,
+    "where": lambda condition, x, y: apply(functions.where, [condition, x, y], "where"),
+    "clip": lambda x, low=None, high=None: apply(functions.clip, [x, low, high], "clip"),
+    "round": lambda x: apply(functions.round, [x], "round"),
+    "ravel": lambda x: arranging.reshape(x, -1),
+    "copy": as_tensor,
+    "zeros_like": _like(0),
+    "ones_like": _like(1),
+    "full_like": _like(None),
+    "norm": _norm,
+    "diff": _diff,
+    "shape": lambda x: as_tensor(x).shape,
+    "ndim": lambda x: as_tensor(x).ndim,
+    "size": lambda x: shapes.product(as_tensor(x).shape),
+}
+
+
+def install() -> None:
+    hooks.whole_tensor.update(_FUNCTIONS, ufunc=_ufunc, function=_function, operator=_operator)
+
+
+def _operator(name: str, *operands: object) -> Any:
+    if name == "matmul":
+        return products.matmul(*operands)
+    function = functions.for_ufunc(name)
+    if function is None:
+        raise _unsupported(name)
+    return apply(lambda *values: function(*map(as_expr, values)), operands, name)
+
+
+def _ufunc(ufunc: np.ufunc, method: str, *operands: object, **options: Any) -> Any:
+    name = ufunc.__name__
+    if method == "reduce" and name in _UFUNC_REDUCTIONS:
+        return _called(_UFUNC_REDUCTIONS[name], operands, {"axis": 0} | options)
+    if method != "__call__":
+        raise _unsupported(f"{name}.{method}")
+    if "out" in options:
+        raise DefinitionError(
+            f"np.{name} cannot store a tensor in an array; write a = a + x, not a += x"
+        )
+    dtype = options.pop("dtype", None)
+    if options:
+        raise DefinitionError(f"np.{name} on tensors does not take {next(iter(options))}=")
+    if dtype is not None:
+        operands = tuple(elementwise.astype(each, dtype) for each in operands)
+    return _operator(name, *operands)
+
+
+def _function(function: Callable[..., Any], args: Sequence[object], options: dict[str, Any]) -> Any:
+    name = function.__name__
+    if name not in _FUNCTIONS or function.__module__ != (
+        "numpy.linalg" if name == "norm" else "numpy"
+    ):
+        raise _unsupported(name)
+    if name in ("einsum", "where", "dot", "concatenate"):  # Written in C, or with no fixed names.
+        return _called(name, args, options)
+    # By name, since NumPy's positions have room for `out` and the like.
+    (_, first), *named = inspect.signature(function).bind(*args, **options).arguments.items()
+    given = dict(named)
+    given |= given.pop("kwargs", {})
+    leading = [given.pop("b")] if "b" in given else []
+    return _called(name, [first, *leading], {_RENAMED.get(k, k): v for k, v in given.items()})
+
+
+def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
+    neutral = {"out": None, "ord": None, "order": "C", "decimals": 0, "n": 1, "copy": True}
+    given = {
+        key: value
+        for key, value in options.items()
+        if key not in neutral or type(value) is not type(neutral[key]) or value != neutral[key]
+    }
+    try:
+        inspect.signature(_FUNCTIONS[name]).bind(*args, **given)
+    except TypeError as error:
+        raise DefinitionError(f"np.{name} on tensors: {error}") from None
+    return _FUNCTIONS[name](*args, **given)
+
+
+def _unsupported(name: str) -> DefinitionError:
+    return DefinitionError(f"np.{name} does not work on tensors; write it with tv.compute")

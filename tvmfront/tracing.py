@@ -1,0 +1,213 @@
+"""Runs a function on placeholders, and notes what its result assumes about their sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from . import dtypes, trees
+from .ast import hooks
+from .ast.compute import compute
+from .ast.expr import Expr, Variable
+from .ast.interpreter import Interpreter
+from .ast.rewriting import replace_sizes
+from .ast.signature import operations
+from .ast.tensor import Tensor, placeholder
+from .errors import DefinitionError, describe
+from .graph import postorder
+from .ops import shapes
+from .ops.arranging import transpose
+from .ops.elementwise import as_tensor, at
+
+SCALAR_TYPES = {bool: "bool", int: "int64", float: "float64"}
+
+
+class Layout(NamedTuple):
+    """What a kernel is specialised to, of an array."""
+
+    dtype: str
+    # Its dimensions from the one with the longest stride to the one with the shortest.
+    order: tuple[int, ...]
+    # The rest are of the array transposed to that order.
+    ones: tuple[bool, ...]
+    # How many leading dimensions are not densely packed.
+    strided: int
+
+
+class Number(NamedTuple):
+    dtype: str
+    # As a Python number is, and a NumPy scalar is not.
+    weak: bool
+
+
+class Static(NamedTuple):
+    """Any other argument, for each value of which the function is traced again."""
+
+    value: Any
+    kind: type
+
+
+def layout_of(dtype: str, shape: Sequence[int], strides: Sequence[int] | None) -> Layout:
+    order, strided = list(range(len(shape))), 0
+    if strides is not None and 0 not in shape:
+        long = [n for n in order if shape[n] > 1]
+        # A broadcast dimension is best walked slowest.
+        ranked = iter(sorted(long, key=lambda n: (strides[n] != 0, -abs(strides[n]))))
+        order = [next(ranked) if n in long else n for n in order]
+        dense = dtypes.itemsize(dtype)
+        for position in reversed(range(len(order))):
+            if shape[order[position]] > 1 and strides[order[position]] != dense:
+                strided = position + 1
+                break
+            dense *= shape[order[position]]
+    return Layout(dtype, tuple(order), tuple(shape[n] == 1 for n in order), strided)
+
+
+class Trace:
+    """`values` are each argument's shape, in its layout's order, or its value."""
+
+    def __init__(self, kinds: Sequence[Any], values: Sequence[Any], names: Sequence[str]) -> None:
+        self.inputs: dict[int, Tensor | Variable] = {}
+        self.arguments: list[Any] = []
+        # For each size and scalar, its argument and its dimension.
+        self._sources: dict[Expr, tuple[int, int | None]] = {}
+        self._guards: list[tuple[Expr, bytes]] = []
+        self._replaced: dict[Expr, Expr] = {}
+        for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
+            self.arguments.append(
+                kind.value if isinstance(kind, Static) else self._input(n, kind, name)
+            )
+        self._now = self._interpreter(values)
+
+    def _input(self, n: int, kind: Layout | Number, name: str) -> Tensor | Variable:
+        if isinstance(kind, Number):
+            scalar = self.inputs[n] = Variable("scalar", name, kind.dtype)
+            scalar._weak, self._sources[scalar] = kind.weak, (n, None)
+            return scalar
+        shape = [
+            1 if one else Variable("size", f"{name}.shape[{dim}]")
+            for dim, one in zip(kind.order, kind.ones, strict=True)
+        ]
+        self._sources |= {size: (n, d) for d, size in enumerate(shape) if isinstance(size, Expr)}
+        tensor = self.inputs[n] = placeholder(shape, kind.dtype, name)
+        tensor._op.strided_dims = kind.strided
+        return transpose(tensor, inverse(kind.order))
+
+    def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
+        token = hooks.trace.set(self)
+        try:
+            results, structure = trees.flatten(function(*self.arguments))
+            for result in results or [None]:
+                if not (
+                    isinstance(result, Tensor | Expr | int | float) or hasattr(result, "dtype")
+                ):
+                    raise DefinitionError(
+                        f"a jitted function must return tensors or numbers, not {describe(result)}"
+                    )
+            return [as_tensor(result) for result in results], structure
+        finally:
+            hooks.trace.reset(token)
+
+    def settle(self, outputs: Sequence[Tensor]) -> None:
+        """Gives dimensions that turned out to be equal one size."""
+        arrays = [each for each in self.inputs.values() if isinstance(each, Tensor)]
+        replace_sizes([*arrays, *outputs], {x: self._resolved(x) for x in self._replaced})
+
+    def fits(self, values: Sequence[Any]) -> bool:
+        """Whether the function would do the same with these sizes and scalars."""
+        interpreter = self._interpreter(values)
+        return all(_value(interpreter, expr).tobytes() == value for expr, value in self._guards)
+
+    def scalars_looked_at(self) -> set[int]:
+        nodes = postorder([expr for expr, _ in self._guards], lambda node: node._args)
+        return {self._sources[node][0] for node in nodes if node._op == "scalar"}
+
+    def peek(self, expr: Expr) -> Any:
+        for node in postorder([expr], lambda node: node._args):
+            if node._op == "read" or (isinstance(node, Variable) and node not in self._sources):
+                return None
+        return _value(self._now, expr).item()
+
+    def look(self, expr: Expr) -> Any:
+        if (value := self.peek(expr)) is not None:
+            self._guards.append((expr, _value(self._now, expr).tobytes()))
+        return value
+
+    def equate(self, a: Expr, b: Expr) -> None:
+        pair = self._resolved(a), self._resolved(b)
+        if shapes.provably_equal(*pair):
+            return
+        self.look(a == b)
+        for size, other in sorted((pair, pair[::-1]), key=lambda x: -getattr(x[0], "_serial", 0)):
+            if size._op == "size" and size not in set(postorder([other], lambda x: x._args)):
+                self._replaced[size] = other
+                return
+
+    def _resolved(self, expr: Expr) -> Expr:
+        done: dict[Expr, Expr] = {}
+        for node in postorder(
+            [expr], lambda x: [self._replaced[x]] if x in self._replaced else x._args
+        ):
+            args = tuple(done[arg] for arg in node._args)
+            copy = Expr(node._op, node.dtype, args, node._attr, node._weak) if args else node
+            done[node] = done[self._replaced[node]] if node in self._replaced else copy
+        return done[expr]
+
+    def _interpreter(self, values: Sequence[Any]) -> Interpreter:
+        variables = {
+            var: np.array(values[n] if dim is None else values[n][dim], dtypes.to_numpy(var.dtype))
+            for var, (n, dim) in self._sources.items()
+        }
+        return Interpreter(variables, {})
+
+
+def _value(interpreter: Interpreter, expr: Expr) -> np.ndarray[Any, Any]:
+    with np.errstate(all="ignore"):
+        return interpreter._values([expr], {})[0].data
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(order.index(n) for n in range(len(order)))
+
+
+def is_elementwise(tensor: Tensor) -> bool:
+    return all(op.is_elementwise or op.view or not op.values for op in operations([tensor]))
+
+
+def as_stored(
+    tensors: Sequence[Tensor], orders: Sequence[Sequence[int]], most: int
+) -> list[Tensor]:
+    """Each result in its order in memory. Up to `most` elementwise ones of one shape share a stage."""
+    stored = [transpose(tensor, order) for tensor, order in zip(tensors, orders, strict=True)]
+    # One that is read by other than elementwise work is best kept as a stage of its own.
+    needed = (
+        {
+            producer
+            for op in operations(tensors)
+            if op.values and not (op.is_elementwise or op.is_permutation)
+            for producer in operations([x for each in op.producers() for x in each.outputs])
+        }
+        if len(tensors) > 1
+        else set()
+    )
+    groups: list[list[int]] = []
+    for n, tensor in enumerate(tensors):
+        if tensor._op.is_elementwise and tensor._op not in needed:
+            shape = stored[n].shape
+            alike = (g for g in groups if _same_shape(stored[g[0]].shape, shape) and len(g) < most)
+            group = next(alike, None)
+            groups.append([n]) if group is None else group.append(n)
+    for group in [each for each in groups if len(each) > 1]:
+        parts = [stored[n] for n in group]
+        together = compute(
+            parts[0].shape, lambda *i, xs=parts: tuple(at(x, i) for x in xs), "results"
+        )
+        for n, tensor in zip(group, together, strict=True):
+            stored[n] = tensor
+    return stored
+
+
+def _same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    return len(a) == len(b) and all(map(shapes.provably_equal, a, b))
