@@ -127,10 +127,8 @@ def overheads() -> None:
         start = time.perf_counter()
         tv.schedules.default(x)
         times.append(time.perf_counter() - start)
-    stages = len(tv.Schedule(x).stages)
-    print(
-        f"| Scheduling {stages} stages of matmul, tanh and softmax | {duration(statistics.median(times))} |"
-    )
+    stages, typical = len(tv.Schedule(x).stages), duration(statistics.median(times))
+    print(f"| Scheduling {stages} stages of matmul, tanh and softmax | {typical} |")
 
 
 def main() -> None:

@@ -56,7 +56,7 @@ def test_oclgrind_would_see_a_missing_barrier(tmp_path):
     from tvmfront.codegen import opencl
     opencl._HELPERS["tvf_shared_barrier"] = "#define tvf_shared_barrier()"
     A, B, C = matmul()
-    tv.build(tv.schedules.matmul(tv.Schedule(C), C, "opencl"), [A, B], "opencl")([[1] * 5], [[1]] * 5)
+    tv.build(C, [A, B], "opencl")([[1] * 5], [[1]] * 5)
     """
     command = [*OCLGRIND, tmp_path / "log", sys.executable, "-c", code]
     subprocess.run(command, cwd=ROOT / "tests", check=True)

@@ -39,7 +39,7 @@ def body(function):
         (body(lambda i: A), "A is a whole tensor"),
         (body(lambda i: A[i, i]), r"A has shape \(N,\), so it takes 1 index"),
         (body(lambda i: A[i / 2]), "must be an integer.*use //"),
-        (body(lambda i: A[1:]), "one element at a time"),
+        (body(lambda i: A[1:]), "A is a whole tensor"),
         (body(lambda i: U[i] + 300), "300 does not fit in uint8"),
         (body(lambda i: A[i] + 1e300), "does not fit in float32"),
         (body(lambda i: 2**64), "does not fit in int64"),

@@ -83,7 +83,7 @@ def softmax():
 def test_softmax_by_rows_and_with_no_schedule(gpu):
     X, Y = softmax()
     by_rows = tv.schedules.row_reduction(tv.Schedule(Y), Y, gpu)
-    # With no schedule, each row's maximum and sum get a launch, and are not redone for each element.
+    # With no schedule, each row's maximum and sum get a launch, and are computed once.
     for s, launches in (by_rows, 1), (tv.Schedule(Y), 4):
         kernel = tv.build(s, [X], gpu)
         assert len(set(re.findall(r"tvf_device_\d", kernel.source()))) == launches

@@ -24,7 +24,7 @@ def test_matmul(machine):
     s = tv.schedules.matmul(tv.Schedule(C), C, MACHINES[machine])
     check_matmul(s, A, B)
     tile = {"sse": "6, 8)", "avx512": "8, 48)", "arm": "8, 6)"}.get(machine, "")
-    assert f'tile("i", "j", {tile}' in s.to_python()
+    assert f'tile("i.inner", "j.inner", {tile}' in s.to_python()
 
 
 def test_matmul_of_transposed_operands_and_of_one_with_itself():

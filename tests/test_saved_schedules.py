@@ -26,7 +26,7 @@ def test_version_1_opens_and_is_what_we_write():
 def test_json_and_python_give_the_same_loops(seed):
     rng = random.Random(seed)
     outputs = random_program(rng, 3).outputs
-    s = random_schedule(outputs, rng, 10, Counter(), Counter())
+    s = random_schedule(outputs, tv.Target.host(), rng, 10, Counter(), Counter())
     namespace, from_python = {}, tv.Schedule(outputs)
     exec(s.to_python(), namespace)
     namespace["schedule"](from_python)

@@ -87,7 +87,8 @@ def _value_and_grad(function: _Function, argnums: int | Sequence[int], has_aux: 
             raise DefinitionError(
                 f"argnums is {argnums}, and there are {len(args)} positional arguments"
             )
-        chosen, extra = list(dict.fromkeys(n % len(args) for n in numbers)), []
+        chosen = list(dict.fromkeys(n % len(args) for n in numbers))
+        extra: list[Any] = []
 
         def partial(*primals: Any) -> Any:
             replaced = dict(zip(chosen, primals, strict=True))

@@ -138,8 +138,9 @@ class _Caller(Dispatcher):
         trace.settle(outputs)
         schedule, inputs = default(outputs, place), dict(trace.inputs)
         for output, layout, n in zip(outputs, wanted, reused if on_cpu else (), strict=False):
-            source = inputs.get(n) if n is not None and layout == kinds[n] else None
-            if isinstance(source, Tensor) and not layout.strided:
+            if n is None or layout != kinds[n] or layout.strided:
+                continue
+            if isinstance(source := inputs.get(n), Tensor):
                 if can_overwrite(schedule, source, output):
                     source._op.lives_in = output
                     del inputs[n]
@@ -257,7 +258,8 @@ def _kind(leaf: Any) -> Layout | Number | Static:
         hash(leaf)
     except TypeError:
         raise CallError(
-            f"a jitted function takes arrays, numbers, hashable values and containers of those, not {describe(leaf)}"
+            f"a jitted function takes arrays, numbers, hashable values and containers of those, "
+            f"not {describe(leaf)}"
         ) from None
     return Static(leaf, type(leaf))
 

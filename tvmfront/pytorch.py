@@ -63,9 +63,10 @@ def _pullback(function: Callable[..., Any], needed: Sequence[bool]) -> Callable[
 
 def _to_torch(array: Any) -> Any:
     import torch
+    from torch.utils import dlpack
 
     if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     if not hasattr(array, "__dlpack__"):
         raise CallError(f"for PyTorch, return a tensor or a tuple of them, not {describe(array)}")
-    return torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else dlpack.from_dlpack(array)

@@ -179,7 +179,7 @@ def is_elementwise(tensor: Tensor) -> bool:
 def as_stored(
     tensors: Sequence[Tensor], orders: Sequence[Sequence[int]], most: int
 ) -> list[Tensor]:
-    """Each result in its order in memory. Up to `most` elementwise ones of one shape share a stage."""
+    """Each result in memory's order. Up to `most` elementwise ones of one shape share a stage."""
     stored = [transpose(tensor, order) for tensor, order in zip(tensors, orders, strict=True)]
     # One that is read by other than elementwise work is best kept as a stage of its own.
     needed = (

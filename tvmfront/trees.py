@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 # None for a leaf; or the container's type, its keys if it is a dict, and its items' structures.
-Structure = Hashable
+Structure: TypeAlias = Any
 
 
 def flatten(
@@ -28,11 +28,6 @@ def flatten(
 
 def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
     return _build(structure, iter(leaves))
-
-
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    leaves, structure = flatten(value)
-    return unflatten(structure, [function(leaf) for leaf in leaves])
 
 
 def _build(structure: Any, leaves: Iterator[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Random functions of whole arrays, run by NumPy and by `tv.jit`. Every value is a small integer."""
+"""Random functions of whole arrays, run by NumPy and by `tv.jit`. Every value is exact."""
 
 import random
 from collections import Counter
@@ -14,6 +14,10 @@ TYPES = ("float32",) * 4 + ("int32",) * 3 + ("int64", "float64", "uint8", "int16
 
 def small(x):
     return np.clip(x, -7, 7) if "float" in str(x.dtype) else x
+
+
+def alike(x, y):
+    return (x, y) if str(x.dtype) == str(y.dtype) else (x.astype("int32"), y.astype("int32"))
 
 
 class Steps:
@@ -49,10 +53,7 @@ class Steps:
         rank = max(len(a), len(b))
         padded = [("1",) * (rank - len(x)) + x for x in (a, b)]
         shape = tuple(y if x == "1" else x for x, y in zip(*padded, strict=True))
-        mixes = lambda x, y: (
-            (x, y) if str(x.dtype) == str(y.dtype) else (x.astype("int32"), y.astype("int32"))
-        )
-        return lambda v, s: small(f(*mixes(v[n], v[m]))), shape
+        return lambda v, s: small(f(*alike(v[n], v[m]))), shape
 
     def reduce(self):
         n, shape = self.pick(len)

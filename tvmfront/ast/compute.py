@@ -11,7 +11,7 @@ from .. import dtypes
 from ..errors import DefinitionError, describe, listing
 from . import functions
 from .callables import parameter_names
-from .expr import Expr, ExprLike, Variable, as_expr, as_index, convert, literal, settled
+from .expr import Expr, ExprLike, Variable, as_expr, convert, literal, settled
 from .reductions import Axes, as_tuple, checked_axes, standard, typed_term
 from .tensor import Operation, ShapeLike, Tensor, checked_shape
 
@@ -111,7 +111,7 @@ def scatter(
     made.reducer = standard(_SCATTER_REDUCTIONS[op], dtypes.widened(term.dtype))
     made.values = (convert(term, dtypes.widened(term.dtype)),)
     (result,) = made.with_outputs([term.dtype]).outputs
-    made.targets = result[tuple(as_index(i, f"an index of {name}") for i in as_tuple(index))]._args
+    made.targets = result[tuple(result._indices(as_tuple(index)))]._args
     _require_closed(made)
     return result
 

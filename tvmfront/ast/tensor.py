@@ -121,8 +121,8 @@ class Indexable:
     def _as_expr(self) -> Expr:
         indices = ", ".join("ijklmnopqrstuvwx"[: self.ndim])
         raise DefinitionError(
-            f"{self.name} is a whole tensor of shape {shape_text(self.shape)}, where one value is "
-            f"needed; read one element, as in {self.name}[{indices}]"
+            f"{self.name} is a whole tensor, and one value is needed; it takes {self.ndim} "
+            f"{'index' if self.ndim == 1 else 'indices'}, as in {self.name}[{indices}]"
         )
 
     def __repr__(self) -> str:
@@ -173,7 +173,7 @@ class Tensor(Indexable):
         """A constant counts from the end if it is negative, as does an int passed to `tv.jit`."""
         index = as_index(item, f"an index of {self.name}")
         if index._op == "const" and index._attr < 0:
-            return index + extent
+            return index + as_index(extent, "a dimension")
         return (
             where(index < 0, index + extent, index)
             if index._op == "scalar" and index._weak
@@ -228,7 +228,7 @@ class Tensor(Indexable):
 
     def _has_no_value(self, *args: object, **options: object) -> NoReturn:
         raise DefinitionError(
-            f"{self.name} has no values until the kernel runs, so Python and NumPy cannot use them; "
+            f"{self.name} has no values until the kernel runs, so Python cannot use them; "
             "write tv.where for `if`, and .astype(...) for a conversion"
         )
 
@@ -282,7 +282,16 @@ class Tensor(Indexable):
         return hooks.whole_tensor["size"](self)
 
     def _as_expr(self) -> Expr:
-        return super()._as_expr() if self.ndim else self._read(())
+        if not self.ndim:
+            return self._read(())
+        # The mistake is most likely an operand's missing indices.
+        culprit = self
+        while culprit._op.is_elementwise or culprit._op.view:
+            operands = [op.outputs[0] for op in culprit._op.producers() if op.shape]
+            if not operands:
+                break
+            culprit = operands[0]
+        return Indexable._as_expr(culprit)
 
     def _read(self, indices: Sequence[Expr]) -> Expr:
         if self._op.kind == "schedule":

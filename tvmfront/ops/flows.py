@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
@@ -111,7 +112,7 @@ def _joined(parts: Sequence[tuple[_Guards, Expr]]) -> tuple[_Guards, Expr]:
     if any(len(guards) == shared for guards, _ in parts):
         return first[:shared], total
     reached = (guarded(guards[shared:-1], guards[-1]) for guards, _ in parts)
-    return (*first[:shared], functools.reduce(Expr.__or__, reached)), total
+    return (*first[:shared], functools.reduce(operator.or_, reached)), total
 
 
 def _kind(reduction: Expr) -> str:
@@ -137,7 +138,7 @@ def _winners(
         return hit, functions.maximum(reductions.sum(hit, axes, counted, term.dtype), 1)
     # Computed a second time, a term could round differently, and none would be equal.
     best = (reductions.argmax if kind == "maximum" else reductions.argmin)(term, axes, counted)
-    return functools.reduce(Expr.__and__, map(Expr.__eq__, axes, best)), None
+    return functools.reduce(operator.and_, map(operator.eq, axes, best)), None
 
 
 def _other_factors(term: Expr, axes: Sequence[Variable], counted: Expr) -> Expr:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dtypes
@@ -25,32 +26,47 @@ def getitem(x: Tensor, key: object) -> Tensor:
     first = single[0] if single and single[-1] - single[0] == len(single) - 1 else 0
 
     shape: list[Dim] = []
-    sources: list[Any] = []
-    extents, start = iter(x.shape), 0
+    # For each of x's dimensions, what gives its index from the result's.
+    sources: list[Callable[[Sequence[Expr]], Expr]] = []
+    start = 0
     for n, item in enumerate(items):
         if n == first:
             start, shape = len(shape), [*shape, *picked]
         if item is None:
             shape.append(1)
-        elif isinstance(item, slice):
-            begin, step, length = _sliced(item, next(extents))
-            sources.append(lambda i, d=len(shape), b=begin, s=step: _stepped(b, s, i[d]))
+            continue
+        extent = x.shape[len(sources)]
+        if isinstance(item, slice):
+            begin, step, length = _sliced(item, extent)
+            sources.append(functools.partial(_stepped, begin, step, len(shape)))
             shape.append(length)
         elif n in readers:
-            sources.append(
-                lambda i, r=readers[n], e=next(extents): from_end(
-                    r(i[start : start + len(picked)]), e
-                )
-            )
+            span = slice(start, start + len(picked))
+            sources.append(functools.partial(_picked, readers[n], span, extent))
         else:
-            sources.append(lambda _, index=x._position_along(item, next(extents)): index)
-    return (made if arrays else view)(
-        shape, lambda i: _read(x, [s(i) for s in sources], single), "slice"
-    )
+            sources.append(functools.partial(_fixed, x._position_along(item, extent)))
+
+    def element(i: Sequence[Expr]) -> Expr:
+        indices = tuple(source(i) for source in sources)
+        # Only a slice is sure to stay within x, which may itself be a view of more.
+        return x[indices] if single else at(x, indices)
+
+    return (made if arrays else view)(shape, element, "slice")
 
 
-def _read(x: Tensor, indices: Sequence[Expr], unchecked: Sequence[int]) -> Expr:
-    return x[tuple(indices)] if unchecked else at(x, indices)
+def _stepped(begin: Dim, step: int, dim: int, i: Sequence[Expr]) -> Expr:
+    moved = i[dim] if step == 1 else i[dim] * step
+    return moved if isinstance(begin, int) and begin == 0 else moved + begin
+
+
+def _picked(
+    read: Callable[[Sequence[Expr]], Expr], span: slice, extent: Dim, i: Sequence[Expr]
+) -> Expr:
+    return from_end(read(i[span]), extent)
+
+
+def _fixed(index: Expr, i: Sequence[Expr]) -> Expr:
+    return index
 
 
 def take(x: object, indices: object, axis: int | None = None) -> Tensor:
@@ -106,11 +122,6 @@ def _index_tensor(item: object, x: Tensor) -> Tensor:
     return tensor
 
 
-def _stepped(begin: Dim, step: int, index: Expr) -> Expr:
-    moved = index if step == 1 else index * step
-    return moved if isinstance(begin, int) and begin == 0 else moved + begin
-
-
 def _sliced(item: slice, extent: Dim) -> tuple[Dim, int, Dim]:
     """The first position, the step and the length."""
     step = 1 if item.step is None else shapes.integer(item.step, "a slice's step")
@@ -120,7 +131,7 @@ def _sliced(item: slice, extent: Dim) -> tuple[Dim, int, Dim]:
         x if x is None else shapes.dimension(x, "a slice's bound") for x in (item.start, item.stop)
     ]
     if all(x is None or isinstance(x, int) for x in (*ends, extent)):
-        positions = range(extent)[slice(*ends, step)]
+        positions = range(extent)[slice(ends[0], ends[1], step)]
         return positions.start, step, len(positions)
     if ends[0] is None and ends[1] is None and step == 1:
         return 0, 1, extent
@@ -138,10 +149,8 @@ def _clamped(bound: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:
     if isinstance(bound, int):
         bound = max(min(bound, 2**49), -(2**49))
     term = shapes.term_of(bound)
-    if term.low >= 0 or term.high < 0:
-        negative = term.high < 0
-    else:  # In `tv.jit` this looks at the sign; elsewhere the kernel chooses.
-        negative = hooks.look(bound < 0)
+    # Where the sign is open, `tv.jit` looks at it; elsewhere the kernel chooses.
+    negative = term.high < 0 if term.low >= 0 or term.high < 0 else hooks.look(bound < 0)
     ahead, behind = functions.minimum(bound, high), functions.maximum(extent + bound, low)
     if negative is None:
         return functions.where(bound < 0, behind, ahead)
