@@ -245,3 +245,23 @@ def test_as_a_pytorch_function():
 
     torch.testing.assert_close(call(x, w), torch.tanh(x @ w)[AT] * 2 * w.sum())
     assert torch.autograd.gradcheck(call, (x, w)) and torch.autograd.gradgradcheck(call, (x, w))
+
+
+def test_max_that_keeps_its_dimension():
+    x = np.float32([[1, 2, 3], [6, 5, 4]])
+    assert tv.grad(lambda x: x.max(1, keepdims=True).sum())(x).tolist() == [[0, 0, 1], [1, 0, 0]]
+    assert tv.grad(lambda x: np.broadcast_to(x[0], (2, 3)).max(1).sum())(x)[0].tolist() == [0, 0, 2]
+
+
+def test_vjp_sees_what_a_plain_function_closes_over_now():
+    class Model:
+        weight = 2
+
+        def apply(self, x):
+            return [x.sum() * self.weight, x[0]]
+
+    model, x = Model(), np.float32([1, 2])
+    for model.weight in 2, 5:
+        result, pullback = tv.vjp(model.apply, x)
+        assert result[0] == 3 * model.weight
+        assert pullback([1.0, 1.0])[0].tolist() == [model.weight + 1, model.weight]

@@ -1,6 +1,7 @@
 """`@tv.jit` traces once for each kind of call, fuses, and reads arrays where they are."""
 
 import collections
+import dataclasses
 import math
 import threading
 
@@ -217,3 +218,54 @@ def test_a_second_process_needs_no_compiler():
     print(tv.jit(lambda x, y: (x @ y).sum())([[1, 2]] * 2, [3, 4]), "tvm" in sys.modules)
     """
     assert [run_python(code) for _ in range(2)] == ["22 True\n", "22 False\n"]
+
+
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (lambda x: x * (2 if x.dtype == np.float32 and x.dtype.kind == "f" else 3), ()),
+        (lambda x: x * (2 if x.shape[0] in {3, 4} else 3), ()),
+        (lambda x, n: x * {3: 1}.get(n, 7), (3, 4)),
+        (lambda x, n: x * 2**-n, (2, -2, 0)),
+        (lambda x, n: x * 10**n, (2, 20)),
+        (lambda x, n: x * (n + n), (True, False)),
+        (lambda x: np.less(x, 2.5, dtype=bool), ()),
+        (lambda x, n: x[n], (np.int64(-1), np.int64(1), np.array(-2))),
+        (lambda x: x[1].reshape(1) + x[0].sum(), ()),
+        (lambda x: np.round(x / 7, 2), ()),
+        (lambda x: np.squeeze(x[2:]), ()),
+        (lambda x: (x[:, None, None] * x[:, None] * x)[:2, [0, 1, 2], ..., [0, 1, 2]], ()),
+    ],
+)
+def test_python_means_what_it_means_without_jit(function, args):
+    jitted = tv.jit(function)
+    for x in np.float32([1, 2, 3]), np.float32([1, 2, 3, 4, 5]):
+        for given in [(arg,) for arg in args] or [()]:
+            np.testing.assert_allclose(jitted(x, *given), function(x, *given), 1e-6, strict=True)
+
+
+def test_dicts_are_matched_by_key():
+    f, x = tv.jit(lambda x: {"a": x + 1, "b": x * 10, "c": None}), ones(3)
+    a, b = np.zeros((2, 3), "float32")
+    assert f(x, out={"c": None, "b": b, "a": a})["a"] is a and (a[0], b[0]) == (2, 10)
+    assert tv.vjp(f, x)[1]({"b": x * 0, "a": x, "c": None})[0].tolist() == [1, 1, 1]
+    assert tv.jit(lambda d: d["k"] + 1)(collections.OrderedDict(k=x)).tolist() == [2, 2, 2]
+    with pytest.raises(tv.CallError, match="arranged like"):
+        f(x, out={"a": a, "z": b, "c": None})
+
+
+def test_equal_static_arguments_of_other_types_are_traced_again():
+    factor = dataclasses.make_dataclass("Factor", ["k"], frozen=True)
+    f = tv.jit(lambda x, c: x * c.k)
+    assert [f(np.int8([100]), factor(k))[0] for k in (2, 2.0)] == [-56, 200]
+
+
+def test_a_list_is_an_array_in_a_nested_call():
+    double = tv.jit(lambda p: p * 2)
+    assert tv.jit(lambda x: double([1.0, 2.0]) + x)(ones(2)).tolist() == [3, 5]
+
+
+@pytest.mark.parametrize("out", [np.zeros(6, "float32"), [1]])
+def test_a_bad_out_beside_a_transposed_input(out):
+    with pytest.raises(tv.CallError):
+        tv.jit(lambda x: x + 1)(ones(2, 3).T, out=out)

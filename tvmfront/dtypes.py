@@ -30,10 +30,33 @@ HALVES = ("float16", "bfloat16")
 _BITS = {name: 8 if name == "bool" else int(name.lstrip("abfilnotu")) for name in NAMES}
 
 
+class DType(str):
+    """A type's name, which also equals NumPy's type and has its attributes."""
+
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str):
+            return str.__eq__(self, other)
+        return isinstance(other, type | np.dtype) and to_numpy(self) == other
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("name", "kind", "itemsize", "type", "char"):
+            raise AttributeError(f"a dtype has no attribute {name!r}")
+        return getattr(to_numpy(self), name)
+
+
+PUBLIC = {name: DType(name) for name in NAMES}
+
+
 def parse(dtype: object) -> str:
     """The name of anything that NumPy accepts as a dtype."""
     if isinstance(dtype, str) and dtype in _BITS:
-        return dtype
+        return str(dtype)
     try:
         name = "" if dtype is None else np.dtype(dtype).name  # type: ignore[call-overload]
     except (TypeError, ValueError, SyntaxError):

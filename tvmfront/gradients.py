@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from . import dtypes, trees
 from .ast.expr import Expr
 from .ast.tensor import Tensor
 from .errors import DefinitionError, describe
-from .jitting import is_array_of_numbers, is_traced, jit
+from .jitting import Jitted, is_array_of_numbers, is_traced, jit
 from .ops import shapes
 from .ops.elementwise import as_tensor, astype, at, full, made
 from .ops.reverse import gradients
 
 _Function = Callable[..., Any]
-_compiled: weakref.WeakKeyDictionary[_Function, tuple[_Function, _Function]] = (
-    weakref.WeakKeyDictionary()
-)
 
 
 def grad(function: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False) -> Any:
@@ -47,14 +44,13 @@ def value_and_grad(
 def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     """The function's result, and a function from its cotangent to a tuple of the primals'.
 
-    On arrays, the second reads the primals again, so leave them unchanged until it has run.
+    On arrays, the second reads the primals again, so leave them unchanged until it has run. A
+    function that is not jitted is traced at each call.
     """
     _require_callable(function)
     if not is_traced(trees.flatten(primals, is_array_of_numbers)[0]):
-        forward, backward = _kernels_of(function)
-        # The kernels hold the function only weakly.
-        return forward(*primals), lambda cotangent, _=function: backward(primals, cotangent)
-    leaves, structure = trees.flatten(primals)
+        return _vjp_of_arrays(function, primals)
+    leaves, structure = trees.flatten(primals, is_array_of_numbers)
     sources = [_differentiable(leaf) for leaf in leaves]
     # Copies, so that other uses of the same tensors are not differentiated too.
     copies = [made(x.shape, functools.partial(at, x), f"{x.name}.varied") for x in sources]
@@ -63,9 +59,7 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     outputs = [as_tensor(each) for each in results]
 
     def pullback(cotangent: Any) -> Any:
-        given, given_layout = trees.flatten(cotangent, is_array_of_numbers)
-        if len(given) != len(outputs) or (layout is None) != (given_layout is None):
-            raise DefinitionError(f"expected {len(outputs)} cotangents, arranged like the results")
+        given = _arranged(cotangent, layout, len(outputs))
         pairs = [
             (x, _cotangent(g, x))
             for x, g in zip(outputs, given, strict=True)
@@ -108,27 +102,32 @@ def _value_and_grad(function: _Function, argnums: int | Sequence[int], has_aux: 
     return both
 
 
-def _kernels_of(function: _Function) -> tuple[_Function, _Function]:
-    with contextlib.suppress(KeyError, TypeError):
-        return _compiled[function]
-    try:
-        # The cache must not keep the function alive.
-        callee: Any = weakref.proxy(function)
-        _compiled[function] = pair = _compile(callee, function)
-    except TypeError:
-        pair = _compile(function, function)
-    return pair
-
-
-def _compile(callee: _Function, model: _Function) -> tuple[_Function, _Function]:
-    def forward(*primals: Any) -> Any:
-        return callee(*primals)
+def _vjp_of_arrays(function: _Function, primals: Sequence[Any]) -> tuple[Any, _Function]:
+    forward = function if isinstance(function, Jitted) else jit(function)
 
     def backward(primals: Any, cotangent: Any) -> Any:
-        return vjp(callee, *primals)[1](cotangent)
+        return vjp(forward, *primals)[1](cotangent)
 
-    target = getattr(model, "_target", None)
-    return jit(forward, target=target), jit(backward, target=target)
+    forward._backward = forward._backward or jit(backward, target=forward._target)
+    results, layout = trees.flatten(result := forward(*primals))
+    count = len(results)
+
+    def pullback(cotangent: Any) -> Any:
+        # As arrays, so that a list of them is not taken for one array.
+        given = [
+            np.asarray(x) if type(x) in (int, float) else x
+            for x in _arranged(cotangent, layout, count)
+        ]
+        return forward._backward(primals, trees.unflatten(layout, given))
+
+    return result, pullback
+
+
+def _arranged(cotangent: object, layout: trees.Structure, count: int) -> list[Any]:
+    given = trees.flatten_like(layout, cotangent)
+    if given is None or any(isinstance(x, tuple | dict) for x in given):
+        raise DefinitionError(f"expected {count} cotangents, arranged like the results")
+    return given
 
 
 def _jitted(derived: _Function, function: _Function, prefix: str) -> Any:

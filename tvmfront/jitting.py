@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import functools
 import inspect
 import threading
@@ -19,6 +20,7 @@ from .ast.signature import checked_outputs
 from .ast.tensor import Tensor
 from .builder import build
 from .errors import CallError, DefinitionError, describe
+from .ops.elementwise import as_tensor
 from .runtime import devices
 from .runtime.device_arrays import DeviceArray
 from .runtime.kernel import Kernel
@@ -52,10 +54,14 @@ def is_traced(leaves: Sequence[object]) -> bool:
 def is_array_of_numbers(item: Any) -> bool:
     """A list of numbers is an array. A tuple of them is more often a shape, or axes."""
     while type(item) is list and item:
+        if type(item[0]) in tracing.SCALAR_TYPES:
+            return Tensor not in set(map(type, item))
         item = item[0]
-        if type(item) in tracing.SCALAR_TYPES:
-            return True
     return False
+
+
+def _is_none(item: object) -> bool:
+    return item is None
 
 
 class _Variant(NamedTuple):
@@ -68,19 +74,27 @@ class _Variant(NamedTuple):
 
 
 class _Caller(Dispatcher):
-    """For one structure of arguments, whose leaves it takes, with None for the static ones."""
+    """For one structure of arguments, whose leaves it takes, with None for the static ones.
+
+    `out` is the structure of `out=`, unless that is flat.
+    """
 
     def __init__(
-        self, owner: Jitted, structure: trees.Structure, statics: dict[int, Static]
+        self,
+        owner: Jitted,
+        structure: trees.Structure = None,
+        statics: Sequence[tuple[int, Static]] = (),
+        out: trees.Structure = None,
     ) -> None:
-        self._owner, self._structure, self._statics = owner, structure, statics
+        self._owner, self._structure, self._statics = owner, structure, dict(statics)
+        self._out_structure = out
         self._variants: collections.deque[tuple[object, _Variant]] = collections.deque(
             maxlen=_MOST_VARIANTS
         )
 
     def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
         owner = self._owner
-        given = [] if out is None else trees.flatten(out)[0]
+        given = [] if out is None else trees.flatten(out, _is_none)[0]
         kinds = tuple(self._statics.get(n) or _kind(leaf) for n, leaf in enumerate(leaves))
         values = list(leaves)
         for n, kind in enumerate(kinds):
@@ -116,7 +130,12 @@ class _Caller(Dispatcher):
 
         def call(*leaves: object) -> Any:
             args, keywords = trees.unflatten(structure, leaves)
-            return owner.__wrapped__(*args, **keywords)
+            result = owner.__wrapped__(*args, **keywords)
+            if self._out_structure is None:
+                return result
+            if (parts := trees.flatten_like(self._out_structure, result)) is None:
+                raise CallError(f"out= must be arranged like the results of {owner._name}")
+            return trees.unflatten(self._out_structure, parts)
 
         tensors, results = trace.run(call)
         if wanted and len(wanted) != len(tensors):
@@ -162,11 +181,12 @@ class Jitted(_Caller):
     __wrapped__: Callable[..., Any]
 
     def __init__(self, function: Callable[..., Any], target: devices.TargetLike | None) -> None:
-        super().__init__(self, None, {})
+        super().__init__(self)
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", "function").strip("<>")
         self._target, self._lock = target, threading.RLock()
         self._callers: dict[object, _Caller] = {}
+        self._backward: Any = None  # Set by `tv.vjp`.
         self._kernels: collections.deque[Kernel] = collections.deque(maxlen=_MOST_VARIANTS)
         try:
             self._parameters = list(inspect.signature(function).parameters.values())
@@ -194,6 +214,8 @@ class Jitted(_Caller):
         if is_traced(leaves):
             if out is not None:
                 raise DefinitionError(f"{self._name} takes no out= while it is being traced")
+            leaves = [as_tensor(x) if type(x) is list else x for x in leaves]
+            args, keywords = trees.unflatten(structure, leaves)
             return self.__wrapped__(*args, **keywords)
         statics: dict[int, Static] = {}
         for n, leaf in enumerate(leaves):
@@ -203,13 +225,17 @@ class Jitted(_Caller):
                     kind := _kind(leaf), Static
                 ):
                     statics[n], leaves[n] = kind, None
-        if (caller := self._callers.get(key := (structure, *statics.items()))) is None:
+        nesting = None
+        if isinstance(out, tuple | list | dict):
+            parts, nesting = trees.flatten(out, _is_none)
+            is_flat = isinstance(out, tuple | list) and not any(nesting[2])
+            parts, nesting = (parts, None) if is_flat else trees.flatten(out)
+            out = tuple(parts)
+        key = structure, tuple(statics.items()), nesting
+        if (caller := self._callers.get(key)) is None:
             if len(self._callers) >= _MOST_VARIANTS:
                 self._callers.clear()
-            caller = self._callers.setdefault(key, _Caller(self, structure, statics))
-        if out is not None and not isinstance(out, np.ndarray | DeviceArray):
-            parts = trees.flatten(out)[0]
-            out = tuple(parts) if isinstance(out, tuple | list | dict) else out
+            caller = self._callers.setdefault(key, _Caller(self, *key))
         return caller(*leaves) if out is None else caller(*leaves, out=out)
 
     def _converted(self, leaf: Any) -> Any:
@@ -261,7 +287,9 @@ def _kind(leaf: Any) -> Layout | Number | Static:
             f"a jitted function takes arrays, numbers, hashable values and containers of those, "
             f"not {describe(leaf)}"
         ) from None
-    return Static(leaf, type(leaf))
+    # Equal values may differ in the types of their parts, as 2 and 2.0 do.
+    has_parts = dataclasses.is_dataclass(leaf) or isinstance(leaf, frozenset)
+    return Static(leaf, repr(leaf) if has_parts else type(leaf))
 
 
 def _same_array(out: object, leaves: Sequence[object]) -> int | None:
@@ -288,6 +316,12 @@ def _unusual(order: tuple[int, ...]) -> tuple[int, ...] | None:
     return None if order == tuple(sorted(order)) else order
 
 
+def _in_order(out: object, order: tuple[int, ...] | None) -> object:
+    """Whatever does not fit is left for the kernel to refuse."""
+    fits = order and isinstance(out, np.ndarray) and out.ndim == len(order)
+    return out.transpose(order) if fits else out  # type: ignore[attr-defined]
+
+
 def _adapted(variant: _Variant, count: int) -> Callable[..., Any]:
     """The kernel itself, if it takes and returns just what the function does."""
     _, kernel, takes, orders, results = variant
@@ -301,16 +335,10 @@ def _adapted(variant: _Variant, count: int) -> Callable[..., Any]:
         if out is None:
             made, given = kernel(*args), None
         else:
-            given = trees.flatten(out)[0] if results is not None else [out]
-            made = kernel(
-                *args,
-                out=[
-                    x.transpose(o) if o and x is not None else x
-                    for x, o in zip(given, orders, strict=True)
-                ],
-            )
+            given = trees.flatten(out, _is_none)[0]
+            made = kernel(*args, out=list(map(_in_order, given, orders)))
         if results is None:
-            return out if given else made.transpose(undo[0]) if undo[0] else made
+            return given[0] if given else made.transpose(undo[0]) if undo[0] else made
         parts = zip(
             made if len(orders) > 1 else [made], undo, given or [None] * len(undo), strict=True
         )

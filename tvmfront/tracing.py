@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,7 +47,20 @@ class Static(NamedTuple):
     """Any other argument, for each value of which the function is traced again."""
 
     value: Any
-    kind: type
+    kind: object
+
+
+class _Argument(Variable):
+    """A size or a scalar. In the user's own sets and dicts it stands for its value."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if hooks.trace.get() and not sys._getframe(1).f_globals.get("__name__", "").startswith(
+            ("tvmfront.", "collections", "weakref")
+        ):
+            return hash(self._number())
+        return object.__hash__(self)
 
 
 def layout_of(dtype: str, shape: Sequence[int], strides: Sequence[int] | None) -> Layout:
@@ -83,11 +97,11 @@ class Trace:
 
     def _input(self, n: int, kind: Layout | Number, name: str) -> Tensor | Variable:
         if isinstance(kind, Number):
-            scalar = self.inputs[n] = Variable("scalar", name, kind.dtype)
+            scalar = self.inputs[n] = _Argument("scalar", name, kind.dtype)
             scalar._weak, self._sources[scalar] = kind.weak, (n, None)
             return scalar
         shape = [
-            1 if one else Variable("size", f"{name}.shape[{dim}]")
+            1 if one else _Argument("size", f"{name}.shape[{dim}]")
             for dim, one in zip(kind.order, kind.ones, strict=True)
         ]
         self._sources |= {size: (n, d) for d, size in enumerate(shape) if isinstance(size, Expr)}

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
+from types import NoneType
 from typing import Any, TypeAlias
 
 # None for a leaf; or the container's type, its keys if it is a dict, and its items' structures.
+# The value None is a container with nothing in it.
 Structure: TypeAlias = Any
 
 
@@ -16,14 +19,34 @@ def flatten(
 
     def visit(item: Any) -> Structure:
         kind = type(item)
-        if kind is dict:
-            return dict, tuple(item), tuple(map(visit, item.values()))
-        if (kind in (tuple, list) or _is_named_tuple(item)) and not is_leaf(item):
-            return kind, (), tuple(map(visit, item))
+        if kind in (dict, OrderedDict):
+            return kind, tuple(item), tuple(map(visit, item.values()))
+        if (kind in (tuple, list, NoneType) or _is_named_tuple(item)) and not is_leaf(item):
+            return kind, (), tuple(map(visit, item or ()))
         leaves.append(item)
         return None
 
     return leaves, visit(value)
+
+
+def flatten_like(structure: Structure, value: Any) -> list[Any] | None:
+    """What `value` has in the places of the structure's leaves, with dicts matched by key.
+
+    None if it is arranged otherwise.
+    """
+    if structure is None:
+        return [value]
+    kind, keys, parts = structure
+    if kind is NoneType:
+        return [] if value is None else None
+    if issubclass(kind, dict):
+        if not isinstance(value, dict) or set(value) != set(keys):
+            return None
+        value = [value[key] for key in keys]
+    if not isinstance(value, tuple | list) or len(value) != len(parts):
+        return None
+    found = list(map(flatten_like, parts, value))
+    return None if any(x is None for x in found) else [x for each in found for x in each or ()]
 
 
 def unflatten(structure: Structure, leaves: Sequence[Any]) -> Any:
@@ -35,8 +58,8 @@ def _build(structure: Any, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, parts = structure
     items = [_build(part, leaves) for part in parts]
-    if kind is dict:
-        return dict(zip(keys, items, strict=True))
+    if issubclass(kind, dict):
+        return kind(zip(keys, items, strict=True))
     return kind(items) if kind in (tuple, list) else kind(*items)
 
 

@@ -21,6 +21,8 @@ ExprLike: TypeAlias = "Expr | bool | int | float | np.generic"
 COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _SHIFTS = ("left_shift", "right_shift")
+_OF_TENSORS = {"shape", "ndim", "size", "T", "reshape", "ravel", "squeeze", "clip", "round"}
+_OF_TENSORS |= {"sum", "prod", "max", "min", "any", "all", "mean"}
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 
 
@@ -67,7 +69,13 @@ class Expr:
 
     @property
     def dtype(self) -> str:
-        return self._dtype
+        return dtypes.PUBLIC[self._dtype]
+
+    def __getattr__(self, name: str) -> Any:
+        """One element has a tensor's methods, as a NumPy scalar has an array's."""
+        if name not in _OF_TENSORS or self._free:
+            raise AttributeError(f"one value has no attribute {name!r}")
+        return getattr(hooks.whole_tensor["copy"](self), name)
 
     def astype(self, dtype: object) -> Expr:
         """Convert as NumPy does; from float to integer it saturates, and NaN becomes 0."""
@@ -275,6 +283,7 @@ def as_expr(value: object) -> Expr:
         result: Expr = value._as_expr()
         return result
     hint = "; wrap it in tv.constant and index it" if isinstance(value, np.ndarray | list) else ""
+    hint = hint or "; pass it as an argument" * hasattr(value, "__dlpack__")
     raise DefinitionError(f"expected a number or an expression, not {describe(value)}{hint}")
 
 
@@ -325,15 +334,27 @@ def binary(op: str, left: object, right: object) -> Expr:
             f"{op} needs integers with a common type, not {a} ({a._dtype}) and {b} ({b._dtype}); "
             "convert with .astype(...). Comparisons need brackets: (a < b) & (c < d)"
         )
+    elif dtype == "bool" and op in ("add", "subtract") and a._weak and b._weak:
+        dtype = "int64"  # As in Python.
     elif dtype == "bool" and op == "subtract":
         raise DefinitionError(f"cannot subtract the bools {a} and {b}; use ^, or .astype(...)")
     elif dtype == "bool" and op in ("floor_divide", "remainder", "power", *_SHIFTS):
         dtype = "int64" if a._weak and b._weak else "int8"
+    if op == "power" and dtype == "int64" and a._weak and b._weak and _leaves_int64(a, b):
+        dtype = "float64"
     if op == "power" and dtypes.is_integer(dtype) and b._op == "const" and b._attr < 0:
         raise DefinitionError(f"cannot raise the integer {a} to a negative power; use a float")
     if op == "power" and b._op == "const" and b._attr == 0.5:  # As in NumPy: (-0.0) ** 0.5 is -0.0.
         return Expr("sqrt", dtype, (convert(a, dtype),), weak=a._weak and b._weak)
     return apply(op, (a, b), dtype)
+
+
+def _leaves_int64(base: Expr, exponent: Expr) -> bool:
+    """In `tv.jit`, a power of Python's ints may be a fraction, or huge."""
+    if not hooks.trace.get() or (exponent._op == "const" and 0 <= exponent._attr <= 2):
+        return False
+    size = abs(apply("power", (base, exponent), "float64"))
+    return bool(hooks.look((exponent < 0) | (size >= 2.0**63)))
 
 
 def _compare(op: str, a: Expr, b: Expr) -> Expr:

@@ -94,7 +94,7 @@ class Indexable:
 
     @property
     def dtype(self) -> str:
-        return self._dtype
+        return dtypes.PUBLIC[self._dtype]
 
     @property
     def ndim(self) -> int:
@@ -170,15 +170,15 @@ class Tensor(Indexable):
         return op.view(indices) if op.view and op.is_permutation else self._read(indices)
 
     def _position_along(self, item: object, extent: Any) -> Expr:
-        """A constant counts from the end if it is negative, as does an int passed to `tv.jit`."""
+        """A negative constant counts from the end. In `tv.jit`, so does any one fixed value."""
         index = as_index(item, f"an index of {self.name}")
         if index._op == "const" and index._attr < 0:
             return index + as_index(extent, "a dimension")
-        return (
-            where(index < 0, index + extent, index)
-            if index._op == "scalar" and index._weak
-            else index
-        )
+        if index._free or not hooks.trace.get():
+            return index
+        nodes = postorder([index], lambda node: node._args)
+        is_data = any(node._op in ("scalar", "read") for node in nodes)
+        return where(index < 0, index + extent, index) if is_data else index
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
         raise DefinitionError(f"{self.name} cannot be changed; make a new tensor with tv.where")
@@ -229,7 +229,7 @@ class Tensor(Indexable):
     def _has_no_value(self, *args: object, **options: object) -> NoReturn:
         raise DefinitionError(
             f"{self.name} has no values until the kernel runs, so Python cannot use them; "
-            "write tv.where for `if`, and .astype(...) for a conversion"
+            "write tv.where for `if`, .astype(...) for a conversion, and tv.take to index an array"
         )
 
     __array__ = __int__ = __float__ = __index__ = item = tolist = _has_no_value
@@ -261,9 +261,14 @@ class Tensor(Indexable):
     def astype(self, dtype: object, copy: bool = True) -> Tensor:
         return hooks.whole_tensor["astype"](self, dtype)  # type: ignore[no-any-return]
 
-    def reshape(self, *shape: Any) -> Tensor:
+    def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         given = shape[0] if len(shape) == 1 else shape
+        if order != "C":
+            raise DefinitionError('reshape takes only order="C"; transpose before and after')
         return hooks.whole_tensor["reshape"](self, given)  # type: ignore[no-any-return]
+
+    def __divmod__(self, other: object) -> tuple[Tensor, Tensor]:
+        return self // other, self % other
 
     def transpose(self, *axes: Any) -> Tensor:
         given = axes[0] if len(axes) == 1 else axes or None

@@ -78,7 +78,7 @@ def expand_dims(x: object, axis: Any) -> Tensor:
 def squeeze(x: object, axis: Any = None) -> Tensor:
     tensor = as_tensor(x)
     gone = shapes.some_axes(axis, tensor.ndim, "squeeze")
-    gone = [n for n in gone if axis is not None or shapes.is_one(tensor.shape[n])]
+    gone = [n for n in gone if axis is not None or shapes.turns_out_one(tensor.shape[n])]
     if any(shapes.unified(tensor.shape[n], 1) is None for n in gone):
         raise DefinitionError(f"cannot squeeze axis {axis} of shape {shapes.texts([tensor.shape])}")
     return reshape(tensor, [dim for n, dim in enumerate(tensor.shape) if n not in gone])

@@ -90,7 +90,7 @@ class Backward:
 
     def _summed_first(self, node: Expr, flow: Flow) -> Flow:
         """Adds up the cotangent over the loops that the reduction does not use, and keeps it."""
-        used = node._free.union(*(guard._free for guard in flow.guards))
+        used = node._free.union(*(x._free for x in (*flow.guards, self._stored.get(node, node))))
         kept = tuple(axis for axis in flow.axes if axis in used)
         is_stored = len(kept) == len(flow.axes) and flow.value._op == "read"
         if is_stored or not self._may_add_stages or not all(map(_is_a_dimension, kept)):

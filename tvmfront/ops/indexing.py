@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from types import EllipsisType
 from typing import Any
 
 from .. import dtypes
@@ -17,13 +18,14 @@ from .shapes import Dim
 
 
 def getitem(x: Tensor, key: object) -> Tensor:
-    items = _spelled_out(x, key if isinstance(key, tuple) else (key,))
+    given = key if isinstance(key, tuple) else (key,)
+    items = _spelled_out(x, given)
     arrays = {n: _index_tensor(item, x) for n, item in enumerate(items) if is_whole(item)}
     picked = shapes.broadcast([each.shape for each in arrays.values()], "indexing")
     readers = {n: broadcast_reader(each, picked) for n, each in arrays.items()}
     # As in NumPy, the picked dimensions go first unless their indices are next to each other.
-    single = [n for n, item in enumerate(items) if item is not None and not isinstance(item, slice)]
-    first = single[0] if single and single[-1] - single[0] == len(single) - 1 else 0
+    single, written = _picking(items), _picking(given)
+    first = single[0] if single and written[-1] - written[0] == len(written) - 1 else 0
 
     shape: list[Dim] = []
     # For each of x's dimensions, what gives its index from the result's.
@@ -52,6 +54,10 @@ def getitem(x: Tensor, key: object) -> Tensor:
         return x[indices] if single else at(x, indices)
 
     return (made if arrays else view)(shape, element, "slice")
+
+
+def _picking(items: Sequence[object]) -> list[int]:
+    return [n for n, x in enumerate(items) if not isinstance(x, slice | EllipsisType | None)]
 
 
 def _stepped(begin: Dim, step: int, dim: int, i: Sequence[Expr]) -> Expr:

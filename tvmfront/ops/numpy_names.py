@@ -33,6 +33,15 @@ def _norm(x: object, axis: Any = None, keepdims: bool = False) -> Any:
     return apply(functions.sqrt, [reductions.sum(tensor * tensor, axis, keepdims=keepdims)], "norm")
 
 
+def _round(x: object, decimals: int = 0) -> Any:
+    tensor, places = as_tensor(x), shapes.integer(decimals, "decimals")
+    if not places or (places > 0 and "float" not in tensor.dtype):
+        return apply(functions.round, [tensor], "round")
+    scale = 10.0 ** min(abs(places), 308)
+    whole = _round(tensor * scale) / scale if places > 0 else _round(tensor / scale) * scale
+    return whole.astype(tensor.dtype)
+
+
 def _diff(x: object, axis: int = -1) -> Any:
     tensor = as_tensor(x)
     before = (slice(None),) * shapes.one_axis(axis, tensor.ndim, "diff")
@@ -56,7 +65,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "amin": reductions.min,
     "where": lambda condition, x, y: apply(functions.where, [condition, x, y], "where"),
     "clip": lambda x, low=None, high=None: apply(functions.clip, [x, low, high], "clip"),
-    "round": lambda x: apply(functions.round, [x], "round"),
+    "round": _round,
     "ravel": lambda x: arranging.reshape(x, -1),
     "copy": as_tensor,
     "zeros_like": _like(0),
@@ -96,6 +105,8 @@ def _ufunc(ufunc: np.ufunc, method: str, *operands: object, **options: Any) -> A
     dtype = options.pop("dtype", None)
     if options:
         raise DefinitionError(f"np.{name} on tensors does not take {next(iter(options))}=")
+    if dtype is not None and all(types[-1] in "?O" for types in ufunc.types):
+        return elementwise.astype(_operator(name, *operands), dtype)
     if dtype is not None:
         operands = tuple(elementwise.astype(each, dtype) for each in operands)
     return _operator(name, *operands)
@@ -118,7 +129,7 @@ def _function(function: Callable[..., Any], args: Sequence[object], options: dic
 
 
 def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
-    neutral = {"out": None, "ord": None, "order": "C", "decimals": 0, "n": 1, "copy": True}
+    neutral = {"out": None, "ord": None, "order": "C", "n": 1, "copy": True}
     given = {
         key: value
         for key, value in options.items()

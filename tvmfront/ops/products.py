@@ -68,7 +68,8 @@ def _contracted(
         for label, dim in zip(labels, tensor.shape, strict=True):
             join = shapes.broadcast_dim if label in stretchy else shapes.unified
             dims[label] = join(dims.get(label, dim), dim)
-            if dims[label] is None:
+            first = tensor.shape[labels.index(label)]
+            if dims[label] is None or shapes.unified(first, dim) is None:
                 given = shapes.texts(part.tensor.shape for part in parts)
                 raise DefinitionError(f"{name} cannot multiply shapes {given}")
     dtype = functools.reduce(dtypes.promote, (part.tensor.dtype for part in parts))

@@ -65,6 +65,11 @@ def is_one(dim: Dim) -> bool:
     return isinstance(dim, int) and dim == 1
 
 
+def turns_out_one(dim: Dim) -> bool:
+    """In `tv.jit`, this call's values decide."""
+    return is_one(dim) or (isinstance(dim, Expr) and bool(hooks.look(dim == 1)))
+
+
 def provably_equal(a: Dim, b: Dim) -> bool:
     if a is b or (isinstance(a, int) and isinstance(b, int)):
         return a is b or bool(a == b)

@@ -208,7 +208,7 @@ def _scattered(flow: Flow, shape: Sequence[Dim], name: str) -> Tensor:
 
     def safe(index: Expr, dim: Dim) -> Expr:
         whole = isinstance(index, Variable) and index._op == "index"
-        fits = whole and shapes.provably_equal(index._bounds[1], dim)  # type: ignore[attr-defined]
+        fits = whole and shapes.provably_equal(index._bounds[1], dim)
         return index if fits else guarded(flow.guards, index)
 
     value, *indices = substitute(
