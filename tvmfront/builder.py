@@ -9,13 +9,14 @@ from collections.abc import Sequence
 from ._native import thread_count
 from .ast.expr import Variable, checked_name
 from .ast.fingerprint import fingerprint
-from .ast.signature import Signature
+from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .errors import BuildError, listing
 from .runtime import cache, devices
 from .runtime.kernel import Kernel
 from .schedules import default
 from .scheduling.schedule import Schedule
+from .scheduling.variants import Recipe, Variant
 from .target import Target
 
 
@@ -30,34 +31,37 @@ def build(
     `inputs` lists the placeholders and scalars in the order that calls will pass them.
     """
     place = devices.place(target)
+    outputs = what.outputs if isinstance(what, Schedule) else checked_outputs(what)
+    signature = Signature(outputs, inputs)
+    variants = [Variant(what if isinstance(what, Schedule) else default(outputs, place))]
+    title = outputs[0].name if name is None else checked_name(name)
+    return build_recipe(Recipe(title, signature, variants), place)
+
+
+def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
     machine = devices.resolve(place)
     if machine.kind == "cpu":
         _check_can_run(machine)
     # A plug-in compiles the source itself.
     binaries = not isinstance(place, devices.Device) or place.kind in devices.BUILT_IN
-    schedule = what if isinstance(what, Schedule) else default(what, machine)
-    signature = Signature(schedule.outputs, inputs)
-    title = schedule.outputs[0].name if name is None else checked_name(name)
-    steps = schedule.to_json()
-    key = cache.key(
-        fingerprint(signature), steps, title, str(binaries), *machine._code_depends_on()
-    )
+    variants = repr([(each.steps, each.sizes) for each in recipe.variants])
+    parts = fingerprint(recipe.signature), variants, recipe.name, str(binaries)
+    key = cache.key(*parts, *machine._code_depends_on())
     library = cache.fetch(key)
     if library is None:
         from .compiler import compile_library
 
-        library = compile_library(schedule, signature, machine, title, binaries)
+        library = compile_library(recipe, machine, binaries)
         cache.store(key, library)
-    locations = tuple(site.location for site in schedule._program.sites)
-    source = functools.partial(_assembly, steps, signature, machine, title)
-    return Kernel(library, title, str(signature), locations, source, place)
+    locations = tuple(site.location for site in recipe.variants[0].schedule._program.sites)
+    source = functools.partial(_assembly, recipe, machine)
+    return Kernel(library, recipe.name, str(recipe.signature), locations, source, place)
 
 
-def _assembly(steps: str, signature: Signature, target: Target, name: str) -> str:
+def _assembly(recipe: Recipe, target: Target) -> str:
     from .compiler import assembly
 
-    # Replayed, since the user may have gone on changing the schedule.
-    return assembly(Schedule.from_json(signature.outputs, steps), signature, target, name)
+    return assembly(recipe, target)
 
 
 def _check_can_run(target: Target) -> None:

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Sequence
 
-from . import doctor
+from .commands import doctor
+from .errors import Error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tvmfront")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    summary = "print each back end's state, and how to install what is missing"
-    commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=doctor.run)
+    for module in (doctor,):
+        module.add_to(commands)
     options = parser.parse_args(arguments)
-    return int(options.run(options))
+    try:
+        return int(options.run(options))
+    except Error as error:
+        print(f"tvmfront: {error}", file=sys.stderr)
+        return 1

@@ -9,15 +9,13 @@ import tempfile
 import threading
 from collections.abc import Iterator
 
-from .ast.signature import Signature
 from .ast.tensor import Tensor
 from .ast.text import shape_text
 from .errors import BuildError, Error
 from .lower.passes import Lowered, lower
 from .lower.support import check_supported
 from .runtime.linking import Description, DeviceCode, DeviceFunction, Parameter, link
-from .scheduling.plan import Plan
-from .scheduling.schedule import Schedule
+from .scheduling.variants import Recipe
 from .target import Target
 
 # LLVM's options belong to the whole process, and TVM sets them for each build.
@@ -29,12 +27,10 @@ os.register_at_fork(
 )
 
 
-def compile_library(
-    schedule: Schedule, signature: Signature, target: Target, name: str, binaries: bool
-) -> bytes:
+def compile_library(recipe: Recipe, target: Target, binaries: bool) -> bytes:
     """Without `binaries`, a GPU's code is left as source."""
-    with _reporting(name):
-        lowered = lower(Plan(schedule, target), signature)
+    with _reporting(recipe.name):
+        lowered = lower(recipe, target)
         from .codegen import cpu
 
         host = target if target.kind == "cpu" else Target(arch=Target.host().arch)
@@ -43,14 +39,14 @@ def compile_library(
             with _one_at_a_time:
                 cpu.write_object(lowered.functions, host, os.path.join(folder, "code.o"))
             functions = [cpu.function_name(n) for n in range(len(lowered.functions))]
-            return link(folder, "code.o", _description(name, lowered, functions, code))
+            return link(folder, "code.o", _description(recipe.name, lowered, functions, code))
 
 
-def assembly(schedule: Schedule, signature: Signature, target: Target, name: str) -> str:
-    with _reporting(name), _one_at_a_time:
+def assembly(recipe: Recipe, target: Target) -> str:
+    with _reporting(recipe.name), _one_at_a_time:
         from .codegen import cpu
 
-        return cpu.assembly(lower(Plan(schedule, target), signature).functions, target)
+        return cpu.assembly(lower(recipe, target).functions, target)
 
 
 @contextlib.contextmanager

@@ -29,10 +29,11 @@ def from_word(word: Term, dtype: str) -> Term:
 class Frame:
     """The sizes; for each parameter a pointer or value, dimensions and strides; the constants."""
 
-    def __init__(self, plan: Plan, signature: Signature) -> None:
+    def __init__(self, plan: Plan, signature: Signature, first: Frame | None = None) -> None:
+        """`first` is the frame of a kernel's first variant, which speaks for them all."""
         program = plan.program
         across_rows = plan.fields_vectorized_across_rows()
-        self.buffer = Buffer("frame", "int64")
+        self.buffer: Buffer = first.buffer if first else Buffer("frame", "int64")
         self._scope = "" if plan.target.kind == "cpu" else "global"
         self.signature, self._program = signature, program
         self.constants = [op.outputs[0] for op in signature.operations if op.kind == "constant"]
@@ -62,6 +63,8 @@ class Frame:
         self.sites = list(program.sites)
         # The sites from here on are about sizes, not indices.
         self.first_size_site = len(self.sites)
+        if first:
+            first.pitched = list(map(min, first.pitched, self.pitched))
 
     def _next(self) -> Term:
         self._words += 1

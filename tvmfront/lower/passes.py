@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..analysis.term import Var
-from ..ast.signature import Signature
 from ..scheduling.plan import Plan
+from ..scheduling.variants import Recipe
+from ..target import Target
 from .arithmetic import spell_out_arithmetic
 from .barriers import sink_guards
 from .device_memory import place_memory
@@ -21,6 +22,7 @@ from .outline import outline_tasks
 from .pocl import flatten_barriers
 from .simplify import simplify
 from .unroll import unroll
+from .variants import nearest_variant
 from .vectorize import vectorize
 from .versioning import version_hot_loops
 from .wide_accesses import widen_accesses
@@ -34,9 +36,13 @@ class Lowered(NamedTuple):
     device_functions: list[DeviceFunction]
 
 
-def lower(plan: Plan, signature: Signature) -> Lowered:
-    frame, target = Frame(plan, signature), plan.target
-    body = widen_narrow_types(optimized_loops(plan, frame))
+def lower(recipe: Recipe, target: Target) -> Lowered:
+    plans = [Plan(each.schedule, target) for each in recipe.variants]
+    frame = Frame(plans[0], recipe.signature)
+    frames = [frame, *(Frame(plan, recipe.signature, frame) for plan in plans[1:])]
+    bodies = list(map(optimized_loops, plans, frames))
+    body = nearest_variant(frame.buffer, [each.sizes for each in recipe.variants], bodies)
+    body = widen_narrow_types(body)
     body, launched = outline_grids(body, target) if target.kind != "cpu" else (body, [])
     launched = [each._replace(body=_to_primitives(each.body, target.kind)) for each in launched]
     body, tasks = outline_tasks(_to_primitives(body), first_number=2)

@@ -5,12 +5,17 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
-from .ast.compute import compute
-from .ast.expr import size
-from .ast.tensor import placeholder
-from .builder import build
-from .errors import DeviceError, Error, listing
-from .runtime import devices, toolchain
+from ..ast.compute import compute
+from ..ast.expr import size
+from ..ast.tensor import placeholder
+from ..builder import build
+from ..errors import DeviceError, Error, listing
+from ..runtime import devices, toolchain
+
+
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    summary = "print each back end's state, and how to install what is missing"
+    commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -1,0 +1,1 @@
+"""The subcommands of `tvmfront`. Each module adds its own to the parser."""

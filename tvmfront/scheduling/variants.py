@@ -1,0 +1,30 @@
+"""What a kernel is compiled from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..ast.signature import Signature
+from .schedule import Schedule
+
+
+class Variant:
+    """A schedule as it is now, and the sizes that it suits. A kernel's only one needs no sizes."""
+
+    def __init__(self, schedule: Schedule, sizes: Sequence[int] = ()) -> None:
+        self.steps, self.sizes = schedule.to_json(), tuple(sizes)
+        self._schedule = schedule
+
+    @property
+    def schedule(self) -> Schedule:
+        """The user may have gone on changing the original, but only it knows its source lines."""
+        if self._schedule.to_json() != self.steps:
+            self._schedule = Schedule.from_json(self._schedule.outputs, self.steps)
+        return self._schedule
+
+
+class Recipe(NamedTuple):
+    name: str
+    signature: Signature
+    variants: Sequence[Variant]
