@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo test lint bench fuzz clean
+.PHONY: demo test lint bench bench-tuning fuzz clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,10 @@ bench: .venv/has-bench
 	$(BIN)/python benchmarks/automatic.py
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/growth.py
+
+bench-tuning: .venv/has-bench
+	$(BIN)/python benchmarks/tuning.py metaschedule
+	$(BIN)/python benchmarks/tuning.py searches
 
 CASES ?= 20000
 DEVICE ?= cpu

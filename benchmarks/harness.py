@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 # OpenBLAS and OpenMP spin for a while after a call, and would steal cores from whoever is next.
@@ -33,13 +33,21 @@ def _burst(call: Callable[[], object], batch: int) -> float:
     return statistics.median(times)
 
 
+def interleaved(
+    calls: Sequence[Callable[[], object]], rounds: int, batch: int = 1
+) -> list[list[float]]:
+    """Each one's time in each round."""
+    times: list[list[float]] = [[] for _ in calls]
+    turns = list(zip(times, calls, strict=True))
+    for n in range(rounds):
+        for own, call in turns if n % 2 else turns[::-1]:
+            own.append(_burst(call, batch))
+    return times
+
+
 def run(race: Race, rounds: int) -> tuple[float, float, list[float]]:
     """Our median time, the peer's, and each round's ratio of the peer's time to ours."""
-    ours, theirs = [], []
-    for n in range(rounds):
-        turns = [(ours, race.ours), (theirs, race.theirs)]
-        for times, call in turns if n % 2 else turns[::-1]:
-            times.append(_burst(call, race.batch))
+    ours, theirs = interleaved([race.ours, race.theirs], rounds, race.batch)
     ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
     return statistics.median(ours), statistics.median(theirs), ratios
 

@@ -33,7 +33,7 @@ def default(
 ) -> Schedule:
     """A fast, legal schedule for any program. `choices` overrides decisions that `space` lists."""
     made = Choices(choices)
-    s = _schedule(outputs, resolve(target), made)
+    s = schedule_by(outputs, resolve(target), made)
     for name in made.given:
         if name not in made.offered:
             raise ScheduleError(f"{name} is not a choice here; there are {listing(made.offered)}")
@@ -47,11 +47,11 @@ def space(
 ) -> dict[str, tuple[Any, ...]]:
     """Each decision that `default` makes, given `choices`, with its options. Its own is first."""
     made = Choices(choices)
-    _schedule(outputs, resolve(target), made)
+    schedule_by(outputs, resolve(target), made)
     return made.offered
 
 
-def _schedule(outputs: Tensor | Sequence[Tensor], target: Target, choices: Choices) -> Schedule:
+def schedule_by(outputs: Tensor | Sequence[Tensor], target: Target, choices: Choices) -> Schedule:
     s = Schedule(outputs)
     # A launch may also hold the stages that are placed in it, and scratch memory.
     inline_cheap_stages(s, choices, target.max_buffers // 2 if target.kind != "cpu" else math.inf)
@@ -111,7 +111,7 @@ def _alone(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None
     if form and choices.whether(stage, "register_tile"):
         schedule_contraction(s, form, stage, stage.axes, target, choices)
     elif target.kind != "cpu":
-        gpu.alone(s, stage, summary, choices)
+        gpu.alone(s, stage, summary, target, choices)
     elif summary.kind == "reduction":
         schedule_reduction(s, stage, summary, target, choices)
     else:

@@ -23,9 +23,13 @@ class Choices:
 
     def pick(self, stage: Stage, what: str, default: Value, *others: Value) -> Value:
         name = f"{stage.name}.{what}"
-        options = self.offered[name] = tuple(dict.fromkeys((default, *others)))
-        value = self.given.get(name, default)
-        if type(value) is not type(default) or value not in options:
+        self.offered[name] = tuple(dict.fromkeys((default, *others)))
+        value: Value = self.decide(name, self.offered[name])
+        return value
+
+    def decide(self, name: str, options: tuple[Any, ...]) -> Any:
+        value = self.given.get(name, options[0])
+        if type(value) is not type(options[0]) or value not in options:
             raise ScheduleError(
                 f"{name} cannot be {describe(value)}; use one of {listing(options)}"
             )

@@ -18,6 +18,7 @@ from .graph import count
 from .loops import require, spread, stage_of
 
 _WIDEST_BLOCK = 2048
+_SHORT_WINDOW = 9
 
 
 def matmul(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
@@ -54,10 +55,13 @@ def schedule_contraction(
     within = (
         [i, j] if host is stage or host.axes.index(outer_i) < host.axes.index(outer_j) else [j, i]
     )
-    host.reorder(*others, block, strip, *within)
-    task = spread(
-        host, [*others, block, strip], count(summary, (*stage.axes, *stage.reduce_axes)) / 8
+    tasks = (
+        [*others, block, strip]
+        if choices.whether(stage, "rows_outermost")
+        else [strip, *others, block]
     )
+    host.reorder(*tasks, *within)
+    task = spread(host, tasks, count(summary, (*stage.axes, *stage.reduce_axes)) / 8)
     if host is not stage:
         host.vectorize(within[1])
         stage.compute_at(host, task)
@@ -67,8 +71,22 @@ def schedule_contraction(
     io, jo, ii, ji = stage.tile(i, j, tile.rows, tile.columns)
     *windows, k = form.depths
     ko, ki = (None, k) if windows else stage.split(k, tile.depth)
-    stage.reorder(*([ko] if ko else []), jo, io, *windows, ki, ii, ji)
-    stage.accumulate_at(io)
+    tiles = [jo, io] if choices.whether(stage, "panel_stays") else [io, jo]
+    terms = [*windows, ki]
+    # A short window can be unrolled inside the long loop, where its reads overlap.
+    if (
+        windows
+        and count(summary, windows) <= _SHORT_WINDOW
+        and choices.whether(stage, "unroll_window", False)
+    ):
+        terms = [ki, *windows]
+        for window in windows:
+            stage.unroll(window)
+    elif (copies := choices.pick(stage, "unroll", 1, 2, 4)) > 1:
+        terms[-1:] = stage.split(ki, copies)
+        stage.unroll(terms[-1])
+    stage.reorder(*([ko] if ko else []), *tiles, *terms, ii, ji)
+    stage.accumulate_at(tiles[-1])
     stage.unroll(ii)
     stage.vectorize(ji)
 
@@ -102,13 +120,16 @@ def _tile(form: Contraction, target: Target, choices: Choices) -> _Tile:
     vectors = choices.pick(stage, "vectors", usual, *(n for n in (1, 2, 3, 4) if n * lanes <= 64))
     # Besides the tile, the registers hold one row of B and two broadcasts of A.
     most = min((target.vector_registers - vectors - 2) // vectors, 8)
-    rows, columns = choices.pick(stage, "rows", most, 2, 4, 6, 8, 12), vectors * lanes
+    rows, columns = choices.pick(stage, "rows", most, 2, 3, 4, 5, 6, 8, 12), vectors * lanes
     # A panel of B stays in L1 while a block of A streams from L2.
     depth = choices.size(
         stage, "depth", max(target.l1_bytes // 2 // (columns * item) // 16 * 16, 128)
     )
     panels = max(min(target.l2_bytes // 8 // (depth * rows * item), 16), 1)
-    width = choices.size(stage, "width", _WIDEST_BLOCK // columns) * columns
+    widest = _WIDEST_BLOCK // columns
+    width = (
+        choices.pick(stage, "width", widest, *(max(widest // n, 1) for n in (4, 16, 64))) * columns
+    )
     return _Tile(rows, columns, depth, choices.size(stage, "panels", panels), width)
 
 

@@ -42,9 +42,14 @@ def fits(graph: Graph, group: Sequence[Stage], target: Target) -> bool:
     )
 
 
-def elementwise(stage: Stage, target: Target) -> None:
+def elementwise(stage: Stage, target: Target, block: int = 0, each: int = 1) -> None:
+    """A block has `block` threads, and a thread `each` neighbouring elements."""
     if stage.axes:
-        blocks, threads = stage.split(_fused(stage, stage.axes), _threads(target))
+        elements = _fused(stage, stage.axes)
+        if each > 1:
+            elements, own = stage.split(elements, each)
+            stage.vectorize(own)
+        blocks, threads = stage.split(elements, block or _threads(target))
         stage.bind(blocks, "blockIdx.x")
         stage.bind(threads, "threadIdx.x")
 
@@ -142,10 +147,21 @@ def rows(graph: Graph, group: Sequence[Stage], rank: int, target: Target, choice
             member.bind(member.split(along[-1], threads)[1], "threadIdx.x")
 
 
-def alone(s: Schedule, stage: Stage, summary: Summary, choices: Choices) -> None:
+def alone(s: Schedule, stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
     """The default binding serves, once a long reduction to few results has been given more."""
     long = count(summary, stage.reduce_axes) > _TERMS_PER_PARTIAL_RESULT
     if long and count(summary, stage.axes) < _ENOUGH_RESULTS and not summary.in_bounds:
         with contextlib.suppress(ScheduleError):  # Its bounds vary, or come from data.
             terms = choices.size(stage, "part", _TERMS_PER_PARTIAL_RESULT)
             s.rfactor(stage, stage.split(_fused(stage, stage.reduce_axes), terms)[0])
+    elif stage.axes and not (summary.in_bounds or summary.from_data):
+        most = min(target.max_threads, target.max_block[0])
+        # 0 leaves it to the default binding.
+        threads = choices.pick(
+            stage, "threads", 0, *(n for n in (32, 64, 128, 256, 512) if n <= most)
+        )
+        if threads:
+            plain = summary.kind == "plain" and not stage.inner_stages
+            elementwise(
+                stage, target, threads, choices.pick(stage, "elements", 1, 2, 4) if plain else 1
+            )

@@ -11,6 +11,13 @@ def _private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TVMFRONT_CACHE_DIR", str(tmp_path / "cache"))
 
 
+@pytest.fixture
+def own_cores(tmp_path, monkeypatch):
+    """Tuners take turns by way of the temporary folder, and tests need not wait for each other."""
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr("tempfile.tempdir", None)
+
+
 @pytest.fixture(params=["cpu", "opencl", "vulkan", "cuda"])
 def device(request):
     from support import device_named

@@ -18,6 +18,7 @@ from .errors import (
     Error,
     LoadError,
     ScheduleError,
+    TuningError,
 )
 from .gradients import grad, value_and_grad, vjp
 from .jitting import jit
@@ -77,6 +78,7 @@ from .ops.networks import avg_pool2d, conv2d, layer_norm, log_softmax, max_pool2
 from .ops.products import einsum, matmul
 from .ops.reductions import all, any, argmax, argmin, cumsum, max, mean, min, prod, std, sum, var
 from .pytorch import torch_function
+from .records.trials import Trial
 from .runtime.device_arrays import DeviceArray, Event
 from .runtime.devices import Device, device, devices
 from .runtime.kernel import Kernel
@@ -85,6 +87,7 @@ from .scheduling.loops import Loop
 from .scheduling.schedule import Schedule
 from .scheduling.stage import Stage
 from .target import Target
+from .tuning.tuner import Tuning, tune
 
 __version__ = "0.1.0"
 
@@ -109,6 +112,9 @@ __all__ = [
     "Stage",
     "Target",
     "Tensor",
+    "Trial",
+    "Tuning",
+    "TuningError",
     "abs",
     "all",
     "any",
@@ -203,6 +209,7 @@ __all__ = [
     "torch_function",
     "transpose",
     "trunc",
+    "tune",
     "value_and_grad",
     "var",
     "vjp",

@@ -12,6 +12,7 @@ from .ast.fingerprint import fingerprint
 from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .errors import BuildError, listing
+from .records.winners import best_variants
 from .runtime import cache, devices
 from .runtime.kernel import Kernel
 from .schedules import default
@@ -25,26 +26,39 @@ def build(
     inputs: Sequence[Tensor | Variable],
     target: devices.TargetLike = "cpu",
     name: str | None = None,
+    *,
+    records: str | os.PathLike[str] | None = None,
 ) -> Kernel:
     """Compiles a schedule, or bare tensors under the default schedule, into a callable.
 
-    `inputs` lists the placeholders and scalars in the order that calls will pass them.
+    `inputs` lists the placeholders and scalars in the order that calls will pass them. For bare
+    tensors, `records` is a file from `tv.tune`, whose best schedules are used if it has any.
     """
     place = devices.place(target)
+    if isinstance(what, Schedule) and records is not None:
+        raise BuildError("records= would replace the schedule; pass its outputs, or no records")
     outputs = what.outputs if isinstance(what, Schedule) else checked_outputs(what)
     signature = Signature(outputs, inputs)
-    variants = [Variant(what if isinstance(what, Schedule) else default(outputs, place))]
+    given = [Variant(what)] if isinstance(what, Schedule) else []
+    variants = given or variants_for(signature, place, records)
     title = outputs[0].name if name is None else checked_name(name)
     return build_recipe(Recipe(title, signature, variants), place)
+
+
+def variants_for(
+    signature: Signature, place: Target | devices.Device, records: str | os.PathLike[str] | None
+) -> list[Variant]:
+    tuned = [] if records is None else best_variants(records, signature, place)
+    return tuned or [Variant(default(signature.outputs, place))]
 
 
 def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
     machine = devices.resolve(place)
     if machine.kind == "cpu":
-        _check_can_run(machine)
+        check_can_run(machine)
     # A plug-in compiles the source itself.
     binaries = not isinstance(place, devices.Device) or place.kind in devices.BUILT_IN
-    variants = repr([(each.steps, each.sizes) for each in recipe.variants])
+    variants = repr([(each.steps, each.samples) for each in recipe.variants])
     parts = fingerprint(recipe.signature), variants, recipe.name, str(binaries)
     key = cache.key(*parts, *machine._code_depends_on())
     library = cache.fetch(key)
@@ -64,7 +78,7 @@ def _assembly(recipe: Recipe, target: Target) -> str:
     return assembly(recipe, target)
 
 
-def _check_can_run(target: Target) -> None:
+def check_can_run(target: Target) -> None:
     if missing := Target.host()._lacks(target):
         raise BuildError(f"this CPU cannot run code for that target: it lacks {listing(missing)}")
     if not thread_count():

@@ -46,6 +46,10 @@ class LoadError(Error):
     """A compiled library cannot be loaded."""
 
 
+class TuningError(Error):
+    """A tuning run cannot go ahead, or its records cannot be read or written."""
+
+
 def user_location() -> str:
     """`file:line` of the innermost caller outside tvmfront."""
     frame: FrameType | None = sys._getframe(1)

@@ -6,8 +6,9 @@ import collections
 import dataclasses
 import functools
 import inspect
+import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,17 @@ import numpy as np
 from . import arrays, dtypes, tracing, trees
 from ._native import Dispatcher
 from .ast import hooks
-from .ast.expr import Expr
-from .ast.signature import checked_outputs
+from .ast.expr import Expr, checked_name
+from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
-from .builder import build
+from .builder import build_recipe, variants_for
 from .errors import CallError, DefinitionError, describe
 from .ops.elementwise import as_tensor
 from .runtime import devices
 from .runtime.device_arrays import DeviceArray
 from .runtime.kernel import Kernel
-from .schedules import default
 from .scheduling.in_place import can_overwrite
+from .scheduling.variants import Recipe
 from .target import Target
 from .tracing import Layout, Number, Static, Trace
 
@@ -34,17 +35,21 @@ _MOST_VARIANTS = 256
 
 
 def jit(
-    function: Callable[..., Any] | None = None, *, target: devices.TargetLike | None = None
+    function: Callable[..., Any] | None = None,
+    *,
+    target: devices.TargetLike | None = None,
+    records: str | os.PathLike[str] | None = None,
 ) -> Any:
     """Compiles a function of whole tensors, at its first call with each kind of arguments.
 
-    With no `target`, it runs on the device of its arguments, or else on the CPU.
+    With no `target`, it runs on the device of its arguments, or else on the CPU. `records` is a
+    file from `tv.tune`, which is read whenever a kernel is built.
     """
     if function is None:
-        return functools.partial(jit, target=target)
+        return functools.partial(jit, target=target, records=records)
     if not callable(function):
         raise DefinitionError(f"tv.jit takes a function, not {describe(function)}")
-    return Jitted(function, target)
+    return Jitted(function, target, records)
 
 
 def is_traced(leaves: Sequence[object]) -> bool:
@@ -62,6 +67,13 @@ def is_array_of_numbers(item: Any) -> bool:
 
 def _is_none(item: object) -> bool:
     return item is None
+
+
+class _Traced(NamedTuple):
+    trace: Trace
+    outputs: Sequence[Tensor]
+    orders: Sequence[tuple[int, ...] | None]
+    results: trees.Structure
 
 
 class _Variant(NamedTuple):
@@ -95,12 +107,7 @@ class _Caller(Dispatcher):
     def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
         owner = self._owner
         given = [] if out is None else trees.flatten(out, _is_none)[0]
-        kinds = tuple(self._statics.get(n) or _kind(leaf) for n, leaf in enumerate(leaves))
-        values = list(leaves)
-        for n, kind in enumerate(kinds):
-            values[n] = (
-                [leaves[n].shape[d] for d in kind.order] if isinstance(kind, Layout) else leaves[n]
-            )
+        kinds, values = self._kinds(leaves)
         place = owner._place([*leaves, *given])
         wanted = tuple(_kind(x) if isinstance(x, np.ndarray) else None for x in given)
         reused = tuple(_same_array(x, leaves) for x in given)
@@ -108,22 +115,33 @@ class _Caller(Dispatcher):
         with owner._lock:
             found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
             variant = next(found, None) or self._build(
-                [*leaves, *given], kinds, values, place, wanted, reused
+                self._traced([*leaves, *given], kinds, values, place, wanted),
+                kinds,
+                place,
+                wanted,
+                reused,
             )
             if not any(each is variant for _, each in self._variants):
                 self._variants.append((key, variant))
                 self._watch(variant.trace.scalars_looked_at())
         return _adapted(variant, len(leaves))
 
-    def _build(
+    def _kinds(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+        """And each one's value, or shape in memory's order."""
+        kinds = tuple(self._statics.get(n) or _kind(leaf) for n, leaf in enumerate(leaves))
+        return kinds, [
+            [leaf.shape[d] for d in kind.order] if isinstance(kind, Layout) else leaf
+            for leaf, kind in zip(leaves, kinds, strict=True)
+        ]
+
+    def _traced(
         self,
         leaves: Sequence[object],
         kinds: Sequence[Any],
         values: Sequence[Any],
         place: Target | devices.Device,
         wanted: Sequence[Any],
-        reused: Sequence[int | None],
-    ) -> _Variant:
+    ) -> _Traced:
         owner = self._owner
         structure = self._structure or trees.flatten((tuple(range(len(kinds))), {}))[1]
         trace = Trace(kinds, values, owner._names(structure, len(kinds)))
@@ -155,20 +173,29 @@ class _Caller(Dispatcher):
         trace.settle(tensors)  # First so that results of equal shapes can share a stage.
         outputs = checked_outputs(tracing.as_stored(tensors, orders, most))
         trace.settle(outputs)
-        schedule, inputs = default(outputs, place), dict(trace.inputs)
-        for output, layout, n in zip(outputs, wanted, reused if on_cpu else (), strict=False):
+        return _Traced(trace, outputs, list(map(_unusual, orders)), results)
+
+    def _build(
+        self,
+        traced: _Traced,
+        kinds: Sequence[Any],
+        place: Target | devices.Device,
+        wanted: Sequence[Any],
+        reused: Sequence[int | None],
+    ) -> _Variant:
+        owner, outputs, inputs = self._owner, traced.outputs, dict(traced.trace.inputs)
+        variants = variants_for(Signature(outputs, list(inputs.values())), place, owner._records)
+        for output, layout, n in zip(outputs, wanted, reused, strict=False):
             if n is None or layout != kinds[n] or layout.strided:
                 continue
-            if isinstance(source := inputs.get(n), Tensor):
-                if can_overwrite(schedule, source, output):
+            if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
+                if all(can_overwrite(each.schedule, source, output) for each in variants):
                     source._op.lives_in = output
                     del inputs[n]
-        kernel = build(schedule, list(inputs.values()), place, owner._name)
+        signature = Signature(outputs, list(inputs.values()))
+        kernel = build_recipe(Recipe(checked_name(owner._name), signature, variants), place)
         owner._kernels.append(kernel)
-        takes = [
-            (n, _unusual(kinds[n].order) if isinstance(kinds[n], Layout) else None) for n in inputs
-        ]
-        return _Variant(trace, kernel, takes, [_unusual(order) for order in orders], results)
+        return _Variant(traced.trace, kernel, _takes(inputs, kinds), traced.orders, traced.results)
 
     def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """With arguments that the dispatcher cannot remember."""
@@ -180,11 +207,16 @@ class Jitted(_Caller):
 
     __wrapped__: Callable[..., Any]
 
-    def __init__(self, function: Callable[..., Any], target: devices.TargetLike | None) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: devices.TargetLike | None,
+        records: str | os.PathLike[str] | None,
+    ) -> None:
         super().__init__(self)
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", "function").strip("<>")
-        self._target, self._lock = target, threading.RLock()
+        self._target, self._records, self._lock = target, records, threading.RLock()
         self._callers: dict[object, _Caller] = {}
         self._backward: Any = None  # Set by `tv.vjp`.
         self._kernels: collections.deque[Kernel] = collections.deque(maxlen=_MOST_VARIANTS)
@@ -217,6 +249,33 @@ class Jitted(_Caller):
             leaves = [as_tensor(x) if type(x) is list else x for x in leaves]
             args, keywords = trees.unflatten(structure, leaves)
             return self.__wrapped__(*args, **keywords)
+        nesting = None
+        if isinstance(out, tuple | list | dict):
+            parts, nesting = trees.flatten(out, _is_none)
+            is_flat = isinstance(out, tuple | list) and not any(nesting[2])
+            parts, nesting = (parts, None) if is_flat else trees.flatten(out)
+            out = tuple(parts)
+        key = structure, self._take_statics(leaves), nesting
+        if (caller := self._callers.get(key)) is None:
+            if len(self._callers) >= _MOST_VARIANTS:
+                self._callers.clear()
+            caller = self._callers.setdefault(key, _Caller(self, *key))
+        return caller(*leaves) if out is None else caller(*leaves, out=out)
+
+    def _program(self, args: Sequence[Any]) -> tuple[Any, list[Any], list[Any], Any]:
+        """For `tv.tune`: the outputs, the inputs, their values in this call, and where it runs."""
+        leaves, structure = trees.flatten((tuple(args), {}), is_array_of_numbers)
+        caller = _Caller(self, structure, self._take_statics(leaves))
+        (kinds, values), place = caller._kinds(leaves), self._place(leaves)
+        trace, outputs, *_ = caller._traced(leaves, kinds, values, place, ())
+        takes = _takes(trace.inputs, kinds)
+        examples = [
+            leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes
+        ]
+        return outputs, list(trace.inputs.values()), examples, place
+
+    def _take_statics(self, leaves: list[Any]) -> tuple[tuple[int, Static], ...]:
+        """Leaves None in their places, and converts the arrays."""
         statics: dict[int, Static] = {}
         for n, leaf in enumerate(leaves):
             if type(leaf) not in _READY:
@@ -225,18 +284,7 @@ class Jitted(_Caller):
                     kind := _kind(leaf), Static
                 ):
                     statics[n], leaves[n] = kind, None
-        nesting = None
-        if isinstance(out, tuple | list | dict):
-            parts, nesting = trees.flatten(out, _is_none)
-            is_flat = isinstance(out, tuple | list) and not any(nesting[2])
-            parts, nesting = (parts, None) if is_flat else trees.flatten(out)
-            out = tuple(parts)
-        key = structure, tuple(statics.items()), nesting
-        if (caller := self._callers.get(key)) is None:
-            if len(self._callers) >= _MOST_VARIANTS:
-                self._callers.clear()
-            caller = self._callers.setdefault(key, _Caller(self, *key))
-        return caller(*leaves) if out is None else caller(*leaves, out=out)
+        return tuple(statics.items())
 
     def _converted(self, leaf: Any) -> Any:
         if arrays.is_on_a_device(leaf):
@@ -310,6 +358,10 @@ def _order(tensor: Tensor, wanted: Layout | None, kinds: Sequence[object]) -> tu
     orders = {x.order for x in whole if x.ones.count(False) > 1}
     follows = len(orders) == 1 and tracing.is_elementwise(tensor)
     return orders.pop() if follows else tuple(range(tensor.ndim))
+
+
+def _takes(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:
+    return [(n, _unusual(kinds[n].order) if isinstance(kinds[n], Layout) else None) for n in inputs]
 
 
 def _unusual(order: tuple[int, ...]) -> tuple[int, ...] | None:

@@ -17,3 +17,5 @@ MAX_SPLIT_FACTOR = 2**31
 # No machine addresses more, and small multiples of a size still fit in 64 bits.
 MAX_SIZE = 2**48
 MAX_INDEX = 2**62
+# Schedules in one kernel, among which it chooses by its sizes.
+MAX_VARIANTS = 8

@@ -25,18 +25,8 @@ def evaluate(
 
     def call(*args: object, out: object = None, **sizes: int) -> Any:
         given = _arguments(signature, args, out)
-        variables = _solve_sizes(signature, given, sizes)
-        tensors: dict[Tensor, Array] = {}
-        for parameter, array in zip(signature.inputs, given, strict=False):
-            assert array is not None
-            native = array.astype(dtypes.to_numpy(parameter.dtype), copy=False)
-            if isinstance(parameter, Tensor):
-                tensors[parameter] = native
-            else:
-                variables[parameter] = native
-        interpreter = Interpreter(variables, tensors)
+        interpreter = Interpreter(*_bound(signature, given, sizes))
         with np.errstate(all="ignore"):
-            _check_shapes(signature, given, interpreter)
             for op in signature.operations:
                 interpreter.run(op)
         results: list[Any] = [interpreter.arrays[tensor] for tensor in signature.outputs]
@@ -48,6 +38,30 @@ def evaluate(
         return results[0] if len(results) == 1 else tuple(results)
 
     return call
+
+
+def bind(
+    signature: Signature, args: Sequence[object], sizes: dict[str, int]
+) -> tuple[dict[Expr, Array], dict[Tensor, Array]]:
+    """The values of a call's sizes and scalars, and of its tensors."""
+    return _bound(signature, _arguments(signature, args, None), sizes)
+
+
+def _bound(
+    signature: Signature, given: Sequence[Array | None], sizes: dict[str, int]
+) -> tuple[dict[Expr, Array], dict[Tensor, Array]]:
+    variables = _solve_sizes(signature, given, sizes)
+    tensors: dict[Tensor, Array] = {}
+    for parameter, array in zip(signature.inputs, given, strict=False):
+        assert array is not None
+        native = array.astype(dtypes.to_numpy(parameter.dtype), copy=False)
+        if isinstance(parameter, Tensor):
+            tensors[parameter] = native
+        else:
+            variables[parameter] = native
+    with np.errstate(all="ignore"):
+        _check_shapes(signature, given, Interpreter(variables, tensors))
+    return variables, tensors
 
 
 def _arguments(signature: Signature, args: Sequence[object], out: object) -> list[Array | None]:

@@ -10,7 +10,10 @@ from .tensor import Tensor
 
 
 def fingerprint(signature: Signature) -> str:
-    """Equal for programs that were written alike, in any process. Source lines do not count."""
+    """Equal for programs that were written alike, in any process. Source lines do not count.
+
+    Stored tuning records are found by it, so a program's fingerprint must never change.
+    """
     digest = hashlib.sha256()
     numbers: dict[object, int] = {}
 

@@ -22,17 +22,17 @@ from .text import shape_text
 _BLOCK_ELEMENTS = 1 << 21
 
 
-class _Value(NamedTuple):
+class Value(NamedTuple):
     data: Array
     # Where nonzero, the value came from a bad read; the number picks the message. A bad read is
     # an error only if it reaches a result, which is how `tv.where` guards its branches.
     fault: Array | None = None
 
 
-_Scope = dict[Expr, _Value]
+Scope = dict[Expr, Value]
 
 
-def _first_fault(faults: Sequence[Array | None]) -> Array | None:
+def first_fault(faults: Sequence[Array | None]) -> Array | None:
     result = None
     for fault in faults:
         if fault is not None:
@@ -83,43 +83,48 @@ class Interpreter:
             if op.state is not None:
                 grid[op.time] = np.full((1,) * len(shape), time)
                 window[op.time] = slice(time, time + 1)
-            scope: _Scope = {axis: _Value(index) for axis, index in zip(op.axes, grid, strict=True)}
+            scope: Scope = {axis: Value(index) for axis, index in zip(op.axes, grid, strict=True)}
             for result, value in zip(results, self._values(op.values, scope), strict=True):
                 self._raise_fault(op, value.fault)
                 result[tuple(window)] = value.data
 
     def _scatter(self, op: Operation, result: Array) -> None:
-        assert op.reducer is not None
-        scope: _Scope = {}
+        state = self._gathered(op, result.size, *self._scattered(op, result.shape))
+        result[...] = meaning.cast(state, op.outputs[0].dtype).reshape(result.shape)
+
+    def _scattered(self, op: Operation, shape: tuple[int, ...]) -> tuple[Array, Array]:
+        """Each term's position in row-major order, and the terms."""
+        scope: Scope = {}
         active = np.array(True)
         for axis in op.axes:
             low, high = self._values(axis._bounds, scope)
-            self._raise_fault(op, _only_where(active, _first_fault([low.fault, high.fault])))
+            self._raise_fault(op, _only_where(active, first_fault([low.fault, high.fault])))
             count = int(np.max(np.where(active, high.data - low.data, 0), initial=0))
             index = low.data + np.arange(count).reshape((-1,) + (1,) * len(scope))
-            scope[axis] = _Value(index)
+            scope[axis] = Value(index)
             active = active & (index < high.data)
         *targets, term = self._values([*op.targets, op.values[0]], scope)
-        fault = self._bounds_fault(f"{op.name}[...]", result.shape, targets)
-        self._raise_fault(op, _only_where(active, _first_fault([fault, term.fault])))
-        (identity,) = self._values(op.reducer.identity, {})
-        state = np.full(result.shape, identity.data)
-        flat = sum(
-            t.data * (s // state.itemsize) for t, s in zip(targets, state.strides, strict=True)
-        )
+        fault = self._bounds_fault(f"{op.name}[...]", shape, targets)
+        self._raise_fault(op, _only_where(active, first_fault([fault, term.fault])))
+        flat = sum(target.data * math.prod(shape[n + 1 :]) for n, target in enumerate(targets))
         active, flat, terms = np.broadcast_arrays(active, flat, term.data)
+        return flat[active], terms[active]
+
+    def _gathered(self, op: Operation, size: int, positions: Array, terms: Array) -> Array:
+        assert op.reducer is not None
+        state = np.full(size, self._values(op.reducer.identity, {})[0].data, terms.dtype)
         ufunc = {"sum": np.add, "max": np.maximum, "min": np.minimum}[op.reducer.name]
-        ufunc.at(state.reshape(-1), flat[active], terms[active])
-        result[...] = meaning.cast(state, op.outputs[0].dtype)
+        ufunc.at(state, positions, terms)
+        return state
 
     def _raise_fault(self, op: Operation, fault: Array | None) -> None:
         if fault is not None and fault.any():
             message = self._messages[int(fault.max())]
             raise BoundsError(f"{op.name} (defined at {op.location}): {message}")
 
-    def _values(self, roots: Sequence[Expr], scope: _Scope) -> list[_Value]:
+    def _values(self, roots: Sequence[Expr], scope: Scope) -> list[Value]:
         known = dict(scope)
-        results: dict[Expr, list[_Value]] = {}
+        results: dict[Expr, list[Value]] = {}
         for node in postorder(roots, lambda node: () if node._op == "reduce" else node._args):
             if node in known:
                 continue
@@ -131,47 +136,51 @@ class Interpreter:
                 known[node] = self._node(node, [known[arg] for arg in node._args], scope)
         return [known[root] for root in roots]
 
-    def _node(self, node: Expr, args: list[_Value], scope: _Scope) -> _Value:
+    def _node(self, node: Expr, args: list[Value], scope: Scope) -> Value:
         if node._op == "const":
-            return _Value(np.array(node._attr, dtypes.to_numpy(node.dtype)))
+            return Value(np.array(node._attr, dtypes.to_numpy(node.dtype)))
         if node._op in ("size", "scalar"):
-            return _Value(self._variables[node])
+            return Value(self._variables[node])
         if node._op == "read":
             return self._read(node, args[: node._attr.ndim], scope)
         faults = [arg.fault for arg in args]
         if node._op == "where":
             faults[1:] = _only_where(args[0].data, faults[1]), _only_where(~args[0].data, faults[2])
         data = meaning.apply(node._op, node.dtype, [arg.data for arg in args])
-        return _Value(data, _first_fault(faults))
+        return Value(data, first_fault(faults))
 
-    def _read(self, node: Expr, indices: list[_Value], scope: _Scope) -> _Value:
+    def _read(self, node: Expr, indices: list[Value], scope: Scope) -> Value:
         tensor: Tensor = node._attr
         op = tensor._op
         inline = op.kind == "compute" and bool(op.captured)
-        shape = self.shape(op) if inline else self.arrays[tensor].shape
+        shape = self.arrays[tensor].shape if tensor in self.arrays else self.shape(op)
         fault = self._bounds_fault(str(node), shape, indices)
         if op.kind == "state":
             too_late = indices[op.time].data >= scope[op.captured[0]].data
             late = self._fault(too_late, f"{node} does not read an earlier step")
-            fault = _first_fault([fault, late])
+            fault = first_fault([fault, late])
         if not math.prod(shape):
-            return _Value(np.zeros((), dtypes.to_numpy(node.dtype)), fault)
+            return Value(np.zeros((), dtypes.to_numpy(node.dtype)), fault)
         safe = [np.clip(index.data, 0, n - 1) for index, n in zip(indices, shape, strict=True)]
         if not inline:
-            return _Value(np.asarray(self.arrays[tensor][tuple(safe)]), fault)
-        inner = scope | {axis: _Value(index) for axis, index in zip(op.axes, safe, strict=True)}
+            value = self._stored(tensor, safe)
+            return Value(value.data, first_fault([fault, value.fault]))
+        inner = scope | {axis: Value(index) for axis, index in zip(op.axes, safe, strict=True)}
         (value,) = self._values([op.values[tensor._position]], inner)
-        return _Value(value.data, _first_fault([fault, value.fault]))
+        return Value(value.data, first_fault([fault, value.fault]))
+
+    def _stored(self, tensor: Tensor, indices: Sequence[Array]) -> Value:
+        return Value(np.asarray(self.arrays[tensor][tuple(indices)]))
 
     def _bounds_fault(
-        self, read: str, shape: tuple[int, ...], indices: list[_Value]
+        self, read: str, shape: tuple[int, ...], indices: list[Value]
     ) -> Array | None:
         faults = [index.fault for index in indices]
         for dim, (index, extent) in enumerate(zip(indices, shape, strict=True)):
             outside = (index.data < 0) | (index.data >= extent)
             message = f"{read} is out of bounds in dimension {dim}, which has {extent} elements"
             faults.append(self._fault(outside, message))
-        return _first_fault(faults)
+        return first_fault(faults)
 
     def _fault(self, where: Array, message: str) -> Array | None:
         if not where.any():
@@ -179,7 +188,7 @@ class Interpreter:
         self._messages.append(message)
         return np.where(where, len(self._messages) - 1, 0)
 
-    def _reduce(self, node: Expr, scope: _Scope, level: int = 0) -> list[_Value]:
+    def _reduce(self, node: Expr, scope: Scope, level: int = 0) -> list[Value]:
         """The reduction over the axes from `level` on. Each adds a leading dimension to arrays."""
         reducer, axes = node._attr.reducer, node._attr.axes
         count = len(reducer.identity)
@@ -188,7 +197,7 @@ class Interpreter:
             return self._masked(reducer, terms, condition)
         low, high = self._values(axes[level]._bounds, scope)
         # An empty range stands in for bounds that came from a bad read.
-        fault = _first_fault([low.fault, high.fault])
+        fault = first_fault([low.fault, high.fault])
         stop = high.data if fault is None else np.where(fault != 0, low.data, high.data)
         outer = np.broadcast_shapes(*(value.data.shape for value in scope.values()))
         extent = int(np.max(np.where(stop > low.data, stop - low.data, 0), initial=0))
@@ -200,36 +209,36 @@ class Interpreter:
                 break  # Every result still open has a bad read, and its bound may be absurd.
             offsets = np.arange(start, min(start + block, extent))
             index = low.data + offsets.reshape((-1,) + (1,) * len(outer))
-            terms = self._reduce(node, scope | {axes[level]: _Value(index)}, level + 1)
-            terms = self._masked(reducer, terms, _Value(index < stop))
+            terms = self._reduce(node, scope | {axes[level]: Value(index)}, level + 1)
+            terms = self._masked(reducer, terms, Value(index < stop))
             total = self._combine(reducer, total, self._fold(reducer, terms))
-        return [_Value(value.data, _first_fault([fault, value.fault])) for value in total]
+        return [Value(value.data, first_fault([fault, value.fault])) for value in total]
 
-    def _masked(self, reducer: Combiner, terms: list[_Value], keep: _Value) -> list[_Value]:
-        of_terms = _only_where(keep.data, _first_fault([term.fault for term in terms]))
-        fault = _first_fault([keep.fault, of_terms])
+    def _masked(self, reducer: Combiner, terms: list[Value], keep: Value) -> list[Value]:
+        of_terms = _only_where(keep.data, first_fault([term.fault for term in terms]))
+        fault = first_fault([keep.fault, of_terms])
         return [
-            _Value(np.where(keep.data, term.data, identity.data), fault)
+            Value(np.where(keep.data, term.data, identity.data), fault)
             for term, identity in zip(terms, self._values(reducer.identity, {}), strict=True)
         ]
 
-    def _fold(self, reducer: Combiner, terms: list[_Value]) -> list[_Value]:
+    def _fold(self, reducer: Combiner, terms: list[Value]) -> list[Value]:
         """Combines along the leading dimension, in pairs so that rounding errors stay small."""
         fault = terms[0].fault
         arrays = np.broadcast_arrays(*(term.data for term in terms))
         while (length := len(arrays[0])) > 1:
             half = length // 2
-            left, right = ([_Value(a[at : at + half]) for a in arrays] for at in (0, half))
+            left, right = ([Value(a[at : at + half]) for a in arrays] for at in (0, half))
             merged = self._combine(reducer, left, right)
             arrays = tuple(
                 np.concatenate([np.broadcast_to(value.data, a[:half].shape), a[2 * half :]])
                 for value, a in zip(merged, arrays, strict=True)
             )
-        worst = None if fault is None else fault.max(axis=0)
-        return [_Value(np.asarray(a[0]), worst) for a in arrays]
+        worst = None if fault is None else np.where(top := fault.max(0), top, fault.min(0))
+        return [Value(np.asarray(a[0]), worst) for a in arrays]
 
-    def _combine(self, reducer: Combiner, left: list[_Value], right: list[_Value]) -> list[_Value]:
-        fault = _first_fault([value.fault for value in left + right])
+    def _combine(self, reducer: Combiner, left: list[Value], right: list[Value]) -> list[Value]:
+        fault = first_fault([value.fault for value in left + right])
         operands = zip((*reducer.left, *reducer.right), left + right, strict=True)
-        scope: _Scope = {operand: _Value(value.data) for operand, value in operands}
-        return [_Value(value.data, fault) for value in self._values(reducer.combined, scope)]
+        scope: Scope = {operand: Value(value.data) for operand, value in operands}
+        return [Value(value.data, fault) for value in self._values(reducer.combined, scope)]

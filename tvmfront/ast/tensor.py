@@ -57,6 +57,10 @@ class Operation:
     # A gradient tests its values for equality, so each must be computed only once.
     is_compared = False
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A view's function is only a shortcut, and cannot be pickled."""
+        return vars(self) | {"view": None}
+
     def with_outputs(self, types: Sequence[str]) -> Operation:
         self.outputs = tuple(Tensor(self, n, dtype, len(types)) for n, dtype in enumerate(types))
         return self

@@ -41,7 +41,7 @@ def lower(recipe: Recipe, target: Target) -> Lowered:
     frame = Frame(plans[0], recipe.signature)
     frames = [frame, *(Frame(plan, recipe.signature, frame) for plan in plans[1:])]
     bodies = list(map(optimized_loops, plans, frames))
-    body = nearest_variant(frame.buffer, [each.sizes for each in recipe.variants], bodies)
+    body = nearest_variant(frame.buffer, [each.samples for each in recipe.variants], bodies)
     body = widen_narrow_types(body)
     body, launched = outline_grids(body, target) if target.kind != "cpu" else (body, [])
     launched = [each._replace(body=_to_primitives(each.body, target.kind)) for each in launched]

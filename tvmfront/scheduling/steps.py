@@ -73,7 +73,7 @@ def from_json(text: str | bytes) -> list[Step]:
         raise ScheduleError(f"expected the JSON text of a schedule, not {describe(text)}")
     try:
         source = text.removeprefix("\ufeff") if isinstance(text, str) else text
-        document = json.loads(source, object_pairs_hook=_without_repeats)
+        document = json.loads(source, object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise ScheduleError(f"the schedule is not valid JSON: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -90,7 +90,7 @@ def from_json(text: str | bytes) -> list[Step]:
     return [_step(row, number) for number, row in enumerate(document["steps"], 1)]
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {}
     for key, value in pairs:
         if key in result:

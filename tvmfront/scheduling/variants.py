@@ -12,8 +12,8 @@ from .schedule import Schedule
 class Variant:
     """A schedule as it is now, and the sizes that it suits. A kernel's only one needs no sizes."""
 
-    def __init__(self, schedule: Schedule, sizes: Sequence[int] = ()) -> None:
-        self.steps, self.sizes = schedule.to_json(), tuple(sizes)
+    def __init__(self, schedule: Schedule, samples: Sequence[tuple[int, ...]] = ()) -> None:
+        self.steps, self.samples = schedule.to_json(), tuple(samples)
         self._schedule = schedule
 
     @property

@@ -1,0 +1,47 @@
+"""Trials on the workers of a Dask cluster."""
+
+import os
+import signal
+import threading
+import time
+
+import distributed
+import pytest
+from support import matmul
+
+import tvmfront as tv
+from tvmfront.records import files
+
+
+def test_matching_workers_are_used_and_one_may_be_lost(tmp_path, own_cores):
+    (A, B, C), path = matmul(), tmp_path / "records.jsonl"
+    local = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_port": 0}
+    with (
+        distributed.LocalCluster(n_workers=3, threads_per_worker=2, **local) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        other, victim, survivor = client.nthreads()
+        client.run(lambda: os.environ.update(TVMFRONT_NUM_THREADS="1"), workers=[other])
+        pid = client.run(os.getpid)[victim]
+        done = threading.Event()
+
+        def kill_one_at_work():
+            while not done.wait(0.1):
+                if path.exists() and path.stat().st_size and client.processing().get(victim):
+                    time.sleep(0.5)
+                    return os.kill(pid, signal.SIGKILL)
+
+        threading.Thread(target=kill_one_at_work).start()
+        sizes, count = dict.fromkeys("MNK", 40), 3 * min(len(os.sched_getaffinity(0)), 16) + 4
+        try:
+            result = tv.tune(C, [A, B], sizes, trials=count, records=path, executor=client)
+        finally:
+            done.set()
+        assert victim not in client.nthreads()
+        assert len({x.id for x in files.read(path)}) == count
+        assert not client.run(lambda: __import__("psutil").Process().children())[survivor]
+        assert client.run(lambda dask_worker: dask_worker.state.executed_count)[other] == 0
+        assert result.kernel([[2]], [[3]]) == tv.build(C, [A, B], records=path)([[2]], [[3]]) == 6
+
+        with pytest.raises(tv.TuningError, match="no Dask worker has any device .sm_120"):
+            tv.tune(C, [A, B], sizes, tv.Target(arch="sm_120"), executor=client)

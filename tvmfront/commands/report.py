@@ -1,0 +1,32 @@
+"""`tvmfront report`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from ..errors import TuningError
+from ..files import write_atomically
+from ..records import files, report
+
+
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    summary = "write tuning records as one HTML page"
+    parser = commands.add_parser("report", help=summary, description=summary)
+    parser.add_argument("records", nargs="+", metavar="RECORDS")
+    parser.add_argument("-o", "--output", help="default: the first file's name, with .html")
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    trials = [trial for path in options.records for trial in files.read(path)]
+    output = options.output or f"{os.path.splitext(options.records[0])[0]}.html"
+    if os.path.exists(output) and any(os.path.samefile(output, x) for x in options.records):
+        raise TuningError(f"the report would replace the records {output}; choose another with -o")
+    try:
+        text = report.page(trials).encode(errors="backslashreplace")
+        write_atomically(os.path.realpath(output), text)
+    except OSError as error:
+        raise TuningError(f"cannot write {output}: {error.strerror}") from None
+    print(output)
+    return 0

@@ -1,0 +1,63 @@
+"""What records are looked up by. Stored records depend on all of it, so none of it may change."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from .._native import thread_count
+from ..ast.fingerprint import fingerprint
+from ..ast.signature import Signature
+from ..runtime import devices
+from ..target import Target
+
+_DIGITS = 16
+
+
+def program_key(signature: Signature) -> str:
+    return fingerprint(signature)[:_DIGITS]
+
+
+def schedule_key(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:_DIGITS]
+
+
+def device_key(place: Target | devices.Device) -> dict[str, Any]:
+    """A GPU's bare `Target` has no name, and stands for any device of its kind."""
+    target = devices.resolve(place)
+    key: dict[str, Any] = {"arch": target.arch, "features": sorted(target.features)}
+    if target.kind == "cpu":
+        return {"name": _cpu_name(), **key, "threads": thread_count()}
+    return (
+        {"name": place.name, **key} if isinstance(place, devices.Device) else {"arch": key["arch"]}
+    )
+
+
+def is_on(device: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    return all(device.get(name) == value for name, value in wanted.items())
+
+
+def device_text(device: Mapping[str, Any]) -> str:
+    threads = f", {device['threads']} threads" if "threads" in device else ""
+    return f"{device.get('name', 'any device')} ({device.get('arch')}{threads})"
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
+
+
+@functools.cache
+def _cpu_name() -> str:
+    fields: dict[str, str] = {}
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        for line in lines:
+            name, _, value = line.partition(":")
+            fields.setdefault(name.strip(), value.strip())
+    # A virtual machine may give several generations one name, and Arm gives none.
+    numbers = [
+        fields[x] for x in ("cpu family", "model", "CPU implementer", "CPU part") if x in fields
+    ]
+    return f"{fields.get('model name', 'CPU')} {'/'.join(numbers)}".strip()

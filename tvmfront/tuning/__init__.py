@@ -1,0 +1,1 @@
+"""`tv.tune`: proposes schedules, has worker processes check and time them, and keeps records."""

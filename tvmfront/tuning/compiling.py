@@ -1,0 +1,32 @@
+"""Runs in a worker: turns saved schedules into libraries."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+
+from ..ast.signature import Signature
+from ..runtime import devices
+from ..scheduling.schedule import Schedule
+from ..scheduling.variants import Recipe, Variant
+from .jobs import Job
+from .processes import limit_memory
+
+_job: tuple[Job, Signature]
+
+
+def set_up(job: Job) -> None:
+    global _job
+    _job = job, job.signature()
+    with contextlib.suppress(ImportError):  # The first build reports it.
+        importlib.import_module("..codegen.cpu", __package__)
+    limit_memory(job.memory_bytes)
+
+
+def library(steps: str) -> bytes:
+    from ..compiler import compile_library
+
+    job, signature = _job
+    recipe = Recipe(job.name, signature, [Variant(Schedule.from_json(signature.outputs, steps))])
+    binaries = (job.device or "cpu").partition(":")[0] in devices.BUILT_IN
+    return compile_library(recipe, job.target, binaries)

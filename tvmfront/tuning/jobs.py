@@ -1,0 +1,68 @@
+"""What the tuner tells its workers, and what they answer."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..arrays import Array
+from ..ast.signature import Signature, operations
+from ..ast.tensor import Tensor
+from ..runtime import devices
+from ..target import Target
+from .processes import Failure
+
+
+class Sample(NamedTuple):
+    sizes: dict[str, int]
+    # The user's arguments, or None for random ones.
+    examples: Sequence[Array] | None
+
+
+class Job(NamedTuple):
+    name: str
+    program: bytes
+    samples: Sequence[Sample]
+    target: Target
+    # Where it runs; None for any device that can run code for the target.
+    device: str | None
+    timeout: float
+    memory_bytes: int
+
+    def signature(self) -> Signature:
+        _, outputs, inputs = pickle.loads(self.program)
+        return Signature(outputs, inputs)
+
+    def place(self) -> devices.Device:
+        return devices.device(self.device) if self.device else devices.able_to_run(self.target, [])
+
+
+class Candidate(NamedTuple):
+    id: str
+    steps: str
+    # The samples at which it has won before. There it need only be no slower than its rival.
+    defends: frozenset[int] = frozenset()
+    library: bytes | None = None
+
+
+class Timing(NamedTuple):
+    status: str
+    seconds: float
+    # The rival's time over its own.
+    ratio: float
+
+
+class Outcome(NamedTuple):
+    """For each sample, what became of a candidate, and the id of the rival that it met there."""
+
+    candidate: Candidate
+    results: Sequence[Timing | Failure]
+    rivals: Sequence[str | None]
+
+
+def packed(signature: Signature) -> bytes:
+    """Producers and operands come first, so that pickle never has far to recurse."""
+    tensors = [each for each in signature.parameters if isinstance(each, Tensor)]
+    parts = [(op.nodes(), op) for op in operations(tensors)]
+    return pickle.dumps((parts, signature.outputs, signature.inputs))

@@ -1,0 +1,57 @@
+"""Turns the arguments of `tv.tune` into a program and the samples to run it on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import arrays
+from ..ast.evaluate import bind
+from ..ast.signature import Signature
+from ..errors import CallError, TuningError, describe, listing
+from ..runtime.device_arrays import DeviceArray
+from .jobs import Sample
+
+_MOST_SAMPLES = 16
+
+
+def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sample]:
+    given = [sizes or {}] if isinstance(sizes, Mapping | None) else sizes
+    if not (
+        isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given)
+    ):
+        raise TuningError(
+            f'sizes must be a dict such as {{"N": 1000}}, or a list of them, not {describe(sizes)}'
+        )
+    if len(given) > _MOST_SAMPLES:
+        raise TuningError(f"one run is limited to {_MOST_SAMPLES} sets of sizes, not {len(given)}")
+    if len(given) > 1 and examples is not None and not callable(examples):
+        raise TuningError("with several sets of sizes, examples must be a function of the sizes")
+    try:
+        samples = [_sample(signature, each, examples) for each in given]
+    except CallError as error:
+        raise TuningError(f"cannot tune {signature}: {error}") from None
+    return list({tuple(sample.sizes.values()): sample for sample in samples}.values())
+
+
+def _sample(signature: Signature, given: Mapping[Any, object], examples: Any) -> Sample:
+    names = [size.name for size in signature.sizes]
+    sizes = {getattr(name, "name", name): value for name, value in given.items()}
+    if unknown := [name for name in sizes if name not in names]:
+        raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
+    known = {name: arrays.as_size(sizes[name], name) for name in names if name in sizes}
+    if examples is None:
+        if missing := [name for name in names if name not in known]:
+            wanted = ", ".join(f'"{name}": ...' for name in missing)
+            raise CallError(f"it needs sample sizes; pass sizes={{{wanted}}}, or examples=")
+        return Sample(known, None)
+    args = examples(**known) if callable(examples) else examples
+    if not isinstance(args, Sequence):
+        raise CallError(f"examples must be a list with one for each input, not {describe(args)}")
+    on_host = [x.numpy() if isinstance(x, DeviceArray) else x for x in args]
+    variables, tensors = bind(signature, on_host, known)
+    values: dict[Any, Any] = {**variables, **tensors}
+    solved = {size.name: int(variables[size]) for size in signature.sizes}
+    return Sample(solved, [np.array(values[each], order="C") for each in signature.inputs])

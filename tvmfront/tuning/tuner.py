@@ -1,0 +1,196 @@
+"""`tv.tune`, and what it returns."""
+
+from __future__ import annotations
+
+import functools
+import math
+import numbers
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..ast.expr import checked_name
+from ..ast.signature import Signature, checked_outputs
+from ..builder import build_recipe, check_can_run
+from ..errors import TuningError, describe
+from ..jitting import Jitted
+from ..records import files, keys, winners
+from ..records.trials import Trial, duration
+from ..runtime import devices
+from ..runtime.kernel import Kernel
+from ..schedules import default
+from ..scheduling.schedule import Schedule
+from ..scheduling.variants import Recipe, Variant
+from ..target import Target
+
+_USUAL_SECONDS = 30.0
+# For each sample, to race its winner against the automatic schedule.
+_PLAY_OFF_SECONDS = 0.75
+
+
+class Tuning:
+    """What `tv.tune` found."""
+
+    def __init__(
+        self,
+        name: str,
+        signature: Signature,
+        place: Target | devices.Device,
+        best: Sequence[Trial],
+        trials: Sequence[Trial],
+        interrupted: bool,
+    ) -> None:
+        self._name, self._signature, self._place = name, signature, place
+        # The winner at each set of sizes; none if the run was stopped before it measured anything.
+        self.best = tuple(best)
+        self.trials = tuple(trials)
+        self.interrupted = interrupted
+
+    @functools.cached_property
+    def schedules(self) -> tuple[Schedule, ...]:
+        """The best at each set of sizes."""
+        found = tuple(winners.replayed(each, self._signature) for each in self.best)
+        return found or (default(self._signature.outputs, self._place),)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The best at the first set of sizes."""
+        return self.schedules[0]
+
+    @functools.cached_property
+    def kernel(self) -> Kernel:
+        """Right at every size. It runs the schedule that won at the nearest sample."""
+        variants = winners.variants_of(self.best, self._signature) or [Variant(self.schedule)]
+        return build_recipe(Recipe(self._name, self._signature, variants), self._place)
+
+    def __repr__(self) -> str:
+        lines = [f"{self._name}: {len({trial.id for trial in self.trials})} trials"]
+        lines += [
+            f"{keys.sizes_text(x.sizes)}: {duration(x.seconds or 0)}, {x.speedup:.2f} times as "
+            "fast as the automatic schedule"
+            for x in self.best
+        ]
+        return "\n  ".join(lines)
+
+
+def tune(
+    what: Any,
+    inputs: Sequence[Any],
+    sizes: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None,
+    target: devices.TargetLike | None = None,
+    seconds: float | None = None,
+    trials: int | None = None,
+    records: str | os.PathLike[str] | None = None,
+    executor: Any = None,
+    *,
+    knobs: Mapping[str, Sequence[Any]] | None = None,
+    examples: Sequence[Any] | Callable[..., Sequence[Any]] | None = None,
+    name: str | None = None,
+    timeout: float = 60,
+    memory_bytes: int | None = None,
+    progress: bool | None = None,
+    seed: int = 0,
+) -> Tuning:
+    """Searches for the fastest schedule, and checks the answer of every one that it tries.
+
+    `what` is tensors or a schedule; a function from `knobs` to a schedule; or a jitted function,
+    for which `inputs` are the arguments of a call. It stops after `seconds` or `trials`, or at
+    Ctrl-C. `docs/tuning.md` explains the rest.
+    """
+    # A process that only builds and calls is spared these imports.
+    from . import problems, spaces
+    from .contest import Budget, Contest
+    from .jobs import Job, packed
+    from .progress import Progress
+    from .search import GuidedSearch
+    from .venues import Cluster, ThisMachine
+
+    start = time.monotonic()
+    most_seconds = _limit("seconds", seconds, _USUAL_SECONDS if trials is None else math.inf)
+    most_trials = _limit("trials", trials, math.inf, numbers.Integral)
+    timeout = min(_limit("timeout", timeout, 60), 1e5)
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    memory = int(min(_limit("memory_bytes", memory_bytes, half), 2**60))
+    if not isinstance(seed, int):
+        raise TuningError(f"seed must be an integer, not {describe(seed)}")
+
+    function, given = None, []
+    if isinstance(what, Jitted):
+        if sizes is not None or examples is not None or not isinstance(inputs, list | tuple):
+            raise TuningError("for a jitted function, pass a list of arguments and no sizes")
+        records, name = records or what._records, name or what._name
+        what, inputs, examples, own_place = what._program(inputs)
+        target = own_place if target is None else target
+    elif callable(what):
+        function, options = what, spaces.checked_knobs(knobs)
+        what = spaces.returned_schedule(function(**{k: v[0] for k, v in options.items()}))
+    if function is None and knobs is not None:
+        raise TuningError("knobs are for a function that takes them and returns a schedule")
+    if isinstance(what, Schedule):
+        given = [] if function else [spaces.Point({}, {}, what.to_json())]
+        what = what.outputs
+    place = devices.place("cpu" if target is None else target)
+    machine, signature = devices.resolve(place), Signature(checked_outputs(what), inputs)
+    if machine.kind == "cpu":
+        check_can_run(machine)
+    title = signature.outputs[0].name if name is None else checked_name(name)
+    samples = problems.samples_of(signature, sizes, examples)
+    earlier = _earlier(records)
+
+    space = spaces.automatic(signature, machine)
+    automatic = model = space(spaces.usual)
+    if function is not None:
+        space = spaces.of_function(function, options, signature, timeout, memory)
+        automatic, model = automatic._replace(knobs={}), space(spaces.usual)
+        given = [model]
+    device = str(place) if isinstance(place, devices.Device) else None
+    job = Job(title, packed(signature), samples, machine, device, timeout, memory)
+    venue = ThisMachine(job) if executor is None else Cluster(job, executor, place)
+    program = keys.program_key(signature)
+
+    def keep(new: Sequence[Trial]) -> None:
+        if records is not None:
+            files.append(records, new)
+        bar.show(contest.trials, list(map(contest.leader, range(len(samples)))))
+
+    searching = max(most_seconds - _PLAY_OFF_SECONDS * len(samples), most_seconds / 2)
+    contest = Contest(
+        job,
+        {"name": title, "program": program, "device": venue.device},
+        [x for x in earlier if x.program == program and x.device == venue.device],
+        GuidedSearch(space, seed),
+        Budget(start + searching, most_trials),
+        keep,
+    )
+    bar, finished = Progress(title, progress, most_seconds, most_trials), False
+    try:
+        contest.open_with(automatic, given, model)
+        venue.search(contest)
+        for candidate, rivals in list(contest.play_offs()):
+            for outcome in venue.run(candidate, rivals):
+                contest.record_play_off(outcome)
+        finished = True
+    except KeyboardInterrupt:
+        pass
+    finally:
+        venue.close()
+        bar.close(finished)
+    best = [x for x in map(contest.leader, range(len(samples))) if x is not None]
+    return Tuning(title, signature, place, best, contest.trials, not finished)
+
+
+def _limit(name: str, value: Any, usual: float, kind: Any = numbers.Real) -> float:
+    if value is None:
+        return usual
+    if isinstance(value, bool) or not isinstance(value, kind) or not value > 0:
+        whole = "integer" if kind is numbers.Integral else "number"
+        raise TuningError(f"{name} must be a positive {whole}, not {describe(value)}")
+    return float(min(value, 1e18))
+
+
+def _earlier(records: files.Path | None) -> list[Trial]:
+    if records is None:
+        return []
+    files.create(records)
+    return files.read(records)
