@@ -143,7 +143,7 @@ def test_memory_is_pooled(device):
 def test_exhausted_memory_is_an_error_and_loses_nothing(gpu):
     X, k = vector(), tv.reduce_axis(M)
     huge = tv.compute((M, M), lambda i, j: X[0] + i + j)
-    kernel = tv.build(tv.compute((), lambda: tv.sum(huge[k, k], axis=k)), [X], gpu)
+    kernel = tv.build(tv.Schedule(tv.compute((), lambda: tv.sum(huge[k, k], axis=k))), [X], gpu)
     x = gpu.array(np.float32([1]))
     kernel(x, M=1)
     gc.collect()

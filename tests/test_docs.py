@@ -22,7 +22,8 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_snippets(page):
+def test_snippets(page, tmp_path, monkeypatch, own_cores):
+    monkeypatch.chdir(tmp_path)
     code = snippets(page)
     assert "assert " in code
     exec(compile(code, page, "exec"), {})

@@ -115,12 +115,12 @@ def test_jitted_functions_call_each_other_and_take_tensors():
 
 
 WORKSPACE = """
-import resource, numpy as np, tvmfront as tv
+import numpy as np, tvmfront as tv
 f = tv.jit({function})
 small, big = (np.ones((n, 2 * n), np.float32) for n in (4, 2000))
 call = lambda x: {call}
 call(small)
-peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+peak = lambda: int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) * 1024
 ballast = np.ones(200 << 20, np.uint8)  # Lifts the present above any earlier peak.
 before = peak()
 call(big)

@@ -18,7 +18,7 @@ def test_kernels_run_in_its_memory_and_by_its_launches(toy):
 
     X, at = vector(), vector("int32")
     squares = tv.compute((N,), lambda i: X[i] * X[i] * tv.constant(np.float32([2]))[0])
-    kernel = tv.build(tv.compute((N,), lambda i: squares[at[i]]), [X, at], "toy")
+    kernel = tv.build(tv.Schedule(tv.compute((N,), lambda i: squares[at[i]])), [X, at], "toy")
     a, order = np.arange(250, dtype=np.float32), np.arange(250, dtype=np.int32)[::-1]
     before, start, x = Toy.launches, toy.event(), toy.array(a)
     assert kernel(x, order, out=x).device is toy in tv.devices()

@@ -100,11 +100,12 @@ def test_only_public_names_are_used():
 def test_code_is_generated_for_machines_that_may_not_be_here(machine):
     from tvmfront.ast.signature import Signature
     from tvmfront.compiler import assembly
+    from tvmfront.scheduling.variants import Recipe, Variant
 
     A, B, C = matmul()
     target = MACHINES[machine]
     if machine == "avx512":
         target = dataclasses.replace(target, features=target.features | {"fma", "avx512bw"})
     s = tv.schedules.matmul(tv.Schedule(C), C, target)
-    text = assembly(s, Signature([C], [A, B]), target, "C")
+    text = assembly(Recipe("C", Signature([C], [A, B]), [Variant(s)]), target)
     assert text.count("%zmm" if machine == "avx512" else "fmla") >= 24

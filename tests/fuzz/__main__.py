@@ -36,6 +36,8 @@ def work(seeds, device, mode, pipe):
             verdict = "wrong" if isinstance(error, AssertionError) else "internal error"
             if isinstance(error, tv.DeviceError) and "65,535 iterations" in str(error):
                 verdict = PAST_A_LIMIT
+            if isinstance(error, tv.DeviceError) and "CUDA error 719" in str(error):
+                verdict = "crash"  # The launch failed.
             detail = "".join(traceback.format_exception(error.__context__ or error)[-3:])
         pipe.send((verdict, detail, case.tried if case else {}, case.accepted if case else {}))
 
