@@ -24,8 +24,8 @@ def scattered(x):
 PROGRAMS = {
     "attention": lambda x: tv.softmax(x @ x.T) @ x,
     "layer norm": lambda x: tv.layer_norm(x + 100),
-    "a gradient through max": tv.grad(lambda x: tv.tanh(x @ x.T).max(1).sum()),
-    "argmax": lambda x: (x @ x.T - 9 * x[:, :1]).argmax(0),
+    "a gradient through max": tv.grad(lambda x: tv.tanh(x @ x.T / 99).max(1).sum()),
+    "argmax": lambda x: (x.T @ x[::-1]).argmax(0),
     "quantized": lambda x: tv.round(tv.exp(x) * 90).astype("uint8"),
     "halves": lambda x: (x.astype("float16") @ x.T.astype("float16")).astype("bfloat16") * 3,
     "not a number": lambda x: tv.log(x) / tv.maximum(x, 0),

@@ -101,7 +101,8 @@ def test_a_jitted_function(tmp_path):
     path, x = tmp_path / "records.jsonl", whole_numbers((40, 50)).T
     f = tv.jit(function, records=path)
     result = tv.tune(f, [x, 2], trials=3)
-    assert f(x[:9], 3).tolist() == function(x[:9], 3).tolist()
+    for each in x[:, :9], x[:9]:
+        assert f(each, 3).tolist() == function(each, 3).tolist()
     assert f.kernels[0].source() == result.kernel.source()
     with pytest.warns(UserWarning, match="no record of"):
         f(x.astype("int32"), 3)

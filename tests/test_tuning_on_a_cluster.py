@@ -3,7 +3,6 @@
 import os
 import signal
 import threading
-import time
 
 import distributed
 import pytest
@@ -20,16 +19,16 @@ def test_matching_workers_are_used_and_one_may_be_lost(tmp_path, own_cores):
         distributed.LocalCluster(n_workers=3, threads_per_worker=2, **local) as cluster,
         distributed.Client(cluster) as client,
     ):
-        other, victim, survivor = client.nthreads()
+        other, *matching = client.nthreads()
         client.run(lambda: os.environ.update(TVMFRONT_NUM_THREADS="1"), workers=[other])
-        pid = client.run(os.getpid)[victim]
-        done = threading.Event()
+        pids, done = client.run(os.getpid), threading.Event()
 
         def kill_one_at_work():
             while not done.wait(0.1):
-                if path.exists() and path.stat().st_size and client.processing().get(victim):
-                    time.sleep(0.5)
-                    return os.kill(pid, signal.SIGKILL)
+                begun = path.exists() and path.stat().st_size
+                for worker in matching if begun else ():
+                    if client.processing().get(worker):
+                        return os.kill(pids[worker], signal.SIGKILL)
 
         threading.Thread(target=kill_one_at_work).start()
         sizes, count = dict.fromkeys("MNK", 40), 3 * min(len(os.sched_getaffinity(0)), 16) + 4
@@ -37,7 +36,7 @@ def test_matching_workers_are_used_and_one_may_be_lost(tmp_path, own_cores):
             result = tv.tune(C, [A, B], sizes, trials=count, records=path, executor=client)
         finally:
             done.set()
-        assert victim not in client.nthreads()
+        (survivor,) = set(matching) & set(client.nthreads())
         assert len({x.id for x in files.read(path)}) == count
         assert not client.run(lambda: __import__("psutil").Process().children())[survivor]
         assert client.run(lambda dask_worker: dask_worker.state.executed_count)[other] == 0

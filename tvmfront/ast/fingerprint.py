@@ -9,10 +9,11 @@ from .signature import Signature
 from .tensor import Tensor
 
 
-def fingerprint(signature: Signature) -> str:
+def fingerprint(signature: Signature, with_memory: bool = True) -> str:
     """Equal for programs that were written alike, in any process. Source lines do not count.
 
-    Stored tuning records are found by it, so a program's fingerprint must never change.
+    Stored tuning records are found by the one without `tv.jit`'s assumptions about memory, so
+    that must never change.
     """
     digest = hashlib.sha256()
     numbers: dict[object, int] = {}
@@ -29,7 +30,8 @@ def fingerprint(signature: Signature) -> str:
     inputs = [p._op for p in signature.inputs if isinstance(p, Tensor)]
     for op in (*inputs, *signature.operations):
         record(op.kind, op.name, op.time, op.reducer and op.reducer.name, len(op.shape))
-        record(op.strided_dims, op.lives_in is not None and number(op.lives_in))
+        if with_memory:
+            record(op.strided_dims, op.lives_in is not None and number(op.lives_in))
         record(number(*op.outputs), [tensor.dtype for tensor in op.outputs])
         record(number(*op.axes), [axis.name for axis in op.axes], number(*op.captured))
         record(number(*op.state.outputs) if op.state else None)

@@ -18,7 +18,7 @@ _DIGITS = 16
 
 
 def program_key(signature: Signature) -> str:
-    return fingerprint(signature)[:_DIGITS]
+    return fingerprint(signature, with_memory=False)[:_DIGITS]
 
 
 def schedule_key(text: str) -> str:
