@@ -13,17 +13,17 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..target import Target
 from . import gpu
+from .bands import BAND_ROWS, join_band, wants_band
 from .choices import Choices
 from .contraction import schedule_contraction
 from .forms import contraction_in
-from .graph import Graph, count, is_one_to_one, is_short, varying
+from .graph import Band, Graph, is_one_to_one
+from .in_order import schedule_in_order
 from .inlining import inline_cheap_stages
-from .loops import schedule_plain, spread, vectorize_in_chains, work_of
+from .loops import schedule_plain, spread, vectorize_in_chains
 from .reductions import runs_along_memory, schedule_reduction
 from .rows import row_group, schedule_rows
 from .stencils import is_local, schedule_stencils, stencil_group
-
-_SCAN_STRIP = 1024
 
 
 def default(
@@ -57,15 +57,19 @@ def schedule_by(outputs: Tensor | Sequence[Tensor], target: Target, choices: Cho
     inline_cheap_stages(s, choices, target.max_buffers // 2 if target.kind != "cpu" else math.inf)
     graph = Graph(s)
     for stage, summary in reversed(graph.summaries.items()):
-        if stage in graph.placed or summary.kind == "check":
+        if summary.kind == "check":
             continue
-        if summary.inner and not _is_lifted(graph, stage):
+        join_band(graph, stage, choices)
+        if stage in graph.placed:
+            continue
+        if graph.follows_its_reader(stage):
             _inner(graph, stage, target, choices)
             continue
-        if summary.inner:
+        if summary.inner and stage not in graph.bands:
             stage.compute_root()
         if summary.kind in ("scan", "scatter"):
-            _in_order(graph, stage, target, choices)
+            if target.kind == "cpu":
+                schedule_in_order(s, stage, summary, target, choices)
         elif not _with_producers(graph, stage, target, choices):
             _alone(graph, stage, target, choices)
     return s
@@ -93,7 +97,7 @@ def _with_producers(graph: Graph, stage: Stage, target: Target, choices: Choices
                 and choices.whether(producer, "epilogue")
             ):
                 graph.placed.add(producer)
-                schedule_contraction(graph.schedule, form, stage, read.indices, target, choices)
+                schedule_contraction(graph, form, stage, read.indices, target, choices)
                 return True
     group = stencil_group(graph, stage) if stage.axes and is_local(stage, summary) else []
     if any(not graph.summaries[each].inner for each in group[1:]) and gpu.fits(
@@ -109,27 +113,17 @@ def _alone(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None
     s, summary = graph.schedule, graph.summaries[stage]
     form = contraction_in(stage, summary)
     if form and choices.whether(stage, "register_tile"):
-        schedule_contraction(s, form, stage, stage.axes, target, choices)
+        schedule_contraction(graph, form, stage, stage.axes, target, choices)
     elif target.kind != "cpu":
         gpu.alone(s, stage, summary, target, choices)
     elif summary.kind == "reduction":
         schedule_reduction(s, stage, summary, target, choices)
+    elif stage not in graph.bands and wants_band(graph, stage) and choices.whether(stage, "bands"):
+        band, row = stage.split(stage.axes[0], choices.size(stage, "band", BAND_ROWS))
+        graph.bands[stage] = Band(stage, spread(stage, [band], math.inf), stage.axes[:1])
+        schedule_plain(stage, summary, target, choices, row)
     else:
         schedule_plain(stage, summary, target, choices)
-
-
-def _is_lifted(graph: Graph, stage: Stage) -> bool:
-    """Whether an inner stage is better computed whole: it is long, or it would be repeated."""
-    return graph.can_move(stage) and (
-        not is_short(stage, graph.summaries[stage]) or _is_repeated(graph, stage)
-    )
-
-
-def _is_repeated(graph: Graph, stage: Stage) -> bool:
-    return any(
-        not read.uses.issuperset(varying(graph.summaries[reader], reader.axes))
-        for reader, read in graph.uses[stage]
-    )
 
 
 def _inner(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
@@ -143,29 +137,7 @@ def _inner(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None
     irregular = any(
         x.kind == "check" or (x.inner and x.from_data) for x in graph.summaries.values()
     )
-    if time is not None and not irregular and _is_repeated(graph, stage):
+    if time is not None and not irregular and graph.is_repeated(stage):
         stage.compute_at(owner, time)
     if stage.reduce_axes and runs_along_memory(stage, summary) and not summary.in_bounds:
         vectorize_in_chains(stage, stage.reduce_axes[-1], summary, target, choices)
-
-
-def _in_order(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
-    """Scans and scatters keep their order of loops, apart from strips that are independent."""
-    summary, loops = graph.summaries[stage], list(stage.loops)
-    if target.kind != "cpu":
-        return
-    time, last = summary.time, loops[-1]
-    outer = (
-        loops[: loops.index(time)]
-        if time
-        else loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
-    )
-    if time and time is not last and not outer and not summary.coupled:
-        if count(summary, [last]) > _SCAN_STRIP:
-            strip, last = stage.split(last, choices.size(stage, "strip", _SCAN_STRIP))
-            stage.reorder(strip, *loops[:-1], last)
-            outer = [strip]
-    if last is not time and last not in stage.reduce_axes:
-        stage.vectorize(last)
-    if outer:
-        spread(stage, outer, work_of(stage, summary))

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from ..errors import ScheduleError, describe, listing
 from ..scheduling.stage import Stage
 
-Value = TypeVar("Value", bool, int)
+Value = TypeVar("Value", bool, int, str)
 
 
 class Choices:

@@ -14,10 +14,12 @@ from ..target import Target
 from . import gpu
 from .choices import Choices
 from .forms import Contraction, contraction_in
-from .graph import count
+from .graph import Band, Graph, count, varying
 from .loops import require, spread, stage_of
 
-_WIDEST_BLOCK = 2048
+_AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
+_DEPTH, _WIDEST_BLOCK = 256, 512
+_ROWS_PER_TASK, _ROWS_PER_COPY, _FEWEST_ROWS = 64, 128, 12
 _SHORT_WINDOW = 9
 
 
@@ -30,12 +32,12 @@ def matmul(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedu
             f"schedules.matmul is for a contraction, such as C[i, j] reduced over k from A[i, k] "
             f"and B[k, j], and {stage.name} has another form"
         )
-    schedule_contraction(s, form, stage, stage.axes, resolve(target), Choices())
+    schedule_contraction(Graph(s), form, stage, stage.axes, resolve(target), Choices())
     return s
 
 
 def schedule_contraction(
-    s: Schedule,
+    graph: Graph,
     form: Contraction,
     host: Stage,
     axes: tuple[Loop | None, ...],
@@ -43,13 +45,14 @@ def schedule_contraction(
     choices: Choices,
 ) -> None:
     """`host` is the stage itself, or one that reads each element once, at its own `axes`."""
-    stage, summary = form.stage, form.summary
+    s, stage, summary = graph.schedule, form.stage, form.summary
     outer_i, outer_j = (axes[stage.axes.index(axis)] for axis in (form.rows, form.columns))
     assert outer_i is not None and outer_j is not None
     if target.kind != "cpu":
         gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
         return
-    tile = _tile(form, target, choices)
+    packing = _packing(form, target, choices)
+    tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
     block, strip, i, j = host.tile(outer_i, outer_j, tile.rows * tile.panels, tile.width)
     within = (
@@ -62,6 +65,10 @@ def schedule_contraction(
     )
     host.reorder(*tasks, *within)
     task = spread(host, tasks, count(summary, (*stage.axes, *stage.reduce_axes)) / 8)
+    if count(summary, [form.columns]) <= tile.width:
+        graph.bands.setdefault(
+            host, Band(host, task, (*varying(graph.summaries[host], others), outer_i))
+        )
     if host is not stage:
         host.vectorize(within[1])
         stage.compute_at(host, task)
@@ -71,7 +78,7 @@ def schedule_contraction(
     io, jo, ii, ji = stage.tile(i, j, tile.rows, tile.columns)
     *windows, k = form.depths
     ko, ki = (None, k) if windows else stage.split(k, tile.depth)
-    tiles = [jo, io] if choices.whether(stage, "panel_stays") else [io, jo]
+    tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
     terms = [*windows, ki]
     # A short window can be unrolled inside the long loop, where its reads overlap.
     if (
@@ -90,16 +97,33 @@ def schedule_contraction(
     stage.unroll(ii)
     stage.vectorize(ji)
 
+    for read, how in packing.items():
+        packed = s[s.cache_read(read.tensor, "global" if how == _AT_ONCE else "local", [stage])]
+        if ko is not None and how == _IN_EACH_TASK:
+            packed.compute_at(stage, ko)
+        _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE)
+    if ko is not None and form.near:
+        if choices.whether(stage, "copy_rows", k not in form.near.contiguous):
+            near = s[s.cache_read(form.near.tensor, "local", [stage])]
+            near.compute_at(stage, ko)
+            near.vectorize(near.axes[-1])
+
+
+def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, str]:
+    """How the operands that vary along the columns are copied, for those that are."""
+    stage, summary, found = form.stage, form.summary, {}
     rows = count(summary, [x for x in stage.axes if not any(x in r.uses for r in form.right)])
+    item = target.vector_bytes // target.lanes(summary.dtypes[0])
+    fits_cache = count(summary, [form.columns, *form.depths]) * item <= target.l2_bytes // 2
     for read in form.packable:
-        # A copy that few rows share does not repay its making.
-        needed = form.columns not in read.contiguous
-        if needed or choices.whether(stage, "pack", rows > 2 * tile.rows):
-            _pack(s[s.cache_read(read.tensor, "global", [stage])], read, form, tile, ko is not None)
-    if ko is not None and form.near and choices.whether(stage, "copy_rows"):
-        near = s[s.cache_read(form.near.tensor, "local", [stage])]
-        near.compute_at(stage, ko)
-        near.vectorize(near.axes[-1])
+        ways = [_AT_ONCE, _IN_EACH_TASK] if len(form.depths) == 1 else [_AT_ONCE]
+        if form.columns in read.contiguous:
+            # A quick copy is best repeated, since it then never leaves the cache.
+            ways = ways if fits_cache else ways[::-1]
+            # One that few rows share does not repay its making.
+            ways = [*ways, _NOT_AT_ALL] if rows > _FEWEST_ROWS else [_NOT_AT_ALL, *ways]
+        found[read] = choices.pick(stage, f"pack.{read.tensor}", *ways)
+    return {read: how for read, how in found.items() if how != _NOT_AT_ALL}
 
 
 class _Tile(NamedTuple):
@@ -111,7 +135,8 @@ class _Tile(NamedTuple):
     width: int
 
 
-def _tile(form: Contraction, target: Target, choices: Choices) -> _Tile:
+def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _Tile:
+    """`packs` says that each task makes its own copy of B."""
     stage, summary = form.stage, form.summary
     lanes = target.lanes(summary.dtypes[0])
     item = target.vector_bytes // lanes
@@ -121,15 +146,11 @@ def _tile(form: Contraction, target: Target, choices: Choices) -> _Tile:
     # Besides the tile, the registers hold one row of B and two broadcasts of A.
     most = min((target.vector_registers - vectors - 2) // vectors, 8)
     rows, columns = choices.pick(stage, "rows", most, 2, 3, 4, 5, 6, 8, 12), vectors * lanes
-    # A panel of B stays in L1 while a block of A streams from L2.
-    depth = choices.size(
-        stage, "depth", max(target.l1_bytes // 2 // (columns * item) // 16 * 16, 128)
-    )
-    panels = max(min(target.l2_bytes // 8 // (depth * rows * item), 16), 1)
-    widest = _WIDEST_BLOCK // columns
-    width = (
-        choices.pick(stage, "width", widest, *(max(widest // n, 1) for n in (4, 16, 64))) * columns
-    )
+    # A few rows of A stay in L1 while a block of B streams from L2.
+    depth = choices.size(stage, "depth", _DEPTH)
+    widest = max(min(target.l2_bytes // 2 // (depth * item), _WIDEST_BLOCK) // columns, 1)
+    width = choices.size(stage, "width", widest) * columns
+    panels = -(-(_ROWS_PER_COPY if packs else _ROWS_PER_TASK) // rows)
     return _Tile(rows, columns, depth, choices.size(stage, "panels", panels), width)
 
 

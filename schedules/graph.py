@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
@@ -12,6 +13,14 @@ from ..scheduling.summary import Read, Summary
 
 # A reduction of no more terms than this is a stencil's window, and not a loop worth tiling.
 SHORT_REDUCTION = 32
+
+
+class Band(NamedTuple):
+    """A loop of `host` whose iterations take different parts of `axes`, and all of the others."""
+
+    host: Stage
+    task: Loop
+    axes: tuple[Loop, ...]
 
 
 class Graph:
@@ -25,6 +34,8 @@ class Graph:
                     self.uses[named[read.stage]].append((reader, read))
         # The stages that have been given a place in another.
         self.placed: set[Stage] = set()
+        # For each stage that runs inside a band, that band in terms of its own axes.
+        self.bands: dict[Stage, Band] = {}
 
     def candidates(self, group: list[Stage]) -> Iterator[Stage]:
         """Each producer that only `group` reads, consumers first. The group may grow meanwhile."""
@@ -41,6 +52,18 @@ class Graph:
             self.summaries[reader].kind in ("plain", "reduction")
             and read.uses.isdisjoint(reader.reduce_axes)
             and self.can_move(reader)
+            for reader, read in self.uses[stage]
+        )
+
+    def follows_its_reader(self, stage: Stage) -> bool:
+        """An inner stage is better computed whole if it is long, or would be repeated."""
+        summary = self.summaries[stage]
+        worth_lifting = not is_short(stage, summary) or self.is_repeated(stage)
+        return summary.inner and not (worth_lifting and self.can_move(stage))
+
+    def is_repeated(self, stage: Stage) -> bool:
+        return any(
+            not read.uses.issuperset(varying(self.summaries[reader], reader.axes))
             for reader, read in self.uses[stage]
         )
 

@@ -8,12 +8,13 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Read, Summary
 from .choices import Choices
-from .graph import count, is_one_to_one, varying
+from .graph import count, is_one_to_one, is_short, varying
 
 # Storing an element and loading it again costs about this many instructions.
 _ROUND_TRIP = 6
 # Well under the limits on one stage, and on the time that LLVM takes over it.
 _LARGEST_STAGE = 1500
+_COST_OF_A_BORDER = 10
 _MOST_COPIES = 16
 _ANY_NUMBER = 1000
 
@@ -84,6 +85,24 @@ def _pays(stage: Stage, homes: dict[_Home, float]) -> bool:
     summary, times = stage.summary, sum(homes.values())
     if stage.inner_stages:  # They would be placed in, or lifted from, whatever reads this.
         return times == 1 and all(host.summary.kind == "plain" for host, _ in homes)
+    if _only_pads_rows(stage) and all(_is_a_short_window(host) for host, _ in homes):
+        return True
     # A stencil's extra loads count too.
     cost = summary.cost + max(len(summary.reads) - 1, 0)
     return (times - 1) * cost <= _ROUND_TRIP
+
+
+def _only_pads_rows(stage: Stage) -> bool:
+    """Whether it copies whole runs of channels, so that a test for the border serves many."""
+    summary = stage.summary
+    copies = len(summary.reads) == 1 and len(stage.axes) > 2 and summary.cost <= _COST_OF_A_BORDER
+    return (
+        copies
+        and stage.axes[-1] not in summary.in_values
+        and summary.reads[0].indices[-1:] == stage.axes[-1:]
+        and count(summary, stage.axes[-1:]) >= 16
+    )
+
+
+def _is_a_short_window(stage: Stage) -> bool:
+    return stage.summary.kind == "reduction" and is_short(stage, stage.summary)

@@ -23,7 +23,7 @@ _MOST_LANES = 64
 _WORTH_A_THREAD = 20_000
 _SHORT_ROW = 32
 _FEW_CHANNELS = 4
-_TRANSPOSED_TILE = 32
+_TRANSPOSED_TILE = {"height": 128, "width": 32}
 
 
 def elementwise(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
@@ -114,18 +114,52 @@ def work_of(stage: Stage, summary: Summary) -> float:
 def vector_axis(summary: Summary, axes: Sequence[Loop]) -> int:
     """The last axis, unless that is only a few channels of pixels."""
     position = len(axes) - 1
-    while position and count(summary, axes[position:]) <= _FEW_CHANNELS:
+    while (
+        position
+        and axes[-1] in summary.extents
+        and count(summary, axes[position:]) <= _FEW_CHANNELS
+    ):
         position -= 1
     return position
 
 
-def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
+def with_channels_fused(stage: Stage, summary: Summary, choices: Choices) -> list[Loop]:
+    """The axes, with columns and their few channels as one if every read has them adjacent."""
+    axes = list(stage.axes)
+    position = vector_axis(summary, axes) if axes else 0
+    last, channels = tuple(axes[position:]), tuple(summary.extents[x] for x in axes[position + 1 :])
+    if not channels or not (summary.in_values | summary.in_bounds).isdisjoint(last):
+        return axes
+    for read in summary.reads:
+        adjacent = read.indices[-len(last) :] == last and read.shape[-len(channels) :] == channels
+        if not read.uses.isdisjoint(last) and not adjacent:
+            return axes
+    return (
+        [*axes[:position], stage.fuse(*last)] if choices.whether(stage, "fuse_channels") else axes
+    )
+
+
+def schedule_plain(
+    stage: Stage, summary: Summary, target: Target, choices: Choices, row: Loop | None = None
+) -> None:
+    """With `row`, that is what is left of the first axis inside a parallel band."""
     axes, work = list(stage.axes), work_of(stage, summary)
     if not axes:
         return
-    if len(axes) > 1 and _can_flatten(stage, summary):
-        if choices.whether(stage, "flatten", _should_flatten(stage, summary)):
-            axes = [stage.fuse(*axes)]
+    if row is not None:
+        axes = [
+            row,
+            *(with_channels_fused(stage, summary, choices) if vector_axis(summary, axes) else axes)[
+                1:
+            ],
+        ]
+        stage.vectorize(axes[-1])
+        return
+    can_flatten = len(axes) > 1 and _can_flatten(stage, summary)
+    if can_flatten and choices.whether(stage, "flatten", _should_flatten(stage, summary)):
+        axes = [stage.fuse(*axes)]
+    else:
+        axes = with_channels_fused(stage, summary, choices)
     position = vector_axis(summary, axes)
     outer, last = axes[:position], axes[position]
     for channel in axes[position + 1 :]:
@@ -138,9 +172,9 @@ def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choi
         if x in outer
     ]
     if crossing:  # Read along one axis and written along another: both stay in cache.
-        side = choices.size(stage, "tile", _TRANSPOSED_TILE)
+        sides = (choices.size(stage, *each) for each in _TRANSPOSED_TILE.items())
         outer.remove(crossing[0])
-        band, strip, row, last = stage.tile(crossing[0], last, side, side)
+        band, strip, row, last = stage.tile(crossing[0], last, *sides)
         stage.reorder(*outer, band, strip, row, last)
         outer.append(band)
     elif not varying(summary, outer):
@@ -161,7 +195,7 @@ def _can_flatten(stage: Stage, summary: Summary) -> bool:
             not read.uses or (read.is_plain and varying(summary, filter(None, read.indices)) == own)
             for read in summary.reads
         )
-        and not summary.uses_indices
+        and not summary.in_values
     )
 
 

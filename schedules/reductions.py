@@ -5,19 +5,29 @@ from __future__ import annotations
 import contextlib
 
 from ..errors import ScheduleError
+from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
 from ..target import Target
 from .choices import Choices
 from .graph import count, is_short, varying
-from .loops import chain_lanes, spread, vector_axis, vectorize_in_chains, work_of
+from .loops import (
+    chain_lanes,
+    spread,
+    vector_axis,
+    vectorize_in_chains,
+    with_channels_fused,
+    work_of,
+)
 
 _TERMS_PER_PART = 16384
 # With fewer results than this, threads must share the terms.
 _ENOUGH_RESULTS = 16
+_LONG_ROW = 256
 _STRIP_BYTES = 2048
 _ROWS_IN_REGISTERS = 8
+_STREAMS = 16
 
 
 def runs_along_memory(stage: Stage, summary: Summary) -> bool:
@@ -39,16 +49,31 @@ def schedule_reduction(
         with contextlib.suppress(ScheduleError):  # Its bounds use each other.
             return _in_parts(s, stage, summary, target, choices)
     axes = list(stage.axes)
-    if runs_along_memory(stage, summary):
-        vectorize_in_chains(stage, stage.reduce_axes[-1], summary, target, choices)
-    elif axes and axes[position := vector_axis(summary, axes)] not in summary.in_bounds:
+    if _has_columns_in_bounds(stage, summary):
+        axes = _across_rows(stage, summary, choices)
+    elif runs_along_memory(stage, summary):
+        long = count(summary, stage.reduce_axes[-1:]) >= _LONG_ROW
+        if regular and long and not few and (rows := choices.pick(stage, "rows", 4, 1, 2, 8)) > 1:
+            # Several streams keep more of memory's bandwidth busy, and share what they all read.
+            axes[-1], row = stage.split(axes[-1], rows)
+            terms, lane = stage.split(
+                stage.reduce_axes[-1], max(chain_lanes(summary, target) // 2, 1)
+            )
+            stage.reorder(*stage.reduce_axes[:-1], terms, row, lane)
+            stage.unroll(row)
+            stage.vectorize(lane)
+        else:
+            vectorize_in_chains(stage, stage.reduce_axes[-1], summary, target, choices)
+    elif axes and axes[vector_axis(summary, axes)] not in summary.in_bounds:
+        axes = with_channels_fused(stage, summary, choices)
+        position = vector_axis(summary, axes)
         lanes, along = chain_lanes(summary, target), axes[position]
         if regular and not is_short(stage, summary) and choices.whether(stage, "blocked"):
             # A strip of results stays in cache while whole rows of terms stream past.
             item = target.vector_bytes // target.lanes(summary.dtypes[0])
             strip, along = stage.split(along, choices.size(stage, "strip", _STRIP_BYTES // item))
             *rest, k = stage.reduce_axes
-            ko, ki = stage.split(k, choices.size(stage, "rows", _ROWS_IN_REGISTERS))
+            ko, ki = stage.split(k, choices.size(stage, "rows", _STREAMS))
             vectors, lane = stage.split(along, lanes)
             stage.reorder(strip, *axes[position + 1 :], *rest, ko, vectors, ki, lane)
             axes[position:] = [strip]
@@ -57,8 +82,38 @@ def schedule_reduction(
             axes[position:] = [] if position else [vectors]
         stage.vectorize(lane)
     if axes:
-        spread(stage, axes, work)
+        # Finding a short window's position among fused loops would cost as much as its terms.
+        spread(stage, axes[:-1] if len(axes) > 2 and is_short(stage, summary) else axes, work)
     return None
+
+
+def _has_columns_in_bounds(stage: Stage, summary: Summary) -> bool:
+    """Whether each column has its own few terms, which are the same ones in every row."""
+    position = vector_axis(summary, stage.axes) if stage.axes else 0
+    return (
+        position > 0
+        and not summary.from_data
+        and summary.in_bounds == {stage.axes[position]}
+        and not any(
+            stage.axes[position] in read.uses
+            for read in summary.reads
+            if stage.axes[position - 1] in read.uses
+        )
+    )
+
+
+def _across_rows(stage: Stage, summary: Summary, choices: Choices) -> list[Loop]:
+    """Several rows share the work of finding a column's bounds and weights."""
+    position = vector_axis(summary, stage.axes)
+    *outer, y, x = stage.axes[: position + 1]
+    band, row = stage.split(y, choices.pick(stage, "rows", _ROWS_IN_REGISTERS, 2, 4))
+    channels = stage.axes[position + 1 :]
+    stage.reorder(band, x, *stage.reduce_axes, row, *channels)
+    for loop in row, *channels[:-1]:
+        stage.unroll(loop)
+    if channels:
+        stage.vectorize(channels[-1])
+    return [*outer, band]
 
 
 def _in_parts(

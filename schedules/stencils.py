@@ -115,5 +115,5 @@ def _vectorize_columns(
     if axes[0] in summary.in_bounds:
         return
     if summary.kind == "reduction":
-        column = stage.split(column, min(2 * lanes_of(summary, target), 64))[1]
+        column = stage.split(column, min(4 * lanes_of(summary, target), 64))[1]
     stage.vectorize(column)

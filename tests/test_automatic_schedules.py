@@ -1,12 +1,16 @@
 """With no schedule written, each kind of program gets the loops that suit it."""
 
 import re
+import runpy
 
 import numpy as np
 import pytest
-from support import K, M, N, assert_gives, blur, whole_numbers
+from support import ROOT, K, M, N, assert_gives, blur, loop_ir, whole_numbers
 
 import tvmfront as tv
+from tvmfront.analysis.term import accesses
+from tvmfront.lower.ir import all_terms
+from tvmfront.lower.vectorize import strided
 
 AVX2 = tv.Target(arch="x86_64", features={"avx", "avx2", "fma"})
 A, B = tv.placeholder((M, K), name="A"), tv.placeholder((K, N), name="B")
@@ -18,6 +22,13 @@ def loops(outputs, target=AVX2):
 
 def at_root(text):
     return re.findall(r"^allocate (\S+):", text, re.MULTILINE)
+
+
+def gathers(outputs, inputs):
+    offsets = (
+        x.args[1] for x in accesses(all_terms(loop_ir(tv.schedules.default(outputs), inputs)))
+    )
+    return [offset for offset in offsets if offset.lanes > 1 and not strided(offset)]
 
 
 def test_cheap_stages_are_inlined_and_costly_ones_are_not_repeated():
@@ -64,8 +75,46 @@ def test_an_epilogue_is_fused_and_the_operand_packed():
         (M, N), lambda i, j: tv.tanh(tv.sum(A[i, k] * B[k, j], k) + bias[j])
     )
     for out in tv.tanh(A @ B + bias), written_inside:
-        assert at_root(loops(out)) == ["B.global"] and "in [6, 16]" in loops(out)
+        assert not at_root(text := loops(out)) and "B.local" in text and "in [6, 16]" in text
         assert not at_root(loops(out, tv.Target(arch="sm_80")))
+
+
+def test_a_narrow_contraction_takes_its_producers_in_bands():
+    queries, keys = tv.placeholder((M, 16), name="Q"), tv.placeholder((N, 16), name="K")
+    scores = queries @ keys.T
+    out = (scores - scores.max(1, keepdims=True)) @ keys
+    assert set(at_root(loops(out))) == {"K.global"}
+    q, k = whole_numbers((131, 16)), whole_numbers((77, 16), seed=1)
+    assert_gives(tv.build(out, [queries, keys]), [q, k], tv.evaluate(out, [queries, keys])(q, k))
+
+
+def test_resampling_runs_in_bands_with_no_gather():
+    image = tv.placeholder((M, N, 3), "uint8")
+    out = runpy.run_path(ROOT / "examples/resize.py")["resized"](image, *tv.sizes("H W"))
+    assert not at_root(loops(out)) and not gathers(out, [image])
+    pixels, kernel = whole_numbers((36, 44, 3), "uint8") * 4, tv.build(out, [image])
+    assert_gives(kernel, [pixels], pixels.reshape(18, 2, 22, 2, 3).mean((1, 3)).astype("uint8"))
+
+
+def test_a_wide_stencil_loads_whole_vectors():
+    a = tv.extend(A, "edge")
+    down = tv.extend(
+        tv.compute(A.shape, lambda y, x: sum(a[y + n, x] for n in range(-3, 4))), "edge"
+    )
+    assert not gathers(
+        tv.compute(A.shape, lambda y, x: sum(down[y, x + n] for n in range(-3, 4))), [A]
+    )
+
+
+def test_scatters_run_in_parallel():
+    n, d = tv.reduce_axis(M), tv.reduce_axis(K)
+    label, a = tv.placeholder((M,), "uint8"), whole_numbers((70_001, 131))
+    labels = a[:, 0].astype("uint8")
+    counts = tv.scatter((8,), label[n], 1, axis=n)
+    sums = tv.scatter((8, K), (label[n], d), A[n, d], axis=[n, d])
+    assert "partial" in loops(counts) and "parallel" in loops(counts) and "parallel" in loops(sums)
+    wanted = np.bincount(labels), np.stack([a[labels == n].sum(0) for n in range(8)])
+    assert_gives(tv.build([counts, sums], [label, A]), [labels, a], wanted)
 
 
 def test_reductions_are_blocked():
@@ -92,20 +141,20 @@ def test_names_decide_nothing():
 def test_the_result_can_be_saved_edited_and_varied():
     out = tv.maximum(A @ B, 0)
     space = tv.schedules.space(out)
-    assert {"matmul.rows", "matmul.depth", "matmul.pack", "matmul.epilogue"} <= set(space)
+    assert {"matmul.rows", "matmul.depth", "matmul.pack.B", "matmul.epilogue"} <= set(space)
     usual = tv.schedules.default(out)
     assert (
         tv.schedules.default(out, choices={k: v[0] for k, v in space.items()}).to_json()
         == usual.to_json()
     )
-    varied = tv.schedules.default(out, choices={"matmul.rows": 2, "matmul.pack": False})
-    assert "B.global" not in str(varied)
+    varied = tv.schedules.default(out, choices={"matmul.rows": 2, "matmul.pack.B": "not at all"})
+    assert "B.local" not in str(varied)
     edited = tv.Schedule.from_json(out, varied.to_json())
     edited["matmul"].prefetch(B, "k.inner", 4)
     a, b = whole_numbers((9, 20)), whole_numbers((20, 33))
     assert_gives(tv.build(edited, [A, B]), [a, b], a @ b)
     for choices, message in (
-        ({"matmul.rows": 5}, "use one of"),
+        ({"matmul.rows": 7}, "use one of"),
         ({"rows": 2}, "not a choice"),
         ([1], "a dict"),
     ):

@@ -30,7 +30,8 @@ def test_snippets(page, tmp_path, monkeypatch, own_cores):
 
 
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
-def test_examples(example, capsys):
+def test_examples(example, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     runpy.run_path(example, run_name="__main__")
     assert "matches NumPy" in capsys.readouterr().out
 

@@ -111,7 +111,12 @@ def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term],
     for value in sorted(flat if len(flat) <= _MOST_ALTERNATIVES else given, key=order_of):
         if not any(covers(other, value) for other in kept):
             kept = [other for other in kept if not covers(value, other)] + [value]
-    return kept[0] if len(kept) == 1 else make(op, "int64", *kept)
+    if len(kept) == 1:
+        return kept[0]
+    # What they all share goes outside, where a vector's lanes can still be seen to be adjacent.
+    shared = set.intersection(*(set(linear(value)[0].items()) for value in kept))
+    outside = combination((k, atom) for atom, k in shared if atom.op == "var" and atom.order[0])
+    return make(op, "int64", *sorted((value - outside for value in kept), key=order_of)) + outside
 
 
 def _plainly_not_above(a: Term, b: Term) -> bool:

@@ -18,7 +18,7 @@ from .statements import FunctionWriter
 
 # Loops are vectorized where the schedule says so. LLVM would otherwise also vectorize the scalar
 # tails, which costs much compile time and gains nothing.
-_LLVM_OPTIONS = ["-force-vector-width:uint=1", "-force-vector-interleave:uint=1"]
+_LLVM_OPTIONS = ["-vectorize-loops:bool=0", "-interleave-loops:bool=0"]
 
 
 def function_name(number: int) -> str:

@@ -161,6 +161,10 @@ class Expressions:
             return prim.Sub(spread(prim.FloatImm(dtype, -0.0), 1, lanes), args[0])
         if op in ("add", "subtract", "multiply") and dtypes.is_integer(dtype):
             return _wrapping(NODES[op], args, dtype, lanes)
+        if (op, whole) == ("divide", "uint64") and term.args[1].op != "const":
+            # Where LLVM can see such a division, it moves whatever uses it into the hot loop.
+            scale = integer(0, "int32")
+            return tirx.op.call_llvm_pure_intrin(whole, "llvm.udiv.fix", *args, scale)
         if op in NODES:
             return functools.reduce(NODES[op], args)
         if op in _INTRINSICS:

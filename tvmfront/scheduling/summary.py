@@ -33,6 +33,8 @@ class Read(NamedTuple):
     indices: tuple[Loop | None, ...]
     # Whether the tensor's rows are known to be adjacent; None for an input that may be either.
     dense: bool | None
+    # The tensor's dimensions, with None for those that are not constants.
+    shape: tuple[int | None, ...]
 
     @property
     def uses(self) -> frozenset[Loop]:
@@ -51,6 +53,8 @@ class Summary(NamedTuple):
     # plain, reduction, scan or scatter; or check, for a hidden stage that only checks indices
     kind: str
     dtypes: tuple[str, ...]
+    # Of its results, with None for a dimension that is not a constant.
+    shape: tuple[int | None, ...]
     reads: tuple[Read, ...]
     # Each axis's extent, or None if it is not a constant.
     extents: Mapping[Loop, int | None]
@@ -58,8 +62,8 @@ class Summary(NamedTuple):
     in_bounds: frozenset[Loop]
     # Whether a reduction's bounds read memory.
     from_data: bool
-    # Whether the values use an axis other than as an index.
-    uses_indices: bool
+    # The axes that the values use other than as indices.
+    in_values: frozenset[Loop]
     # A scan's time axis, and the axes along which a step reads positions other than its own.
     time: Loop | None
     coupled: frozenset[Loop]
@@ -92,17 +96,18 @@ def summarize(
         nearby = not any(x.reads or x.op in ("wrap", "modulo") for x in walk(indices))
         field = read.attr.earlier_values_of or read.attr
         whole = tuple(by_var.get(index) for index in indices)
-        facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field)
+        facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field), _shape(field)
         reads.append(Read(field.name, maker(field), field.dtype, *facts))
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
     return Summary(
         "check" if not definition.fields else kind if definition.targets is None else "scatter",
         tuple(field.dtype for field in definition.fields),
+        _shape(definition.fields[0]) if definition.fields else (),
         tuple(reads),
         {loop: r.extent.attr if r.extent.op == "const" else None for loop, r in ranges.items()},
         frozenset().union(*(axes_in(r.start) | axes_in(r.extent) for r in definition.reduced)),
         any(r.start.reads or r.extent.reads for r in definition.reduced),
-        any(term in by_var for term in postorder(definition.values, _outside_reads)),
+        frozenset(by_var[x] for x in postorder(definition.values, _outside_reads) if x in by_var),
         None if definition.time is None else list(ranges)[definition.time],
         frozenset(list(ranges)[dim] for dim in definition.coupled),
         definition.owner is not None,
@@ -110,6 +115,10 @@ def summarize(
         len(definition.reducer.left) if definition.reducer else 0,
         any(x.tensor is not None and x.tensor._op.is_compared for x in definition.fields),
     )
+
+
+def _shape(field: Field) -> tuple[int | None, ...]:
+    return tuple(x.extent.attr if x.extent.op == "const" else None for x in field.domain)
 
 
 def _outside_reads(term: Term) -> Sequence[Term]:

@@ -1,0 +1,1 @@
+"""Real workloads, each beside its fastest peer and the limit of the machine."""
