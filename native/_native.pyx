@@ -1,6 +1,7 @@
 # cython: language_level=3, boundscheck=False, wraparound=False
 """The call path: turns Python objects into the C runtime's arguments, and its errors back."""
 
+cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
 from cpython.float cimport PyFloat_AS_DOUBLE
@@ -49,21 +50,40 @@ cdef extern from "runtime.h" nogil:
 
     ctypedef struct tvf_parameter:
         const char *name
-        int32_t role, dtype, itemsize, rank
+        const char *shape
+        int32_t role, dtype, itemsize, rank, pitched
+
+    ctypedef struct tvf_size_source:
+        int32_t size, parameter, dim
+        int64_t scale, offset
+
+    ctypedef struct tvf_blob:
+        const void *data
+        int64_t bytes
+
+    ctypedef void *tvf_function
 
     ctypedef struct tvf_device_function:
         int32_t threads[3]
-        int32_t buffer_count, word_count
+        int32_t buffer_count, word_count, checked
 
     ctypedef struct tvf_device_code:
+        const char *kind
+        const tvf_blob *images
         const char *source
+        int32_t image_count, function_count
+        const tvf_device_function *functions
 
     ctypedef struct tvf_kernel:
         int64_t abi_version
         const char *name
-        int32_t parameter_count, size_count
+        int32_t parameter_count, size_count, source_count, constant_count, index_site_count
         const tvf_parameter *parameters
         const char *const *sizes
+        const tvf_size_source *sources
+        const tvf_blob *constants
+        const char *const *sites
+        const tvf_function *functions
         const tvf_device_code *device_code
 
     ctypedef struct tvf_array:
@@ -88,6 +108,7 @@ cdef extern from "runtime.h" nogil:
 
 include "devices.pxi"
 include "dlpack.pxi"
+include "exported.pxi"
 include "plugins.pxi"
 
 cdef union Word:
@@ -132,12 +153,14 @@ cdef inline void describe_memory(tvf_array *described, Memory array):
     described.swapped, described.on_device = False, True
 
 
+@cython.no_gc_clear  # __dealloc__ needs `exported`.
 cdef class Library:
     """A loaded library's kernel. The library is unloaded with it."""
 
     cdef void *vectorcall_slot
     cdef void *library
     cdef const tvf_kernel *kernel
+    cdef Exported exported  # Owns `kernel`, for a library from tv.load.
     cdef int64_t frame_words
     cdef int input_count, output_count
     cdef tuple names, types, descriptors, locations
@@ -149,14 +172,16 @@ cdef class Library:
     def __cinit__(self):
         use_vectorcall(self, <PyTypeObject *>Library, &self.vectorcall_slot, <void *>vectorcall)
 
-    def __init__(self, str path, tuple locations):
-        """`locations` has the user's source line for each site that checks an index."""
+    def __init__(self, str path, tuple locations, Exported exported):
+        """`locations` has the user's source line for each site that checks an index, or none."""
         if self.library:
             raise LoadError("this kernel is loaded already")
         self.library = dlopen(path.encode(), RTLD_NOW | RTLD_LOCAL)
         if not self.library:
             raise LoadError(f"cannot load the kernel: {dlerror().decode(errors='replace')}")
         cdef const tvf_kernel *kernel = <const tvf_kernel *>dlsym(self.library, "tvf_the_kernel")
+        if exported is not None:
+            self.exported, kernel = exported, exported.find_in(self.library)
         if not kernel or kernel.abi_version != TVF_ABI_VERSION:
             raise LoadError("the library is not a kernel for this version of tvmfront")
         numbers = range(kernel.parameter_count)
@@ -381,7 +406,8 @@ cdef class Library:
     cdef failure(self, tvf_error *error):
         message = (<bytes>error.message).decode(errors="replace")
         if error.status == TVF_BAD_INDEX:
-            return BoundsError(f"{message} (defined at {self.locations[error.site]})")
+            place = f" (defined at {self.locations[error.site]})" if self.locations else ""
+            return BoundsError(message + place)
         if error.status == TVF_DEVICE_FAILED:
             return DeviceError(message)
         return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)

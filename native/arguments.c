@@ -28,7 +28,7 @@ static tvf_status wrong_shape(tvf_call *call, int32_t n, const tvf_array *array)
     const tvf_parameter *parameter = &call->kernel->parameters[n];
     char actual[SHAPE_TEXT], text[sizeof call->error->message];
     snprintf(text, sizeof text, "%s%s has shape %s, but it must be %s",
-             parameter->role == TVF_OUTPUT ? "out= for " : "", parameter->name,
+             parameter->role == TVF_OUTPUT ? TVF_OUT : "", parameter->name,
              shape_text(actual, array->shape, array->rank), parameter->shape);
     return tvf_set_size_error(call, text);
 }

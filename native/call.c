@@ -66,11 +66,11 @@ tvf_status tvf_check_output(tvf_call *call, const tvf_array *arrays, int32_t n, 
     const tvf_parameter *parameters = call->kernel->parameters;
     if (other >= 0)
         return tvf_set_error(call, TVF_BAD_CALL,
-                             "the arrays in out= for %s and %s overlap; give each its own memory",
+                             "the arrays in " TVF_OUT "%s and %s overlap; give each its own memory",
                              parameters[n].name, parameters[other].name);
     if (!arrays[n].on_device && tvf_may_overlap_itself(&arrays[n], parameters[n].itemsize))
         return tvf_set_error(call, TVF_BAD_CALL,
-                             "elements of out= for %s share memory, as in a broadcast array; "
+                             "elements of " TVF_OUT "%s share memory, as in a broadcast array; "
                              "pass an ordinary array",
                              parameters[n].name);
     return TVF_OK;

@@ -94,6 +94,13 @@ static tvf_problem open_queue(int32_t index, void **opened) {
     return NULL;
 }
 
+static void close_queue(int32_t index, void *q) {
+    CUdevice device;
+    (void)IN_CONTEXT(q, StreamDestroy(STREAM(q)));
+    if (!cu.DeviceGet(&device, index)) cu.DevicePrimaryCtxRelease(device);
+    free(q);
+}
+
 static tvf_problem allocate(void *q, int64_t bytes, void **memory) {
     CUdeviceptr address = 0;
     unsigned code = IN_CONTEXT(q, MemAlloc(&address, (size_t)bytes));
@@ -207,6 +214,7 @@ const tvf_driver tvf_cuda_driver = {.has_addresses = true,
                                     .count = count,
                                     .describe = describe,
                                     .open = open_queue,
+                                    .close = close_queue,
                                     .allocate = allocate,
                                     .release = release,
                                     .write = write_memory,

@@ -23,10 +23,12 @@ typedef struct CUevent_st *CUevent;
     X(DeviceGetAttribute, , int *, unsigned, CUdevice)                                        \
     X(DeviceTotalMem, _v2, size_t *, CUdevice)                                                \
     X(DevicePrimaryCtxRetain, , CUcontext *, CUdevice)                                        \
+    X(DevicePrimaryCtxRelease, _v2, CUdevice)                                                 \
     X(CtxPushCurrent, _v2, CUcontext)                                                         \
     X(CtxPopCurrent, _v2, CUcontext *)                                                        \
     X(CtxSynchronize, , void)                                                                 \
     X(StreamCreate, , CUstream *, unsigned)                                                   \
+    X(StreamDestroy, _v2, CUstream)                                                           \
     X(StreamSynchronize, , CUstream)                                                          \
     X(StreamWaitEvent, , CUstream, CUevent, unsigned)                                         \
     X(MemAlloc, _v2, CUdeviceptr *, size_t)                                                   \

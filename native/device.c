@@ -106,6 +106,17 @@ void tvf_empty_pool(tvf_device *device) {
         }
 }
 
+void tvf_delete_device(tvf_device *device) {
+    if (device->queue) {
+        device->driver->flush(device->queue, true);
+        if (device->status) destroy(device, device->status);
+        tvf_empty_pool(device);
+        device->driver->close(device->index, device->queue);
+    }
+    pthread_mutex_destroy(&device->lock);
+    free(device);
+}
+
 static tvf_problem poison(tvf_device *device, tvf_buffer *buffer) {
     char *bytes = malloc((size_t)buffer->bytes);
     if (!bytes) return NULL;

@@ -24,13 +24,16 @@ typedef struct {
 } tvf_device_info;
 
 /* A queue runs its work in order. The runtime never calls one queue from two threads at once. */
-typedef struct {
+typedef struct tvf_driver {
     /* Whether handles on memory are addresses, so that two buffers can overlap in part. */
     bool has_addresses;
     /* Loads the system's library, the first time. The most capable device comes first. */
     tvf_problem (*count)(int32_t *devices);
     tvf_problem (*describe)(int32_t index, tvf_device_info *);
     tvf_problem (*open)(int32_t index, void **queue);
+    /* For an exported library that is unloaded: undo `open`, then `count`. `stop` may be NULL. */
+    void (*close)(int32_t index, void *queue);
+    void (*stop)(void);
 
     tvf_problem (*allocate)(void *queue, int64_t bytes, void **memory);
     /* Queued work may still be using it. */
@@ -83,8 +86,10 @@ typedef struct {
 
 /* Call a driver's `count` through this, which is safe from several threads and after a fork. */
 tvf_problem tvf_count_devices(const tvf_driver *, int32_t *devices);
-/* A device lasts as long as the process. */
+/* In Python, a device lasts as long as the process. */
 tvf_device *tvf_new_device(const tvf_driver *, int32_t index, const tvf_device_info *);
+/* Its modules and buffers must be gone, and no other thread may be using it. */
+void tvf_delete_device(tvf_device *);
 /* Takes the lock only if there is no problem. A thread may take it again. */
 tvf_problem tvf_lock(tvf_device *);
 void tvf_unlock(tvf_device *);

@@ -181,6 +181,12 @@ static tvf_problem open_queue(int32_t index, void **opened) {
     return NULL;
 }
 
+static void close_queue(int32_t index, void *q) {
+    cl.ReleaseCommandQueue(((queue *)q)->commands);
+    cl.ReleaseContext(((queue *)q)->context);
+    free(q);
+}
+
 static tvf_problem allocate(void *q, int64_t bytes, void **memory) {
     int32_t code;
     *memory = cl.CreateBuffer(((queue *)q)->context, MEM_READ_WRITE, (size_t)bytes, NULL, &code);
@@ -328,6 +334,7 @@ static void forget(void *q, void *event) { cl.ReleaseEvent(event); }
 const tvf_driver tvf_opencl_driver = {.count = count,
                                       .describe = describe,
                                       .open = open_queue,
+                                      .close = close_queue,
                                       .allocate = allocate,
                                       .release = release,
                                       .write = write_memory,

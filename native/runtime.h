@@ -6,7 +6,22 @@
 
 #include "tvmfront.h"
 
-typedef enum { TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY, TVF_DEVICE_FAILED } tvf_status;
+/* Exported libraries return these numbers, so they never change. */
+typedef enum {
+    TVF_OK,
+    TVF_BAD_CALL,
+    TVF_BAD_INDEX,
+    TVF_NO_MEMORY,
+    TVF_DEVICE_FAILED,
+    TVF_UNSUPPORTED
+} tvf_status;
+
+/* What messages put before an output's name. */
+#ifdef TVF_EXPORTED
+#define TVF_OUT "output "
+#else
+#define TVF_OUT "out= for "
+#endif
 
 typedef struct {
     int32_t status; /* claimed atomically by the first failure */
@@ -67,6 +82,10 @@ typedef int32_t (*tvf_task)(void *context, int64_t begin, int64_t end);
 int32_t tvf_share(tvf_task, void *context, int64_t count, int64_t work);
 /* 0, with TVMFRONT_NUM_THREADS set to something that is not a count. */
 int32_t tvf_thread_count(void);
+enum { TVF_MOST_THREADS = 1024 };
+/* No call may be in progress during these two. The next loop starts new threads. */
+void tvf_stop_threads(void);
+void tvf_choose_thread_count(int32_t count_or_zero);
 
 /* cores.c */
 int32_t tvf_usable_cores(const char *root);
@@ -77,6 +96,8 @@ int32_t tvf_release(tvf_call *, void *memory);
 /* This thread's allocations are numbered; a failed function's are taken back by number. */
 uint64_t tvf_workspace_mark(void);
 void tvf_release_since(uint64_t mark);
+/* Frees what every thread keeps, before the runtime is unloaded. No call may be in progress. */
+void tvf_drop_workspaces(void);
 
 /* For tests: share even the smallest loop, and give out poisoned memory that ends at a guard page.
  */

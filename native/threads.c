@@ -14,7 +14,6 @@
 #include "runtime.h"
 
 enum {
-    MOST_THREADS = 1024,
     STACK_BYTES = 8 << 20,
     SPIN_NANOSECONDS = 200 * 1000,
     /* In cycles. Below this, handing over the work costs about as much as doing it. */
@@ -38,12 +37,16 @@ static struct {
     job *jobs;
     _Atomic uint32_t postings;
     int32_t workers, sleepers;
-    bool started;
+    bool started, stopping;
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER,
           .posted = PTHREAD_COND_INITIALIZER,
           .finished = PTHREAD_COND_INITIALIZER};
 
+static pthread_t worker_threads[TVF_MOST_THREADS];
 static _Atomic int32_t thread_count;
+static int32_t chosen_count;
+
+void tvf_choose_thread_count(int32_t count) { thread_count = chosen_count = count; }
 
 int32_t tvf_thread_count(void) {
     int32_t count = atomic_load_explicit(&thread_count, memory_order_relaxed);
@@ -52,9 +55,10 @@ int32_t tvf_thread_count(void) {
     if (setting && *setting) {
         char *end;
         long wanted = strtol(setting, &end, 10);
-        count = *end || wanted < 1 || wanted > MOST_THREADS ? 0 : (int32_t)wanted;
+        count = *end || wanted < 1 || wanted > TVF_MOST_THREADS ? 0 : (int32_t)wanted;
     } else {
         count = tvf_usable_cores("");
+        if (count > TVF_MOST_THREADS) count = TVF_MOST_THREADS;
     }
     return thread_count = count;
 }
@@ -124,7 +128,7 @@ static void await_posting(void) {
 
 static void *worker(void *unused) {
     lock_pool();
-    for (;;) {
+    while (!pool.stopping) {
         job *loop = neediest_job();
         if (!loop) {
             await_posting();
@@ -137,7 +141,18 @@ static void *worker(void *unused) {
         lock_pool();
         if (last) pthread_cond_broadcast(&pool.finished);
     }
+    pthread_mutex_unlock(&pool.lock);
     return unused;
+}
+
+void tvf_stop_threads(void) {
+    lock_pool();
+    pool.stopping = true;
+    pool.postings++;
+    pthread_cond_broadcast(&pool.posted);
+    pthread_mutex_unlock(&pool.lock);
+    while (pool.workers) pthread_join(worker_threads[--pool.workers], NULL);
+    pool.started = pool.stopping = false;
 }
 
 /* A child has none of the threads, and one of them may have held the lock. */
@@ -147,8 +162,8 @@ static void forget_pool(void) {
     pthread_cond_init(&pool.finished, NULL);
     pool.jobs = NULL;
     pool.workers = pool.sleepers = 0;
-    pool.started = false;
-    thread_count = 0;
+    pool.started = pool.stopping = false;
+    thread_count = chosen_count;
 }
 
 __attribute__((constructor)) static void handle_forks(void) {
@@ -160,13 +175,12 @@ static void start_workers(int32_t wanted) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     sigset_t all, previous;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
-    for (pthread_t thread; pool.workers < wanted; pool.workers++) {
-        if (pthread_create(&thread, &attributes, worker, NULL)) break;
-        pthread_setname_np(thread, "tvmfront");
+    for (; pool.workers < wanted; pool.workers++) {
+        if (pthread_create(&worker_threads[pool.workers], &attributes, worker, NULL)) break;
+        pthread_setname_np(worker_threads[pool.workers], "tvmfront");
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);

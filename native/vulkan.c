@@ -19,6 +19,7 @@ enum {
 };
 
 static tvf_vulkan_functions vk;
+static VkInstance instance;
 static VkPhysicalDevice devices[MOST_DEVICES];
 static uint32_t device_count;
 
@@ -43,6 +44,7 @@ typedef struct {
     VkDevice device;
     VkQueue queue;
     VkSemaphore timeline;
+    VkCommandPool command_pool;
     VkPhysicalDeviceMemoryProperties memory;
     double seconds_per_tick;
     uint32_t timestamp_bits;
@@ -109,7 +111,6 @@ static int rank(VkPhysicalDevice device) {
 }
 
 static tvf_problem find_devices(void) {
-    static VkInstance instance;
     void *library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
     if (!library) return tvf_describe_problem("%s", dlerror());
     PFN_vkGetInstanceProcAddr find =
@@ -267,6 +268,7 @@ static tvf_problem start(queue *q, VkPhysicalDevice physical) {
         INFO(COMMAND_BUFFER_ALLOCATE_INFO, .commandBufferCount = 1);
     VK(CreateCommandPool(q->device, &resettable, NULL, &commands.commandPool),
        "make a command pool");
+    q->command_pool = commands.commandPool;
     VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
                                  LAUNCHES_PER_BATCH * MOST_BUFFERS};
     VkDescriptorPoolCreateInfo sets =
@@ -286,6 +288,23 @@ static tvf_problem open_queue(int32_t index, void **opened) {
     if (problem) free(q);
     else *opened = q;
     return problem;
+}
+
+static void close_queue(int32_t index, void *opened) {
+    queue *q = opened;
+    for (buffer *old; (old = q->idle_staging); destroy(q, old)) q->idle_staging = old->next;
+    destroy(q, q->spill);
+    for (batch *each = q->batches; each < q->batches + BATCHES; each++)
+        vk.DestroyDescriptorPool(q->device, each->descriptors, NULL);
+    vk.DestroyCommandPool(q->device, q->command_pool, NULL);
+    vk.DestroySemaphore(q->device, q->timeline, NULL);
+    vk.DestroyDevice(q->device, NULL);
+    free(q);
+}
+
+static void stop(void) {
+    if (instance && vk.DestroyInstance) vk.DestroyInstance(instance, NULL);
+    instance = NULL, device_count = 0;
 }
 
 /* Waits for the batches up to `last`, and delivers what they read. */
@@ -569,6 +588,8 @@ static void forget(void *opened, void *marker) {
 const tvf_driver tvf_vulkan_driver = {.count = count,
                                       .describe = describe,
                                       .open = open_queue,
+                                      .close = close_queue,
+                                      .stop = stop,
                                       .allocate = allocate,
                                       .release = release,
                                       .write = write_memory,

@@ -7,6 +7,11 @@
 #include "device.h"
 
 #define TVF_VULKAN_FUNCTIONS(X)                                                                   \
+    X(DestroyInstance)                                                                            \
+    X(DestroyDevice)                                                                              \
+    X(DestroySemaphore)                                                                           \
+    X(DestroyCommandPool)                                                                         \
+    X(DestroyDescriptorPool)                                                                      \
     X(EnumeratePhysicalDevices)                                                                   \
     X(GetPhysicalDeviceProperties)                                                                \
     X(GetPhysicalDeviceProperties2)                                                               \

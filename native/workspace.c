@@ -23,14 +23,20 @@ typedef struct block {
     size_t mapped_bytes;
 } block;
 
-typedef struct {
+typedef struct workspace {
     block *used, *idle; /* the latest first */
     int64_t idle_bytes;
     uint64_t allocations;
+    struct workspace *next;
+    bool is_listed;
 } workspace;
 
 static _Thread_local workspace mine;
+/* Every thread that has had a block. Once the key is gone, or if there was none, none is added. */
+static pthread_mutex_t listing = PTHREAD_MUTEX_INITIALIZER;
+static workspace *listed;
 static pthread_key_t at_thread_exit;
+static bool has_key;
 
 static void destroy(block *old) {
     if (old->mapping) munmap(old->mapping, old->mapped_bytes);
@@ -50,10 +56,48 @@ static void drop_idle(workspace *own, int64_t smaller_than) {
     }
 }
 
-static void drop_all_idle(void *own) { drop_idle(own, INT64_MAX); }
+static void enlist(workspace *own) {
+    pthread_mutex_lock(&listing);
+    if (has_key && !own->is_listed && !pthread_setspecific(at_thread_exit, own)) {
+        own->next = listed, own->is_listed = true;
+        listed = own;
+    }
+    pthread_mutex_unlock(&listing);
+}
+
+static void unlist(workspace **link) {
+    workspace *old = *link;
+    *link = old->next;
+    old->is_listed = false;
+    drop_idle(old, INT64_MAX);
+}
+
+static void end_thread(void *own) {
+    pthread_mutex_lock(&listing);
+    workspace **link = &listed;
+    while (*link && *link != own) link = &(*link)->next;
+    if (*link) unlist(link);
+    pthread_mutex_unlock(&listing);
+}
+
+void tvf_drop_workspaces(void) {
+    pthread_mutex_lock(&listing);
+    if (has_key) pthread_key_delete(at_thread_exit);
+    has_key = false;
+    while (listed) unlist(&listed);
+    pthread_mutex_unlock(&listing);
+}
+
+/* A child has only the thread that forked. */
+static void forget_other_threads(void) {
+    pthread_mutex_init(&listing, NULL);
+    listed = has_key ? pthread_getspecific(at_thread_exit) : NULL;
+    if (listed) listed->next = NULL;
+}
 
 __attribute__((constructor)) static void handle_thread_exits(void) {
-    pthread_key_create(&at_thread_exit, drop_all_idle);
+    has_key = !pthread_key_create(&at_thread_exit, end_thread);
+    pthread_atfork(NULL, NULL, forget_other_threads);
 }
 
 static void map(block *fresh, int64_t slack) {
@@ -114,7 +158,7 @@ void *tvf_allocate(tvf_call *call, int64_t wanted) {
     if (!found) {
         /* The new block serves whatever the smaller ones did. */
         drop_idle(own, bytes);
-        pthread_setspecific(at_thread_exit, own);
+        enlist(own);
         found = wanted > TVF_MAX_SIZE ? NULL : create(bytes);
     }
     if (!found) {

@@ -19,6 +19,7 @@ from .errors import (
     LoadError,
     ScheduleError,
 )
+from .exporting.library import export
 from .gradients import grad, value_and_grad, vjp
 from .jitting import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
@@ -80,6 +81,7 @@ from .pytorch import torch_function
 from .runtime.device_arrays import DeviceArray, Event
 from .runtime.devices import Device, device, devices
 from .runtime.kernel import Kernel
+from .runtime.loading import load
 from .runtime.plugins import Driver
 from .scheduling.loops import Loop
 from .scheduling.schedule import Schedule
@@ -144,6 +146,7 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "export",
     "extend",
     "floor",
     "full",
@@ -154,6 +157,7 @@ __all__ = [
     "isnan",
     "jit",
     "layer_norm",
+    "load",
     "log",
     "log1p",
     "log2",

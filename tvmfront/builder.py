@@ -12,6 +12,7 @@ from .ast.fingerprint import fingerprint
 from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .errors import BuildError, listing
+from .exporting.library import export
 from .runtime import cache, devices
 from .runtime.kernel import Kernel
 from .schedules import default
@@ -55,7 +56,8 @@ def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
         cache.store(key, library)
     locations = tuple(site.location for site in recipe.variants[0].schedule._program.sites)
     source = functools.partial(_assembly, recipe, machine)
-    return Kernel(library, recipe.name, str(recipe.signature), locations, source, place)
+    signature = str(recipe.signature)
+    return Kernel(library, recipe.name, signature, locations, source, place, recipe, export)
 
 
 def _assembly(recipe: Recipe, target: Target) -> str:

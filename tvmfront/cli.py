@@ -6,14 +6,14 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from .commands import doctor
+from .commands import doctor, export, inspect, pack
 from .errors import Error
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tvmfront")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (doctor,):
+    for module in doctor, export, inspect, pack:
         module.add_to(commands)
     options = parser.parse_args(arguments)
     try:

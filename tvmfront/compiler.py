@@ -5,16 +5,17 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-import tempfile
 import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from .ast.tensor import Tensor
 from .ast.text import shape_text
 from .errors import BuildError, Error
 from .lower.passes import Lowered, lower
-from .lower.support import check_supported
-from .runtime.linking import Description, DeviceCode, DeviceFunction, Parameter, link
+from .lower.support import check_supported, least_target
+from .runtime.description import Description, DeviceCode, DeviceFunction, Parameter
+from .runtime.linking import link
 from .scheduling.variants import Recipe
 from .target import Target
 
@@ -27,26 +28,47 @@ os.register_at_fork(
 )
 
 
+_PREFIX = "tvf_function"
+
+
+class Compiled(NamedTuple):
+    machine_code: bytes
+    description: Description
+    # What a machine must have to run it, which on a GPU may be less than the target has.
+    needs: Target
+    workspace_bytes: int
+
+
 def compile_library(recipe: Recipe, target: Target, binaries: bool) -> bytes:
     """Without `binaries`, a GPU's code is left as source."""
     with _reporting(recipe.name):
-        lowered = lower(recipe, target)
+        compiled = compile_object(recipe, target, _PREFIX, binaries=binaries)
+        return link(compiled.machine_code, compiled.description)
+
+
+def compile_object(
+    recipe: Recipe, target: Target, prefix: str, binaries: bool = True, freestanding: bool = False
+) -> Compiled:
+    """The names of its functions start with `prefix`."""
+    with _reporting(recipe.name):
+        lowered = lower(recipe, target, freestanding)
         from .codegen import cpu
 
         host = target if target.kind == "cpu" else Target(arch=Target.host().arch)
         code = None if target.kind == "cpu" else _device_code(lowered, target, binaries)
-        with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
-            with _one_at_a_time:
-                cpu.write_object(lowered.functions, host, os.path.join(folder, "code.o"))
-            functions = [cpu.function_name(n) for n in range(len(lowered.functions))]
-            return link(folder, "code.o", _description(recipe.name, lowered, functions, code))
+        with _one_at_a_time:
+            machine_code = cpu.object_code(lowered.functions, host, prefix)
+        functions = cpu.function_names(len(lowered.functions), prefix)
+        description = _description(recipe.name, lowered, functions, code)
+        needs = target if code is None else least_target(lowered.device_functions, target)
+        return Compiled(machine_code, description, needs, lowered.workspace_bytes)
 
 
 def assembly(recipe: Recipe, target: Target) -> str:
     with _reporting(recipe.name), _one_at_a_time:
         from .codegen import cpu
 
-        return cpu.assembly(lower(recipe, target).functions, target)
+        return cpu.assembly(lower(recipe, target).functions, target, _PREFIX)
 
 
 @contextlib.contextmanager

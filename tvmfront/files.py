@@ -4,15 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Mapping
 
 
 def write_atomically(path: str, data: bytes, mode: int = 0o666) -> None:
-    partial = f"{path}.{os.urandom(8).hex()}.partial"
+    write_together({path: (data, mode)})
+
+
+def write_together(files: Mapping[str, tuple[bytes, int]]) -> None:
+    """Takes each path's contents and mode. None is replaced until all have been written."""
+    partials = {path: f"{path}.{os.urandom(8).hex()}.partial" for path in files}
     try:
-        with open(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(data)
-        os.replace(partial, path)
+        for path, (data, mode) in files.items():
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            with open(os.open(partials[path], flags, mode), "wb") as file:
+                file.write(data)
+        for path, partial in partials.items():
+            os.replace(partial, path)
     except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
+        for partial in partials.values():
+            with contextlib.suppress(OSError):
+                os.unlink(partial)
         raise

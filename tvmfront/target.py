@@ -34,6 +34,9 @@ _X86_FEATURES = {
     "avx512vnni": "avx512_vnni",
 }
 _FEATURES = {"x86_64": _X86_FEATURES, "aarch64": {"neon": "asimd", "dotprod": "asimddp"}}
+# These are only ever exported to.
+_FEATURES |= {"wasm32": {"simd128": ""}, "cortex-m0": {}, "cortex-m3": {}}
+_FEATURES |= {arch: {"fpu": ""} for arch in ("cortex-m4", "cortex-m7", "cortex-m33")}
 
 _GPU_FEATURES = {
     "cuda": ("float64", "atomics64"),
@@ -123,6 +126,10 @@ class Target:
     def lanes(self, dtype: object) -> int:
         """How many elements of `dtype` are computed in one vector register."""
         return self.vector_bytes // dtypes.itemsize(dtypes.widened(dtypes.parse(dtype)))
+
+    @property
+    def _runs_linux(self) -> bool:
+        return self.arch in ("x86_64", "aarch64")
 
     def _masks(self, dtype: str) -> bool:
         """Whether one instruction loads or stores chosen lanes of `dtype`."""

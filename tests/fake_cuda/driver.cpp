@@ -257,6 +257,11 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
     return *context = &primary, CUDA_SUCCESS;
 }
 
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+    STARTED;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
     REQUIRE(context == &primary, INVALID_CONTEXT);
     return context_depth++, CUDA_SUCCESS;
@@ -277,6 +282,14 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     IN_CONTEXT;
     REQUIRE(flags == CU_STREAM_NON_BLOCKING, NOT_SUPPORTED);
     return streams.push_back(*stream = new CUstream_st), CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    IN_CONTEXT;
+    auto found = std::find(streams.begin(), streams.end(), stream);
+    REQUIRE(found != streams.end(), INVALID_HANDLE);
+    run(stream);
+    return streams.erase(found), delete stream, CUDA_SUCCESS;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {

@@ -6,6 +6,8 @@ vectorizer cannot mask a tail, so the loop IR arrives already simplified and vec
 
 from __future__ import annotations
 
+import pathlib
+import tempfile
 from collections.abc import Sequence
 
 import tvm
@@ -19,31 +21,44 @@ from .statements import FunctionWriter
 # Loops are vectorized where the schedule says so. LLVM would otherwise also vectorize the scalar
 # tails, which costs much compile time and gains nothing.
 _LLVM_OPTIONS = ["-force-vector-width:uint=1", "-force-vector-interleave:uint=1"]
+# Each core's architecture, and what its FPU lacks if it is the smallest that the core comes with.
+_CORTEX_M = {
+    "cortex-m0": ("thumbv6m", ()),
+    "cortex-m3": ("thumbv7m", ()),
+    "cortex-m4": ("thumbv7em", ()),
+    "cortex-m7": ("thumbv7em", ("-fp64",)),
+    "cortex-m33": ("thumbv8m.main", ()),
+}
+# In every engine that has SIMD, and in most older ones.
+_WASM_BASELINE = ["+sign-ext", "+nontrapping-fptoint"]
 
 
-def function_name(number: int) -> str:
-    return f"tvf_function_{number}"
+def function_names(count: int, prefix: str) -> list[str]:
+    return [f"{prefix}_{number}" for number in range(count)]
 
 
-def write_object(functions: Sequence[Function], target: Target, path: str) -> None:
-    _compile(functions, target).write_to_file(path, "o")
+def object_code(functions: Sequence[Function], target: Target, prefix: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+        path = pathlib.Path(folder, "code.o")
+        _compile(functions, target, prefix).write_to_file(str(path), "o")
+        return path.read_bytes()
 
 
-def assembly(functions: Sequence[Function], target: Target) -> str:
+def assembly(functions: Sequence[Function], target: Target, prefix: str) -> str:
     """The instructions and their constants, without debugging directives."""
-    text = str(_compile(functions, target).inspect_source("s")).partition("\t.section\t.debug")[0]
+    text = str(_compile(functions, target, prefix).inspect_source("s"))
+    text = text.partition("\t.section\t.debug")[0]
     noise = ("\t.loc\t", "\t.cfi_", "\t.file\t", ".Ltmp", ".Lfunc_")
     return "".join(line for line in text.splitlines(True) if not line.startswith(noise))
 
 
-def _compile(functions: Sequence[Function], target: Target) -> Node:
+def _compile(functions: Sequence[Function], target: Target, prefix: str) -> Node:
     machine = tvm.target.Target(
         {
             "kind": "llvm",
-            "mtriple": f"{target.arch}-unknown-linux-gnu",
-            # A baseline plus named features never uses what a virtual machine has hidden.
-            "mcpu": "x86-64" if target.arch == "x86_64" else "generic",
-            "mattr": [f"+{feature}" for feature in (*sorted(target.features), *_tuning(target))],
+            **_machine(target),
+            # For a machine that it does not know, TVM would print a warning.
+            **({} if target._runs_linux else {"vector-width": 8 * target.vector_bytes}),
             # Level 3 mostly adds loop unswitching, which copies loops we have already versioned.
             "opt-level": 2,
             "cl-opt": _LLVM_OPTIONS,
@@ -52,15 +67,33 @@ def _compile(functions: Sequence[Function], target: Target) -> Node:
     atomics: set[tuple[str, str]] = set()
     written = [FunctionWriter(atomics).write(function) for function in functions]
     # Once for the whole module, since each import is linked against all of it.
-    imports = tvm.ir.StringImm(helpers.source(atomics))
+    imports = tvm.ir.StringImm(helpers.source(atomics, target._runs_linux))
     body = tvm.tirx.AttrStmt(integer(0), "pragma_import_llvm", imports, written[0].body)
     written[0] = written[0].with_body(body)
     module = {}
-    for number, function in enumerate(written):
-        name = function_name(number)
+    for name, function in zip(function_names(len(written), prefix), written, strict=True):
         attributes = {"global_symbol": name, "target": machine, "tirx.noalias": True}
         module[name] = function.with_attr(attributes)
     return tvm.get_global_func("target.build.llvm")(tvm.IRModule(module), machine)
+
+
+def _machine(target: Target) -> dict[str, object]:
+    if target.arch in _CORTEX_M:
+        architecture, lacks = _CORTEX_M[target.arch]
+        has_fpu = "fpu" in target.features
+        return {
+            # With gnu, float16 uses the helpers that libgcc has.
+            "mtriple": f"{architecture}-unknown-none-gnueabi{'hf' * has_fpu}",
+            "mcpu": target.arch,
+            "mfloat-abi": "hard" if has_fpu else "soft",
+            "mattr": list(lacks) if has_fpu else ["+soft-float", "-fpregs"],
+        }
+    features = [f"+{feature}" for feature in (*sorted(target.features), *_tuning(target))]
+    if target.arch == "wasm32":
+        return {"mtriple": "wasm32-unknown-wasi", "mcpu": "mvp", "mattr": features + _WASM_BASELINE}
+    # A baseline plus named features never uses what a virtual machine has hidden.
+    baseline = "x86-64" if target.arch == "x86_64" else "generic"
+    return {"mtriple": f"{target.arch}-unknown-linux-gnu", "mcpu": baseline, "mattr": features}
 
 
 def _tuning(target: Target) -> list[str]:

@@ -25,9 +25,9 @@ def atomic_name(op: str, dtype: str) -> str:
     return f"tvf_atomic_{op}_{dtype}"
 
 
-def source(atomics: Iterable[tuple[str, str]]) -> str:
-    calls = (_call(name, slot) for slot, name in enumerate(_TABLE, 1))
-    return "".join((*calls, *(_atomic(*each) for each in sorted(atomics))))
+def source(atomics: Iterable[tuple[str, str]], has_threads: bool) -> str:
+    calls = (_call(name, slot) for slot, name in enumerate(_TABLE))
+    return "".join((*calls, *(_atomic(*each, has_threads) for each in sorted(atomics))))
 
 
 def _call(name: str, slot: int) -> str:
@@ -35,22 +35,30 @@ def _call(name: str, slot: int) -> str:
     args = "".join(f", {kind} %a{n}" for n, kind in enumerate(types))
     return f"""
 define {result} @tvf_{name}(ptr %api, ptr %call{args}) {{
-  %member = getelementptr i64, ptr %api, i64 {slot}
+  %member = getelementptr {{i64, [0 x ptr]}}, ptr %api, i32 0, i32 1, i32 {slot}
   %function = load ptr, ptr %member
   %result = call {result} %function(ptr %call{args})
   ret {result} %result
 }}"""
 
 
-def _atomic(op: str, dtype: str) -> str:
+def _atomic(op: str, dtype: str, has_threads: bool) -> str:
     if dtypes.is_float(dtype):
         kind = "float" if dtype == "float32" else "double"
         operation = {"sum": "fadd", "max": "fmaximum", "min": "fminimum"}[op]
     else:
         kind = f"i{dtypes.bits(dtype)}"
         operation = "add" if op == "sum" else op if dtypes.is_signed(dtype) else f"u{op}"
+    update = f"atomicrmw {operation} ptr %place, {kind} %value monotonic"
+    if not has_threads:  # A microcontroller may have no atomic instructions.
+        combined = f"{operation} {kind} %old, %value"
+        if op != "sum":
+            name = operation.removeprefix("f") if operation != op else f"s{op}"
+            suffix = {"float": "f32", "double": "f64"}.get(kind, kind)
+            combined = f"call {kind} @llvm.{name}.{suffix}({kind} %old, {kind} %value)"
+        update = f"%old = load {kind}, ptr %place\n%new = {combined}\nstore {kind} %new, ptr %place"
     return f"""
 define i32 @{atomic_name(op, dtype)}(ptr %place, {kind} %value) {{
-  atomicrmw {operation} ptr %place, {kind} %value monotonic
+  {update}
   ret i32 0
 }}"""

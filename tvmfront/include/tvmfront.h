@@ -1,4 +1,7 @@
-/* The contract between compiled kernels and the runtime. Private to tvmfront. */
+/* The contract between compiled kernels and the runtime. Private to tvmfront.
+ *
+ * tv.load runs the code of libraries that earlier versions exported, so it must go on serving each
+ * ABI version's `tvf_api`, frame and device functions. The other structures are free to change. */
 #ifndef TVMFRONT_H
 #define TVMFRONT_H
 

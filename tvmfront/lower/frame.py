@@ -66,6 +66,10 @@ class Frame:
         if first:
             first.pitched = list(map(min, first.pitched, self.pitched))
 
+    def workspace(self) -> Term:
+        """In a freestanding kernel, one more word has the address of the caller's workspace."""
+        return self.buffer.at(const(self._words))
+
     def _next(self) -> Term:
         self._words += 1
         return self.buffer.at(const(self._words - 1))

@@ -13,6 +13,7 @@ from .barriers import sink_guards
 from .device_memory import place_memory
 from .dispatch import outline_grids
 from .frame import Frame
+from .freestanding import in_workspace, without_threads
 from .functions import expand_math_functions
 from .gpu_nests import GpuWriter
 from .ir import Block, DeviceFunction, Function
@@ -34,21 +35,25 @@ class Lowered(NamedTuple):
     # The one that checks sizes, the kernel itself, then the bodies of its parallel loops.
     functions: list[Function]
     device_functions: list[DeviceFunction]
+    # Of a freestanding kernel.
+    workspace_bytes: int
 
 
-def lower(recipe: Recipe, target: Target) -> Lowered:
+def lower(recipe: Recipe, target: Target, freestanding: bool = False) -> Lowered:
     plans = [Plan(each.schedule, target) for each in recipe.variants]
     frame = Frame(plans[0], recipe.signature)
     frames = [frame, *(Frame(plan, recipe.signature, frame) for plan in plans[1:])]
     bodies = list(map(optimized_loops, plans, frames))
     body = nearest_variant(frame.buffer, [each.sizes for each in recipe.variants], bodies)
-    body = widen_narrow_types(body)
+    body, used = widen_narrow_types(body), 0
+    if freestanding:
+        body, used = in_workspace(without_threads(body), frame.workspace())
     body, launched = outline_grids(body, target) if target.kind != "cpu" else (body, [])
     launched = [each._replace(body=_to_primitives(each.body, target.kind)) for each in launched]
     body, tasks = outline_tasks(_to_primitives(body), first_number=2)
     shapes = _to_primitives(widen_narrow_types(frame.shapes()))
     entries = [Function(frame.buffer, Var("begin"), Var("end"), x) for x in (shapes, body)]
-    return Lowered(frame, entries + tasks, launched)
+    return Lowered(frame, entries + tasks, launched, used)
 
 
 def optimized_loops(plan: Plan, frame: Frame) -> Block:

@@ -1,16 +1,22 @@
-"""Refuses a device function that needs what the device lacks."""
+"""Finds what device functions need, and refuses one that needs what the device lacks."""
 
 from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator, Sequence
 
 from .. import dtypes
 from ..analysis.term import walk
 from ..errors import DeviceError, ScheduleError
+from ..scheduling.launches import padded_bytes
 from ..target import Target
-from .ir import DeviceFunction, Store, all_terms, statements
+from .ir import Allocate, DeviceFunction, Store, all_terms, statements
 
 # GLSL has these exactly. Its other functions are too coarse, so ours work in float64.
 GLSL_FUNCTIONS = ("absolute", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative", "where", "cast", "bits")
+_ONLY_IF_USED = frozenset(("float64", "atomics64", "int8", "int16"))
 
 
 def is_function(op: str, dtype: str) -> bool:
@@ -19,28 +25,53 @@ def is_function(op: str, dtype: str) -> bool:
 
 
 def check_supported(function: DeviceFunction, target: Target) -> None:
-    def require(feature: str, subject: str, cure: str) -> None:
+    for feature, subject, cure in _features_used(function, target.kind):
         if feature not in target.features:
             raise DeviceError(f"{subject}, and this {target.kind} device lacks {feature}; {cure}")
+    if (count := len(function.buffers) + function.checked) > target.max_buffers:
+        raise ScheduleError(
+            f"{function.name} uses {count} arrays in one launch, and the device allows "
+            f"{target.max_buffers}; inline less, or use more stages"
+        )
 
+
+def least_target(functions: Sequence[DeviceFunction], target: Target) -> Target:
+    """All that a device must have to run functions that were compiled for `target`."""
+    used = {use[0] for each in functions for use in _features_used(each, target.kind)}
+    blocks = [(1, 1, 1), *(each.block_shape for each in functions)]
+    return dataclasses.replace(
+        target,
+        features=(target.features - _ONLY_IF_USED) | used,
+        max_threads=max(map(math.prod, blocks)),
+        max_block=tuple(map(max, zip(*blocks, strict=True))),  # type: ignore[arg-type]
+        shared_bytes=max([1, *map(_shared_bytes, functions)]),
+        max_buffers=max([1, *(len(each.buffers) + each.checked for each in functions)]),
+    )
+
+
+def _shared_bytes(function: DeviceFunction) -> int:
+    return sum(
+        padded_bytes(math.prod(extent.high for extent in each.shape), each.buffer.dtype)
+        for each in statements(function.body)
+        if isinstance(each, Allocate) and each.buffer.scope == "shared"
+    )
+
+
+def _features_used(function: DeviceFunction, kind: str) -> Iterator[tuple[str, str, str]]:
+    """Each feature, what uses it, and how to do without it."""
     name, terms = function.name, walk(all_terms(function.body))
     for term in [term for term in terms if term.op == "load"]:
         subject, bits = f"{term.attr.name} is {term.attr.dtype}", dtypes.bits(term.dtype)
         if term.dtype == "float64":
-            require("float64", subject, "use float32")
-        if target.kind == "vulkan" and bits < 32:
-            require(f"int{bits}", subject, "use a type of 32 bits")
+            yield "float64", subject, "use float32"
+        if kind == "vulkan" and bits < 32:
+            yield f"int{bits}", subject, "use a type of 32 bits"
     for term in terms:
         if term.dtype == "float64":
-            require("float64", f"{name} computes in float64", 'convert with .astype("float32")')
-        if target.kind == "vulkan" and is_function(term.op, term.dtype):
+            yield "float64", f"{name} computes in float64", 'convert with .astype("float32")'
+        if kind == "vulkan" and is_function(term.op, term.dtype):
             if term.op not in GLSL_FUNCTIONS:
-                require("float64", f"{term.op} in {name} is computed in float64", "use OpenCL")
+                yield "float64", f"{term.op} in {name} is computed in float64", "use OpenCL"
     for store in statements(function.body):
         if isinstance(store, Store) and store.atomic and dtypes.bits(store.places[0].dtype) == 64:
-            require("atomics64", f"{name} needs atomic updates of 64 bits", "use a type of 32 bits")
-    if (count := len(function.buffers) + function.checked) > target.max_buffers:
-        raise ScheduleError(
-            f"{name} uses {count} arrays in one launch, and the device allows "
-            f"{target.max_buffers}; inline less, or use more stages"
-        )
+            yield "atomics64", f"{name} needs atomic updates of 64 bits", "use a type of 32 bits"

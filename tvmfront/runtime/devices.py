@@ -152,7 +152,7 @@ def devices() -> list[Device]:
     return found
 
 
-def device(name: str = "cpu") -> Device:
+def device(name: str | Device = "cpu") -> Device:
     """The device with a name such as "cuda" or "opencl:1". The most capable of a kind is 0."""
     if isinstance(name, Device):
         return name

@@ -5,19 +5,22 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from .._native import Library
-from ..errors import Error, LoadError
+from .._native import Exported, Library
+from ..errors import BuildError, Error, LoadError
 from ..target import Target
 from . import devices
 from .device_arrays import DeviceArray
+
+if TYPE_CHECKING:
+    from ..scheduling.variants import Recipe
 
 _loads = itertools.count(1)
 
 
 class Kernel(Library):
-    """What `tv.build` returns. Call it as `kernel(*inputs, out=None, **sizes)`.
+    """What `tv.build` and `tv.load` return. Call it as `kernel(*inputs, out=None, **sizes)`.
 
     It returns its output, or a tuple of them, and may be called from several threads at once.
     """
@@ -30,7 +33,12 @@ class Kernel(Library):
         locations: tuple[str, ...],
         source: Callable[[], str],
         place: Target | devices.Device,
+        recipe: Recipe | None = None,
+        export: Callable[..., str] | None = None,
+        exported: Exported | None = None,
     ) -> None:
+        """`export` is `tv.export`, which needs the compiler. `exported` is from `tv.load`."""
+        self._recipe, self._export = recipe, export
         self._name, self._signature, self._source = name, signature, source
         self._target = devices.resolve(place)
         # From memory, so that nothing done to the cache's files can harm a running kernel.
@@ -38,7 +46,7 @@ class Kernel(Library):
             with open(os.memfd_create("tvmfront-kernel"), "wb") as file:
                 file.write(library)
                 file.flush()
-                super().__init__(_unseen_path(file.fileno()), locations)
+                super().__init__(_unseen_path(file.fileno()), locations, exported)
         except OSError as error:
             raise LoadError(f"cannot load {name}: {error}") from None
         if isinstance(place, devices.Device) and place.kind != "cpu":
@@ -57,6 +65,25 @@ class Kernel(Library):
         embedded = self._device_source()
         return self._source() if embedded is None else embedded
 
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        target: object = None,
+        *,
+        freestanding: bool = False,
+        compiler: str | None = None,
+    ) -> str:
+        """`tv.export` of this kernel alone. Returns the path of the library's C header."""
+        if self._export is None:
+            raise self._has_no_program()
+        return self._export(self, path, target, freestanding=freestanding, compiler=compiler)
+
+    def _has_no_program(self) -> BuildError:
+        return BuildError(
+            f"{self._name} is only machine code, with no program to export; copy its library, or "
+            "export a kernel from tv.build"
+        )
+
     def _find_device(self, arguments: list[object]) -> None:
         """At the first call of a kernel that was built for a `Target`."""
         given = [x for each in arguments for x in (each if type(each) is tuple else [each])]
@@ -69,7 +96,7 @@ class Kernel(Library):
     def __reduce__(self) -> NoReturn:
         raise Error(
             f"{self._name} is machine code, and cannot be pickled or copied; call tv.build in the "
-            "other process, where the disk cache makes it quick"
+            "other process, where the disk cache makes it quick, or tv.load"
         )
 
 

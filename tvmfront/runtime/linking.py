@@ -3,138 +3,50 @@
 from __future__ import annotations
 
 import os
+import pathlib
 import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import tempfile
+from collections.abc import Mapping, Sequence
 
-from .. import dtypes
 from ..errors import BuildError
+from .description import CSource, Description
 
-_HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
-
-
-class Parameter(NamedTuple):
-    name: str
-    shape: str
-    role: str
-    dtype: str
-    rank: int
-    pitched: int
+HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
+HOW_TO_GET_CC = "install gcc or clang, or name one in CC"
 
 
-class DeviceFunction(NamedTuple):
-    threads: tuple[int, ...]
-    buffer_count: int
-    word_count: int
-    checked: bool
-
-
-class DeviceCode(NamedTuple):
-    kind: str
-    source: str
-    images: Sequence[bytes]
-    functions: Sequence[DeviceFunction]
-
-
-class Description(NamedTuple):
-    """The contents of a `tvf_kernel`."""
-
-    name: str
-    parameters: Sequence[Parameter]
-    sizes: Sequence[str]
-    sources: Sequence[tuple[int, int, int, int, int]]
-    constants: Sequence[bytes]
-    sites: Sequence[str]
-    index_site_count: int
-    functions: Sequence[str]
-    device_code: DeviceCode | None
-
-
-def link(folder: str, object_name: str, description: Description) -> bytes:
-    """Works in `folder`, where the object is."""
-    files: dict[str, bytes] = {}
-    files["kernel.c"] = _c_source(description, files).encode()
+def link(machine_code: bytes, description: Description) -> bytes:
+    source = CSource("tvmfront.h")
+    source.define_kernel("const tvf_kernel tvf_the_kernel", description)
+    files = source.files | {"kernel.c": str(source).encode(), "code.o": machine_code}
     files["symbols"] = b"{ global: tvf_the_kernel; local: *; };"
-    for name, data in files.items():
-        with open(os.path.join(folder, name), "wb") as file:
-            file.write(data)
-    compiler = os.environ.get("CC") or "cc"
     flags = ["-shared", "-fPIC", "-pipe", "-Wl,--version-script=symbols,-S,-z,noexecstack"]
-    arguments = [*flags, "-I", _HEADERS, "-o", "kernel.so", "kernel.c", object_name, "-lm"]
+    arguments = [*flags, "-I", HEADERS, "-o", "kernel.so", "kernel.c", "code.o", "-lm"]
+    with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+        write_files(folder, files)
+        run_tool(host_compiler(), arguments, folder, f"link {description.name}", HOW_TO_GET_CC)
+        return pathlib.Path(folder, "kernel.so").read_bytes()
+
+
+def host_compiler() -> str:
+    return os.environ.get("CC") or "cc"
+
+
+def write_files(folder: str, files: Mapping[str, bytes]) -> None:
+    for name, data in files.items():
+        pathlib.Path(folder, name).write_bytes(data)
+
+
+def run_tool(tool: str, arguments: Sequence[str], folder: str, purpose: str, cure: str) -> str:
+    """Returns what it printed. `tool` may have arguments of its own."""
     try:
-        command = [*shlex.split(compiler), *arguments]
+        command = [*shlex.split(tool), *arguments]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     except (OSError, ValueError) as error:
         raise BuildError(
-            f"tvmfront links kernels with a C compiler, and cannot run {compiler!r} ({error}); "
-            "install gcc or clang, or name one in CC"
+            f"tvmfront links kernels with a C compiler, and cannot run {tool!r} ({error}); {cure}"
         ) from None
     if done.returncode:
-        raise BuildError(f"{compiler} could not link {description.name}:\n{done.stderr.strip()}")
-    with open(os.path.join(folder, "kernel.so"), "rb") as file:
-        return file.read()
-
-
-def _text(text: str) -> str:
-    """A C string. Everything but letters and digits is escaped, so names stay text."""
-    data = text.encode(errors="backslashreplace")
-    return (
-        '"' + "".join(chr(b) if b < 128 and chr(b).isalnum() else f"\\{b:03o}" for b in data) + '"'
-    )
-
-
-def _braced(items: Iterable[object]) -> str:
-    return "{" + ", ".join(map(str, items)) + "}"
-
-
-def _array(kind: str, items: Iterable[str]) -> str:
-    body = ", ".join(items)
-    return f"({kind} const[]){{{body}}}" if body else "0"
-
-
-def _c_source(kernel: Description, files: dict[str, bytes]) -> str:
-    """Adds to `files` the data that the source includes."""
-    lines = ['#include "tvmfront.h"']
-    for name in kernel.functions:
-        lines.append(f"int32_t {name}(const tvf_api *, tvf_call *, int64_t, int64_t, int64_t *);")
-
-    def embedded(data: bytes) -> str:
-        files[name := f"tvf_data{len(files)}"] = data
-        directives = f'.pushsection .rodata; .balign 64; {name}: .incbin \\"{name}\\"; .zero 8'
-        lines.extend([f'__asm__("{directives}; .popsection");', f"extern const char {name}[];"])
-        return name
-
-    def blobs(items: Sequence[bytes]) -> str:
-        return _array("tvf_blob", [f"{{{embedded(data)}, {len(data)}}}" for data in items])
-
-    device_code = "0"
-    if code := kernel.device_code:
-        functions = (
-            f"{{{_braced(f.threads)}, {f.buffer_count}, {f.word_count}, {int(f.checked)}}}"
-            for f in code.functions
-        )
-        parts = [_text(code.kind), blobs(code.images), embedded(code.source.encode())]
-        parts += [str(len(code.images)), str(len(code.functions))]
-        parts.append(_array("tvf_device_function", functions))
-        device_code = _array("tvf_device_code", [_braced(parts)])
-    parameters = (
-        f"{{{_text(p.name)}, {_text(p.shape)}, TVF_{p.role.upper()}, "
-        f"{dtypes.NAMES.index(p.dtype)}, {dtypes.itemsize(p.dtype)}, {p.rank}, {p.pitched}}}"
-        for p in kernel.parameters
-    )
-    counted = kernel.parameters, kernel.sizes, kernel.sources, kernel.constants
-    members = [
-        "TVF_ABI_VERSION",
-        _text(kernel.name),
-        *(str(len(items)) for items in counted),
-        str(kernel.index_site_count),
-        _array("tvf_parameter", parameters),
-        _array("const char *", map(_text, kernel.sizes)),
-        _array("tvf_size_source", map(_braced, kernel.sources)),
-        blobs(kernel.constants),
-        _array("const char *", map(_text, kernel.sites)),
-        _array("tvf_function", kernel.functions),
-        device_code,
-    ]
-    return "\n".join([*lines, "const tvf_kernel tvf_the_kernel = {", ",\n".join(members), "};\n"])
+        raise BuildError(f"{tool} could not {purpose}:\n{done.stderr.strip()}")
+    return done.stdout

@@ -1,0 +1,66 @@
+/* Which instruction sets this CPU has. It is compiled for the baseline, and on x86 needs no libc.
+ */
+#include "entry.h"
+
+static bool same(const char *a, const char *b) {
+    while (*a && *a == *b) a++, b++;
+    return *a == *b;
+}
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+enum { EBX = 1, ECX = 2, OSXSAVE = 1 << 27 };
+/* The registers that the operating system must be saving. */
+enum { YMM = 0x06, ZMM = 0xE6 };
+
+static const struct {
+    char name[12];
+    uint8_t leaf, word, bit, saved;
+} known[] = {
+    {"ssse3", 1, ECX, 9, 0},        {"sse4.1", 1, ECX, 19, 0},       {"sse4.2", 1, ECX, 20, 0},
+    {"popcnt", 1, ECX, 23, 0},      {"avx", 1, ECX, 28, YMM},        {"f16c", 1, ECX, 29, YMM},
+    {"fma", 1, ECX, 12, YMM},       {"avx2", 7, EBX, 5, YMM},        {"bmi", 7, EBX, 3, 0},
+    {"bmi2", 7, EBX, 8, 0},         {"avx512f", 7, EBX, 16, ZMM},    {"avx512cd", 7, EBX, 28, ZMM},
+    {"avx512dq", 7, EBX, 17, ZMM},  {"avx512bw", 7, EBX, 30, ZMM},   {"avx512vl", 7, EBX, 31, ZMM},
+    {"avx512vbmi", 7, ECX, 1, ZMM}, {"avx512vnni", 7, ECX, 11, ZMM},
+};
+
+static unsigned identify(unsigned leaf, int word) {
+    unsigned words[4] = {0};
+    __get_cpuid_count(leaf, 0, &words[0], &words[1], &words[2], &words[3]);
+    return words[word];
+}
+
+static bool has(const char *feature) {
+    unsigned saved = 0, high;
+    if (identify(1, ECX) & OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+    for (size_t n = 0; n < sizeof known / sizeof *known; n++)
+        if (same(known[n].name, feature))
+            return identify(known[n].leaf, known[n].word) >> known[n].bit & 1 &&
+                   (saved & known[n].saved) == known[n].saved;
+    return false;
+}
+
+#elif defined(__aarch64__) && __STDC_HOSTED__
+#include <sys/auxv.h>
+
+static bool has(const char *feature) {
+    return getauxval(AT_HWCAP) & (same(feature, "dotprod") ? HWCAP_ASIMDDP : HWCAP_ASIMD);
+}
+
+#else
+/* Nothing to ask: the linker checks for an FPU, and a WebAssembly engine for SIMD. */
+static bool has(const char *feature) { return !same(feature, "dotprod"); }
+#endif
+
+const char *tvf_cpu_lacks(const char *const *features) {
+    while (*features && has(*features)) features++;
+    return *features;
+}
+
+const tvf_build *tvf_build_for_cpu(const tvf_entry *entry) {
+    for (int32_t n = 0; n < entry->build_count; n++)
+        if (!tvf_cpu_lacks(entry->builds[n].features)) return &entry->builds[n];
+    return NULL;
+}

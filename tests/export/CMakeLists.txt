@@ -1,0 +1,12 @@
+cmake_minimum_required(VERSION 3.16)
+project(together CXX)
+find_package(Threads REQUIRED)
+
+add_executable(together together.cpp)
+target_compile_options(together PRIVATE -Wall -Wextra -pedantic -Werror)
+foreach(file ${LIBRARIES})
+  get_filename_component(folder ${file} DIRECTORY)
+  target_include_directories(together PRIVATE ${folder})
+  target_link_libraries(together PRIVATE ${file})
+endforeach()
+target_link_libraries(together PRIVATE Threads::Threads m)

@@ -1,0 +1,178 @@
+"""`tvmfront pack`: GPU kernels and their checker in one file, for a machine with no TVM."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import pathlib
+import tempfile
+import zipfile
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..ast.interpreter import Interpreter
+from ..ast.signature import Signature
+from ..ast.tensor import Tensor
+from ..builder import build
+from ..errors import BuildError, CallError, describe, listing
+from ..exporting import checker, gpu_suite, targets
+from ..exporting.library import export
+from ..exporting.requests import requests
+from ..files import write_atomically
+from ..runtime import metadata, toolchain
+from ..target import Target
+from .export import kernels_named
+
+_USUAL_TARGETS = {
+    "cuda": ["sm_75", "sm_80", "sm_90"],
+    "opencl": ["opencl-1.2"],
+    "vulkan": ["vulkan-1.2"],
+}
+_USUAL_SIZE = 67
+_MOST_STORED_BYTES = 1 << 30
+
+
+def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+    summary = "pack GPU kernels with a checker and timer, into one file that needs only NumPy"
+    parser = commands.add_parser("pack", help=summary, description=summary)
+    parser.add_argument(
+        "program",
+        metavar="FILE.py:NAME",
+        nargs="?",
+        help="kernels, as for export (default: a standard set that exercises the back ends)",
+    )
+    parser.add_argument("-o", "--output", metavar="PATH", default="gpu-check.pyz")
+    parser.add_argument(
+        "--target",
+        action="append",
+        help="may be repeated (default: sm_75, sm_80, sm_90, opencl-1.2 and vulkan-1.2)",
+    )
+    parser.add_argument(
+        "--size",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help=f"a size to check and time your kernels at (default: {_USUAL_SIZE})",
+    )
+    parser.set_defaults(run=run)
+
+
+def run(options: argparse.Namespace) -> int:
+    chosen, sizes = _by_kind(options.target), dict(map(_size, options.size))
+    files = {"__main__.py": pathlib.Path(checker.__file__).read_bytes()}
+    if options.program is not None:
+        what = kernels_named(options.program)[1]
+        cases = _stored_cases(what, sizes, files)
+    elif sizes:
+        raise BuildError("--size is for your own kernels; the standard ones have theirs")
+    else:
+        what, cases = _standard_cases()
+    libraries = {}
+    for kind, machines in chosen.items():
+        print(f"exporting for {listing(map(targets.label, machines))}", flush=True)
+        prefix = f"{kind}_check"
+        with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+            export(what, path := os.path.join(folder, name := f"lib{prefix}.so"), machines)
+            files[name], facts = metadata.read(path)
+        kernels = [
+            {key: each[key] for key in ("name", "symbol", "parameters")} | {"cases": its_cases}
+            for each, its_cases in zip(facts["kernels"], cases, strict=True)
+        ]
+        libraries[kind] = {"file": name, "prefix": prefix, "kernels": kernels}
+    files["manifest.json"] = json.dumps({"libraries": libraries}).encode()
+    try:
+        write_atomically(options.output, _zipped(files))
+    except OSError as error:
+        raise BuildError(f"cannot write {options.output}: {error.strerror}") from None
+    print(f"wrote {options.output}; on the GPU's machine, run: python3 {options.output}")
+    return 0
+
+
+def _by_kind(names: Sequence[str] | None) -> dict[str, list[Target]]:
+    if names is None:
+        present = {"cuda": toolchain.nvrtc() or toolchain.nvcc(), "vulkan": toolchain.glslang()}
+        for kind in [kind for kind, compiler in present.items() if not compiler]:
+            print(f"leaving out {kind}: {toolchain.HOW_TO_INSTALL[kind]}")
+        names = [x for kind, usual in _USUAL_TARGETS.items() if present.get(kind, 1) for x in usual]
+    found: dict[str, list[Target]] = {}
+    for name in names:
+        for target in targets.resolved(name):
+            if target.kind == "cpu":
+                raise BuildError(f"a pack is for GPUs, and {name} is a CPU; use tvmfront export")
+            found.setdefault(target.kind, []).append(target)
+    return found
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not name or not value.isascii() or not value.isdigit() or len(value) > 12:
+        raise BuildError(f"--size takes NAME=VALUE, such as N=1000, not {describe(text)}")
+    return name, int(value)
+
+
+def _standard_cases() -> tuple[Any, list[list[Any]]]:
+    suite = gpu_suite.standard_kernels()
+    what = {name: each.program for name, each in suite.items()}
+    signatures = [each.recipe.signature for each in requests(what, None)]
+    return what, [
+        [_case(signature, gpu_suite.CHECKED_SIZES, False), _case(signature, each.timed_sizes, True)]
+        for signature, each in zip(signatures, suite.values(), strict=True)
+    ]
+
+
+def _stored_cases(what: Any, sizes: Mapping[str, int], files: dict[str, bytes]) -> list[list[Any]]:
+    """Adds to `files` random inputs for each kernel, and what the CPU makes of them."""
+    recipes = [each.recipe for each in requests(what, None)]
+    known = dict.fromkeys(size.name for each in recipes for size in each.signature.sizes)
+    if unknown := [name for name in sizes if name not in known]:
+        raise BuildError(f"{unknown[0]} is not a size; the sizes are {listing(known)}")
+    cases = []
+    for n, (name, signature, _) in enumerate(recipes):
+        given = {size.name: sizes.get(size.name, _USUAL_SIZE) for size in signature.sizes}
+        case = _case(signature, given, True) | {"data": f"case{n}.npz"}
+        types = [str(each.dtype) for each in signature.parameters]
+        shapes = list(zip(case["shapes"], types, strict=True))
+        total = sum(np.prod(shape, dtype=float) * dtypes.itemsize(dtype) for shape, dtype in shapes)
+        if total > _MOST_STORED_BYTES or any(x < 0 for shape, _ in shapes for x in shape):
+            raise BuildError(
+                f"at those sizes, {name} has a negative dimension or passes the limit of 1 GiB for "
+                "its arrays; choose others with --size"
+            )
+        roles = ["input"] * len(signature.inputs) + ["output"] * len(signature.outputs)
+        parameters = [{"role": x, "dtype": y} for x, y in zip(roles, types, strict=True)]
+        inputs = checker.random_inputs(parameters, case["shapes"])
+        typed = (x.view(dtypes.to_numpy(dtype)) for x, dtype in zip(inputs, types, strict=False))
+        try:
+            results = build(signature.outputs, signature.inputs, "cpu", name)(*typed, **given)
+        except CallError as error:
+            raise BuildError(f"cannot check {name} on random inputs: {error}") from None
+        results = results if isinstance(results, tuple) else (results,)
+        outputs = (x.view(checker.stored_as(x.dtype.name)) for x in results)
+        np.savez(stored := io.BytesIO(), *inputs, *outputs)
+        files[case["data"]] = stored.getvalue()
+        cases.append([case])
+    return cases
+
+
+def _case(signature: Signature, sizes: Mapping[str, int], timed: bool) -> dict[str, Any]:
+    values = Interpreter({size: np.asarray(sizes[size.name]) for size in signature.sizes}, {})
+    return {
+        "sizes": [sizes[size.name] for size in signature.sizes],
+        "shapes": [
+            values.shape(x._op) if isinstance(x, Tensor) else () for x in signature.parameters
+        ],
+        "timed": timed,
+        "data": None,
+    }
+
+
+def _zipped(files: Mapping[str, bytes]) -> bytes:
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, data in files.items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return packed.getvalue()

@@ -1,0 +1,138 @@
+"""Compiles the runtime for a library's machine, and links everything into one file."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import pathlib
+import tempfile
+from collections.abc import Mapping, Sequence
+
+from ..errors import BuildError
+from ..runtime import cache, linking
+from .contents import Contents
+from .toolchains import Toolchain
+
+_NATIVE = pathlib.Path(__file__).parent.parent / "native"
+_INCLUDES = [linking.HEADERS, _NATIVE, _NATIVE / "export", _NATIVE / "glad" / "include"]
+_FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
+_FLAGS += ["-DTVF_EXPORTED", "-w", *(f"-I{folder}" for folder in _INCLUDES)]
+_FREESTANDING = ["-Os", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"]
+_CALLING = ["arguments", "call", "errors", "strided", "export/entry", "export/features"]
+_THREADS = ["cores", "threads", "workspace", "export/ffi", "export/lifetime"]
+_WASM_STACK_BYTES = 1 << 20
+
+# The runtime's objects, for a process that exports again and again with no disk cache.
+_compiled: dict[str, bytes] = {}
+
+
+def package(
+    contents: Contents,
+    tools: Toolchain,
+    generated: Mapping[str, bytes],
+    visible: Sequence[str],
+    file_name: str,
+) -> bytes:
+    """`generated` has `library.c` and what it includes."""
+    flags = [*_FLAGS, *(_FREESTANDING if contents.form == "freestanding" else ["-O2"])]
+    builds = [build for member in contents.members for build in member.builds]
+    objects = {f"kernel{n}.o": build.code.machine_code for n, build in enumerate(builds)}
+    with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+        objects |= _runtime(_runtime_sources(contents), tools, flags, folder)
+        linking.write_files(folder, {**generated, **objects})
+        tools.run([*flags, "-c", "library.c"], folder, f"compile {file_name}")
+        link = {"shared": _shared, "wasm": _wasm}.get(contents.form, _archive)
+        link(contents, tools, ["library.o", *objects], visible, folder, file_name)
+        return _output(tools, folder, "result")
+
+
+def _runtime_sources(contents: Contents) -> list[str]:
+    if contents.form == "freestanding":
+        return ["export/features", "export/freestanding"]
+    if contents.form == "wasm":
+        return [*_CALLING, "export/wasm"]
+    on_gpu = ["device", "device_call", "host", "export/gpu", contents.gpu] if contents.gpu else []
+    return [*_CALLING, *_THREADS, *on_gpu]
+
+
+def _runtime(
+    sources: Sequence[str], tools: Toolchain, flags: Sequence[str], folder: str
+) -> dict[str, bytes]:
+    version = tools.run(["--version"], folder, "start")
+    objects = {}
+    for source in sources:
+        name = f"{source.rpartition('/')[2]}.o"
+        key = cache.key(_sources_digest(), source, version, repr([tools, flags]))
+        if (code := _compiled.get(key) or cache.fetch(key)) is None:
+            arguments = [*flags, "-c", str(_NATIVE / f"{source}.c"), "-o", name]
+            try:
+                tools.run(arguments, folder, "compile the runtime")
+            except BuildError as error:
+                raise BuildError(
+                    f"{error}\nIf a header is missing: {tools.how_to_install}"
+                ) from None
+            cache.store(key, code := _output(tools, folder, name))
+        objects[name] = _compiled[key] = code
+    return objects
+
+
+def _output(tools: Toolchain, folder: str, name: str) -> bytes:
+    try:
+        return pathlib.Path(folder, name).read_bytes()
+    except FileNotFoundError:
+        raise BuildError(f"{tools.compiler} wrote nothing; is it a C compiler?") from None
+
+
+@functools.cache
+def _sources_digest() -> str:
+    paths = [path for folder in _INCLUDES for path in sorted(pathlib.Path(folder).glob("*.[ch]"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _shared(
+    contents: Contents,
+    tools: Toolchain,
+    objects: Sequence[str],
+    visible: Sequence[str],
+    folder: str,
+    file_name: str,
+) -> None:
+    script = "{ global: " + "".join(f'"{name}"; ' for name in visible) + "local: *; };"
+    linking.write_files(folder, {"symbols": script.encode()})
+    flags = ["-shared", "-static-libgcc", "-Xlinker", f"-soname={file_name}"]
+    flags.append("-Wl,--version-script=symbols,--gc-sections,--as-needed,-S,-z,noexecstack,-z,defs")
+    libraries = ["-lm", "-pthread", "-ldl"]
+    tools.run([*flags, "-o", "result", *objects, *libraries], folder, f"link {file_name}")
+
+
+def _wasm(
+    contents: Contents,
+    tools: Toolchain,
+    objects: Sequence[str],
+    visible: Sequence[str],
+    folder: str,
+    file_name: str,
+) -> None:
+    # With the stack first, an overflow traps rather than overwrites.
+    options = ["--no-entry", "--strip-all", "--stack-first", f"-zstack-size={_WASM_STACK_BYTES}"]
+    options += [f"--export={name}" for name in visible]
+    flags = ["-nostartfiles", *(f"-Wl,{option}" for option in options)]
+    tools.run([*flags, "-o", "result", *objects, "-lm"], folder, f"link {file_name}")
+
+
+def _archive(
+    contents: Contents,
+    tools: Toolchain,
+    objects: Sequence[str],
+    visible: Sequence[str],
+    folder: str,
+    file_name: str,
+) -> None:
+    """One object whose other symbols are local, so that two archives can be in one program."""
+    member = f"{contents.prefix[:100]}.tvmfront.o"
+    tools.run(["-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", member, *objects], folder, "link")
+    linking.write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})
+    # Arm's unwinding tables would bring in an unwinder, and with it abort and the heap.
+    trimming = ["--strip-unneeded", "--wildcard", "--remove-section=.ARM.exidx*"]
+    tools.run_sibling("objcopy", ["--keep-global-symbols=symbols", *trimming, member], folder)
+    tools.run_sibling("ar", ["crsD", "result", member], folder)

@@ -1,0 +1,141 @@
+"""What the runtime must know about a compiled kernel, and that knowledge as C."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from .. import dtypes
+
+
+class Parameter(NamedTuple):
+    name: str
+    shape: str
+    role: str
+    dtype: str
+    rank: int
+    pitched: int
+
+
+class DeviceFunction(NamedTuple):
+    threads: tuple[int, ...]
+    buffer_count: int
+    word_count: int
+    checked: bool
+
+
+class DeviceCode(NamedTuple):
+    kind: str
+    source: str
+    images: Sequence[bytes]
+    functions: Sequence[DeviceFunction]
+
+
+class Description(NamedTuple):
+    """The contents of a `tvf_kernel`."""
+
+    name: str
+    parameters: Sequence[Parameter]
+    sizes: Sequence[str]
+    sources: Sequence[tuple[int, int, int, int, int]]
+    constants: Sequence[bytes]
+    sites: Sequence[str]
+    index_site_count: int
+    functions: Sequence[str]
+    device_code: DeviceCode | None
+
+
+class Symbols(NamedTuple):
+    """Where a kernel's data went."""
+
+    constants: list[str]
+    images: list[str]
+    source: str | None
+
+
+class CSource:
+    """A C file in the making, and the files of data that it includes."""
+
+    def __init__(self, header: str, for_wasm: bool = False) -> None:
+        self.lines = [f'#include "{header}"']
+        self.files: dict[str, bytes] = {}
+        self._for_wasm = for_wasm
+        self._constants: dict[bytes, str] = {}
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines) + "\n"
+
+    def embed(self, data: bytes) -> str:
+        """The name of a copy that is 64-byte aligned and followed by zeros."""
+        self.files[name := f"tvf_data{len(self.files)}"] = data
+        body = f'.balign 64\n{name}:\n.incbin "{name}"\n.zero 8\n.size {name}, .-{name}'
+        if self._for_wasm:
+            directives = f'.section .rodata.{name},"",@\n{body}'
+        else:
+            directives = f'.pushsection .rodata.{name},"a"\n{body}\n.popsection'
+        hidden = '__attribute__((visibility("hidden")))'
+        self.lines += [f"__asm__({string(directives)});", f"extern const char {name}[] {hidden};"]
+        return name
+
+    def define_kernel(self, declaration: str, kernel: Description) -> Symbols:
+        for name in kernel.functions:
+            self.lines.append(
+                f"int32_t {name}(const tvf_api *, tvf_call *, int64_t, int64_t, int64_t *);"
+            )
+        device_code, images, source = "0", [], None
+        if code := kernel.device_code:
+            images, source = list(map(self.embed, code.images)), self.embed(code.source.encode())
+            functions = (
+                braced([braced(f.threads), f.buffer_count, f.word_count, int(f.checked)])
+                for f in code.functions
+            )
+            parts = [string(code.kind), _blobs(images, code.images), source]
+            parts += [str(len(code.images)), str(len(code.functions))]
+            parts.append(array("tvf_device_function", functions))
+            device_code = array("tvf_device_code", [braced(parts)])
+        for data in kernel.constants:  # The builds for several targets share them.
+            if data not in self._constants:
+                self._constants[data] = self.embed(data)
+        constants = [self._constants[data] for data in kernel.constants]
+        parameters = (
+            f"{{{string(p.name)}, {string(p.shape)}, TVF_{p.role.upper()}, "
+            f"{dtypes.NAMES.index(p.dtype)}, {dtypes.itemsize(p.dtype)}, {p.rank}, {p.pitched}}}"
+            for p in kernel.parameters
+        )
+        counted = kernel.parameters, kernel.sizes, kernel.sources, kernel.constants
+        members = [
+            "TVF_ABI_VERSION",
+            string(kernel.name),
+            *(str(len(items)) for items in counted),
+            str(kernel.index_site_count),
+            array("tvf_parameter", parameters),
+            array("const char *", map(string, kernel.sizes)),
+            array("tvf_size_source", map(braced, kernel.sources)),
+            _blobs(constants, kernel.constants),
+            array("const char *", map(string, kernel.sites)),
+            array("tvf_function", kernel.functions),
+            device_code,
+        ]
+        self.lines += [f"{declaration} = {{", ",\n".join(members), "};"]
+        return Symbols(constants, images, source)
+
+
+def string(text: str) -> str:
+    """A C string. Everything but letters and digits is escaped, so names stay text."""
+    data = text.encode(errors="backslashreplace")
+    return (
+        '"' + "".join(chr(b) if b < 128 and chr(b).isalnum() else f"\\{b:03o}" for b in data) + '"'
+    )
+
+
+def braced(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+def array(kind: str, items: Iterable[str]) -> str:
+    body = ", ".join(items)
+    return f"({kind} const[]){{{body}}}" if body else "0"
+
+
+def _blobs(names: Sequence[str], items: Sequence[bytes]) -> str:
+    return array("tvf_blob", map(braced, zip(names, map(len, items), strict=True)))
