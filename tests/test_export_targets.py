@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import wasmtime
 from exporting import compile_c, needed_libraries, ops, plus, run, run_bare, symbols
-from support import whole_numbers
+from support import N, vector, whole_numbers
 
 import tvmfront as tv
 from tvmfront.runtime import metadata
@@ -90,7 +90,10 @@ def test_one_library_picks_the_x86_level_and_never_runs_what_the_cpu_lacks(tmp_p
             return 0;
         }"""
     libraries = tmp_path / "liball.so", tmp_path / "libnew.so"
-    plus(1).export(libraries[0], "x86-64")
+    # Before v3, float16 is converted by helpers, which each level's code has under the same names.
+    X = vector()
+    rounded = tv.compute((N,), lambda i: (X[i] + 1).astype("float16").astype("float32"))
+    tv.build(rounded, [X], name="plus").export(libraries[0], "x86-64")
     plus(2, "recent").export(libraries[1], ["x86-64-v3", "x86-64-v4"])
     code = run("x86_64-linux-gnu-objdump", "-d", libraries[0])
     assert all(re.search(rf"addps.*%{register}mm", code) for register in "xyz")

@@ -34,7 +34,8 @@ static unsigned identify(unsigned leaf, int word) {
 
 static bool has(const char *feature) {
     unsigned saved = 0, high;
-    if (identify(1, ECX) & OSXSAVE) __asm__("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
+    /* Volatile, or the compiler runs it ahead of the test, on a CPU that lacks it. */
+    if (identify(1, ECX) & OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(high) : "c"(0));
     for (size_t n = 0; n < sizeof known / sizeof *known; n++)
         if (same(known[n].name, feature))
             return identify(known[n].leaf, known[n].word) >> known[n].bit & 1 &&

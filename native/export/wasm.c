@@ -50,3 +50,11 @@ uint64_t tvf_workspace_mark(void) { return allocations; }
 void tvf_release_since(uint64_t mark) {
     while (used && used->number >= mark) tvf_release(NULL, (char *)used + ALIGNMENT);
 }
+
+/* wasi-libc's snprintf brings in stderr, which is never used. With these in place of the host's
+   functions, the module imports nothing. */
+enum { NOT_SUPPORTED = 52 };
+#define WASI(name) int32_t __imported_wasi_snapshot_preview1_##name
+WASI(fd_close)(int32_t file) { return NOT_SUPPORTED; }
+WASI(fd_seek)(int32_t file, int64_t offset, int32_t whence, int32_t to) { return NOT_SUPPORTED; }
+WASI(fd_write)(int32_t file, int32_t parts, int32_t count, int32_t to) { return NOT_SUPPORTED; }

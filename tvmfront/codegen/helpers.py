@@ -51,14 +51,24 @@ def _atomic(op: str, dtype: str, has_threads: bool) -> str:
         operation = "add" if op == "sum" else op if dtypes.is_signed(dtype) else f"u{op}"
     update = f"atomicrmw {operation} ptr %place, {kind} %value monotonic"
     if not has_threads:  # A microcontroller may have no atomic instructions.
-        combined = f"{operation} {kind} %old, %value"
-        if op != "sum":
-            name = operation.removeprefix("f") if operation != op else f"s{op}"
-            suffix = {"float": "f32", "double": "f64"}.get(kind, kind)
-            combined = f"call {kind} @llvm.{name}.{suffix}({kind} %old, {kind} %value)"
-        update = f"%old = load {kind}, ptr %place\n%new = {combined}\nstore {kind} %new, ptr %place"
+        update = f"""%old = load {kind}, ptr %place
+  {_combination(operation, kind)}
+  store {kind} %new, ptr %place"""
     return f"""
 define i32 @{atomic_name(op, dtype)}(ptr %place, {kind} %value) {{
   {update}
   ret i32 0
 }}"""
+
+
+def _combination(operation: str, kind: str) -> str:
+    """Makes %new from %old and %value. LLVM's own float maximum can need a very recent libm."""
+    if operation in ("add", "fadd"):
+        return f"%new = {operation} {kind} %old, %value"
+    order = "gt" if "max" in operation else "lt"
+    wins = f"%wins = icmp {'u' if operation[0] == 'u' else 's'}{order} {kind} %value, %old"
+    if operation[0] == "f":
+        wins = f"""%beyond = fcmp o{order} {kind} %value, %old
+  %nan = fcmp uno {kind} %value, %value
+  %wins = or i1 %beyond, %nan"""
+    return f"{wins}\n  %new = select i1 %wins, {kind} %value, {kind} %old"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import io
 import json
+import math
 import os
 import pathlib
 import tempfile
@@ -134,10 +135,11 @@ def _stored_cases(what: Any, sizes: Mapping[str, int], files: dict[str, bytes]) 
     cases = []
     for n, (name, signature, _) in enumerate(recipes):
         given = {size.name: sizes.get(size.name, _USUAL_SIZE) for size in signature.sizes}
-        case = _case(signature, given, True) | {"data": f"case{n}.npz"}
+        case = _case(signature, given, True)
+        case["data"] = f"case{n}.npz"
         types = [str(each.dtype) for each in signature.parameters]
         shapes = list(zip(case["shapes"], types, strict=True))
-        total = sum(np.prod(shape, dtype=float) * dtypes.itemsize(dtype) for shape, dtype in shapes)
+        total = sum(math.prod(shape) * dtypes.itemsize(dtype) for shape, dtype in shapes)
         if total > _MOST_STORED_BYTES or any(x < 0 for shape, _ in shapes for x in shape):
             raise BuildError(
                 f"at those sizes, {name} has a negative dimension or passes the limit of 1 GiB for "

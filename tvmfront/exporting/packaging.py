@@ -14,13 +14,16 @@ from .contents import Contents
 from .toolchains import Toolchain
 
 _NATIVE = pathlib.Path(__file__).parent.parent / "native"
-_INCLUDES = [linking.HEADERS, _NATIVE, _NATIVE / "export", _NATIVE / "glad" / "include"]
+_INCLUDES = [pathlib.Path(linking.HEADERS), _NATIVE, _NATIVE / "export", _NATIVE / "glad" / "include"]
 _FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
 _FLAGS += ["-DTVF_EXPORTED", "-w", *(f"-I{folder}" for folder in _INCLUDES)]
 _FREESTANDING = ["-Os", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"]
 _CALLING = ["arguments", "call", "errors", "strided", "export/entry", "export/features"]
 _THREADS = ["cores", "threads", "workspace", "export/ffi", "export/lifetime"]
 _WASM_STACK_BYTES = 1 << 20
+# TVM gives every object these, compiled for its target. Were they shared, code for an old CPU could
+# call a copy that is for a new one.
+_OWN_HELPERS = ["--localize-symbol=__extendhfsf2", "--localize-symbol=__truncsfhf2"]
 
 # The runtime's objects, for a process that exports again and again with no disk cache.
 _compiled: dict[str, bytes] = {}
@@ -38,11 +41,14 @@ def package(
     builds = [build for member in contents.members for build in member.builds]
     objects = {f"kernel{n}.o": build.code.machine_code for n, build in enumerate(builds)}
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
-        objects |= _runtime(_runtime_sources(contents), tools, flags, folder)
-        linking.write_files(folder, {**generated, **objects})
+        runtime = _runtime(_runtime_sources(contents), tools, flags, folder)
+        linking.write_files(folder, {**generated, **objects, **runtime})
+        if contents.machine._runs_linux and len({x.code.needs.features for x in builds}) > 1:
+            for name in objects:
+                tools.run_sibling("objcopy", [*_OWN_HELPERS, name], folder)
         tools.run([*flags, "-c", "library.c"], folder, f"compile {file_name}")
         link = {"shared": _shared, "wasm": _wasm}.get(contents.form, _archive)
-        link(contents, tools, ["library.o", *objects], visible, folder, file_name)
+        link(contents, tools, ["library.o", *objects, *runtime], visible, folder, file_name)
         return _output(tools, folder, "result")
 
 
@@ -85,7 +91,7 @@ def _output(tools: Toolchain, folder: str, name: str) -> bytes:
 
 @functools.cache
 def _sources_digest() -> str:
-    paths = [path for folder in _INCLUDES for path in sorted(pathlib.Path(folder).glob("*.[ch]"))]
+    paths = [path for folder in _INCLUDES for path in sorted(folder.glob("*.[ch]"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
@@ -132,7 +138,9 @@ def _archive(
     member = f"{contents.prefix[:100]}.tvmfront.o"
     tools.run(["-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", member, *objects], folder, "link")
     linking.write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})
-    # Arm's unwinding tables would bring in an unwinder, and with it abort and the heap.
-    trimming = ["--strip-unneeded", "--wildcard", "--remove-section=.ARM.exidx*"]
+    trimming = ["--strip-unneeded"]
+    if not contents.machine._runs_linux:
+        # The first would bring in an unwinder and the heap, the second a linker's warning.
+        trimming += ["--remove-section=.ARM.exidx*", "--remove-section=.note.GNU-stack"]
     tools.run_sibling("objcopy", ["--keep-global-symbols=symbols", *trimming, member], folder)
     tools.run_sibling("ar", ["crsD", "result", member], folder)

@@ -26,7 +26,7 @@ class Toolchain(NamedTuple):
         """Runs the `ar` or `objcopy` that goes with the compiler."""
         path = self.run([f"-print-prog-name={tool}"], folder, f"find {tool}").strip()
         linking.run_tool(
-            shlex.quote(path), arguments, folder, "make the archive", "install binutils"
+            shlex.quote(path), arguments, folder, "make the library", "install binutils"
         )
 
 

@@ -43,7 +43,7 @@ def least_target(functions: Sequence[DeviceFunction], target: Target) -> Target:
         target,
         features=(target.features - _ONLY_IF_USED) | used,
         max_threads=max(map(math.prod, blocks)),
-        max_block=tuple(map(max, zip(*blocks, strict=True))),  # type: ignore[arg-type]
+        max_block=tuple(map(max, zip(*blocks, strict=True))),
         shared_bytes=max([1, *map(_shared_bytes, functions)]),
         max_buffers=max([1, *(len(each.buffers) + each.checked for each in functions)]),
     )
