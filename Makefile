@@ -22,6 +22,7 @@ bench: .venv/has-bench
 	$(BIN)/python benchmarks/automatic.py
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/export.py
 
 CASES ?= 20000
 DEVICE ?= cpu

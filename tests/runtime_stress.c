@@ -130,6 +130,8 @@ int main(void) {
         tvf_paranoid = round;
         for (uintptr_t n = 0; n < 4; n++) pthread_create(&callers[n], NULL, caller, (void *)n);
         for (int n = 0; n < 4; n++) pthread_join(callers[n], NULL);
+        tvf_stop_threads();
     }
+    tvf_drop_workspaces();
     puts("clean");
 }

@@ -67,4 +67,6 @@ def test_the_readme_runs_from_an_installed_package(route, tmp_path):
     # -S keeps the checkout's editable install out; the dependencies are added by path.
     paths = [str(site), sysconfig.get_path("purelib")]
     code = f"import sys; sys.path[:0] = {paths}\n{snippets(ROOT / 'README.md')}\nprint(tv.__file__)"
+    # Exporting compiles the installed sources of the runtime, and Vulkan's header.
+    code += "\ntv.export((C, [A, B]), 'libk.so', 'vulkan'); assert tv.load('libk.so')(a, b).any()"
     assert Path(run(sys.executable, "-S", "-c", code).splitlines()[-1]).is_relative_to(site)

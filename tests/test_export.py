@@ -60,10 +60,9 @@ def test_right_and_wrong_calls_from_c(library, tmp_path):
     assert prototype in library.with_name("ops.h").read_text()
 
 
-def test_the_entries_are_clean_under_the_sanitizers(tmp_path):
+def test_the_entries_are_free_of_undefined_behaviour(tmp_path):
     flags = ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
-    strict = " ".join(["cc", *flags, "-Wall", "-Werror"])
-    tv.export(ops(), path := tmp_path / "libops.a", compiler=strict)
+    tv.export(ops(), path := tmp_path / "libops.a", compiler=" ".join(["cc", *flags]))
     program = compile_c("calls.c", tmp_path, path, flags=[*flags, "-lm", "-pthread"])
     assert run_bare(program).startswith(("x86-64-v", "aarch64"))
 

@@ -43,7 +43,9 @@ def test_data_stays_on_the_device_between_calls_from_c(exported, tmp_path):
     assert name == device_named(kind).name
     assert target in {"sm_75", "sm_120", kind, "opencl+pocl", "vulkan+lavapipe"}
     program = compile_c("unloading_gpu.c", tmp_path, flags=["-ldl"])
-    assert run(program, path, **settings) == "unloaded\n"
+    # Two of these would not fit on the test driver, which outlives the library.
+    size = 600 << 20 if kind == "cuda" else 4
+    assert run(program, str(size), path, **settings) == "unloaded\n"
 
 
 def test_a_loaded_kernel_takes_device_arrays(exported):

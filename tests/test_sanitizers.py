@@ -17,8 +17,9 @@ def test_runtime(sanitizer, tmp_path):
     subprocess.run([sys.executable, "-m", "glad", "--quiet", *glad], check=True)
     flags += ["-I", ROOT / "native", "-I", ROOT / "tvmfront/include", "-I", tmp_path / "include"]
     flags += ["-Wno-unused-parameter"]
+    everything = [*runtime, *(ROOT / "native/export").glob("*.c")]
     subprocess.run(
-        ["cc", *flags, "-Wall", "-Wextra", "-Werror", "-fsyntax-only", *runtime], check=True
+        ["cc", *flags, "-Wall", "-Wextra", "-Werror", "-fsyntax-only", *everything], check=True
     )
     program = tmp_path / "stress"
     subprocess.run(

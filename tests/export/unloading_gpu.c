@@ -1,4 +1,4 @@
-/* Unloads a GPU library that has arrays and queued work, more than once. */
+/* Unloads a GPU library that has arrays and queued work, twice. It takes an array's size too. */
 #include <dlfcn.h>
 #include <stdint.h>
 
@@ -15,7 +15,7 @@ int main(int count, char **arguments) {
         *(void **)&write = dlsym(library, "ops_device_write");
         *(void **)&matmul = dlsym(library, "matmul_on_device");
         *(void **)&LAST_ERROR = dlsym(library, "ops_last_error");
-        WORKS(allocate(&x, 4) || allocate(&y, 4) || write(x, &(float){2}, 4));
+        WORKS(allocate(&x, 4) || allocate(&y, strtoul(arguments[1], NULL, 10)) || write(x, &(float){2}, 4));
         WORKS(matmul(x, x, y, 1, 1, 1));
         EXPECT(!dlclose(library) && !dlopen(arguments[count - 1], RTLD_NOW | RTLD_NOLOAD));
     }

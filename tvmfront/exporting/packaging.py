@@ -14,7 +14,12 @@ from .contents import Contents
 from .toolchains import Toolchain
 
 _NATIVE = pathlib.Path(__file__).parent.parent / "native"
-_INCLUDES = [pathlib.Path(linking.HEADERS), _NATIVE, _NATIVE / "export", _NATIVE / "glad" / "include"]
+_INCLUDES = [
+    pathlib.Path(linking.HEADERS),
+    _NATIVE,
+    _NATIVE / "export",
+    _NATIVE / "glad" / "include",
+]
 _FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
 _FLAGS += ["-DTVF_EXPORTED", "-w", *(f"-I{folder}" for folder in _INCLUDES)]
 _FREESTANDING = ["-Os", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"]
