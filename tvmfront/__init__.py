@@ -20,6 +20,7 @@ from .errors import (
     ScheduleError,
     TuningError,
 )
+from .exporting.library import export
 from .gradients import grad, value_and_grad, vjp
 from .jitting import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
@@ -82,6 +83,7 @@ from .records.trials import Trial
 from .runtime.device_arrays import DeviceArray, Event
 from .runtime.devices import Device, device, devices
 from .runtime.kernel import Kernel
+from .runtime.loading import load
 from .runtime.plugins import Driver
 from .scheduling.loops import Loop
 from .scheduling.schedule import Schedule
@@ -150,6 +152,7 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "export",
     "extend",
     "floor",
     "full",
@@ -160,6 +163,7 @@ __all__ = [
     "isnan",
     "jit",
     "layer_norm",
+    "load",
     "log",
     "log1p",
     "log2",
