@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo test lint bench bench-tuning fuzz clean
+.PHONY: demo test lint bench bench-more bench-tuning fuzz clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -17,8 +17,12 @@ lint: .venv/has-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+TUNE ?= 60
 bench: .venv/has-bench
-	$(BIN)/python benchmarks/speed.py
+	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite --tune $(TUNE)
+
+bench-more: .venv/has-bench
+	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite --growth
 	$(BIN)/python benchmarks/automatic.py
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/growth.py

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import Race, duration, print_table
+from harness import Race, print_table
 
 import tvmfront as tv
+from tvmfront.units import duration
 
 rng = np.random.default_rng(0)
 M, N, K = tv.sizes("M N K")
@@ -105,6 +106,15 @@ def chain() -> Iterator[Race]:
     )
 
 
+def call() -> Iterator[Race]:
+    A, B = tv.placeholder((N,)), tv.placeholder((N,))
+    kernel, add = tv.build(A + B, [A, B]), np.add
+    a, b, c = (rng.random(16, np.float32) for _ in range(3))
+    np.testing.assert_array_equal(kernel(a, b), a + b)
+    ours, theirs = lambda: kernel(a, b, out=c), lambda: add(a, b, out=c)
+    yield Race("one call of a kernel on 16 elements", "np.add", ours, theirs, 1.0, batch=2000)
+
+
 def overheads() -> None:
     a, b, out = (np.ones((4, 4), np.float32) for _ in range(3))
     f, columns = tv.jit(lambda x, y, scale: x + y * scale), a.T
@@ -132,7 +142,7 @@ def overheads() -> None:
 
 
 def main() -> None:
-    workloads = {each.__name__: each for each in (matmul, blur, softmax, chain)}
+    workloads = {each.__name__: each for each in (matmul, blur, softmax, chain, call)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(workloads)}")
     parser.add_argument("--rounds", type=int, default=9)

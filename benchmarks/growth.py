@@ -12,9 +12,9 @@ import time
 from collections.abc import Callable
 
 import numpy as np
-from harness import duration
 
 import tvmfront as tv
+from tvmfront.units import duration
 
 M, N, K = tv.sizes("M N K")
 MATMUL = """

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from tvmfront.units import duration
+
 # OpenBLAS and OpenMP spin for a while after a call, and would steal cores from whoever is next.
 IDLE_SECONDS = 0.25
 BURST_SECONDS = 0.15
@@ -50,13 +52,6 @@ def run(race: Race, rounds: int) -> tuple[float, float, list[float]]:
     ours, theirs = interleaved([race.ours, race.theirs], rounds, race.batch)
     ratios = sorted(b / a for a, b in zip(ours, theirs, strict=True))
     return statistics.median(ours), statistics.median(theirs), ratios
-
-
-def duration(seconds: float) -> str:
-    for unit, scale in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if seconds >= scale:
-            return f"{seconds / scale:.3g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"
 
 
 def print_table(races: Iterable[Race], rounds: int) -> None:

@@ -104,6 +104,8 @@ cdef extern from "runtime.h" nogil:
     int tvf_run(const tvf_kernel *, const tvf_array *, int64_t *, tvf_error *)
     int32_t tvf_thread_count()
     int32_t tvf_usable_cores(const char *)
+    ctypedef struct tvf_note_row
+    int64_t tvf_use_log(tvf_note_row *, int64_t)
     bint tvf_paranoid
 
 include "devices.pxi"
@@ -132,6 +134,10 @@ def thread_count():
 
 def usable_cores(str root):
     return tvf_usable_cores(root.encode())
+
+
+def use_log(cnp.ndarray rows):
+    return tvf_use_log(<tvf_note_row *>cnp.PyArray_DATA(rows), len(rows))
 
 
 def set_paranoid(bint on):

@@ -27,6 +27,9 @@ const tvf_api tvf_default_api = {.version = TVF_ABI_VERSION,
                                  .parallel_for = parallel_for,
                                  .allocate = tvf_allocate,
                                  .release = tvf_release,
+#ifndef TVF_EXPORTED
+                                 .note = tvf_note,
+#endif
                                  .fail = tvf_fail};
 
 bool tvf_fits_in_place(const tvf_parameter *parameter, int32_t pitched, const tvf_array *array,

@@ -89,7 +89,18 @@ static int32_t dispatch(tvf_call *call, int64_t number, const int64_t *words) {
     return status[0] ? tvf_fail(call, status[0] - 1, joined(status + 1), joined(status + 3)) : 0;
 }
 
+#ifndef TVF_EXPORTED
+static int32_t note_when_idle(tvf_call *call, int64_t kind, int64_t subject, int64_t value) {
+    tvf_device *device = call->device->module->device;
+    report(call, device->driver->flush(device->queue, true));
+    return tvf_note(call, kind, subject, value);
+}
+#endif
+
 static const tvf_api device_api = {.version = TVF_ABI_VERSION,
+#ifndef TVF_EXPORTED
+                                   .note = note_when_idle,
+#endif
                                    .allocate = tvf_allocate,
                                    .release = tvf_release,
                                    .fail = tvf_fail,

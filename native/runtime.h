@@ -87,6 +87,14 @@ enum { TVF_MOST_THREADS = 1024 };
 void tvf_stop_threads(void);
 void tvf_choose_thread_count(int32_t count_or_zero);
 
+/* profile.c */
+typedef struct {
+    int64_t nanoseconds, thread, kind, subject, value;
+} tvf_note_row;
+/* Returns how many rows were meant for the log before this one, even past its capacity. */
+int64_t tvf_use_log(tvf_note_row *, int64_t capacity);
+int32_t tvf_note(tvf_call *, int64_t kind, int64_t subject, int64_t value);
+
 /* cores.c */
 int32_t tvf_usable_cores(const char *root);
 

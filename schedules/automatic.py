@@ -18,7 +18,7 @@ from .choices import Choices
 from .contraction import schedule_contraction
 from .forms import contraction_in
 from .graph import Band, Graph, is_one_to_one
-from .in_order import schedule_in_order
+from .in_order import privatize_scatters, schedule_in_order
 from .inlining import inline_cheap_stages
 from .loops import schedule_plain, spread, vectorize_in_chains
 from .reductions import runs_along_memory, schedule_reduction
@@ -55,6 +55,8 @@ def schedule_by(outputs: Tensor | Sequence[Tensor], target: Target, choices: Cho
     s = Schedule(outputs)
     # A launch may also hold the stages that are placed in it, and scratch memory.
     inline_cheap_stages(s, choices, target.max_buffers // 2 if target.kind != "cpu" else math.inf)
+    if target.kind == "cpu":
+        privatize_scatters(s, choices)
     graph = Graph(s)
     for stage, summary in reversed(graph.summaries.items()):
         if summary.kind == "check":
@@ -69,7 +71,7 @@ def schedule_by(outputs: Tensor | Sequence[Tensor], target: Target, choices: Cho
             stage.compute_root()
         if summary.kind in ("scan", "scatter"):
             if target.kind == "cpu":
-                schedule_in_order(s, stage, summary, target, choices)
+                schedule_in_order(stage, summary, target, choices)
         elif not _with_producers(graph, stage, target, choices):
             _alone(graph, stage, target, choices)
     return s

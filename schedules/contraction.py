@@ -147,7 +147,8 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     most = min((target.vector_registers - vectors - 2) // vectors, 8)
     rows, columns = choices.pick(stage, "rows", most, 2, 3, 4, 5, 6, 8, 12), vectors * lanes
     # A few rows of A stay in L1 while a block of B streams from L2.
-    depth = choices.size(stage, "depth", _DEPTH)
+    terms = count(summary, form.depths[-1:])
+    depth = choices.size(stage, "depth", max(int(terms), 1) if terms <= 4 * _DEPTH else _DEPTH)
     widest = max(min(target.l2_bytes // 2 // (depth * item), _WIDEST_BLOCK) // columns, 1)
     width = choices.size(stage, "width", widest) * columns
     panels = -(-(_ROWS_PER_COPY if packs else _ROWS_PER_TASK) // rows)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 
-from ..errors import ScheduleError
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
@@ -23,9 +21,7 @@ _FEWEST_UPDATES = 1 << 15
 _LARGEST_COPY = 1 << 16
 
 
-def schedule_in_order(
-    s: Schedule, stage: Stage, summary: Summary, target: Target, choices: Choices
-) -> None:
+def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
     loops = list(stage.loops)
     time, last = summary.time, loops[-1]
     outer = (
@@ -33,10 +29,6 @@ def schedule_in_order(
         if time
         else loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
     )
-    if not time and not outer:
-        with contextlib.suppress(ScheduleError):  # Its bounds use each other, or data.
-            if _in_private_copies(s, stage, summary, choices):
-                return
     if time is not last and last not in stage.reduce_axes and not outer and not summary.coupled:
         item = target.vector_bytes // target.lanes(summary.dtypes[0])
         width = _SCAN_STRIP if time else _SCATTER_STRIP_BYTES // item
@@ -56,25 +48,17 @@ def schedule_in_order(
         spread(stage, outer, work_of(stage, summary))
 
 
-def _in_private_copies(s: Schedule, stage: Stage, summary: Summary, choices: Choices) -> bool:
+def privatize_scatters(s: Schedule, choices: Choices) -> None:
     """Threads each scatter a part of the updates into a small copy, and the copies are combined."""
-    if None in summary.shape or not stage.reduce_axes or summary.in_bounds or summary.from_data:
-        return False
-    elements, loops = math.prod(filter(None, summary.shape)), stage.loops
-    updates = max(elements * _UPDATES_PER_ELEMENT, _FEWEST_UPDATES)
-    if elements > _LARGEST_COPY or count(summary, loops) < 2 * updates:
-        return False
-    if not choices.whether(stage, "private_copies"):
-        return False
-    each = max(min(count(summary, loops[1:]), 1024), 1)
-    parts, _ = stage.split(loops[0], choices.size(stage, "part", max(int(updates // each), 1)))
-    partial = s[s.rfactor(stage, parts)]
-    part, *rest = partial.axes
-    partial.parallel(part)
-    if rest:
-        partial.reorder(part, *partial.reduce_axes, *rest)
-        partial.vectorize(rest[-1])
-    if stage.axes:
-        stage.reorder(*stage.reduce_axes, *stage.axes)
-        stage.vectorize(stage.axes[-1])
-    return True
+    for stage, summary in s.summaries().items():
+        regular = not (summary.in_bounds or summary.from_data or None in summary.shape)
+        if summary.kind != "scatter" or not regular or stage.loops[0] in stage.axes:
+            continue
+        elements, loops = math.prod(filter(None, summary.shape)), stage.loops
+        updates = max(elements * _UPDATES_PER_ELEMENT, _FEWEST_UPDATES)
+        worth_it = elements <= _LARGEST_COPY and count(summary, loops) >= 2 * updates
+        if worth_it and choices.whether(stage, "private_copies"):
+            rows = max(int(updates // max(min(count(summary, loops[1:]), 1024), 1)), 1)
+            parts, _ = stage.split(loops[0], choices.size(stage, "updates", rows))
+            partial = s[s.rfactor(stage, parts)]
+            partial.reorder(partial.axes[0], *partial.reduce_axes, *partial.axes[1:])

@@ -78,6 +78,7 @@ from .ops.indexing import take
 from .ops.networks import avg_pool2d, conv2d, layer_norm, log_softmax, max_pool2d, softmax
 from .ops.products import einsum, matmul
 from .ops.reductions import all, any, argmax, argmin, cumsum, max, mean, min, prod, std, sum, var
+from .profiling.results import Profile
 from .pytorch import torch_function
 from .records.trials import Trial
 from .runtime.device_arrays import DeviceArray, Event
@@ -109,6 +110,7 @@ __all__ = [
     "Kernel",
     "LoadError",
     "Loop",
+    "Profile",
     "Schedule",
     "ScheduleError",
     "Stage",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from ._native import thread_count
 from .ast.expr import Variable, checked_name
@@ -13,6 +14,7 @@ from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .errors import BuildError, listing
 from .exporting.library import export
+from .profiling.results import Profile
 from .records.winners import best_variants
 from .runtime import cache, devices
 from .runtime.kernel import Kernel
@@ -60,7 +62,7 @@ def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
     # A plug-in compiles the source itself.
     binaries = not isinstance(place, devices.Device) or place.kind in devices.BUILT_IN
     variants = repr([(each.steps, each.samples) for each in recipe.variants])
-    parts = fingerprint(recipe.signature), variants, recipe.name, str(binaries)
+    parts = fingerprint(recipe.signature), variants, recipe.name, recipe.profiled, str(binaries)
     key = cache.key(*parts, *machine._code_depends_on())
     library = cache.fetch(key)
     if library is None:
@@ -71,7 +73,15 @@ def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
     locations = tuple(site.location for site in recipe.variants[0].schedule._program.sites)
     source = functools.partial(_assembly, recipe, machine)
     signature = str(recipe.signature)
-    return Kernel(library, recipe.name, signature, locations, source, place, recipe, export)
+    kernel = Kernel(library, recipe.name, signature, locations, source, place, recipe, export)
+    kernel._profile = functools.partial(_profile, recipe, place)
+    return kernel
+
+
+def _profile(recipe: Recipe, place: Target | devices.Device, *args: Any) -> Profile:
+    from .profiling.measuring import profile
+
+    return profile(recipe, devices.resolve(place), lambda x: build_recipe(x, place), *args)
 
 
 def _assembly(recipe: Recipe, target: Target) -> str:

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from harness import duration, interleaved
+from harness import interleaved
 
 import tvmfront as tv
 from tvmfront import _native
+from tvmfront.units import duration
 
 from . import machine
 from .workload import Workload, aligned

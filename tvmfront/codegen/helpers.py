@@ -18,6 +18,7 @@ _TABLE = {
     "device_allocate": ("ptr", ["i64"]),
     "device_release": ("i32", ["ptr"]),
     "dispatch": ("i32", ["i64", "ptr"]),
+    "note": ("i32", ["i64", "i64", "i64"]),
 }
 
 

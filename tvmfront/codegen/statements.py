@@ -99,6 +99,9 @@ class FunctionWriter(Expressions):
                 words = address_of(self.buffers[frame], integer(0))
                 status = self._runtime("int32", "dispatch", integer(function), words)
                 self._return_if(prim.NE(status, integer(0, "int32")), [])
+            case loops.Note(kind, subject, value):
+                args = integer(kind), integer(subject), *self.evaluate([value])
+                self.code.append(tirx.Evaluate(self._runtime("int32", "note", *args)))
             case Check():
                 self._check(statement)
             case _:

@@ -133,7 +133,7 @@ def _stored_cases(what: Any, sizes: Mapping[str, int], files: dict[str, bytes]) 
     if unknown := [name for name in sizes if name not in known]:
         raise BuildError(f"{unknown[0]} is not a size; the sizes are {listing(known)}")
     cases = []
-    for n, (name, signature, _) in enumerate(recipes):
+    for n, (name, signature, *_) in enumerate(recipes):
         given = {size.name: sizes.get(size.name, _USUAL_SIZE) for size in signature.sizes}
         case = _case(signature, given, True)
         case["data"] = f"case{n}.npz"

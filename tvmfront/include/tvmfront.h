@@ -31,6 +31,8 @@ typedef struct tvf_api {
     int32_t (*device_release)(tvf_call *, void *memory);
     /* Queues a device function. `words` has the grid's three extents, the buffers, the scalars. */
     int32_t (*dispatch)(tvf_call *, int64_t function, const int64_t *words);
+    /* Only a kernel that was built for profiling calls this, and such a one is never exported. */
+    int32_t (*note)(tvf_call *, int64_t kind, int64_t subject, int64_t value);
 } tvf_api;
 
 /* A frame holds the sizes; then for each parameter its pointer or its value's bits, its dimensions,

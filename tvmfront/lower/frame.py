@@ -10,6 +10,7 @@ from ..ast.signature import Signature
 from ..ast.tensor import Tensor
 from ..ast.text import shape_text
 from ..limits import MAX_SIZE
+from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
 from .ir import Block, Buffer, Let, Pointer, Statement, Store
 
@@ -60,6 +61,8 @@ class Frame:
             if op.lives_in is not None:
                 field, home = program.field(op.outputs[0]), program.field(op.lives_in)
                 self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]
+        # For `kernel.profile`: the stages to time, and the numbers by which the log knows them.
+        self.timed: dict[Nest, int] = {}
         self.sites = list(program.sites)
         # The sites from here on are about sizes, not indices.
         self.first_size_site = len(self.sites)

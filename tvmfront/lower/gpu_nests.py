@@ -71,7 +71,7 @@ class GpuWriter(Writer):
         # Some threads may still be reading what the last iteration left.
         in_use = _is_repeated(level)
         for nest in level.producers:
-            body = rewrite_terms(self._stage(nest, threaded), self._memory.loads)
+            body = rewrite_terms(self._noted(nest, self._stage(nest, threaded)), self._memory.loads)
             is_team = nest.role == "team"
             if (is_team and in_use) or any(x.attr in unready for x in accesses(all_terms(body))):
                 body, unready, in_use = (self._barrier, *body), set(), False

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..analysis.definition import Check
-from ..analysis.term import TRUE, Term, Var, make
+from ..analysis.term import TRUE, ZERO, Term, Var, make
 
 Block: TypeAlias = "tuple[Statement, ...]"
 
@@ -107,6 +107,14 @@ class Prefetch(NamedTuple):
     place: Term
 
 
+class Note(NamedTuple):
+    """Adds a row to the profiler's log."""
+
+    kind: int
+    subject: int
+    value: Term = ZERO
+
+
 class Launch(NamedTuple):
     """A `Parallel` whose body has become function number `task`, with `frame` as its argument."""
 
@@ -167,7 +175,7 @@ class Dispatch(NamedTuple):
 
 Statement: TypeAlias = (
     (For | If | Store | Let | Allocate | Free | Pointer | Check)
-    | (Parallel | Prefetch | Launch)
+    | (Parallel | Prefetch | Launch | Note)
     | (Grid | Together | Repeat | Barrier | Copy | Dispatch)
 )
 
@@ -230,6 +238,8 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return Allocate(statement.buffer, tuple(map(rewrite, statement.shape)))
         case Pointer():
             return Pointer(statement.buffer, rewrite(statement.address))
+        case Note():
+            return statement._replace(value=rewrite(statement.value))
         case Prefetch():
             return Prefetch(rewrite(statement.place))
         case Check():

@@ -31,6 +31,7 @@ from .ir import (
     rewrite_terms,
 )
 from .memory import Memory, flat_offset
+from .notes import between_notes
 
 _CACHE_LINE = 64
 # LLVM's time grows faster than a function does, so past this each stage is a function of its own.
@@ -42,6 +43,7 @@ def write_loops(plan: Plan, frame: Frame, writer_type: type[Writer]) -> Block:
     memory = Memory(plan, frame)
     writer = writer_type(plan, memory)
     checks = [_precondition(each) for each in plan.program.preconditions]
+    writer.timed = frame.timed
     stages = [rewrite_terms(code, memory.loads) for code in writer.producers(plan.root, False)]
     # A long pipeline needs memory only for the stages that are still to be read.
     last_use = {load.attr: n for n, code in enumerate(stages) for load in accesses(all_terms(code))}
@@ -81,10 +83,14 @@ class Writer:
 
     def __init__(self, plan: Plan, memory: Memory) -> None:
         self._plan, self._memory = plan, memory
+        self.timed: dict[Nest, int] = {}
+
+    def _noted(self, nest: Nest, code: Block) -> Block:
+        return between_notes(self.timed[nest], code) if nest in self.timed else code
 
     def producers(self, level: Level, threaded: bool) -> list[Block]:
         """The code of each stage at `level`. `threaded` says that an enclosing loop is parallel."""
-        stages = [self._stage(nest, threaded) for nest in level.producers]
+        stages = [self._noted(nest, self._stage(nest, threaded)) for nest in level.producers]
         if len(stages) <= _MOST_STAGES_TOGETHER:
             return stages
         # A parallel loop of one iteration is a plain call.

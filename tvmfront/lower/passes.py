@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from ..analysis.term import Var
+from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
 from ..scheduling.variants import Recipe
 from ..target import Target
@@ -19,6 +20,7 @@ from .gpu_nests import GpuWriter
 from .ir import Block, DeviceFunction, Function
 from .narrow_types import widen_narrow_types
 from .nests import Writer, write_loops
+from .notes import note_sizes, note_tasks_and_memory, timed_stages
 from .outline import outline_tasks
 from .pocl import flatten_barriers
 from .simplify import simplify
@@ -43,8 +45,15 @@ def lower(recipe: Recipe, target: Target, freestanding: bool = False) -> Lowered
     plans = [Plan(each.schedule, target) for each in recipe.variants]
     frame = Frame(plans[0], recipe.signature)
     frames = [frame, *(Frame(plan, recipe.signature, frame) for plan in plans[1:])]
+    timed, nested = dict[Nest, int](), recipe.profiled == "nested"
+    for plan, each in zip(plans, frames, strict=True) if recipe.profiled else ():
+        timed |= {nest: n for n, nest in enumerate(timed_stages(plan, nested), len(timed))}
+        each.timed = timed
     bodies = list(map(optimized_loops, plans, frames))
     body = nearest_variant(frame.buffer, [each.samples for each in recipe.variants], bodies)
+    if recipe.profiled:
+        sizes = note_sizes(frame.buffer, len(recipe.signature.sizes))
+        body = (*sizes, *note_tasks_and_memory(body, timed, nested))
     body, used = widen_narrow_types(body), 0
     if freestanding:
         body, used = in_workspace(without_threads(body), frame.workspace())

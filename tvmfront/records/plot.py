@@ -6,8 +6,9 @@ import html
 import math
 from collections.abc import Sequence
 
+from ..units import duration
 from . import winners
-from .trials import Trial, duration
+from .trials import Trial
 
 _WIDTH, _HEIGHT = 760, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 744, 16, 256

@@ -9,8 +9,9 @@ from html import escape
 from typing import Any
 
 from ..scheduling import steps
+from ..units import duration
 from . import keys, plot, winners
-from .trials import FAILED, Trial, duration, moment
+from .trials import FAILED, Trial, moment
 
 _START = """<!doctype html>
 <html lang="en">

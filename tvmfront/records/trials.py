@@ -79,13 +79,6 @@ def from_line(line: str) -> Trial:
     return Trial(**known)
 
 
-def duration(seconds: float) -> str:
-    for unit, scale in ("s", 1.0), ("ms", 1e-3), ("µs", 1e-6):
-        if seconds >= scale * 0.9995:
-            return f"{seconds / scale:.3g} {unit}"
-    return f"{seconds * 1e9:.0f} ns"
-
-
 def now() -> str:
     return datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._native import Exported, Library
 from ..errors import BuildError, Error, LoadError
@@ -14,6 +14,7 @@ from . import devices
 from .device_arrays import DeviceArray
 
 if TYPE_CHECKING:
+    from ..profiling.results import Profile
     from ..scheduling.variants import Recipe
 
 _loads = itertools.count(1)
@@ -24,6 +25,8 @@ class Kernel(Library):
 
     It returns its output, or a tuple of them, and may be called from several threads at once.
     """
+
+    _profile: Callable[..., Profile] | None = None
 
     def __init__(
         self,
@@ -64,6 +67,12 @@ class Kernel(Library):
         """The generated assembly, CUDA C, OpenCL C or GLSL."""
         embedded = self._device_source()
         return self._source() if embedded is None else embedded
+
+    def profile(self, /, *inputs: Any, out: Any = None, **sizes: int) -> Profile:
+        """Each stage's time, arithmetic and memory in a call with these arguments."""
+        if self._profile is None:
+            raise BuildError(f"{self._name} is only machine code; profile a kernel from tv.build")
+        return self._profile(inputs, out, sizes)
 
     def export(
         self,

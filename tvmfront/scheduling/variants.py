@@ -28,3 +28,5 @@ class Recipe(NamedTuple):
     name: str
     signature: Signature
     variants: Sequence[Variant]
+    # For `kernel.profile`: "root" or "nested", to note when those stages run.
+    profiled: str = ""

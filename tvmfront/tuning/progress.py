@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from ..records.trials import FAILED, Trial, duration
+from ..records.trials import FAILED, Trial
+from ..units import duration
 
 
 class Progress:

@@ -16,13 +16,14 @@ from ..builder import build_recipe, check_can_run
 from ..errors import TuningError, describe
 from ..jitting import Jitted
 from ..records import files, keys, winners
-from ..records.trials import Trial, duration
+from ..records.trials import Trial
 from ..runtime import devices
 from ..runtime.kernel import Kernel
 from ..schedules import default
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
 from ..target import Target
+from ..units import duration
 
 _USUAL_SECONDS = 30.0
 # For each sample, to race its winner against the automatic schedule.
