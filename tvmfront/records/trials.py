@@ -56,7 +56,9 @@ def from_line(line: str) -> Trial:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise ValueError(f'it is not a tuning record: it lacks "format": "{FORMAT}"')
-    if type(version := fields.get("version")) is not int or version != VERSION:
+    if type(version := fields.get("version")) is not int:
+        raise ValueError(f'"version" must be an integer, such as {VERSION}')
+    if version != VERSION:
         raise ValueError(
             f"it has format version {describe(version)}, and this tvmfront reads version "
             f"{VERSION}; a newer one needs a newer tvmfront"
