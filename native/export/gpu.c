@@ -111,6 +111,8 @@ static tvf_status prepare(tvf_entry *entry) {
 }
 
 static tvf_status run(tvf_entry *entry, const tvf_array *arrays, int64_t *frame, bool wait) {
+    /* PoCL's threads call dlopen for queued work, so waiting for that in dlclose would deadlock. */
+    wait = wait || strstr(device->info.features, "pocl");
     return tvf_run_module(entry->module, arrays, frame, wait, tvf_own_error());
 }
 
