@@ -23,8 +23,25 @@ static int32_t parallel_for(tvf_call *call, int64_t task, int64_t count, int64_t
     return tvf_share(run_part, &job, count, work);
 }
 
+static int32_t on_tiles(tvf_call *call, int64_t task, int64_t count, const int64_t *tiles,
+                        int64_t *frame) {
+    launch job = {call, call->kernel->functions[task], frame};
+    return tvf_place(run_part, &job, count, tiles);
+}
+
+static int32_t read_clock(tvf_call *call, int64_t *cycles) {
+#if defined(__x86_64__)
+    *cycles = (int64_t)__builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb; mrs %0, cntvct_el0" : "=r"(*cycles));
+#endif
+    return 0;
+}
+
 const tvf_api tvf_default_api = {.version = TVF_ABI_VERSION,
                                  .parallel_for = parallel_for,
+                                 .on_tiles = on_tiles,
+                                 .clock = read_clock,
                                  .allocate = tvf_allocate,
                                  .release = tvf_release,
 #ifndef TVF_EXPORTED

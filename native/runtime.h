@@ -80,6 +80,8 @@ void tvf_copy(const tvf_array *, int32_t itemsize, char *dense, bool to_dense);
 /* threads.c */
 typedef int32_t (*tvf_task)(void *context, int64_t begin, int64_t end);
 int32_t tvf_share(tvf_task, void *context, int64_t count, int64_t work);
+/* Iteration n runs on thread tiles[n] modulo the thread count. Thread 0 is the caller. */
+int32_t tvf_place(tvf_task, void *context, int64_t count, const int64_t *tiles);
 /* 0, with TVMFRONT_NUM_THREADS set to something that is not a count. */
 int32_t tvf_thread_count(void);
 enum { TVF_MOST_THREADS = 1024 };

@@ -2,13 +2,15 @@
  *
  * A caller posts its loop and starts on it at once; workers join whichever posted loop has the
  * fewest helpers. So a call never waits for a worker to wake, and concurrent callers share the
- * pool. Workers spin briefly between loops, then sleep. Nothing is pinned. */
+ * pool. Workers spin briefly between loops, then sleep. No thread is pinned to a core.
+ * A tile map is the exception to the sharing: each of its iterations waits for its own thread. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "runtime.h"
@@ -29,6 +31,10 @@ typedef struct job {
     _Atomic int64_t next;
     _Atomic int32_t helpers, failed;
     struct job *later;
+    /* Of a tile map. The lock guards `awaited`: the workers that have yet to start their tiles. */
+    const int64_t *tiles;
+    int32_t threads;
+    bool *awaited;
 } job;
 
 static struct {
@@ -108,10 +114,21 @@ static void work_on(job *loop) {
     }
 }
 
-static job *neediest_job(void) {
+static void work_on_own_tiles(job *map, int32_t thread) {
+    for (int64_t n = 0; n < map->count && !map->failed; n++)
+        if (map->tiles[n] % map->threads == thread && map->task(map->context, n, n + 1))
+            map->failed = 1;
+}
+
+static job *neediest_job(int32_t thread) {
     job *best = NULL;
-    for (job *loop = pool.jobs; loop; loop = loop->later)
-        if (loop->next < loop->count && (!best || loop->helpers < best->helpers)) best = loop;
+    for (job *loop = pool.jobs; loop; loop = loop->later) {
+        if (loop->tiles) {
+            if (thread < loop->threads && loop->awaited[thread]) return loop;
+        } else if (loop->next < loop->count && (!best || loop->helpers < best->helpers)) {
+            best = loop;
+        }
+    }
     return best;
 }
 
@@ -126,23 +143,26 @@ static void await_posting(void) {
     pool.sleepers--;
 }
 
-static void *worker(void *unused) {
+static void *worker(void *number) {
+    int32_t thread = (int32_t)(intptr_t)number;
     lock_pool();
     while (!pool.stopping) {
-        job *loop = neediest_job();
+        job *loop = neediest_job(thread);
         if (!loop) {
             await_posting();
             continue;
         }
-        loop->helpers++;
+        if (loop->tiles) loop->awaited[thread] = false; /* It is counted already. */
+        else loop->helpers++;
         pthread_mutex_unlock(&pool.lock);
-        work_on(loop);
+        if (loop->tiles) work_on_own_tiles(loop, thread);
+        else work_on(loop);
         bool last = --loop->helpers == 0; /* From here on the job may be gone. */
         lock_pool();
         if (last) pthread_cond_broadcast(&pool.finished);
     }
     pthread_mutex_unlock(&pool.lock);
-    return unused;
+    return NULL;
 }
 
 void tvf_stop_threads(void) {
@@ -179,7 +199,8 @@ static void start_workers(int32_t wanted) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     for (; pool.workers < wanted; pool.workers++) {
-        if (pthread_create(&worker_threads[pool.workers], &attributes, worker, NULL)) break;
+        void *number = (void *)(intptr_t)(pool.workers + 1);
+        if (pthread_create(&worker_threads[pool.workers], &attributes, worker, number)) break;
         pthread_setname_np(worker_threads[pool.workers], "tvmfront");
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
@@ -187,13 +208,25 @@ static void start_workers(int32_t wanted) {
     pool.started = true;
 }
 
+static void assign_tiles(job *map) {
+    map->threads = pool.workers + 1;
+    memset(map->awaited, 0, (size_t)map->threads);
+    for (int64_t n = 0; n < map->count; n++) {
+        int64_t thread = map->tiles[n] % map->threads;
+        map->helpers += thread && !map->awaited[thread];
+        map->awaited[thread] = true;
+    }
+}
+
 static void post(job *loop, int32_t threads) {
     lock_pool();
     if (!pool.started) start_workers(threads - 1);
+    if (loop->tiles) assign_tiles(loop);
     loop->later = pool.jobs;
     pool.jobs = loop;
     pool.postings++;
-    int64_t sleepers = pool.sleepers, useful = (loop->count - 1) / loop->least_part;
+    int64_t sleepers = pool.sleepers;
+    int64_t useful = loop->tiles ? sleepers * loop->helpers : (loop->count - 1) / loop->least_part;
     pthread_mutex_unlock(&pool.lock);
     if (useful >= sleepers && sleepers) pthread_cond_broadcast(&pool.posted);
     else
@@ -206,6 +239,9 @@ static void withdraw(job *loop) {
     while (*link != loop) link = &(*link)->later;
     *link = loop->later;
     pthread_mutex_unlock(&pool.lock);
+}
+
+static void await_helpers(job *loop) {
     for (int64_t since = nanoseconds(); loop->helpers && spin(since);) {}
     if (!loop->helpers) return;
     lock_pool();
@@ -224,5 +260,16 @@ int32_t tvf_share(tvf_task task, void *context, int64_t count, int64_t work) {
     if (tvf_paranoid) sched_yield();
     work_on(&loop);
     withdraw(&loop);
+    await_helpers(&loop);
     return loop.failed;
+}
+
+int32_t tvf_place(tvf_task task, void *context, int64_t count, const int64_t *tiles) {
+    bool awaited[TVF_MOST_THREADS];
+    job map = {.task = task, .context = context, .count = count, .tiles = tiles, .awaited = awaited};
+    post(&map, tvf_thread_count());
+    work_on_own_tiles(&map, 0);
+    await_helpers(&map);
+    withdraw(&map);
+    return map.failed;
 }

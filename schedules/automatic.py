@@ -52,14 +52,18 @@ def space(
 
 
 def schedule_by(outputs: Tensor | Sequence[Tensor], target: Target, choices: Choices) -> Schedule:
-    s = Schedule(outputs)
+    return complete(Schedule(outputs), target, choices)
+
+
+def complete(s: Schedule, target: Target, choices: Choices) -> Schedule:
+    """Gives all its directives to a schedule that has none."""
     # A launch may also hold the stages that are placed in it, and scratch memory.
     inline_cheap_stages(s, choices, target.max_buffers // 2 if target.kind != "cpu" else math.inf)
     if target.kind == "cpu":
         privatize_scatters(s, choices)
     graph = Graph(s)
     for stage, summary in reversed(graph.summaries.items()):
-        if summary.kind == "check":
+        if summary.kind in ("check", "call"):
             continue
         join_band(graph, stage, choices)
         if stage in graph.placed:

@@ -40,6 +40,7 @@ def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> No
         possible = (
             summary.kind == "plain"
             and not (stage.is_output or summary.inner)
+            and all(reader.summary.kind != "call" for reader, _ in uses[stage.name])
             and (stage.name not in compared or not summary.cost)
             and 0 < len(found) <= _MOST_COPIES
             and all(sizes[x] + hosts.count(x) * sizes[stage] <= _LARGEST_STAGE for x in hosts)

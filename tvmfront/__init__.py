@@ -1,6 +1,6 @@
 """tvmfront: define a tensor computation, schedule it, build it, call it."""
 
-from . import schedules
+from . import schedules, threads, tile
 from .ast.compute import compute, scan, scatter
 from .ast.evaluate import evaluate
 from .ast.expr import Expr, scalar, size, sizes
@@ -8,6 +8,7 @@ from .ast.extend import extend
 from .ast.reductions import reduce_axis, reducer
 from .ast.tensor import Tensor, constant, placeholder
 from .builder import build
+from .custom_stages import custom
 from .errors import (
     AllocationError,
     BoundsError,
@@ -146,6 +147,7 @@ __all__ = [
     "cos",
     "cosh",
     "cumsum",
+    "custom",
     "device",
     "devices",
     "einsum",
@@ -212,6 +214,8 @@ __all__ = [
     "take",
     "tan",
     "tanh",
+    "threads",
+    "tile",
     "torch_function",
     "transpose",
     "trunc",

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from .ast.tensor import Tensor
 from .ast.text import shape_text
 from .errors import BuildError, Error
+from .lower.ir import Call, Wrapper, statements
 from .lower.passes import Lowered, lower
 from .lower.support import check_supported, least_target
+from .runtime.custom_code import Unit
 from .runtime.description import Description, DeviceCode, DeviceFunction, Parameter
 from .runtime.linking import link
 from .scheduling.variants import Recipe
@@ -37,13 +39,15 @@ class Compiled(NamedTuple):
     # What a machine must have to run it, which on a GPU may be less than the target has.
     needs: Target
     workspace_bytes: int
+    # The users' own code that it calls.
+    units: list[Unit]
 
 
 def compile_library(recipe: Recipe, target: Target, binaries: bool) -> bytes:
     """Without `binaries`, a GPU's code is left as source."""
     with _reporting(recipe.name):
         compiled = compile_object(recipe, target, _PREFIX, binaries=binaries)
-        return link(compiled.machine_code, compiled.description)
+        return link(compiled.machine_code, compiled.description, compiled.units)
 
 
 def compile_object(
@@ -61,7 +65,18 @@ def compile_object(
         functions = cpu.function_names(len(lowered.functions), prefix)
         description = _description(recipe.name, lowered, functions, code)
         needs = target if code is None else least_target(lowered.device_functions, target)
-        return Compiled(machine_code, description, needs, lowered.workspace_bytes)
+        units = _units(lowered, host, prefix)
+        return Compiled(machine_code, description, needs, lowered.workspace_bytes, units)
+
+
+def _units(lowered: Lowered, target: Target, prefix: str) -> list[Unit]:
+    calls = (x for each in lowered.functions for x in statements(each.body) if isinstance(x, Call))
+    units = []
+    for wrapper in dict.fromkeys(x.function for x in calls if isinstance(x.function, Wrapper)):
+        text, language, name, _ = wrapper.source
+        symbol, call = f"{prefix}_{wrapper.name}", f"{name}({wrapper.arguments})"
+        units.append(Unit(name, language, text, symbol, wrapper.parameters, call, target))
+    return units
 
 
 def assembly(recipe: Recipe, target: Target) -> str:

@@ -109,7 +109,7 @@ class _Caller(Dispatcher):
         given = [] if out is None else trees.flatten(out, _is_none)[0]
         kinds, values = self._kinds(leaves)
         place = owner._place([*leaves, *given])
-        wanted = tuple(_kind(x) if isinstance(x, np.ndarray) else None for x in given)
+        wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
         reused = tuple(_same_array(x, leaves) for x in given)
         key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
         with owner._lock:
@@ -128,7 +128,7 @@ class _Caller(Dispatcher):
 
     def _kinds(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
         """And each one's value, or shape in memory's order."""
-        kinds = tuple(self._statics.get(n) or _kind(leaf) for n, leaf in enumerate(leaves))
+        kinds = tuple(self._statics.get(n) or kind_of(leaf) for n, leaf in enumerate(leaves))
         return kinds, [
             [leaf.shape[d] for d in kind.order] if isinstance(kind, Layout) else leaf
             for leaf, kind in zip(leaves, kinds, strict=True)
@@ -279,20 +279,12 @@ class Jitted(_Caller):
         statics: dict[int, Static] = {}
         for n, leaf in enumerate(leaves):
             if type(leaf) not in _READY:
-                leaves[n] = self._converted(leaf)
+                leaves[n] = as_argument(leaf, f"an argument of {self._name}")
                 if not isinstance(leaves[n], np.ndarray | DeviceArray) and isinstance(
-                    kind := _kind(leaf), Static
+                    kind := kind_of(leaf), Static
                 ):
                     statics[n], leaves[n] = kind, None
         return tuple(statics.items())
-
-    def _converted(self, leaf: Any) -> Any:
-        if arrays.is_on_a_device(leaf):
-            return devices.device(f"cuda:{leaf.__dlpack_device__()[1]}").from_dlpack(leaf)
-        is_array = hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__") or type(leaf) is list
-        if is_array and not isinstance(leaf, type) and not dtypes.is_numpy_scalar(leaf):
-            return arrays.as_array(leaf, f"an argument of {self._name}")
-        return leaf
 
     def _place(self, leaves: Sequence[object]) -> Target | devices.Device:
         if self._target is not None:
@@ -313,7 +305,19 @@ class Jitted(_Caller):
 _READY = frozenset((np.ndarray, DeviceArray, *tracing.SCALAR_TYPES))
 
 
-def _kind(leaf: Any) -> Layout | Number | Static:
+def as_argument(leaf: Any, name: str) -> Any:
+    """Another library's array as NumPy's or as ours. Anything else is left alone."""
+    if type(leaf) in _READY:
+        return leaf
+    if arrays.is_on_a_device(leaf):
+        return devices.device(f"cuda:{leaf.__dlpack_device__()[1]}").from_dlpack(leaf)
+    is_array = hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__") or type(leaf) is list
+    if is_array and not isinstance(leaf, type) and not dtypes.is_numpy_scalar(leaf):
+        return arrays.as_array(leaf, name)
+    return leaf
+
+
+def kind_of(leaf: Any) -> Layout | Number | Static:
     if isinstance(leaf, np.ndarray):
         return tracing.layout_of(
             arrays.as_array(leaf, "an argument").dtype.name, leaf.shape, leaf.strides

@@ -187,7 +187,7 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
 
 
 def is_elementwise(tensor: Tensor) -> bool:
-    return all(op.is_elementwise or op.view or not op.values for op in operations([tensor]))
+    return all(op.is_elementwise or op.view or not op.is_computed for op in operations([tensor]))
 
 
 def as_stored(
@@ -200,7 +200,7 @@ def as_stored(
         {
             producer
             for op in operations(tensors)
-            if op.values and not (op.is_elementwise or op.is_permutation)
+            if op.is_computed and not (op.is_elementwise or op.is_permutation)
             for producer in operations([x for each in op.producers() for x in each.outputs])
         }
         if len(tensors) > 1

@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any, TypeAlias
 
 # None for a leaf; or the container's type, its keys if it is a dict, and its items' structures.
-# The value None is a container with nothing in it.
+# The value None is a container with nothing in it. One of our own has `_as_tree` and `_from_tree`.
 Structure: TypeAlias = Any
 
 
@@ -21,6 +21,9 @@ def flatten(
         kind = type(item)
         if kind in (dict, OrderedDict):
             return kind, tuple(item), tuple(map(visit, item.values()))
+        if hasattr(kind, "_as_tree"):
+            keys, part = item._as_tree()
+            return kind, keys, (visit(part),)
         if (kind in (tuple, list, NoneType) or _is_named_tuple(item)) and not is_leaf(item):
             return kind, (), tuple(map(visit, item or ()))
         leaves.append(item)
@@ -58,6 +61,8 @@ def _build(structure: Any, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     kind, keys, parts = structure
     items = [_build(part, leaves) for part in parts]
+    if hasattr(kind, "_from_tree"):
+        return kind._from_tree(keys, *items)
     if issubclass(kind, dict):
         return kind(zip(keys, items, strict=True))
     return kind(items) if kind in (tuple, list) else kind(*items)

@@ -25,6 +25,12 @@ int32_t tvf_share(tvf_task task, void *context, int64_t count, int64_t work) {
     return count > 0 ? task(context, 0, count) : 0;
 }
 
+int32_t tvf_place(tvf_task task, void *context, int64_t count, const int64_t *tiles) {
+    for (int64_t n = 0; n < count; n++)
+        if (task(context, n, n + 1)) return 1;
+    return 0;
+}
+
 void *tvf_allocate(tvf_call *call, int64_t bytes) {
     size_t total = ((size_t)(bytes < 1 ? 1 : bytes) + 2 * ALIGNMENT - 1) & -(size_t)ALIGNMENT;
     block *fresh = bytes > INT32_MAX ? NULL : aligned_alloc(ALIGNMENT, total);

@@ -37,14 +37,21 @@ template <class T> static T min(T a, T b) { return a < b ? a : b; }
 template <class T> static T max(T a, T b) { return a < b ? b : a; }
 
 // Threads take turns only at barriers, so these need no lock.
-template <class T> static void atomicAdd(T *place, T x) { *place += x; }
-template <class T> static void atomicMin(T *place, T x) { *place = min(*place, x); }
-template <class T> static void atomicMax(T *place, T x) { *place = max(*place, x); }
+template <class T> static T exchange(T *place, T x) {
+    T old = *place;
+    return *place = x, old;
+}
+template <class T> static T atomicAdd(T *place, T x) { return exchange(place, *place + x); }
+template <class T> static T atomicMin(T *place, T x) { return exchange(place, min(*place, x)); }
+template <class T> static T atomicMax(T *place, T x) { return exchange(place, max(*place, x)); }
 template <class T, class U> static T atomicCAS(T *place, U expected, U x) {
     T old = *place;
     if (old == (T)expected) *place = (T)x;
     return old;
 }
+
+extern "C" long clock();
+#define clock64() (clock() * 1000LL)
 
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))

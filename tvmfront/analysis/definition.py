@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from ..ast.procedures import Procedure
 from ..ast.tensor import Tensor
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range
 from .term import TRUE, Term, Var, accesses, make
+
+if TYPE_CHECKING:
+    from .program import Program
 
 
 class Span(NamedTuple):
@@ -68,12 +72,21 @@ class Reducer(NamedTuple):
         return [operands(term) for term in self.combined]
 
 
+class Call(NamedTuple):
+    procedure: Procedure
+    # Of a subprogram: it has an output for each of the stage's fields, apart from the cycles.
+    program: Program | None
+    # Of a thread kernel: from here on, there is a site for each dimension of each access.
+    first_site: int
+
+
 class Definition(NamedTuple):
-    """One of four things.
+    """One of five things.
 
     A plain stage stores `values` at `axes`. A scan does too, and has a `time` dimension.
     A reduction combines `values` over `reduced`, then stores `finish`, a function of
     `reducer.left`. A scatter combines `values` into the elements at `targets`.
+    A call's `values` are its procedure's arrays, as reads with no indices, and then its values.
     With no fields, a stage only runs its checks.
     """
 
@@ -96,6 +109,7 @@ class Definition(NamedTuple):
     coupled: frozenset[int] = frozenset()
     # The stage in whose body this one was written.
     owner: Field | None = None
+    call: Call | None = None
 
     def body(self) -> list[Term]:
         """What is evaluated in the innermost loop."""

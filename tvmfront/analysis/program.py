@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import dtypes, limits
 from ..ast.expr import Expr, Variable
+from ..ast.procedures import Procedure, Subprogram
 from ..ast.signature import operations
 from ..ast.tensor import Operation, Tensor
 from ..ast.text import shape_text
@@ -13,7 +14,7 @@ from ..errors import DefinitionError
 from .algebra import cast
 from .bounds import Range
 from .checks import Body, Checker, Precondition
-from .definition import Definition, Field, Site, Span
+from .definition import Call, Definition, Field, Site, Span
 from .indices import Indices
 from .scope import Scope
 from .term import TRUE, ZERO, Var
@@ -22,22 +23,28 @@ from .term import TRUE, ZERO, Var
 class Program:
     """Everything that `outputs` need. `definitions` lists producers before their consumers."""
 
-    def __init__(self, outputs: Sequence[Tensor]) -> None:
-        self.indices = Indices()
+    def __init__(self, outputs: Sequence[Tensor], outer: Program | None = None) -> None:
+        """A subprogram shares the sizes and the checks of the `outer` one."""
+        self.tensors = tuple(outputs)
         self.ranges: dict[Var, Range] = {}
         self.sources: dict[Var, Variable] = {}
-        self.parameters: dict[Variable, Var] = {}
         self.definitions: list[Definition] = []
-        self.preconditions: list[Precondition] = []
-        self.sites: list[Site] = []
-        self.shapes: list[tuple[Operation, tuple[Span, ...]]] = []
+        self.indices: Indices = outer.indices if outer else Indices()
+        self.parameters: dict[Variable, Var] = outer.parameters if outer else {}
+        self.preconditions: list[Precondition] = outer.preconditions if outer else []
+        self.sites: list[Site] = outer.sites if outer else []
+        self.shapes: list[tuple[Operation, tuple[Span, ...]]] = outer.shapes if outer else []
         self._fields: dict[Tensor, Field] = {}
         self._inner: dict[object, Scope] = {}
         self._bodies: list[Body] = []
-        for op in operations(outputs):
+        ops, called = operations(outputs), set[Procedure]()
+        for op in ops:
             if op.values and not op.captured:
                 self._op = op
                 self._define(op)
+            elif op.procedure and op.procedure not in called:
+                called.add(op.procedure)
+                self.definitions.append(self._call(op.procedure, ops))
         self.outputs = [self.field(tensor) for tensor in outputs]
 
     def parameter(self, variable: Variable) -> Var:
@@ -103,6 +110,20 @@ class Program:
         self._bodies.append(body)
         checker = Checker(op, self._bodies, self.ranges, self.sites, self.preconditions)
         self.definitions += checker.definitions()
+
+    def _call(self, procedure: Procedure, ops: Sequence[Operation]) -> Definition:
+        results, call = procedure.results, Call(procedure, None, len(self.sites))
+        if isinstance(procedure, Subprogram):
+            live = procedure.live(ops)
+            results = (*(results[n] for n in live), *results[len(procedure.outputs) :])
+            call = call._replace(program=Program([procedure.outputs[n] for n in live], self))
+        for array, indices, location in getattr(procedure, "accesses", ()):
+            text = f"{array.name} in {procedure.name} is out of bounds in dimension"
+            self.sites += [Site(f"{text} {dim}", location) for dim in range(len(indices))]
+        arrays = [self.field(array).read([]) for array in procedure.arrays]
+        values = (*arrays, *Scope(self, {}).translate(procedure.values, as_indices=True))
+        fields = tuple(map(self.field, results))
+        return Definition(procedure.name, procedure.location, fields, (), values, call=call)
 
     def _start(self, name: str, scope: Scope, op: Operation) -> Definition:
         return Definition(name, op.location, scope.fields, (*scope.captured, *scope.own), ())

@@ -12,9 +12,12 @@ from ..arrays import Array
 from ..errors import CallError, listing
 from .expr import Expr, Variable
 from .interpreter import Interpreter
-from .signature import Signature, checked_outputs
-from .tensor import Tensor
+from .lockstep import Lockstep
+from .procedures import Subprogram
+from .signature import Signature, checked_outputs, operations
+from .tensor import Operation, Tensor
 from .text import shape_text
+from .thread_code import ThreadKernel
 
 
 def evaluate(
@@ -27,8 +30,7 @@ def evaluate(
         given = _arguments(signature, args, out)
         interpreter = Interpreter(*_bound(signature, given, sizes))
         with np.errstate(all="ignore"):
-            for op in signature.operations:
-                interpreter.run(op)
+            _run(interpreter, signature.operations)
         results: list[Any] = [interpreter.arrays[tensor] for tensor in signature.outputs]
         originals = arrays.as_outputs(out, [tensor.name for tensor in signature.outputs])
         for n, view in enumerate(given[len(args) :]):
@@ -38,6 +40,34 @@ def evaluate(
         return results[0] if len(results) == 1 else tuple(results)
 
     return call
+
+
+def _run(interpreter: Interpreter, ops: Sequence[Operation]) -> None:
+    for op in ops:
+        if op.procedure is None:
+            interpreter.run(op)
+        elif op.outputs[0] in interpreter.arrays:
+            continue
+        elif isinstance(op.procedure, Subprogram):
+            _run_subprogram(interpreter, op.procedure, op.procedure.live(ops))
+        else:
+            assert isinstance(op.procedure, ThreadKernel)
+            Lockstep(op.procedure, interpreter).run()
+
+
+def _run_subprogram(outer: Interpreter, procedure: Subprogram, live: Sequence[int]) -> None:
+    """A count of cycles is 0."""
+    for result in procedure.results:
+        outer.arrays[result] = arrays.allocate(outer.shape(result._op), result.name, result.dtype)
+        outer.arrays[result][...] = 0
+    tiles: list[tuple[Any, ...]] = [(n,) for n in range(len(procedure.tiles))]
+    for tile in tiles or [()]:
+        given = zip(procedure.inputs, procedure.arrays, procedure.sharded, strict=False)
+        shards = {own: outer.arrays[x][*tile[:sharded], ...] for own, x, sharded in given}
+        inner = Interpreter(outer._variables, shards)
+        _run(inner, operations(procedure.outputs[n] for n in live))
+        for n in live:
+            outer.arrays[procedure.results[n]][*tile, ...] = inner.arrays[procedure.outputs[n]]
 
 
 def bind(

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import struct
+from collections.abc import Sequence
 
-from .signature import Signature
-from .tensor import Tensor
+from .expr import Variable
+from .procedures import Procedure, Subprogram
+from .signature import Signature, operations
+from .tensor import Operation, Tensor
+from .thread_code import ThreadKernel
 
 
 def fingerprint(signature: Signature, with_memory: bool = True) -> str:
@@ -15,6 +19,16 @@ def fingerprint(signature: Signature, with_memory: bool = True) -> str:
     Stored tuning records are found by the one without `tv.jit`'s assumptions about memory, so
     that must never change.
     """
+    inputs = [p for p in signature.inputs if isinstance(p, Tensor)]
+    return _digest(signature.parameters, inputs, signature.operations, with_memory)
+
+
+def _digest(
+    parameters: Sequence[Tensor | Variable],
+    inputs: Sequence[Tensor],
+    ops: Sequence[Operation],
+    with_memory: bool,
+) -> str:
     digest = hashlib.sha256()
     numbers: dict[object, int] = {}
 
@@ -25,10 +39,12 @@ def fingerprint(signature: Signature, with_memory: bool = True) -> str:
     def record(*fields: object) -> None:
         digest.update(repr(fields).encode())
 
-    for parameter in signature.parameters:
+    for parameter in parameters:
         record(number(parameter), parameter.name, parameter.dtype)
-    inputs = [p._op for p in signature.inputs if isinstance(p, Tensor)]
-    for op in (*inputs, *signature.operations):
+    for op in (*(each._op for each in inputs), *ops):
+        if procedure := op.procedure:
+            record(procedure in numbers or _outline(procedure))
+            record(number(procedure, *procedure.results))
         record(op.kind, op.name, op.time, op.reducer and op.reducer.name, len(op.shape))
         if with_memory:
             record(op.strided_dims, op.lives_in is not None and number(op.lives_in))
@@ -50,3 +66,12 @@ def fingerprint(signature: Signature, with_memory: bool = True) -> str:
         if op.data is not None:
             digest.update(op.data.tobytes())
     return digest.hexdigest()
+
+
+def _outline(procedure: Procedure) -> object:
+    if isinstance(procedure, ThreadKernel):
+        return procedure.outline()
+    assert isinstance(procedure, Subprogram)
+    inputs, outputs, code = procedure.inputs, procedure.outputs, procedure.code
+    inner = _digest((*inputs, *outputs), inputs, operations(outputs), False)
+    return inner, procedure.tiles, procedure.timed, code and code.identity, procedure.parameters

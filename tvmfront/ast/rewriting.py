@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from ..graph import postorder
 from .expr import Expr, Variable
+from .procedures import Subprogram
 from .signature import operations
 from .tensor import Tensor
 
@@ -79,3 +80,8 @@ def replace_sizes(tensors: Sequence[Tensor], values: Mapping[Expr, Expr]) -> Non
             node._args = replaced(node._args)
         if op.state is not None:
             op.state.shape = op.shape
+        if procedure := op.procedure:
+            for result in procedure.results:
+                result._op.shape = replaced(result._op.shape)
+        if isinstance(procedure, Subprogram):
+            replace_sizes([*procedure.inputs, *procedure.outputs], values)

@@ -34,7 +34,7 @@ def checked_outputs(outputs: object) -> tuple[Tensor, ...]:
             )
         if tensor._op.captured:
             raise DefinitionError(unbound_message(tensor._op, tensor._op.captured[0]))
-        needs_copy = tensor in set(result) or not tensor._op.values
+        needs_copy = tensor in set(result) or not tensor._op.is_computed
         result.append(_copy(tensor) if needs_copy else tensor)
     if not result:
         raise DefinitionError("there must be at least one output")

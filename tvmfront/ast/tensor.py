@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -17,14 +17,17 @@ from .functions import where
 from .reductions import Combiner
 from .text import shape_text
 
+if TYPE_CHECKING:
+    from .procedures import Procedure
+
 ShapeLike: TypeAlias = "ExprLike | Sequence[ExprLike]"
 
 
 class Operation:
     """What makes one or more tensors of one shape.
 
-    kind is placeholder, constant, compute, scan, scatter, state (a scan's earlier values), or
-    schedule (a name for a stage that a directive added).
+    kind is placeholder, constant, compute, scan, scatter, state (a scan's earlier values), call (a
+    result of `procedure`), or schedule (a name for a stage that a directive added).
     """
 
     def __init__(self, kind: str, name: object, shape: tuple[Expr, ...]) -> None:
@@ -56,6 +59,11 @@ class Operation:
     reshapes: Tensor | None = None
     # A gradient tests its values for equality, so each must be computed only once.
     is_compared = False
+    procedure: Procedure | None = None
+
+    @property
+    def is_computed(self) -> bool:
+        return bool(self.values) or self.procedure is not None
 
     def __getstate__(self) -> dict[str, Any]:
         """A view's function is only a shortcut, and cannot be pickled."""
@@ -66,6 +74,8 @@ class Operation:
         return self
 
     def expressions(self) -> list[Expr]:
+        if self.procedure:
+            return self.procedure.expressions()
         bounds = [bound for axis in self.axes for bound in axis._bounds]
         combined = (*self.reducer.combined, *self.reducer.identity) if self.reducer else ()
         return [*self.shape, *bounds, *self.targets, *self.values, *combined]

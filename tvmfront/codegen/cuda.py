@@ -50,6 +50,7 @@ __device__ inline int tvf_to_half(float x) {
 #endif""",
     "tvf_shared_barrier": "#define tvf_shared_barrier() __syncthreads()",
     "tvf_global_barrier": "#define tvf_global_barrier() __syncthreads()",
+    "tvf_clock": "#define tvf_clock(place) (place = clock64())",
     # A wide access must be aligned, which depends on the sizes.
     "tvf_wide": """
 template <int n, class T> struct alignas(n * sizeof(T)) tvf_wide { T lanes[n]; };""",

@@ -147,9 +147,16 @@ class _Writer(DeviceExpressions):
                 self._do(f"tvf_{verb}{elements}", *(self.element(*end) for end in ends))
             case loops.Barrier(scope):
                 self._do(f"tvf_{scope}_barrier")
+            case loops.Call(str(function), places, values):
+                found = self.evaluate([*(place.args[1] for place in places), *values])
+                starts = [self.element(x.attr, at) for x, at in zip(places, found, strict=False)]
+                self._do(f"tvf_{function}", *starts, *(x.node for x in found[len(places) :]))
             case loops.Repeat(body, until):
-                leave = tirx.IfThenElse(self.evaluate([until])[0].node, tirx.Break(), None)
-                self.code.append(_forever(self._block(body, [leave])))
+                outside, self.code = self.code, []
+                self.code.append(self._block(body, self._leave_on_failure(statement)))
+                done = self.evaluate([until])[0].node
+                inside = sequence([*self.code, tirx.IfThenElse(done, tirx.Break(), None)])
+                self.code = [*outside, _forever(inside)]
             case loops.Allocate():
                 pass
             case Check():
@@ -168,15 +175,15 @@ class _Writer(DeviceExpressions):
         count = last if loop.window is None else self.named(Value(prim.Sub(last, first), held)).node
         position = counter if loop.window is None else prim.Add(first, counter)
         self.variables[loop.var] = Value(position, held)
-        # A bad index can come with a bound that would keep the loop going for years.
-        leave = []
-        if not synchronizes(loop) and any(
-            isinstance(x, Check) for x in loops.statements(loop.body)
-        ):
-            failed = prim.NE(self.evaluate([self._failed.at(ZERO)])[0].node, integer(0, "int32"))
-            leave.append(tirx.IfThenElse(failed, tirx.Break(), None))
-        body = self._block(loop.body, leave)
+        body = self._block(loop.body, self._leave_on_failure(loop))
         self.code.append(tirx.For(counter, integer(0, held), count, tirx.ForKind.SERIAL, body))
+
+    def _leave_on_failure(self, loop: loops.For | loops.Repeat) -> list[Node]:
+        """A bad index can come with a bound that would keep the loop going for years."""
+        if synchronizes(loop) or not any(isinstance(x, Check) for x in loops.statements(loop.body)):
+            return []
+        failed = prim.NE(self.evaluate([self._failed.at(ZERO)])[0].node, integer(0, "int32"))
+        return [tirx.IfThenElse(failed, tirx.Break(), None)]
 
     def _store(self, store: loops.Store) -> None:
         pairs = list(zip(store.places, store.values, strict=True))
@@ -190,7 +197,7 @@ class _Writer(DeviceExpressions):
             )
 
     def _atomic(self, store: loops.Store) -> None:
-        (place,), (term,) = store.places, store.values
+        (place, *previous), term = store.places, store.values[0]
         mask, offset, value = map(self.named, self.evaluate([*place.args, term]))
         element, dtype = self.element(place.attr, offset), term.dtype
         outside, self.code = self.code, []
@@ -198,16 +205,23 @@ class _Writer(DeviceExpressions):
             built_in = self.kind == "cuda" and store.atomic == "sum"
         else:
             built_in = store.atomic == "sum" or dtypes.bits(dtype) == 32
-        if built_in:
-            self._do(f"tvf_atomic_{store.atomic}_{dtype}", element, value.to(dtype))
+        name = f"tvf_atomic_{store.atomic}_{dtype}"
+        if not built_in:
+            old = self._retry_until_swapped(element, place.dtype, store.atomic or "", dtype, value)
+        elif previous:
+            old = Var("previous", dtype=dtype)
+            self._let(old, Value(call(dtype, name, element, value.to(dtype)), dtype))
         else:
-            self._retry_until_swapped(element, place.dtype, store.atomic or "", dtype, value)
+            self._do(name, element, value.to(dtype))
+        if previous:
+            self._store(loops.Store(tuple(previous), (old,)))
         inside, self.code = sequence(self.code), outside
         self.code.append(tirx.IfThenElse(mask.node, inside, None))
 
     def _retry_until_swapped(
         self, element: Node, word: str, op: str, dtype: str, value: Value
-    ) -> None:
+    ) -> Term:
+        """Returns what the element held."""
         guess, operand = loops.Buffer("guess", word, scope="private"), Var("operand", dtype=dtype)
         self._let(operand, value)
         self._allocate(guess, 1)
@@ -222,6 +236,7 @@ class _Writer(DeviceExpressions):
         self.code.append(tirx.IfThenElse(prim.EQ(seen.node, expected), tirx.Break(), None))
         self.code.append(tirx.BufferStore(self.buffers[guess], seen.node, [integer(0, "int32")]))
         self.code = [*outside, _forever(sequence(self.code))]
+        return old
 
     def _check(self, check: Check) -> None:
         """The first failure is reported. A thread cannot return, as others may be at a barrier."""

@@ -19,6 +19,8 @@ _TABLE = {
     "device_release": ("i32", ["ptr"]),
     "dispatch": ("i32", ["i64", "ptr"]),
     "note": ("i32", ["i64", "i64", "i64"]),
+    "on_tiles": ("i32", ["i64", "i64", "ptr", "ptr"]),
+    "clock": ("i32", ["ptr"]),
 }
 
 

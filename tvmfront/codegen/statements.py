@@ -39,10 +39,10 @@ def sequence(code: list[Node]) -> Node:
 
 
 class FunctionWriter(Expressions):
-    def __init__(self, atomics: set[tuple[str, str]]) -> None:
+    def __init__(self, atomics: set[tuple[str, str]], prefix: str) -> None:
         """Adds to `atomics` the operation and type of each one that the function uses."""
         super().__init__()
-        self._atomics = atomics
+        self._atomics, self._prefix = atomics, prefix
         self._api, self._call = ir.Var("api", _pointer()), ir.Var("call", _pointer())
         self._stack_bytes = 0
         self._workspace: dict[loops.Buffer, Node] = {}
@@ -87,14 +87,23 @@ class FunctionWriter(Expressions):
                     release = "device_release" if buffer.scope else "release"
                     self.code.append(tirx.Evaluate(self._runtime("int32", release, address)))
             case loops.Prefetch(place):
-                address = address_of(self.buffers[place.attr], self.evaluate([place.args[1]])[0])
+                address = self._address(place)
                 read_into_cache = (integer(n, "int32") for n in (0, 3, 1))
                 call = tirx.op.call_llvm_intrin("void", "llvm.prefetch", address, *read_into_cache)
                 self.code.append(tirx.Evaluate(call))
-            case loops.Launch(task, count, work, frame):
-                args = *self.evaluate([count, work]), address_of(self.buffers[frame], integer(0))
-                status = self._runtime("int32", "parallel_for", integer(task), *args)
+            case loops.Launch(task, count, work, frame, tiles):
+                args = *self.evaluate([count]), *self.evaluate([work])
+                args = (args[0], self._address(tiles)) if tiles else args
+                words, how = self._address(frame.at(ZERO)), "on_tiles" if tiles else "parallel_for"
+                status = self._runtime("int32", how, integer(task), *args, words)
                 self._return_if(prim.NE(status, integer(0, "int32")), [])
+            case loops.Call(function, places, values):
+                args = *map(self._address, places), *self.evaluate(values)
+                if isinstance(function, str):
+                    call = self._runtime("int32", function, *args)
+                else:
+                    call = tirx.op.call_extern("int32", f"{self._prefix}_{function.name}", *args)
+                self.code.append(tirx.Evaluate(call))
             case loops.Dispatch(function, frame):
                 words = address_of(self.buffers[frame], integer(0))
                 status = self._runtime("int32", "dispatch", integer(function), words)
@@ -106,6 +115,9 @@ class FunctionWriter(Expressions):
                 self._check(statement)
             case _:
                 raise TypeError(f"{type(statement).__name__} should have been lowered")
+
+    def _address(self, place: Term) -> Node:
+        return address_of(self.buffers[place.attr], self.evaluate([place.args[1]])[0])
 
     def _runtime(self, result: Node, name: str, *args: Node) -> Node:
         return tirx.op.call_extern(result, f"tvf_{name}", self._api, self._call, *args)

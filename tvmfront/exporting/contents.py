@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..ast.signature import Signature
+from ..runtime.custom_code import Unit
 from ..target import Target
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class Contents(NamedTuple):
     @property
     def gpu(self) -> str | None:
         return next((each.kind for each in self.members if each.kind != "cpu"), None)
+
+    @property
+    def units(self) -> list[Unit]:
+        return [x for member in self.members for build in member.builds for x in build.code.units]
 
     @property
     def has_threads(self) -> bool:

@@ -9,7 +9,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 
 from ..errors import BuildError
-from ..runtime import cache, linking
+from ..runtime import cache, custom_code, linking
+from ..runtime.tools import write_files
 from .contents import Contents
 from .toolchains import Toolchain
 
@@ -47,13 +48,16 @@ def package(
     objects = {f"kernel{n}.o": build.code.machine_code for n, build in enumerate(builds)}
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         runtime = _runtime(_runtime_sources(contents), tools, flags, folder)
-        linking.write_files(folder, {**generated, **objects, **runtime})
+        write_files(folder, {**generated, **objects, **runtime})
         if contents.machine._runs_linux and len({x.code.needs.features for x in builds}) > 1:
             for name in objects:
                 tools.run_sibling("objcopy", [*_OWN_HELPERS, name], folder)
         tools.run([*flags, "-c", "library.c"], folder, f"compile {file_name}")
         link = {"shared": _shared, "wasm": _wasm}.get(contents.form, _archive)
-        link(contents, tools, ["library.o", *objects, *runtime], visible, folder, file_name)
+        custom = custom_code.compile_units(contents.units, tools.compiler, folder)
+        link(
+            contents, tools, ["library.o", *objects, *custom, *runtime], visible, folder, file_name
+        )
         return _output(tools, folder, "result")
 
 
@@ -109,10 +113,10 @@ def _shared(
     file_name: str,
 ) -> None:
     script = "{ global: " + "".join(f'"{name}"; ' for name in visible) + "local: *; };"
-    linking.write_files(folder, {"symbols": script.encode()})
+    write_files(folder, {"symbols": script.encode()})
     flags = ["-shared", "-static-libgcc", "-Xlinker", f"-soname={file_name}"]
     flags.append("-Wl,--version-script=symbols,--gc-sections,--as-needed,-S,-z,noexecstack,-z,defs")
-    libraries = ["-lm", "-pthread", "-ldl"]
+    libraries = [*custom_code.libraries(contents.units), "-lm", "-pthread", "-ldl"]
     tools.run([*flags, "-o", "result", *objects, *libraries], folder, f"link {file_name}")
 
 
@@ -142,7 +146,7 @@ def _archive(
     """One object whose other symbols are local, so that two archives can be in one program."""
     member = f"{contents.prefix[:100]}.tvmfront.o"
     tools.run(["-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", member, *objects], folder, "link")
-    linking.write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})
+    write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})
     trimming = ["--strip-unneeded"]
     if not contents.machine._runs_linux:
         # The first would bring in an unwinder and the heap, the second a linker's warning.

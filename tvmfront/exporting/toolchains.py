@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..runtime import linking
+from ..runtime.tools import run_tool
 from ..target import Target
 
 _FPUS = {"cortex-m4": "fpv4-sp-d16", "cortex-m7": "fpv5-sp-d16", "cortex-m33": "fpv5-sp-d16"}
@@ -20,14 +21,12 @@ class Toolchain(NamedTuple):
 
     def run(self, arguments: Sequence[str], folder: str, purpose: str) -> str:
         command = [*self.flags, *arguments]
-        return linking.run_tool(self.compiler, command, folder, purpose, self.how_to_install)
+        return run_tool(self.compiler, command, folder, purpose, self.how_to_install)
 
     def run_sibling(self, tool: str, arguments: Sequence[str], folder: str) -> None:
         """Runs the `ar` or `objcopy` that goes with the compiler."""
         path = self.run([f"-print-prog-name={tool}"], folder, f"find {tool}").strip()
-        linking.run_tool(
-            shlex.quote(path), arguments, folder, "make the library", "install binutils"
-        )
+        run_tool(shlex.quote(path), arguments, folder, "make the library", "install binutils")
 
 
 def toolchain(machine: Target, compiler: str | None) -> Toolchain:

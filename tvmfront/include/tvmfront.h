@@ -33,6 +33,10 @@ typedef struct tvf_api {
     int32_t (*dispatch)(tvf_call *, int64_t function, const int64_t *words);
     /* Only a kernel that was built for profiling calls this, and such a one is never exported. */
     int32_t (*note)(tvf_call *, int64_t kind, int64_t subject, int64_t value);
+    /* Runs `task` over [n, n + 1) for each n below `count`, on the thread that has tiles[n]. */
+    int32_t (*on_tiles)(tvf_call *, int64_t task, int64_t count, const int64_t *tiles,
+                        int64_t *frame);
+    int32_t (*clock)(tvf_call *, int64_t *cycles);
 } tvf_api;
 
 /* A frame holds the sizes; then for each parameter its pointer or its value's bits, its dimensions,

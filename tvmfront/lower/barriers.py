@@ -12,7 +12,7 @@ from .ir import Barrier, Block, For, Grid, If, Statement, Together, statements, 
 
 def sink_guards(block: Block) -> Block:
     def rule(statement: Statement) -> Sequence[Statement]:
-        if not isinstance(statement, Grid):
+        if not isinstance(statement, Grid) or statement.explicit:
             return (statement,)
         return (statement._replace(body=_sunk(statement.body, (), frozenset(statement.threads))),)
 

@@ -56,7 +56,8 @@ def _placed(grid: Grid, target: Target) -> Block:
     spilled: dict[Buffer, Term] = {}
     for buffer in sorted(sizes, key=lambda x: (x.scope != "shared", not x.accumulator)):
         size, scope = sizes[buffer], "private" if buffer.scope == "private" else "shared"
-        if size.op == "const" and padded_bytes(size.attr, buffer.dtype) <= room[scope]:
+        small = size.op == "const" and padded_bytes(size.attr, buffer.dtype) <= room[scope]
+        if small and buffer.scope != "global":
             room[scope] -= padded_bytes(size.attr, buffer.dtype)
             buffer.scope = scope
             fixed.append(Allocate(buffer, (greatest(size, 1),)))

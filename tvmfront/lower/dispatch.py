@@ -21,6 +21,7 @@ from .ir import (
     Grid,
     If,
     Let,
+    Repeat,
     Statement,
     Store,
     all_terms,
@@ -130,6 +131,7 @@ def _iterations(block: Block) -> int:
             total += (each.var.high + 1) * (1 + _iterations(each.body))
         elif isinstance(each, If):
             total += _iterations(each.body) + _iterations(each.otherwise)
-        elif isinstance(each, Store) and each.atomic:  # It may have to try again and again.
+        elif isinstance(each, Repeat) or (isinstance(each, Store) and each.atomic):
+            # An atomic may have to try again and again.
             total += _FEW_ITERATIONS + 1
     return total

@@ -33,7 +33,7 @@ class Frame:
     def __init__(self, plan: Plan, signature: Signature, first: Frame | None = None) -> None:
         """`first` is the frame of a kernel's first variant, which speaks for them all."""
         program = plan.program
-        across_rows = plan.fields_vectorized_across_rows()
+        across_rows, dense = plan.fields_vectorized_across_rows(), plan.dense_fields()
         self.buffer: Buffer = first.buffer if first else Buffer("frame", "int64")
         self._scope = "" if plan.target.kind == "cpu" else "global"
         self.signature, self._program = signature, program
@@ -49,7 +49,8 @@ class Frame:
         for parameter in signature.parameters:
             if isinstance(parameter, Tensor):
                 field = program.field(parameter)
-                unpack += self._array(field, field in across_rows or plan.target.kind != "cpu")
+                best_dense = field in across_rows
+                unpack += self._array(field, best_dense, field in dense or bool(self._scope))
             else:
                 unpack.append(
                     Let(program.parameter(parameter), from_word(self._next(), parameter.dtype))
@@ -81,15 +82,15 @@ class Frame:
         self.buffers[field] = Buffer(field.name, field.dtype, scope=self._scope)
         return Pointer(self.buffers[field], self._next())
 
-    def _array(self, field: Field, dense: bool) -> list[Statement]:
+    def _array(self, field: Field, best_dense: bool, dense: bool) -> list[Statement]:
         unpack: list[Statement] = [self._pointer(field)]
         shape = [span.extent for span in field.domain]
         self._dims += [(self._next(), extent) for extent in shape]
         strides = self.strides[field] = dense_strides(shape)
         # Where a dense stride is not a constant anyway, taking any stride costs nothing.
-        pitched = 0 if dense else sum(stride.op != "const" for stride in strides)
+        pitched = 0 if best_dense or dense else sum(stride.op != "const" for stride in strides)
         known = field.tensor._op.strided_dims if field.tensor is not None else None
-        pitched = pitched if known is None or self._scope else known
+        pitched = pitched if known is None or dense else known
         self.pitched.append(pitched)
         for dim in range(len(shape)):
             word = self._next()

@@ -15,6 +15,7 @@ from .ir import (
     Allocate,
     Block,
     Buffer,
+    Call,
     For,
     Free,
     If,
@@ -35,8 +36,12 @@ _SMALL_BYTES, _SMALL_ACCUMULATOR_BYTES = 256, 2048
 
 def without_threads(block: Block) -> Block:
     def rule(loop: Statement) -> Sequence[Statement]:
+        if isinstance(loop, Call) and loop.function == "clock":
+            raise BuildError("a freestanding kernel has no clock; leave out cycles=True")
         if not isinstance(loop, Parallel):
             return (loop,)
+        if loop.tiles:
+            return (For(loop.begin, loop.iterations, loop.body),)
         whole = Let(loop.begin, ZERO), Let(loop.end, loop.iterations), *loop.body
         return (If(below(0, loop.iterations), whole),)
 

@@ -22,6 +22,7 @@ from ..scheduling import teams
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BLOCKS, BOUND, TEAM, THREADS
 from ..scheduling.nest import Nest
+from ..target import Target
 from .frame import dense_strides
 from .ir import (
     Allocate,
@@ -200,23 +201,23 @@ class GpuWriter(Writer):
     def _everywhere(self, nest: Nest, ranges: Sequence[Range], store: Store) -> Block:
         if nest.role != "kernel":
             return over_ranges(ranges, (store,))
-        target = self._plan.target
-        count = min(_FLAT_THREADS, target.max_threads, target.max_block[0])
-        extents = [greatest(each.extent, 0) for each in ranges]
-        total = product(extents)
-        blocks = ceil_quotient(total, count)
-        block, thread = Var("block", (0, blocks.high - 1)), Var("thread", (0, count - 1))
-        rest, indices = block * count + thread, {}
-        for n in reversed(range(len(ranges))):
-            indices[ranges[n].var] = ranges[n].start + (modulo(rest, extents[n]) if n else rest)
-            rest = quotient(rest, extents[n])
-        body = If(
-            below(block * count + thread, total), rewrite_terms((store,), Substitution(indices))
-        )
-        y, z, ty, tz = (Var("unused", (0, 0)) for _ in range(4))
-        return (
-            Grid(nest.stage.name, (block, y, z), (blocks, ONE, ONE), (thread, ty, tz), (body,)),
-        )
+        return flat_grid(nest.stage.name, ranges, store, self._plan.target)
+
+
+def flat_grid(name: str, ranges: Sequence[Range], store: Store, target: Target) -> Block:
+    """A launch with a thread for each point of `ranges`."""
+    count = min(_FLAT_THREADS, target.max_threads, target.max_block[0])
+    extents = [greatest(each.extent, 0) for each in ranges]
+    total = product(extents)
+    blocks = ceil_quotient(total, count)
+    block, thread = Var("block", (0, blocks.high - 1)), Var("thread", (0, count - 1))
+    rest, indices = block * count + thread, {}
+    for n in reversed(range(len(ranges))):
+        indices[ranges[n].var] = ranges[n].start + (modulo(rest, extents[n]) if n else rest)
+        rest = quotient(rest, extents[n])
+    body = If(below(block * count + thread, total), rewrite_terms((store,), Substitution(indices)))
+    y, z, ty, tz = (Var("unused", (0, 0)) for _ in range(4))
+    return (Grid(name, (block, y, z), (blocks, ONE, ONE), (thread, ty, tz), (body,)),)
 
 
 def _thread(tag: str, count: int, nests: Sequence[Nest]) -> Var:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term, Var, make
+from ..ast.procedures import CFunction
 
 Block: TypeAlias = "tuple[Statement, ...]"
 
@@ -62,6 +64,8 @@ class Parallel(NamedTuple):
     # Roughly how many cycles all of it takes.
     work: Term
     body: Block
+    # The place of a list that names each iteration's tile. `body` then runs only `begin`.
+    tiles: Term | None = None
 
 
 class If(NamedTuple):
@@ -73,7 +77,10 @@ class If(NamedTuple):
 
 
 class Store(NamedTuple):
-    """Evaluates every value, then writes them. `atomic` is sum, max or min, to combine instead."""
+    """Evaluates every value, then writes them. `atomic` is sum, max or min, to combine instead.
+
+    On a GPU, an atomic one may have a second place, which gets what the first one held.
+    """
 
     places: tuple[Term, ...]
     values: tuple[Term, ...]
@@ -115,6 +122,30 @@ class Note(NamedTuple):
     value: Term = ZERO
 
 
+class Wrapper(NamedTuple):
+    """Calls a user's function with `arguments`, which are C in terms of its own `parameters`."""
+
+    source: CFunction
+    parameters: str
+    arguments: str
+
+    @property
+    def name(self) -> str:
+        described = repr((self.source.identity, self.parameters, self.arguments))
+        return "custom_" + hashlib.sha256(described.encode()).hexdigest()[:16]
+
+
+class Call(NamedTuple):
+    """A user's function, or by name an instruction that the back end has.
+
+    It takes the addresses of `places`, and may read and write from there on; then `values`.
+    """
+
+    function: Wrapper | str
+    places: tuple[Term, ...] = ()
+    values: tuple[Term, ...] = ()
+
+
 class Launch(NamedTuple):
     """A `Parallel` whose body has become function number `task`, with `frame` as its argument."""
 
@@ -122,6 +153,7 @@ class Launch(NamedTuple):
     iterations: Term
     work: Term
     frame: Buffer
+    tiles: Term | None = None
 
 
 class Grid(NamedTuple):
@@ -137,6 +169,8 @@ class Grid(NamedTuple):
     # With these, a launch has at most `slots` blocks, and `slot` tells them apart.
     slot: Var | None = None
     slots: Term | None = None
+    # A user wrote its threads' code, so its barriers and branches stay as they are.
+    explicit: bool = False
 
 
 class Together(NamedTuple):
@@ -175,7 +209,7 @@ class Dispatch(NamedTuple):
 
 Statement: TypeAlias = (
     (For | If | Store | Let | Allocate | Free | Pointer | Check)
-    | (Parallel | Prefetch | Launch | Note)
+    | (Parallel | Prefetch | Launch | Note | Call)
     | (Grid | Together | Repeat | Barrier | Copy | Dispatch)
 )
 
@@ -215,8 +249,12 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return statement._replace(extent=rewrite(extent), window=part)
         case Parallel() | Launch():
             return statement._replace(
-                iterations=rewrite(statement.iterations), work=rewrite(statement.work)
+                iterations=rewrite(statement.iterations),
+                work=rewrite(statement.work),
+                tiles=statement.tiles and rewrite(statement.tiles),
             )
+        case Call(function, places, values):
+            return Call(function, tuple(map(rewrite, places)), tuple(map(rewrite, values)))
         case Grid(extents=extents, slots=slots):
             return statement._replace(
                 extents=tuple(map(rewrite, extents)), slots=slots and rewrite(slots)

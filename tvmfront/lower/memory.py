@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..analysis.algebra import ReadRewriter, product, quotient
 from ..analysis.definition import Field
 from ..analysis.term import TRUE, Term, combination, factors, linear
 from ..scheduling.plan import Plan
-from .frame import Frame, dense_strides
+from .frame import dense_strides
 from .ir import Allocate, Buffer
 
 _SCOPES = {"cpu": "", "kernel": "global", "team": "team", "private": "private"}
 
 
 class Memory:
-    def __init__(self, plan: Plan, frame: Frame) -> None:
-        self._plan, self._frame = plan, frame
-        self._buffers = dict(frame.buffers)
+    def __init__(
+        self, plan: Plan, given: Mapping[Field, Buffer], strides: Mapping[Field, list[Term]]
+    ) -> None:
+        """The fields that are `given` exist already, and are dense unless they have `strides`."""
+        self._plan, self._given, self._strides = plan, given, strides
+        self._buffers = dict(given)
         for stage, nest in plan.nests.items():
             scope = (
                 "shared" if (nest.role, stage._scope) == ("team", "shared") else _SCOPES[nest.role]
@@ -33,7 +36,7 @@ class Memory:
         return self._buffers[field.earlier_values_of or field]
 
     def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
-        own = [field for field in fields if field not in self._frame.buffers]
+        own = [field for field in fields if field not in self._given]
         return [
             Allocate(self.buffer(f), tuple(map(self.loads, self._plan.storage(f).shape)))
             for f in own
@@ -42,7 +45,7 @@ class Memory:
     def element(self, field: Field, indices: Sequence[Term], mask: Term = TRUE) -> Term:
         field = field.earlier_values_of or field
         storage = self._plan.storage(field)
-        strides = self._frame.strides.get(field) or dense_strides(storage.shape)
+        strides = self._strides.get(field) or dense_strides(storage.shape)
         offset = _rejoined(flat_offset(storage.position(indices), strides), storage.shape)
         return self.buffer(field).at(self.loads(offset), mask)
 

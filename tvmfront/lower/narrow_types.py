@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from .. import dtypes
 from ..analysis.algebra import Rewriter, cast, rebuild, select
 from ..analysis.term import Term, Var, const, make
-from .ir import Block, Copy, Let, Prefetch, Statement, Store, transform, with_terms
+from .ir import Block, Call, Copy, Let, Prefetch, Statement, Store, transform, with_terms
 
 # Their results are representable whenever their operands are.
 _EXACT = frozenset(
@@ -45,6 +45,9 @@ def widen_narrow_types(block: Block) -> Block:
             return (Let(var, widener(statement.value)),)
         if isinstance(statement, Prefetch):
             return (Prefetch(widener.place(statement.place)),)
+        if isinstance(statement, Call):
+            places, passed = map(widener.place, statement.places), map(widener, statement.values)
+            return (Call(statement.function, tuple(places), tuple(passed)),)
         if isinstance(statement, Copy):
             ends = map(widener.place, statement[:2])
             return (Copy(next(ends), next(ends), statement.elements),)

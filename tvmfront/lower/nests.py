@@ -7,14 +7,13 @@ from collections.abc import Callable, Sequence
 from .. import dtypes
 from ..analysis.algebra import Substitution, ceil_quotient, greatest, select
 from ..analysis.bounds import Range
-from ..analysis.checks import Precondition
 from ..analysis.definition import Field, Reducer, Span
-from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const
+from ..analysis.term import ONE, TRUE, ZERO, Term, Var, const
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BOUND
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
-from .frame import Frame, dense_strides
+from .frame import dense_strides
 from .ir import (
     Allocate,
     Block,
@@ -27,7 +26,6 @@ from .ir import (
     Prefetch,
     Statement,
     Store,
-    all_terms,
     rewrite_terms,
 )
 from .memory import Memory, flat_offset
@@ -37,28 +35,6 @@ _CACHE_LINE = 64
 # LLVM's time grows faster than a function does, so past this each stage is a function of its own.
 _MOST_STAGES_TOGETHER = 8
 Places = tuple[Term, ...]
-
-
-def write_loops(plan: Plan, frame: Frame, writer_type: type[Writer]) -> Block:
-    memory = Memory(plan, frame)
-    writer = writer_type(plan, memory)
-    checks = [_precondition(each) for each in plan.program.preconditions]
-    writer.timed = frame.timed
-    stages = [rewrite_terms(code, memory.loads) for code in writer.producers(plan.root, False)]
-    # A long pipeline needs memory only for the stages that are still to be read.
-    last_use = {load.attr: n for n, code in enumerate(stages) for load in accesses(all_terms(code))}
-    frees: list[list[Statement]] = [[] for _ in stages]
-    body: list[Statement] = [*frame.unpack, *checks]
-    for n, (nest, code) in enumerate(zip(plan.root.producers, stages, strict=True)):
-        allocations = memory.allocations(nest.definition.fields)
-        for each in allocations:
-            frees[max(n, last_use.get(each.buffer, n))].append(Free(each.buffer))
-        body += [*allocations, *code, *frees[n]]
-    return tuple(body)
-
-
-def _precondition(precondition: Precondition) -> If:
-    return If(precondition.suspect, over_ranges(precondition.ranges, (precondition.check,)))
 
 
 def over_ranges(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
@@ -81,8 +57,9 @@ def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
 class Writer:
     """For a CPU."""
 
-    def __init__(self, plan: Plan, memory: Memory) -> None:
-        self._plan, self._memory = plan, memory
+    def __init__(self, plan: Plan, memory: Memory, call: Callable[[Nest], Block]) -> None:
+        """`call` writes the stages that are procedures."""
+        self._plan, self._memory, self._call = plan, memory, call
         self.timed: dict[Nest, int] = {}
 
     def _noted(self, nest: Nest, code: Block) -> Block:
@@ -98,6 +75,8 @@ class Writer:
 
     def _stage(self, nest: Nest, threaded: bool) -> Block:
         definition = nest.definition
+        if definition.call:
+            return self._call(nest)
         if definition.targets is not None:
             return self._scatter(nest, threaded)
         places = tuple(self._memory.element(field, nest.indices) for field in definition.fields)

@@ -43,11 +43,12 @@ def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function
             else:
                 words.append(make("address", "int64", attr=item))
                 unpack.append(Pointer(item, word))
+        number = first_number + len(tasks)
         tasks.append(Function(inside, statement.begin, statement.end, (*unpack, *statement.body)))
         return (
             Allocate(outside, (const(len(words)),)),
             Store(tuple(outside.at(const(n)) for n in range(len(words))), tuple(words)),
-            Launch(first_number + len(tasks) - 1, statement.iterations, statement.work, outside),
+            Launch(number, statement.iterations, statement.work, outside, statement.tiles),
             Free(outside),
         )
 

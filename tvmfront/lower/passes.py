@@ -16,13 +16,12 @@ from .dispatch import outline_grids
 from .frame import Frame
 from .freestanding import in_workspace, without_threads
 from .functions import expand_math_functions
-from .gpu_nests import GpuWriter
 from .ir import Block, DeviceFunction, Function
 from .narrow_types import widen_narrow_types
-from .nests import Writer, write_loops
 from .notes import note_sizes, note_tasks_and_memory, timed_stages
 from .outline import outline_tasks
 from .pocl import flatten_barriers
+from .programs import write_loops
 from .simplify import simplify
 from .unroll import unroll
 from .variants import nearest_variant
@@ -68,7 +67,7 @@ def lower(recipe: Recipe, target: Target, freestanding: bool = False) -> Lowered
 def optimized_loops(plan: Plan, frame: Frame) -> Block:
     if plan.target.kind != "cpu":
         return _for_a_gpu(plan, frame)
-    block = write_loops(plan, frame, Writer)
+    block = write_loops(plan, frame)
     block = simplify(block)
     block = estimate_work(block)
     block = version_hot_loops(block)
@@ -79,7 +78,7 @@ def optimized_loops(plan: Plan, frame: Frame) -> Block:
 
 
 def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
-    block = write_loops(plan, frame, GpuWriter)
+    block = write_loops(plan, frame)
     block = place_memory(block, plan.target)
     block = sink_guards(block)
     block = simplify(block)

@@ -76,20 +76,36 @@ class _Machine:
     def _add(self, block: Block, counters: list[Let]) -> None:
         for waits, run in itertools.groupby(block, synchronizes):
             if not waits:
-                self._states[-1] += run
+                self._states[-1] += (plain := list(run))
+                for let in [each for each in plain if isinstance(each, Let)]:
+                    cell = self._cell(let.var.dtype)
+                    self._states[-1].append(Store((cell,), (let.var,)))
+                    counters = [*counters, Let(let.var, cell)]
                 continue
             for statement in run:
                 before = self._states[-1]
                 if isinstance(statement, For):
                     self._add_loop(statement, counters)
                 elif isinstance(statement, If):
-                    first = self._start(counters)
+                    self._add_branches(statement, counters)
+                elif isinstance(statement, Repeat):
+                    before.append(self._jump(first := self._start(counters)))
                     self._add(statement.body, counters)
                     last, after = self._states[-1], self._start(counters)
-                    before.append(self._jump(select(statement.condition, first, after)))
-                    last.append(self._jump(after))
+                    last.append(self._jump(select(statement.until, after, first)))
                 else:
                     before.append(self._jump(self._start(counters), waits=True))
+
+    def _add_branches(self, branch: If, counters: list[Let]) -> None:
+        before, firsts, lasts = self._states[-1], [], []
+        for block in (branch.body, branch.otherwise) if branch.otherwise else (branch.body,):
+            firsts.append(self._start(counters))
+            self._add(block, counters)
+            lasts.append(self._states[-1])
+        after = self._start(counters)
+        before.append(self._jump(select(branch.condition, *(*firsts, after)[:2])))
+        for last in lasts:
+            last.append(self._jump(after))
 
     def _add_loop(self, loop: For, counters: list[Let]) -> None:
         count, before = self._cell("int64"), self._states[-1]

@@ -47,7 +47,10 @@ _Visited = tuple[Block, list[_Wish] | None]
 
 
 def version_hot_loops(block: Block) -> Block:
-    facts = Facts()
+    return _one_by_one(block, Facts())
+
+
+def _one_by_one(block: Block, facts: Facts) -> Block:
     return tuple(s for each in block for s in _closed(_statement(each, facts, None), facts))
 
 
@@ -74,6 +77,10 @@ def _block(block: Block, facts: Facts, lane: Var | None) -> _Visited:
 def _statement(statement: Statement, facts: Facts, lane: Var | None) -> _Visited:
     if isinstance(statement, For):
         return _loop(statement, facts)
+    if isinstance(statement, Parallel) and statement.tiles:
+        return (statement._replace(body=_one_by_one(statement.body, facts)),), None
+    if isinstance(statement, Grid) and statement.explicit:
+        return (statement,), None
     if isinstance(statement, Parallel | Grid):
         facts = inside_grid(statement, facts) if isinstance(statement, Grid) else facts
         return (statement._replace(body=_closed(_block(statement.body, facts, None), facts)),), None

@@ -12,6 +12,7 @@ from ..ast.compute import compute, scan, scatter
 from ..ast.expr import Expr, Variable, literal, settled
 from ..ast.rewriting import fresh_axes, substitute
 from ..ast.tensor import Operation, Tensor
+from ..errors import DefinitionError
 from ..graph import postorder
 from .arranging import flip, reshape
 from .elementwise import at, full
@@ -37,6 +38,11 @@ def gradients(
         wanted = [x for x in op.outputs if x in active and x in arrived and x not in leaves]
         if not wanted:
             continue
+        if op.procedure:
+            raise DefinitionError(
+                f"there is no gradient through the {op.procedure.noun} {op.name} (defined at "
+                f"{op.location}); use tv.stop_gradient, or take the gradient inside a tile map"
+            )
         totals = {tensor: _total(tensor, arrived[tensor]) for tensor in wanted}
         if op.reshapes is not None:
             arrived[op.reshapes].append(reshape(totals[wanted[0]], op.reshapes.shape))

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import os
 import pathlib
-import shlex
-import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
-from ..errors import BuildError
+from .custom_code import Unit, compile_units, libraries
 from .description import CSource, Description
+from .tools import run_tool, write_files
 
 HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 HOW_TO_GET_CC = "install gcc or clang, or name one in CC"
 
 
-def link(machine_code: bytes, description: Description) -> bytes:
+def link(machine_code: bytes, description: Description, units: Sequence[Unit]) -> bytes:
     source = CSource("tvmfront.h")
     source.define_kernel("const tvf_kernel tvf_the_kernel", description)
     files = source.files | {"kernel.c": str(source).encode(), "code.o": machine_code}
@@ -25,28 +24,12 @@ def link(machine_code: bytes, description: Description) -> bytes:
     arguments = [*flags, "-I", HEADERS, "-o", "kernel.so", "kernel.c", "code.o", "-lm"]
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         write_files(folder, files)
+        if units:
+            arguments += [*compile_units(units, host_compiler(), folder), *libraries(units)]
+            arguments += ["-lm", "-Wl,-z,defs"]
         run_tool(host_compiler(), arguments, folder, f"link {description.name}", HOW_TO_GET_CC)
         return pathlib.Path(folder, "kernel.so").read_bytes()
 
 
 def host_compiler() -> str:
     return os.environ.get("CC") or "cc"
-
-
-def write_files(folder: str, files: Mapping[str, bytes]) -> None:
-    for name, data in files.items():
-        pathlib.Path(folder, name).write_bytes(data)
-
-
-def run_tool(tool: str, arguments: Sequence[str], folder: str, purpose: str, cure: str) -> str:
-    """Returns what it printed. `tool` may have arguments of its own."""
-    try:
-        command = [*shlex.split(tool), *arguments]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
-    except (OSError, ValueError) as error:
-        raise BuildError(
-            f"tvmfront links kernels with a C compiler, and cannot run {tool!r} ({error}); {cure}"
-        ) from None
-    if done.returncode:
-        raise BuildError(f"{tool} could not {purpose}:\n{done.stderr.strip()}")
-    return done.stdout

@@ -46,6 +46,11 @@ def _with_inlined(stage: Stage, inlined: dict[Field, tuple[Definition, int]]) ->
     if not any(field in inlined for field in stage._inputs()):
         return definition
     reads = [read.attr for read in accesses(definition.terms()) if read.attr in inlined]
+    if definition.call:
+        raise ScheduleError(
+            f"{reads[0].name} cannot be inlined: the {definition.call.procedure.noun} {stage.name} "
+            "takes it as a whole array"
+        )
     repeated = sum(inlined[field][1] for field in reads) - sum(inlined[f][1] for f in set(reads))
     if repeated > limits.MAX_REPEATED_BY_INLINING:
         raise ScheduleError(

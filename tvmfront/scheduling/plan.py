@@ -62,6 +62,11 @@ class Plan:
         """A stage that is launched, and all that are computed inside its blocks."""
         return [kernel, *(x for x in self.nests.values() if x.levels[0].kernel is kernel)]
 
+    def dense_fields(self) -> set[Field]:
+        """Those that procedures read or write."""
+        calls = [nest.definition for nest in self.nests.values() if nest.definition.call]
+        return {field for each in calls for field in (*each.fields, *each.inputs())}
+
     def fields_vectorized_across_rows(self) -> set[Field]:
         """A vector that runs along fused axes is fast only if rows are adjacent."""
         return {
@@ -80,11 +85,11 @@ class Plan:
     def _plan(self, stage: Stage, definition: Definition) -> None:
         fields = definition.fields
         uses = [use for field in fields for use in self._uses[field]]
-        domain = fields[0].domain if fields else ()
+        domain = fields[0].domain if fields and not definition.call else ()
         level = self._level(stage, domain, uses)
         self._check_state_is_ready(stage, definition, level)
         role = "cpu" if self.target.kind == "cpu" else teams.role_of(stage, definition, level, uses)
-        region = self._region(stage, definition, uses, level, role)
+        region = [] if definition.call else self._region(stage, definition, uses, level, role)
         slides = role == "cpu" and self._may_slide(stage, level) and definition.time is None
         window = sliding(region, level) if slides and definition.targets is None else None
         nest = self._nest(stage, definition, level, window or Window(region, region), uses, role)
@@ -92,9 +97,15 @@ class Plan:
         level.producers.insert(0, nest)
         for field, use in nest.uses():
             self._uses[field].append(use)
-        if not fields:
+        callers = [use.reader.stage.name for use in uses if use.reader.definition.call]
+        if callers and stage._layout:
+            raise ScheduleError(
+                f"{callers[0]} takes {stage.name} as a dense array, so that can have no layout"
+                + stage._line("layout")
+            )
+        if not fields or definition.call:
             return
-        if stage.is_output:
+        if stage.is_output or callers:
             kept = storage.whole(domain, level)
         else:
             nests = [nest, *(use.reader for use in uses)]

@@ -65,7 +65,10 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
         map(str, nest.indices if definition.targets is None else definition.targets)
     )
     reads = ", ".join(field.name for field in definition.inputs())
-    if not definition.fields:
+    if definition.call:
+        results = ", ".join(field.name for field in definition.fields)
+        yield f"{indent}{results} = {definition.name}({reads})  # a {definition.call.procedure.noun}"
+    elif not definition.fields:
         yield f"{indent}check the indices of {definition.name.removesuffix('.check')}"
     elif definition.reducer:
         yield f"{indent}{nest.stage.name}[{indices}] = {definition.reducer.name}(..., {reads})"

@@ -31,15 +31,23 @@ class Schedule:
     """
 
     def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
-        self._outputs = checked_outputs(outputs)
-        self._program = Program(self._outputs)
+        self._start(Program(checked_outputs(outputs)))
+
+    @staticmethod
+    def _of(program: Program) -> Schedule:
+        schedule = Schedule.__new__(Schedule)
+        schedule._start(program)
+        return schedule
+
+    def _start(self, program: Program) -> None:
+        self._outputs, self._program = program.tensors, program
         self._steps: list[steps.Step] = []
         self._stages: list[Stage] = []
         self._fields: dict[str, Field] = {}
         self._by_tensor: dict[Tensor, Field] = {}
         self._makers: dict[Field, Stage] = {}
         # Outputs are named first, so that they keep their names if others share them.
-        given = [op.outputs[0] for op in operations(self._outputs) if not op.values]
+        given = [op.outputs[0] for op in operations(self._outputs) if not op.is_computed]
         stored = [self._program.field(t) for t in given if t._op.kind != "state"]
         made = {id(d): self._new_stage(d) for d in reversed(self._program.definitions)}
         self._stages = [made[id(definition)] for definition in self._program.definitions]
@@ -85,6 +93,7 @@ class Schedule:
     def cache_write(self, tensor: StageLike, scope: str) -> Tensor:
         """A new tensor that does the work of `tensor`, reduction included, which then copies it."""
         stage = self[tensor]
+        stage._require_loops("cache_write")
         made = rewrites.cache_write(self, stage, _checked_scope(scope))
         return self._made_by(made, "cache_write", stage.name, scope)
 

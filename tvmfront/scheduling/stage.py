@@ -375,6 +375,7 @@ class Stage:
         return [next(queue) if loop in loops else loop for loop in self._order]
 
     def _loop(self, axis: object) -> Loop:
+        self._require_loops("directive on a loop")
         loop = self._known.get(axis) if isinstance(axis, str) else axis
         if isinstance(axis, Expr):
             sources = self._schedule._program.sources
@@ -433,7 +434,15 @@ class Stage:
         self._record(directive, loop.name, *index)
         self._kinds[loop] = kind
 
+    def _require_loops(self, directive: str) -> None:
+        if call := self._definition.call:
+            raise ScheduleError(
+                f"{self._name} is a {call.procedure.noun}, which runs whole and at root, so it "
+                f"takes no {directive}"
+            )
+
     def _require_intermediate(self, directive: str) -> None:
+        self._require_loops(directive)
         if self.is_output:
             raise ScheduleError(
                 f"{self._name} is an output, so it is stored whole in the caller's array; use "

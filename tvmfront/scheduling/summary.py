@@ -50,7 +50,7 @@ class Read(NamedTuple):
 class Summary(NamedTuple):
     """`s[T].summary`."""
 
-    # plain, reduction, scan or scatter; or check, for a hidden stage that only checks indices
+    # plain, reduction, scan, scatter or call; or check, for a hidden stage that only checks indices
     kind: str
     dtypes: tuple[str, ...]
     # Of its results, with None for a dimension that is not a constant.
@@ -99,6 +99,7 @@ def summarize(
         facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field), _shape(field)
         reads.append(Read(field.name, maker(field), field.dtype, *facts))
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
+    kind = "call" if definition.call else kind
     return Summary(
         "check" if not definition.fields else kind if definition.targets is None else "scatter",
         tuple(field.dtype for field in definition.fields),

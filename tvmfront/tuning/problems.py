@@ -18,6 +18,11 @@ _MOST_SAMPLES = 16
 
 
 def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sample]:
+    for procedure in filter(None, (op.procedure for op in signature.operations)):
+        raise TuningError(
+            f"the tuner cannot check the answers of the {procedure.noun} {procedure.name}; tune "
+            "the parts around it as programs of their own"
+        )
     given = [sizes or {}] if isinstance(sizes, Mapping | None) else sizes
     if not (
         isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given)

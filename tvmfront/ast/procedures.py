@@ -1,0 +1,142 @@
+"""Work on whole arrays that schedules do not look into: tile maps, custom code, thread kernels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..errors import DefinitionError, describe, user_location
+from ..graph import postorder
+from ..target import Target
+from .compute import unbound_message
+from .expr import Expr, Variable
+from .signature import checked_outputs, operations
+from .tensor import Operation, Tensor, constant
+
+
+def held(value: Expr) -> Expr:
+    """A node of its own, so that `replace_sizes` can change it even if it is just a size."""
+    return Expr("cast", value._dtype, (value,))
+
+
+class Procedure:
+    """Reads `arrays` and `values`. Each of its `results` is an operation of the kind "call"."""
+
+    # What it is, for messages.
+    noun = ""
+
+    def __init__(self, name: str, arrays: Sequence[Tensor], values: Sequence[Expr]) -> None:
+        self.name, self.location = name, user_location()
+        self.arrays, self.values = tuple(arrays), tuple(map(held, values))
+        self.results: tuple[Tensor, ...] = ()
+        for op in (array._op for array in arrays):
+            if op.captured:
+                raise DefinitionError(unbound_message(op, op.captured[0]))
+        for value in values:
+            if value._free or any(x._op == "read" for x in postorder([value], lambda x: x._args)):
+                raise DefinitionError(
+                    f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
+                )
+        self._reads = [array._read(()) for array in arrays]
+
+    def add_result(self, shape: tuple[Expr, ...], dtype: str) -> Tensor:
+        op = Operation("call", self.name, shape).with_outputs([dtype])
+        op.procedure, self.results = self, (*self.results, *op.outputs)
+        return op.outputs[0]
+
+    def expressions(self) -> list[Expr]:
+        return [*self._reads, *self.values, *(x for each in self.results for x in each._op.shape)]
+
+
+class CFunction(NamedTuple):
+    """A C or C++ function, and the least CPU that can run it."""
+
+    text: str
+    language: str
+    function: str
+    needs: Target | None
+
+    @property
+    def identity(self) -> str:
+        needs = self.needs and (self.needs.arch, sorted(self.needs.features))
+        return repr((self.text, self.language, self.function, needs))
+
+    def suits(self, target: Target) -> bool:
+        return target._runs_linux and not (self.needs and target._lacks(self.needs))
+
+
+def c_function(text: object, language: object, function: object, needs: object) -> CFunction:
+    if not isinstance(text, str) or not text.strip():
+        raise DefinitionError(f"expected the text of C or C++ source, not {describe(text)}")
+    if language not in ("c", "c++"):
+        raise DefinitionError(f'language must be "c" or "c++", not {describe(language)}')
+    if not isinstance(function, str) or not re.fullmatch(r"(?a)(?!\d)\w+(::\w+)*", function):
+        raise DefinitionError(f"{describe(function)} cannot name a C function; pass function=")
+    if needs is not None and not (isinstance(needs, Target) and needs._runs_linux):
+        raise DefinitionError(
+            f"needs must be an x86_64 or aarch64 tv.Target, not {describe(needs)}"
+        )
+    return CFunction(text, str(language), function, needs)
+
+
+class Parameter(NamedTuple):
+    """Of a C function. Its role is array, result, value, or scratch of as many elements as that."""
+
+    role: str
+    position: int
+    dtype: str
+
+
+class Subprogram(Procedure):
+    """A program of its own, in which each of `inputs` stands for one of `arrays`.
+
+    With `tiles`, it runs once on each. Its results then have a first dimension for the tiles, as do
+    the arrays that are `sharded`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        bindings: Iterable[tuple[Tensor, Tensor]],
+        outputs: Sequence[Tensor],
+        values: Sequence[Expr] = (),
+        tiles: Sequence[int] = (),
+    ) -> None:
+        self.noun = "tile map" if tiles else "custom stage"
+        self.tiles, self.outputs = tuple(tiles), checked_outputs(outputs)
+        inner, pairs = operations(self.outputs), dict(bindings)
+        pairs |= {op.outputs[0]: op.outputs[0] for op in inner if op.kind == "constant"}
+        self.inputs = tuple(pairs)
+        self.sharded = tuple(bool(tiles) and own.ndim < array.ndim for own, array in pairs.items())
+        nodes = (node for op in inner for node in op.nodes() if isinstance(node, Variable))
+        used = dict.fromkeys(node for node in nodes if node._op in ("size", "scalar"))
+        placement = [constant(tiles, "int64", "tiles")] if tiles else []
+        super().__init__(name, [*pairs.values(), *placement], [*values, *used])
+        count = placement[0]._op.shape if tiles else ()
+        for output in self.outputs:
+            self.add_result((*count, *output._op.shape), output.dtype)
+        # Whether one more result has each tile's cycles.
+        self.timed = False
+        # What takes its place on the CPUs that suit it.
+        self.code: CFunction | None = None
+        self.parameters: tuple[Parameter, ...] = ()
+
+    def live(self, ops: Sequence[Operation]) -> list[int]:
+        """The outputs that must be stored, in a program that needs only `ops`."""
+        needed, whole = set(ops), self.timed or self.code is not None
+        return [n for n in range(len(self.outputs)) if whole or self.results[n]._op in needed]
+
+
+def require_closed(
+    name: str, outputs: Sequence[Tensor], arguments: Sequence[Tensor], cure: str
+) -> list[Operation]:
+    """The operations that lead from `arguments` to `outputs`, which must need nothing else."""
+    given = {each._op for each in arguments}
+    found = postorder([x._op for x in outputs], lambda op: () if op in given else op.producers())
+    for op in (inner := [op for op in found if op not in given]):
+        if op.kind == "placeholder":
+            raise DefinitionError(
+                f"{name} uses {op.name}, which is not one of its arguments; {cure}"
+            )
+    return inner

@@ -1,0 +1,141 @@
+"""A thread-level kernel as statements. Their expressions read no memory: a `Load` comes first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from .expr import Expr, Variable
+from .procedures import Procedure
+from .tensor import Tensor
+
+
+class Array:
+    """Its scope is global, shared or private. A Python variable is a private one of one element."""
+
+    def __init__(self, name: str, shape: Sequence[Expr], dtype: str, scope: str) -> None:
+        self.name, self.shape, self.dtype, self.scope = name, tuple(shape), dtype, scope
+        # Of a global one: what it holds at the start, if anything, and at the end, if it is written.
+        self.initial: Tensor | None = None
+        self.result: Tensor | None = None
+
+
+class Access(NamedTuple):
+    array: Array
+    indices: tuple[Expr, ...]
+    location: str
+
+
+class Load(NamedTuple):
+    variable: Variable
+    access: Access
+
+
+class Write(NamedTuple):
+    """An `atomic` one is a sum, max or min, and binds `previous` to what the element held."""
+
+    access: Access
+    value: Expr
+    atomic: str | None = None
+    previous: Variable | None = None
+
+
+class Branch(NamedTuple):
+    condition: Expr
+    body: list[Statement]
+    otherwise: list[Statement]
+
+
+class Loop(NamedTuple):
+    """Over the variable's bounds."""
+
+    variable: Variable
+    body: list[Statement]
+
+
+class Repeat(NamedTuple):
+    """Runs `body` at least once."""
+
+    body: list[Statement]
+    until: Array
+
+
+class Barrier(NamedTuple):
+    location: str
+
+
+Statement: TypeAlias = Load | Write | Branch | Loop | Repeat | Barrier
+
+
+def statements(block: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, outer ones first."""
+    pending = list(reversed(block))
+    while pending:
+        yield (statement := pending.pop())
+        if isinstance(statement, Branch):
+            pending += reversed(statement.otherwise)
+        if isinstance(statement, Branch | Loop | Repeat):
+            pending += reversed(statement.body)
+
+
+def own_expressions(statement: Statement) -> Sequence[Expr]:
+    match statement:
+        case Load(variable, access):
+            return (variable, *access.indices)
+        case Write(access, value, _, previous):
+            return (*access.indices, value, *([] if previous is None else [previous]))
+        case Branch():
+            return (statement.condition,)
+        case Loop(variable):
+            return (variable, *variable._bounds)
+    return ()
+
+
+class ThreadKernel(Procedure):
+    """Its `values` are the grid's extents. Each of `blocks` and `threads` has an x, a y and a z."""
+
+    noun = "thread kernel"
+
+    def __init__(
+        self,
+        name: str,
+        grid: Sequence[Expr],
+        blocks: Sequence[Variable],
+        threads: Sequence[Variable],
+        memory: Sequence[Array],
+        body: list[Statement],
+    ) -> None:
+        super().__init__(name, [x.initial for x in memory if x.initial is not None], grid)
+        self.blocks, self.threads, self.memory, self.body = blocks, threads, memory, body
+        self.accesses = [x.access for x in statements(body) if isinstance(x, Load | Write)]
+        written = {x.access.array for x in statements(body) if isinstance(x, Write)}
+        for array in memory:
+            if array.scope == "global" and (array in written or array.initial is None):
+                shape = tuple(dim._args[0] for dim in array.shape)
+                array.result = self.add_result(shape, array.dtype)
+
+    @property
+    def block_shape(self) -> tuple[int, ...]:
+        return tuple(each._bounds[1]._attr for each in self.threads)
+
+    def expressions(self) -> list[Expr]:
+        shapes = (dim for array in self.memory for dim in array.shape)
+        inside = (x for statement in statements(self.body) for x in own_expressions(statement))
+        return [*super().expressions(), *self.blocks, *self.threads, *shapes, *inside]
+
+    def outline(self) -> list[object]:
+        """All that its code depends on, apart from `expressions`."""
+        number = {array: n for n, array in enumerate(self.memory)}
+        parts: list[object] = [self.block_shape]
+        for x in self.memory:
+            parts.append((x.name, x.dtype, x.scope, len(x.shape), x.initial is None))
+        for each in statements(self.body):
+            details: tuple[object, ...] = ()
+            if isinstance(each, Load | Write):
+                details = number[each.access.array], getattr(each, "atomic", None)
+            elif isinstance(each, Branch):
+                details = len(each.body), len(each.otherwise)
+            elif isinstance(each, Loop | Repeat):
+                details = len(each.body), isinstance(each, Repeat) and number[each.until]
+            parts.append((type(each).__name__, *details))
+        return parts
