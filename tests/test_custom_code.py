@@ -22,7 +22,8 @@ WEIGHTS = np.float32([1, 2, 4])
             row[0] = row[columns + 1] = 0;
             for (int64_t i = 0; i < columns; i++) *total += row[i + 1] = helper(x[i]);
             for (int64_t i = 0; i < columns; i++)
-                out[i] = gain * (row[i] * weights[0] + row[i + 1] * weights[1] + row[i + 2] * weights[2]);
+                out[i] = gain * (row[i] * weights[0] + row[i + 1] * weights[1] +
+                                 row[i + 2] * weights[2]);
         }
     }
     """,

@@ -93,7 +93,7 @@ def exits(x, out):
 
 def conditions(x, out):
     i = thread_idx.x
-    if i > 0 and x[i - 1] > x[i] or not (2 < i <= 9 != x[i]):
+    if (i > 0 and x[i - 1] > x[i]) or not (2 < i <= 9 != x[i]):
         value, other = 1, x[i] or 50
     elif i == 4:
         value, other = 2.5, 0

@@ -27,7 +27,7 @@ def test_every_target_gives_the_same_bits_in_any_expression():
     expected = tv.evaluate(outputs, [seed])(SEED, N=1001)
     assert_all_give(outputs, [seed], [SEED], expected)
     # Stored seeds must go on giving the same numbers.
-    assert hashlib.sha256(np.array(expected).tobytes()).hexdigest()[:16] == "DIGEST"
+    assert hashlib.sha256(np.array(expected).tobytes()).hexdigest()[:16] == "4da9c0aeff0edb1a"
 
 
 def test_the_numbers_are_the_quantiles_of_the_bits():

@@ -10,7 +10,14 @@ import numpy as np
 
 from . import dtypes, trees
 from .ast.expr import Expr, settled
-from .ast.procedures import CFunction, Parameter, Subprogram, c_function, require_closed
+from .ast.procedures import (
+    CFunction,
+    Parameter,
+    Subprogram,
+    c_function,
+    require_closed,
+    require_no_elements,
+)
 from .ast.tensor import Tensor, checked_shape, constant, placeholder
 from .errors import DefinitionError, describe
 from .jitting import is_traced, jit
@@ -91,6 +98,7 @@ def _call(
         bindings[p.position][0] if p.role == "array" else x
         for p, x in zip(parameters, args, strict=True)
     ]
+    require_no_elements(name, values)
     leaves, structure = trees.flatten(portable(*own))
     if not leaves:
         raise DefinitionError(f"the Python definition of {name} must return its outputs")

@@ -20,6 +20,14 @@ def held(value: Expr) -> Expr:
     return Expr("cast", value._dtype, (value,))
 
 
+def require_no_elements(name: str, values: Iterable[Expr]) -> None:
+    for value in values:
+        if value._free or any(x._op == "read" for x in postorder([value], lambda x: x._args)):
+            raise DefinitionError(
+                f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
+            )
+
+
 class Procedure:
     """Reads `arrays` and `values`. Each of its `results` is an operation of the kind "call"."""
 
@@ -33,11 +41,7 @@ class Procedure:
         for op in (array._op for array in arrays):
             if op.captured:
                 raise DefinitionError(unbound_message(op, op.captured[0]))
-        for value in values:
-            if value._free or any(x._op == "read" for x in postorder([value], lambda x: x._args)):
-                raise DefinitionError(
-                    f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
-                )
+        require_no_elements(name, values)
         self._reads = [array._read(()) for array in arrays]
 
     def add_result(self, shape: tuple[Expr, ...], dtype: str) -> Tensor:

@@ -15,7 +15,7 @@ class Array:
 
     def __init__(self, name: str, shape: Sequence[Expr], dtype: str, scope: str) -> None:
         self.name, self.shape, self.dtype, self.scope = name, tuple(shape), dtype, scope
-        # Of a global one: what it holds at the start, if anything, and at the end, if it is written.
+        # Of a global one: what it holds at the start, if anything, and at the end, if written.
         self.initial: Tensor | None = None
         self.result: Tensor | None = None
 

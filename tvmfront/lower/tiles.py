@@ -63,7 +63,7 @@ def _timed(body: Block, result: Term, thread: Term) -> Block:
 
 
 def _in_one_block(host: Block, thread: Term) -> Block:
-    """Each launch becomes loops over its blocks, and what the host allocated becomes the block's."""
+    """Each launch becomes loops over its blocks, and the host's allocations become the block's."""
     every = list(statements(host))
     atomic = {x.places[0].attr for x in every if isinstance(x, Store) and x.atomic}
     for each in every:

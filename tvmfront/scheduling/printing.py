@@ -67,7 +67,8 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
     reads = ", ".join(field.name for field in definition.inputs())
     if definition.call:
         results = ", ".join(field.name for field in definition.fields)
-        yield f"{indent}{results} = {definition.name}({reads})  # a {definition.call.procedure.noun}"
+        noun = definition.call.procedure.noun
+        yield f"{indent}{results} = {definition.name}({reads})  # a {noun}"
     elif not definition.fields:
         yield f"{indent}check the indices of {definition.name.removesuffix('.check')}"
     elif definition.reducer:

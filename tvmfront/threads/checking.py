@@ -29,8 +29,8 @@ def _check_scopes(
         known |= set() if bound is None else {bound}
         for stray in (x for each in code.own_expressions(statement) for x in each._free - known):
             raise DefinitionError(
-                f"{kernel.name} uses a value from {stray.name} outside the branch or loop that made "
-                "it; keep it in a variable or in threads.local, and not in a Python object"
+                f"{kernel.name} uses a value from {stray.name} outside the branch or loop that "
+                "made it; keep it in a variable or in threads.local, and not in a Python object"
             )
         for inner in getattr(statement, "body", ()), getattr(statement, "otherwise", ()):
             _check_scopes(kernel, inner, known)

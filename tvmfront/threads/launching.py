@@ -175,7 +175,8 @@ def _three(extents: Sequence[Any], what: str, least: int) -> tuple[Any, ...]:
         isinstance(n, int) and not least <= n < 2**48 for n in extents
     ):
         raise DefinitionError(
-            f"a {what} has one to three extents, each at least {least}, not {describe(tuple(extents))}"
+            f"a {what} has one to three extents, each at least {least}, "
+            f"not {describe(tuple(extents))}"
         )
     return (*extents, 1, 1)[:3]
 

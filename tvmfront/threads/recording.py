@@ -33,8 +33,8 @@ class Recorder:
         self._count += 1
         if self._count > limits.MAX_STAGE_OPERATIONS:
             raise DefinitionError(
-                f"a thread kernel is limited to {limits.MAX_STAGE_OPERATIONS} statements; loop over "
-                "a range, which is not written out"
+                f"a thread kernel is limited to {limits.MAX_STAGE_OPERATIONS} statements; loop "
+                "over a range, which is not written out"
             )
         self.out.append(statement)
 
@@ -202,7 +202,8 @@ def barrier() -> None:
 def _atomic(op: str, array: Array, index: object, value: object) -> Any:
     if not isinstance(array, Array) or array._array.scope == "private":
         raise DefinitionError(
-            f"an atomic takes an argument or a shared array, an index and a value, not {describe(array)}"
+            "an atomic takes an argument or a shared array, an index and a value, "
+            f"not {describe(array)}"
         )
     if dtypes.bits(array.dtype) < 32:
         raise DefinitionError(
@@ -212,15 +213,15 @@ def _atomic(op: str, array: Array, index: object, value: object) -> Any:
 
 
 def atomic_add(array: Array, index: Any, value: Any) -> Any:
-    """`array[index] += value` in one step. Returns what the element held."""
+    """`array[index] += value` in one step. Returns what was there."""
     return _atomic("sum", array, index, value)
 
 
 def atomic_max(array: Array, index: Any, value: Any) -> Any:
-    """Keeps the larger of `array[index]` and `value`, in one step. Returns what the element held."""
+    """Keeps the larger of `array[index]` and `value`, in one step. Returns what was there."""
     return _atomic("max", array, index, value)
 
 
 def atomic_min(array: Array, index: Any, value: Any) -> Any:
-    """Keeps the smaller of `array[index]` and `value`, in one step. Returns what the element held."""
+    """Keeps the smaller of `array[index]` and `value`, in one step. Returns what was there."""
     return _atomic("min", array, index, value)

@@ -90,7 +90,8 @@ def gather(x: TileArray, indices: Iterable[int], tiles: Iterable[int]) -> TileAr
     placed, count = checked_tiles(tiles), len(x.tiles)
     if not isinstance(indices, range | tuple | list | np.ndarray) or len(indices) != len(placed):
         raise DefinitionError(
-            f"tile.gather takes an index for each of the {len(placed)} tiles, not {describe(indices)}"
+            f"tile.gather takes an index for each of the {len(placed)} tiles, "
+            f"not {describe(indices)}"
         )
     picked = [shapes.integer(n, "a shard's index") for n in indices]
     if not all(-count <= n < count for n in picked):
