@@ -39,6 +39,25 @@ def check_blur(s, image, mode="edge"):
         assert_gives(kernel, [data], numpy_blur(data, mode))
 
 
+def test_split_into_fixes_the_outer_extent():
+    A, B, C = matmul()
+    s = tv.Schedule(C)
+    part, _ = s[C].split_into("i", 4)
+    s[C].parallel(part)
+    s[s.cache_read(A, "local", [C])].compute_at(C, part)
+    s[C].vectorize(s[C].split_into(s[C].split("j", 24)[1], 3)[1])
+    s[s.rfactor(C, s[C].split_into("k", 5)[0])].compute_at(C, part)
+    assert "for i.outer in parallel(4):" in str(s) and "lanes=8" in str(s)
+    check_matmul(tv.Schedule.from_json(C, s.to_json()), A, B)
+
+
+def test_split_into_refuses_an_extent_that_varies():
+    A = vector()
+    s = tv.Schedule(tv.compute((N,), lambda i: tv.sum(A[k := tv.reduce_axis(i)], k), name="S"))
+    with pytest.raises(tv.ScheduleError, match="split_into on k of S: its extent varies"):
+        s["S"].split_into("k", 2)
+
+
 def packed_matmul():
     A, B, C = matmul()
     s = tv.Schedule(C)

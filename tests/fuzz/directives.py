@@ -8,6 +8,7 @@ from tvmfront.scheduling.stage import Place
 
 WEIGHTS = {
     "split": 5,
+    "split_into": 1.5,
     "tile": 2,
     "fuse": 2,
     "reorder": 3,
@@ -59,6 +60,10 @@ class Chooser:
         stage = self.stage()
         stage.split(self.free_loop(stage), self.rng.choice(FACTORS))
 
+    def split_into(self):
+        stage = self.stage()
+        stage.split_into(self.free_loop(stage), self.rng.choice(FACTORS))
+
     def tile(self):
         stage = self.stage(lambda stage: len(stage.loops) > 1)
         first = self.free_loop(stage)
@@ -83,7 +88,8 @@ class Chooser:
 
     def unroll(self):
         def short(stage):  # A long one takes minutes to compile, and shows nothing more.
-            return [r.inner for r in stage._relations if getattr(r, "factor", 9) <= 4]
+            splits = [r for r in stage._relations if getattr(r, "factor", 9) <= 4]
+            return [r.outer if r.counts_parts else r.inner for r in splits]
 
         stage = self.stage(short)
         stage.unroll(self.loop(stage, lambda loop: loop in short(stage) or not stage._relations))

@@ -13,6 +13,7 @@ THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 # The kind of a loop whose iterations are dealt out to all the threads of a block.
 TEAM = "threads"
 BOUND = (*BLOCKS, *THREADS, TEAM)
+_LONGEST_TILE = 1 << 16
 
 
 class Loop:
@@ -36,6 +37,8 @@ class Split(NamedTuple):
     outer: Loop
     inner: Loop
     factor: int
+    # Whether `factor` is the extent of the outer loop, not of the inner one.
+    counts_parts: bool = False
 
 
 class Fuse(NamedTuple):
@@ -51,7 +54,13 @@ def extents_of(relations: Sequence[Relation], roots: Mapping[Loop, Term]) -> dic
     """Every loop's extent, taking each split's last tile as full."""
     extents = dict(roots)
     for relation in relations:
-        if isinstance(relation, Split):
+        if isinstance(relation, Split) and relation.counts_parts:
+            whole = greatest(extents[relation.whole], 0)
+            # A tile's parts keep their length where the tile is cut short.
+            longest = const(whole.high) if whole.high <= _LONGEST_TILE else whole
+            extents[relation.outer] = const(relation.factor)
+            extents[relation.inner] = ceil_quotient(longest, relation.factor)
+        elif isinstance(relation, Split):
             whole = extents[relation.whole]
             extents[relation.outer] = ceil_quotient(whole, relation.factor)
             extents[relation.inner] = const(max(min(relation.factor, whole.high), 0))
@@ -68,7 +77,12 @@ def positions_of(
     positions = dict(leaves)
     limits = []
     for relation in reversed(relations):
-        if isinstance(relation, Split):
+        if isinstance(relation, Split) and relation.counts_parts:
+            whole, length = relation.whole, extents[relation.inner]
+            positions[whole] = positions[relation.outer] * length + positions[relation.inner]
+            if length * relation.factor is not extents[whole]:
+                limits.append((whole, below(positions[whole], extents[whole])))
+        elif isinstance(relation, Split):
             whole, extent = relation.whole, extents[relation.whole]
             positions[whole] = (
                 positions[relation.outer] * relation.factor + positions[relation.inner]

@@ -141,6 +141,16 @@ class Stage:
         self._record("split", loop.name, size)
         return self._split(loop, size)
 
+    def split_into(self, axis: LoopLike, parts: int) -> tuple[Loop, Loop]:
+        """`for i in range(N)` becomes `for i.outer in range(parts): for i.inner`.
+
+        Each part has N / parts iterations, rounded up, so the last ones are shorter or empty.
+        """
+        loop, count = self._splittable(axis), _count(parts, "the number of parts")
+        self._require_steady([loop], "use split_into on")
+        self._record("split_into", loop.name, count)
+        return self._split(loop, count, counts_parts=True)
+
     def tile(
         self, first: LoopLike, second: LoopLike, first_factor: int, second_factor: int
     ) -> tuple[Loop, Loop, Loop, Loop]:
@@ -173,14 +183,8 @@ class Stage:
                 f"cannot fuse {listing(loops)} of {self._name}: a reduction's or a scan's own "
                 "loops fuse only with each other"
             )
-        ranges = self._ranges()
-        own = {each.var for each in ranges.values()}
-        extents = extents_of(self._relations, {loop: r.extent for loop, r in ranges.items()})
-        for loop in loops[: len(loops) * (len(loops) > 1)]:
-            if extents[loop].free & own or extents[loop].reads:
-                raise ScheduleError(
-                    f"cannot fuse {loop} of {self._name}: its extent varies with other loops"
-                )
+        if len(loops) > 1:
+            self._require_steady(loops, "fuse")
         self._record("fuse", *(loop.name for loop in loops))
         fused = loops[0]
         for loop in loops[1:]:
@@ -224,7 +228,7 @@ class Stage:
         """Writes the body out once for each iteration. The extent must have a constant bound."""
         loop = self._loop(axis)
         for relation in self._relations:
-            if isinstance(relation, Split) and relation.inner is loop:
+            if isinstance(relation, Split) and relation.inner is loop and not relation.counts_parts:
                 check_unroll(self, loop, relation.factor)
         self._mark(loop, "unroll")
 
@@ -362,13 +366,23 @@ class Stage:
         self._known[loop.name] = loop
         return loop
 
-    def _split(self, loop: Loop, factor: int) -> tuple[Loop, Loop]:
+    def _split(self, loop: Loop, factor: int, counts_parts: bool = False) -> tuple[Loop, Loop]:
         outer = self._new_loop(f"{loop}.outer", loop._reduces, loop._roots)
         inner = self._new_loop(f"{loop}.inner", loop._reduces, loop._roots)
-        self._relations.append(Split(loop, outer, inner, factor))
+        self._relations.append(Split(loop, outer, inner, factor, counts_parts))
         position = self._order.index(loop)
         self._order[position : position + 1] = outer, inner
         return outer, inner
+
+    def _require_steady(self, loops: list[Loop], action: str) -> None:
+        ranges = self._ranges()
+        own = {each.var for each in ranges.values()}
+        extents = extents_of(self._relations, {loop: r.extent for loop, r in ranges.items()})
+        for loop in loops:
+            if extents[loop].free & own or extents[loop].reads:
+                raise ScheduleError(
+                    f"cannot {action} {loop} of {self._name}: its extent varies with other loops"
+                )
 
     def _reordered(self, loops: list[Loop]) -> list[Loop]:
         queue = iter(loops)

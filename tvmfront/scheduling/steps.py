@@ -14,6 +14,7 @@ VERSION = 1
 # Each directive's arguments; "..." repeats the one before.
 _OF_STAGE: dict[str, tuple[Any, ...]] = {
     "split": (str, int),
+    "split_into": (str, int),
     "tile": (str, str, int, int),
     "fuse": (str, ...),
     "reorder": (str, ...),
