@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
+_written_at = contextvars.ContextVar("written_at", default="")
 
 
 class Error(Exception):
@@ -50,8 +53,20 @@ class TuningError(Error):
     """A tuning run cannot go ahead, or its records cannot be read or written."""
 
 
+@contextlib.contextmanager
+def attributed_to(location: str) -> Iterator[None]:
+    """For code that defines or schedules now what the user wrote earlier, at `location`."""
+    token = _written_at.set(location)
+    try:
+        yield
+    finally:
+        _written_at.reset(token)
+
+
 def user_location() -> str:
     """`file:line` of the innermost caller outside tvmfront."""
+    if location := _written_at.get():
+        return location
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
