@@ -1,0 +1,92 @@
+"""What the old API had and this one does not, each with its replacement."""
+
+from __future__ import annotations
+
+import sys
+from typing import NoReturn
+
+from ..errors import Error
+
+_TUNE = "tv.tune on a function from knobs to a tv.Schedule"
+_WHOLE = "tv.jit and tvmfront's whole-tensor operations, such as tv.matmul and tv.conv2d"
+_CUSTOM = "te.compute, or a stage of custom code in tvmfront's own API"
+_DIRECTIVES = "the directives of tv.Schedule"
+_SHIP = "export_library, and load the library on the other machine"
+
+_REPLACEMENTS = {
+    "autotvm": _TUNE,
+    "auto_scheduler": "tv.tune",
+    "meta_schedule": "tv.tune",
+    "topi": _WHOLE,
+    "relay": _WHOLE,
+    "relax": _WHOLE,
+    "graph_executor": _WHOLE,
+    "script": "tv.compute and tv.Schedule",
+    "hybrid": "te.compute and te.scan, or tv.scatter",
+    "ir_builder": "te.compute and te.scan, or tv.scatter",
+    "ir": "the math functions of te, and te.create_schedule",
+    "schedule": "te.create_schedule, or tv.schedules.default to inline automatically",
+    "create_prim_func": "te.create_schedule",
+    "IRModule": "te.create_schedule",
+    "gradient": "tv.grad or tv.vjp",
+    "rpc": _SHIP,
+    "ndk": 'export_library, with the target "llvm -mtriple=aarch64-linux-gnu"',
+    "nvcc": 'tvm.build(..., target="cuda"), which runs the compiler itself',
+    "import_module": "export_library, which puts the device's code in the same library",
+    "cblas": "tv.matmul",
+    "cublas": "tv.matmul",
+    "cudnn": "tv.conv2d",
+    "tedd": "print(tvm.lower(s, args))",
+    "extern": _CUSTOM,
+    "register_func": _CUSTOM,
+    "call_extern": _CUSTOM,
+    "call_pure_extern": "the math functions of te, such as te.exp",
+    "call_packed": _CUSTOM,
+    "call_intrin": "the math functions of te, such as te.exp",
+    "call_llvm_pure_intrin": _CUSTOM,
+    "decl_buffer": "the tensors themselves as arguments",
+    "decl_tensor_intrin": f"vectorize and unroll, or {_DIRECTIVES}",
+    "tensorize": f"vectorize and unroll, or {_DIRECTIVES}",
+    "create_group": "compute_at on each stage",
+    "env_threads": "bind on the scan's update, which makes a launch for each step",
+    "rolling_buffer": "store_at, in tv.Schedule",
+    "transform_layout": "layout, in tv.Schedule",
+}
+
+
+class Unsupported(Error):
+    """An old feature that is not offered. It is no AttributeError, which `from` would hide."""
+
+
+class Unknown(Unsupported, AttributeError):
+    """Any other attribute."""
+
+
+class MissingModule(Unsupported, ImportError):
+    """An old module that is not offered."""
+
+
+def _message(path: str) -> str:
+    cure = _REPLACEMENTS.get(path.rpartition(".")[2])
+    if cure is None:
+        return (
+            f"tvmfront.classic has no {path}; docs/classic.md lists what it has, and what replaces "
+            "the rest in tvmfront's own API"
+        )
+    aside = " (with `import tvmfront as tv`)" * ("tv." in cure)
+    return f"tvmfront.classic has no {path}; use {cure}{aside}"
+
+
+def refuse(owner: str, name: str) -> NoReturn:
+    raise (Unsupported if name in _REPLACEMENTS else Unknown)(_message(f"{owner}.{name}"))
+
+
+class _LastFinder:
+    """Is asked for a module only when no other finder has it."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name.startswith(f"{__package__}."):
+            raise MissingModule(_message("tvm" + name.removeprefix(str(__package__))))
+
+
+sys.meta_path.append(_LastFinder())
