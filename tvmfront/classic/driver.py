@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tvmfront as tv
 
 from ..errors import BuildError, ScheduleError, describe
 from .expressions import Var
+from .missing import refuse
 from .modules import POSITION, Convention, Module
 from .replay import replay
 from .stages import Schedule
@@ -26,8 +27,19 @@ class Lowered(str):
     def __repr__(self) -> str:
         return str(self)
 
+    script = astext = __repr__
+
     def show(self) -> None:
         print(self)
+
+    def __getitem__(self, key: Any) -> str:
+        """It has one function, by any name."""
+        return self if isinstance(key, str) else str(self)[key]
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            refuse("IRModule", name)
 
 
 def lower(
@@ -89,7 +101,10 @@ def _is_output(arg: Tensor | Var) -> bool:
 
 def _arguments(schedule: object, args: object, binds: object) -> list[Tensor | Var]:
     if not isinstance(schedule, Schedule):
-        raise BuildError(f"expected a schedule from te.create_schedule, not {describe(schedule)}")
+        raise BuildError(
+            f"expected one schedule from te.create_schedule, not {describe(schedule)}; tv.export "
+            "puts several kernels in a library"
+        )
     if binds:
         raise BuildError("binds= is not supported; pass the tensors themselves as arguments")
     if not isinstance(args, list | tuple):

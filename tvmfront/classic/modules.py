@@ -102,9 +102,12 @@ class Module:
         number: int = 10,
         repeat: int = 1,
         min_repeat_ms: float = 0,
+        **others: object,
     ) -> Callable[..., BenchmarkResult]:
         """A function that warms up, then times `repeat` series of at least `number` calls."""
         function, device = self[func_name], real_device(dev)
+        if others:
+            raise CallError(f"time_evaluator takes no {listing(others)}; use number and repeat")
         if not all(isinstance(count, int) and count > 0 for count in (number, repeat)):
             raise CallError("number and repeat must be positive integers")
 
@@ -129,8 +132,12 @@ class Module:
 
         return evaluate
 
-    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+    def export_library(
+        self, file_name: str | os.PathLike[str], fcompile: object = None, **options: object
+    ) -> None:
         """Writes a shared library, for `tvm.runtime.load_module`."""
+        if fcompile or options:
+            raise BuildError("export_library takes only a path; tv.export has compiler=")
         if not str(file_name).endswith(".so"):
             raise BuildError(f"{file_name} must end in .so; tv.export has the other formats")
         write_file(file_name, self._library(os.path.basename(file_name)))

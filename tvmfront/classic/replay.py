@@ -15,6 +15,8 @@ from .translation import Inputs, Translation
 
 # A loop of one iteration, from `fuse()`, has no counterpart.
 Counterparts = dict[IterVar, tv.Loop | None]
+# A block's shape is fixed here, so threads take a loop of run-time extent in turns.
+_THREADS_AT_A_TIME = {"threadIdx.x": 32, "threadIdx.y": 4, "threadIdx.z": 2}
 
 
 def replay(old: Schedule, outputs: Sequence[Tensor], inputs: Inputs) -> tv.Schedule:
@@ -60,8 +62,8 @@ class _Replay:
         for stage, new in self._stages.items():
             roots = new.axes[:1] if isinstance(stage.op, ScanOp) else new.axes + new.reduce_axes
             self._loops[stage] = _transform(new, roots, stage._loops)
-        for stage in self._stages:
             self._mark(stage)
+        for stage in self._stages:
             with _written_at(stage._place.location):
                 self._place(stage)
 
@@ -106,6 +108,7 @@ class _Replay:
 
     def _mark(self, stage: Stage) -> None:
         new, loops = self._stages[stage], self._loops[stage]
+        is_placed = isinstance(stage._place.what, tuple)
         for leaf in stage._loops.leaves:
             if (loop := loops[leaf]) is not None and leaf in stage._marks:
                 kind, location = stage._marks[leaf]
@@ -113,7 +116,10 @@ class _Replay:
                     if "Idx" not in kind:
                         getattr(new, kind)(loop)
                     # A stage inside a launch covers only what its own block reads.
-                    elif kind.startswith("thread") or not isinstance(stage._place.what, tuple):
+                    elif kind.startswith("thread") or not is_placed:
+                        sized = is_placed or stage._loops.extent(leaf)._op == "const"
+                        if kind in _THREADS_AT_A_TIME and not sized:
+                            loop = loops[leaf] = new.split(loop, _THREADS_AT_A_TIME[kind])[1]
                         new.bind(loop, kind)
         for (tensor, axis, offset), location in stage._prefetches:
             with _written_at(location):
