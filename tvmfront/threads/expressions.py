@@ -68,7 +68,7 @@ _ON_EXPRESSIONS: dict[object, Callable[..., Any]] = {
     math.fabs: abs,
     math.pow: functions.power,
 }
-for _name in dir(math):
+for _name in (x for x in dir(math) if not x.startswith("_")):
     if _function := functions.for_ufunc(_name) or functions.for_ufunc(f"arc{_name[1:]}"):
         if _name not in ("remainder", "fmod"):  # NumPy's are other functions.
             _ON_EXPRESSIONS.setdefault(getattr(math, _name), _function)
