@@ -246,6 +246,18 @@ def test_a_placed_intermediate_among_the_arguments_is_filled():
     assert "allocate" not in tvm.lower(s, [X, Y, Z]) and "allocate Y" in tvm.lower(s, [])
 
 
+def test_automatic_inlining_leaves_what_is_scheduled():
+    s, X, Y, Z, x, _, z = pipeline()
+    te.schedule.AutoInlineInjective(s)
+    assert "allocate" not in tvm.lower(s, [X, Z])
+    check(s, [X, Z], [x], [z])
+    s = te.create_schedule(Z.op)
+    parts = s[Y].split(Y.op.axis[0], factor=4)
+    te.schedule.AutoInlineInjective(s)
+    assert "allocate Y" in tvm.lower(s, [X, Z])
+    assert s.stage_map[Y.op].all_iter_vars == [*Y.op.axis, *parts]
+
+
 def test_set_scope_and_a_producer_that_repeats_its_readers_bindings():
     s, X, Y, Z, x, _, z = pipeline()
     block, thread = s[Z].split(Z.op.axis[0], nparts=2)
@@ -280,7 +292,7 @@ def test_directives_in_orders_that_only_the_old_api_took():
     s = te.create_schedule([Y.op])
     (y, x), (r,) = Y.op.axis, Y.op.reduce_axis
     s[Y].unroll(x)  # Lost with the loop.
-    xo, xi = s[Y].split(x, factor=4)
+    _, xi = s[Y].split(x, factor=4)
     s[Y].reorder(s[Y].split(r, 3)[0], y)
     cache = s.cache_write(Y, "local")  # It takes the loops, and Y starts again.
     assert len(cache.op.axis) == 3 and s[Y].leaf_iter_vars == [y, x]
@@ -341,6 +353,7 @@ def test_arrays_and_devices():
     b = a.copyto(tvm.cpu())
     a[:] = 7
     assert (a.numpy().tolist(), b.numpy().tolist()) == ([7] * 4, [0, 1, 2, 3])
+    assert np.array_equal(a, [7] * 4)
     host = np.zeros(4)
     tvm.nd.from_dlpack(host).copyfrom(b)
     assert host.tolist() == [0, 1, 2, 3]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -102,6 +102,11 @@ class PrimExpr:
 
     def __neg__(self) -> PrimExpr:
         return self * const(-1).astype(self.dtype)
+
+    def __pow__(self, other: Operand) -> NoReturn:
+        raise DefinitionError(f"the old API has no ** on {self}; use te.power, or multiply")
+
+    __rpow__ = __pow__
 
     def __invert__(self) -> PrimExpr:
         if dtypes.is_float(self.dtype):

@@ -9,9 +9,11 @@ from ..errors import Error
 
 _TUNE = "tv.tune on a function from knobs to a tv.Schedule"
 _WHOLE = "tv.jit and tvmfront's whole-tensor operations, such as tv.matmul and tv.conv2d"
-_CUSTOM = "te.compute, or a stage of custom code in tvmfront's own API"
-_DIRECTIVES = "the directives of tv.Schedule"
+_CUSTOM = "te.compute, or tv.custom for a function in C"
+_BY_THREAD = "te.compute and te.scan, tv.scatter, or tv.threads.kernel"
+_MICRO_KERNELS = "vectorize and unroll, or the micro-kernels of docs/explicit.md"
 _SHIP = "export_library, and load the library on the other machine"
+ONE_LIBRARY = "export_library, which puts the device's code in the same library"
 
 _REPLACEMENTS = {
     "autotvm": _TUNE,
@@ -22,17 +24,20 @@ _REPLACEMENTS = {
     "relax": _WHOLE,
     "graph_executor": _WHOLE,
     "script": "tv.compute and tv.Schedule",
-    "hybrid": "te.compute and te.scan, or tv.scatter",
-    "ir_builder": "te.compute and te.scan, or tv.scatter",
+    "hybrid": _BY_THREAD,
+    "ir_builder": _BY_THREAD,
     "ir": "the math functions of te, and te.create_schedule",
-    "schedule": "te.create_schedule, or tv.schedules.default to inline automatically",
+    "AutoInlineElemWise": "te.schedule.AutoInlineInjective",
+    "InferBound": "print(tvm.lower(s, args))",
+    "tag_scope": "the tag= of te.compute",
+    "error": "tvm.TVMError",
     "create_prim_func": "te.create_schedule",
     "IRModule": "te.create_schedule",
     "gradient": "tv.grad or tv.vjp",
     "rpc": _SHIP,
     "ndk": 'export_library, with the target "llvm -mtriple=aarch64-linux-gnu"',
     "nvcc": 'tvm.build(..., target="cuda"), which runs the compiler itself',
-    "import_module": "export_library, which puts the device's code in the same library",
+    "import_module": ONE_LIBRARY,
     "cblas": "tv.matmul",
     "cublas": "tv.matmul",
     "cudnn": "tv.conv2d",
@@ -45,8 +50,8 @@ _REPLACEMENTS = {
     "call_intrin": "the math functions of te, such as te.exp",
     "call_llvm_pure_intrin": _CUSTOM,
     "decl_buffer": "the tensors themselves as arguments",
-    "decl_tensor_intrin": f"vectorize and unroll, or {_DIRECTIVES}",
-    "tensorize": f"vectorize and unroll, or {_DIRECTIVES}",
+    "decl_tensor_intrin": _MICRO_KERNELS,
+    "tensorize": _MICRO_KERNELS,
     "create_group": "compute_at on each stage",
     "env_threads": "bind on the scan's update, which makes a launch for each step",
     "rolling_buffer": "store_at, in tv.Schedule",

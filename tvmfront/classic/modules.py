@@ -17,7 +17,7 @@ import tvmfront as tv
 from ..errors import BuildError, CallError, LoadError, describe, listing
 from ..files import write_together
 from ..runtime import metadata
-from .missing import refuse
+from .missing import ONE_LIBRARY, refuse
 from .nd import Device, NDArray, real_device
 
 # A kernel takes its inputs, then its outputs. Where the arguments have another order, or include
@@ -145,6 +145,8 @@ class Module:
     def save(self, file_name: str | os.PathLike[str], fmt: str = "") -> None:
         """Writes the source, or for ".o" a library that `cc.create_shared` accepts."""
         fmt = fmt or str(file_name).rpartition(".")[2]
+        if fmt not in (*_SOURCE_FORMATS, "o"):
+            raise BuildError(f"cannot save a module as {describe(fmt)}; use {ONE_LIBRARY}")
         write_file(file_name, self._library() if fmt == "o" else self.get_source(fmt).encode())
 
     def _library(self, name: str = "libmodule.so") -> bytes:

@@ -122,6 +122,11 @@ class NDArray:
 
     asnumpy, ctx = numpy, device
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise CallError("NumPy can only copy an NDArray; np.from_dlpack gives a view")
+        return np.asarray(self.numpy(), dtype)
+
     def copyfrom(self, source_array: object) -> NDArray:
         """Fills this array, converting to its dtype."""
         self._memory.copy_from(_on_host(source_array).astype(self._memory.dtype)).wait()

@@ -101,6 +101,10 @@ class Stage:
     def leaf_iter_vars(self) -> list[IterVar]:
         return list(self._loops.leaves)
 
+    @property
+    def all_iter_vars(self) -> list[IterVar]:
+        return [*self._loops.roots, *(x for each in self._loops.relations for x in each.new)]
+
     def split(
         self, parent: IterVar, factor: Any = None, nparts: Any = None
     ) -> tuple[IterVar, IterVar]:
@@ -263,6 +267,10 @@ class Schedule:
         self.stages = [Stage(op, self, scans.get(op)) for op in ops]
         self._stages = dict(zip(ops, self.stages, strict=True))
         self._rewrites: list[Rewrite] = []
+
+    @property
+    def stage_map(self) -> dict[Operation, Stage]:
+        return dict(self._stages)
 
     def __getitem__(self, key: Tensor | Operation) -> Stage:
         op = key.op if isinstance(key, Tensor) else key

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from . import schedule
 from .expressions import const
 from .functions import (
     abs,
@@ -120,6 +121,7 @@ __all__ = [
     "round",
     "rsqrt",
     "scan",
+    "schedule",
     "sigmoid",
     "sin",
     "sinh",
