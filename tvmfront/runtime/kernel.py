@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._native import Exported, Library
 from ..errors import BuildError, Error, LoadError
+from ..notebook import Section, as_html
 from ..target import Target
 from . import devices
 from .device_arrays import DeviceArray
@@ -101,6 +103,19 @@ class Kernel(Library):
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}{self._signature}>"
+
+    def _repr_html_(self) -> str:
+        variants = self._recipe.variants if self._recipe else ()
+        loops = [
+            Section(
+                f"Loops, {n} of {len(variants)}" if len(variants) > 1 else "Loops",
+                functools.partial(variant.schedule.to_text, self._target),
+                is_open=n == 1,
+            )
+            for n, variant in enumerate(variants, 1)
+        ]
+        source = Section("Source", self.source, is_open=not loops)
+        return as_html(f"{self._name}{self._signature} for {self._target.arch}", [*loops, source])
 
     def __reduce__(self) -> NoReturn:
         raise Error(

@@ -13,6 +13,7 @@ from ..ast.reductions import as_tuple
 from ..ast.signature import checked_outputs, operations
 from ..ast.tensor import Operation, Tensor
 from ..errors import ScheduleError, describe, listing
+from ..notebook import Section, as_html
 from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import rewrites, steps
@@ -119,6 +120,10 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"<schedule of {listing(t.name for t in self._outputs)}: {len(self._steps)} steps>"
+
+    def _repr_html_(self) -> str:
+        directives = Section("Directives", self.to_python, is_open=False)
+        return as_html(repr(self)[1:-1], [Section("Loops", self.__str__), directives])
 
     def to_json(self) -> str:
         """The directives so far, in a versioned format that `Schedule.from_json` replays."""
