@@ -88,6 +88,7 @@ from .runtime.kernel import Kernel
 from .runtime.loading import load
 from .runtime.plugins import Driver
 from .scheduling.loops import Loop
+from .scheduling.micro_kernels import MicroKernel, micro_kernel
 from .scheduling.schedule import Schedule
 from .scheduling.stage import Stage
 from .target import Target
@@ -111,6 +112,7 @@ __all__ = [
     "Kernel",
     "LoadError",
     "Loop",
+    "MicroKernel",
     "Profile",
     "Schedule",
     "ScheduleError",
@@ -182,6 +184,7 @@ __all__ = [
     "max_pool2d",
     "maximum",
     "mean",
+    "micro_kernel",
     "min",
     "minimum",
     "pad",

@@ -61,7 +61,9 @@ def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
         check_can_run(machine)
     # A plug-in compiles the source itself.
     binaries = not isinstance(place, devices.Device) or place.kind in devices.BUILT_IN
-    variants = repr([(each.steps, each.samples) for each in recipe.variants])
+    variants = repr(
+        [(x.steps, x.samples, [k._identity for k in x.micro_kernels]) for x in recipe.variants]
+    )
     parts = fingerprint(recipe.signature), variants, recipe.name, recipe.profiled, str(binaries)
     key = cache.key(*parts, *machine._code_depends_on())
     library = cache.fetch(key)

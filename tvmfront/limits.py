@@ -17,6 +17,7 @@ MAX_SPLIT_FACTOR = 2**31
 # No machine addresses more, and small multiples of a size still fit in 64 bits.
 MAX_SIZE = 2**48
 MAX_INDEX = 2**62
+MAX_PIPELINE_STAGES = 8
 MAX_TILES = 1 << 16
 # Schedules in one kernel, among which it chooses by its sizes.
 MAX_VARIANTS = 8

@@ -131,6 +131,10 @@ class Target:
     def _runs_linux(self) -> bool:
         return self.arch in ("x86_64", "aarch64")
 
+    @property
+    def _copies_asynchronously(self) -> bool:
+        return self.kind == "cuda" and int(self.arch[3:]) >= 80
+
     def _masks(self, dtype: str) -> bool:
         """Whether one instruction loads or stores chosen lanes of `dtype`."""
         return ("avx" if dtypes.itemsize(dtype) >= 4 else "avx512bw") in self.features

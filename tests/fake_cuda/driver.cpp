@@ -99,11 +99,19 @@ CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
     return CUDA_SUCCESS;
 }
 
+struct Copy {
+    void *to;
+    const void *from;
+    int bytes, group;
+};
+
 // A context only starts a fiber. Later turns are jumps, which need no system call.
 struct Fiber {
     ucontext_t context;
     jmp_buf paused;
     int waiting_at; // The barrier's line, or 0 before it has started and once it has returned.
+    std::deque<Copy> copies;
+    int groups;
 };
 jmp_buf scheduler;
 Fiber fibers[MOST_THREADS], *running;
@@ -119,7 +127,23 @@ __attribute__((noinline)) void take_turn() {
     setcontext(&running->context);
 }
 
-tvf_host_api host = {{}, {}, pause_at};
+void require(bool condition) {
+    if (!condition) failure = CUDA_ERROR_LAUNCH_FAILED;
+}
+
+// A copy may land at any time up to its wait. So it spoils its destination at once, and lands last.
+void start_copy(void *to, const void *from, int bytes) {
+    memset(to, 0xFF, bytes);
+    running->copies.push_back({to, from, bytes, running->groups});
+}
+
+void wait_for_copies(int groups_left) {
+    auto &copies = running->copies;
+    for (; !copies.empty() && copies[0].group < running->groups - groups_left; copies.pop_front())
+        memcpy(copies[0].to, copies[0].from, copies[0].bytes);
+}
+
+tvf_host_api host = {{}, {}, pause_at, require, start_copy, [] { running->groups++; }, wait_for_copies};
 void (*fiber_call)(const long long *);
 const long long *fiber_arguments;
 
@@ -130,7 +154,7 @@ void start_fibers(unsigned count) {
         ucontext_t &context = fibers[n].context;
         if (!context.uc_stack.ss_sp) getcontext(&context);
         context.uc_stack = {stacks + n * STACK, 0, STACK};
-        fibers[n].waiting_at = 0;
+        fibers[n].waiting_at = fibers[n].groups = 0, fibers[n].copies.clear();
         makecontext(
             &context, [] { fiber_call(fiber_arguments), pause_at(0); }, 0);
     }
@@ -147,15 +171,28 @@ void run_block(const CUfunc_st &function, tvf_dim3 shape, const long long *argum
     function.poison_shared();
     fiber_call = function.call, fiber_arguments = arguments;
     if (function.has_barriers) start_fibers(order.size());
-    do {
-        std::shuffle(order.begin(), order.end(), shuffler);
-        for (unsigned n : order) {
+    auto run_each = [&](std::vector<unsigned> &threads) {
+        std::shuffle(threads.begin(), threads.end(), shuffler);
+        for (unsigned n : threads) {
             host.thread = position(n, shape), running = &fibers[n];
             if (function.has_barriers) take_turn();
             else function.call(arguments), running->waiting_at = 0;
         }
+    };
+    auto require_together = [](const std::vector<unsigned> &threads) {
+        for (unsigned n : threads) require(fibers[n].waiting_at == fibers[threads[0]].waiting_at);
+    };
+    do {
+        run_each(order);
+        // Each warp in turn goes on alone, for as long as only its own barriers hold it.
         for (unsigned n : order)
-            if (fibers[n].waiting_at != fibers[0].waiting_at) failure = CUDA_ERROR_LAUNCH_FAILED;
+            while (fibers[n].waiting_at < 0 && !failure) {
+                std::vector<unsigned> warp(32);
+                std::iota(warp.begin(), warp.end(), n / 32 * 32);
+                require(warp.back() < order.size()), require_together(warp);
+                if (!failure) run_each(warp);
+            }
+        require_together(order);
     } while (fibers[0].waiting_at && !failure);
 }
 

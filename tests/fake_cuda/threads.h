@@ -5,7 +5,11 @@ struct tvf_dim3 {
 
 struct tvf_host_api {
     tvf_dim3 block, thread;
-    void (*barrier)(int line);
+    void (*barrier)(int line); // A negative line is a barrier for the warp alone.
+    void (*require)(bool condition);
+    void (*start_copy)(void *to, const void *from, int bytes);
+    void (*commit_copies)();
+    void (*wait_for_copies)(int groups_left);
 };
 
 #ifndef TVF_DRIVER
@@ -65,6 +69,57 @@ typedef _Float16 tvf_half;
 #endif
 #define tvf_from_half(bits) ((float)__builtin_bit_cast(tvf_half, (unsigned short)(bits)))
 #define tvf_to_half(x) ((int)__builtin_bit_cast(unsigned short, (tvf_half)(x)))
+
+#define __syncwarp() tvf_host->barrier(-__LINE__)
+#define tvf_commit_copies() tvf_host->commit_copies()
+#define tvf_wait_for_copies(groups_left) tvf_host->wait_for_copies(groups_left)
+
+static inline void tvf_require_shared(const void *start, long bytes, int alignment) {
+    tvf_host->require(start >= __start_tvf_shared && (char *)start + bytes <= __stop_tvf_shared &&
+                      (long)start % alignment == 0);
+}
+
+template <int bytes> static void tvf_copy_aligned(void *to, const void *from) {
+    tvf_require_shared(to, bytes, bytes);
+    tvf_host->require((long)from % bytes == 0);
+    tvf_host->start_copy(to, from, bytes);
+}
+
+// Tensor cores. A thread holds row `x % 16` of A, or that column of B, and 8 of the totals.
+template <bool across> static void tvf_gather(unsigned *to, const unsigned short *from, int stride) {
+    tvf_require_shared(from, (15 * stride + 16) * 2, 32);
+    tvf_host->require(stride % 8 == 0);
+    unsigned own = threadIdx.x % 16;
+    for (int k = 0; k < 16; k++)
+        ((unsigned short *)to)[k] = from[across ? own * stride + k : k * stride + own];
+}
+#define tvf_wmma_load_a_row_at tvf_gather<true>
+#define tvf_wmma_load_a_col_at tvf_gather<false>
+#define tvf_wmma_load_b_row_at tvf_gather<false>
+#define tvf_wmma_load_b_col_at tvf_gather<true>
+
+static inline void tvf_multiply(float *total, const unsigned *a, const unsigned *b, int line) {
+    static float columns[32][64][16][16];
+    auto &ours = columns[threadIdx.y][threadIdx.z];
+    float row[16];
+    for (int k = 0; k < 16; k++) {
+        row[k] = tvf_from_half(((const unsigned short *)a)[k]);
+        ours[threadIdx.x % 16][k] = tvf_from_half(((const unsigned short *)b)[k]);
+    }
+    tvf_host->barrier(-line);
+    for (int n = 0; n < 8; n++)
+        for (int k = 0; k < 16; k++) total[n] += row[k] * ours[threadIdx.x / 16 * 8 + n][k];
+    tvf_host->barrier(-line);
+}
+#define tvf_wmma_multiply_row_row_at(...) tvf_multiply(__VA_ARGS__, __LINE__)
+#define tvf_wmma_multiply_row_col_at tvf_wmma_multiply_row_row_at
+#define tvf_wmma_multiply_col_row_at tvf_wmma_multiply_row_row_at
+#define tvf_wmma_multiply_col_col_at tvf_wmma_multiply_row_row_at
+
+static inline void tvf_wmma_store_at(float *to, const float *total) {
+    tvf_require_shared(to, 16 * 16 * 4, 32);
+    for (int n = 0; n < 8; n++) to[threadIdx.x % 16 * 16 + threadIdx.x / 16 * 8 + n] = total[n];
+}
 
 // Declared here, since math.h would take longer to compile than most kernels.
 #define ONE(name) float name##f(float); double name(double);

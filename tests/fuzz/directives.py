@@ -26,9 +26,9 @@ WEIGHTS = {
     "cache_write": 1,
     "rfactor": 1.5,
 }
-# The last four are sequences that GPU schedules are made of, which chance alone would seldom find.
+# Four of these are sequences that GPU schedules are made of, which chance alone would seldom find.
 GPU_WEIGHTS = WEIGHTS | {"parallel": 0.3, "store_at": 0.3, "prefetch": 0.1, "bind": 5}
-GPU_WEIGHTS |= {"spread": 9, "share": 7, "cooperate": 4, "reduce_across": 4}
+GPU_WEIGHTS |= {"spread": 9, "share": 7, "cooperate": 4, "pipeline": 4, "reduce_across": 4}
 BLOCKS, THREADS = ([f"{kind}Idx.{dim}" for dim in "xyz"] for kind in ("block", "thread"))
 SCOPES = ("shared", "shared", "global", "local")
 FACTORS = (1, 2, 2, 2, 3, 3, 4, 4, 4, 4, 5, 8, 8, 8, 16, 100)
@@ -130,6 +130,14 @@ class Chooser:
     def cooperate(self):
         stage = self.stage(lambda stage: stage._placement not in ("root", "inline"))
         self.to_threads(stage, self.free_loop(stage))
+
+    def pipeline(self):
+        def plausible(stage):
+            place = stage._placement
+            return isinstance(place, Place) and place.loop not in place.stage._kinds
+
+        cache = self.rng.choice([x for x in self.s.stages if x._scope == "shared" and plausible(x)])
+        cache._placement.stage.pipeline(cache._placement.loop, self.rng.choice((2, 2, 3, 4)))
 
     def reduce_across(self):
         stage = self.stage(lambda stage: stage.reduce_axes)

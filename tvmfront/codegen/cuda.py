@@ -13,6 +13,7 @@ from ..errors import BuildError, DeviceError
 from ..lower.ir import DeviceFunction
 from ..runtime import toolchain
 from ..target import Target
+from . import cuda_instructions
 from .device_statements import function_name, helpers_for, printed_by_tvm
 
 # In place of TVM's own, which needs headers that NVRTC does not have.
@@ -85,7 +86,7 @@ for _dtype, _type in (_ATOMIC_TYPES | {"float32": "float", "float64": "double"})
 
 def source(functions: Sequence[DeviceFunction], target: Target) -> str:
     code = "".join(_function(each, number, target) for number, each in enumerate(functions))
-    return _PRELUDE + helpers_for(code, _HELPERS) + code
+    return _PRELUDE + helpers_for(code, _HELPERS | cuda_instructions.HELPERS) + code
 
 
 def _function(function: DeviceFunction, number: int, target: Target) -> str:

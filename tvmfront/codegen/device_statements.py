@@ -66,7 +66,9 @@ def helpers_for(code: str, helpers: Mapping[str, str]) -> str:
 class _Writer(DeviceExpressions):
     def write(self, function: loops.DeviceFunction) -> Node:
         self._status = loops.Buffer(STATUS, "uint32", scope="global")
-        parameters = []
+        every, parameters = list(loops.statements(function.body)), []
+        calls = (each.function for each in every if isinstance(each, loops.Call))
+        self._alignment = 32 if "wmma_store" in calls else 16
         for buffer in (*function.buffers, *[self._status] * function.checked):
             name = STATUS if buffer is self._status else self.name("array")
             pointer = ir.PointerType(ir.PrimType(storage_type(buffer.dtype)), "global")
@@ -75,7 +77,6 @@ class _Writer(DeviceExpressions):
         for word in function.words:
             parameters.append(ir.Var(self.name("word"), "int64"))
             self._let(word, Value(parameters[-1], "int64"))
-        every = list(loops.statements(function.body))
         for buffer, shape in {
             x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)
         }.items():
@@ -104,7 +105,7 @@ class _Writer(DeviceExpressions):
             storage_type(buffer.dtype),
             name,
             scope=_TVM_SCOPES[buffer.scope],
-            data_alignment=16,
+            data_alignment=self._alignment if buffer.scope == "shared" else 16,
             layout=None,
         )
         return self.buffers[buffer]

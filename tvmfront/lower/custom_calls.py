@@ -9,9 +9,8 @@ from ..analysis.algebra import cast, greatest
 from ..analysis.definition import Definition
 from ..analysis.term import ZERO, Term
 from ..ast.procedures import CFunction, Subprogram
-from .ir import Allocate, Block, Buffer, Call, Wrapper
+from .ir import Allocate, Block, Buffer, Call, Wrapper, scoped
 from .memory import Memory
-from .nests import scoped
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
 _C_TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")

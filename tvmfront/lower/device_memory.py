@@ -21,6 +21,7 @@ from .ir import (
     Barrier,
     Block,
     Buffer,
+    Call,
     For,
     Free,
     Grid,
@@ -28,9 +29,10 @@ from .ir import (
     Statement,
     Together,
     rewrite_terms,
+    scoped,
+    statements,
     transform,
 )
-from .nests import scoped
 
 _PRIVATE_BYTES = 2 << 10
 # Drivers that run on a CPU keep a whole block's private arrays on one stack.
@@ -52,6 +54,8 @@ def _placed(grid: Grid, target: Target) -> Block:
         "shared": target.shared_bytes,
         "private": min(_PRIVATE_BYTES, _PRIVATE_BYTES_PER_BLOCK // threads),
     }
+    calls = (each for each in statements(grid.body) if isinstance(each, Call))
+    for_instructions = {place.attr for call in calls for place in call.places}
     fixed: list[Statement] = []
     spilled: dict[Buffer, Term] = {}
     for buffer in sorted(sizes, key=lambda x: (x.scope != "shared", not x.accumulator)):
@@ -61,6 +65,11 @@ def _placed(grid: Grid, target: Target) -> Block:
             room[scope] -= padded_bytes(size.attr, buffer.dtype)
             buffer.scope = scope
             fixed.append(Allocate(buffer, (greatest(size, 1),)))
+        elif buffer in for_instructions:
+            raise ScheduleError(
+                f"{grid.name} has too little {scope} memory left for its tensor cores; use fewer "
+                "threads, or smaller caches"
+            )
         else:
             spilled[buffer] = greatest(size, 1) * (threads if scope == "private" else 1)
 

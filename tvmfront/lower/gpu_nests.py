@@ -21,6 +21,7 @@ from ..analysis.term import ONE, ZERO, Term, Var, accesses, const, make
 from ..scheduling import teams
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BLOCKS, BOUND, TEAM, THREADS
+from ..scheduling.matching import TensorCoreTile
 from ..scheduling.nest import Nest
 from ..target import Target
 from .frame import dense_strides
@@ -37,6 +38,7 @@ from .ir import (
     Together,
     all_terms,
     rewrite_terms,
+    scoped,
 )
 from .memory import flat_offset
 from .nests import (
@@ -47,8 +49,9 @@ from .nests import (
     over_ranges,
     ranges_of,
     room_for,
-    scoped,
 )
+from .pipelines import pipelined
+from .tensor_cores import TensorCores
 
 _FLAT_THREADS = 256
 _MOST_UNROLLED_ROUNDS = 4
@@ -65,14 +68,15 @@ def flat_thread(threads: Sequence[Var]) -> tuple[Term, int]:
 class GpuWriter(Writer):
     _threads: tuple[Var, ...] = ()
     _barrier = Barrier()
+    _tensor_cores: TensorCores | None = None
 
     def producers(self, level: Level, threaded: bool) -> list[Block]:
         code: list[Block] = []
         unready: set[Buffer] = set()
         # Some threads may still be reading what the last iteration left.
         in_use = _is_repeated(level)
-        for nest in level.producers:
-            body = rewrite_terms(self._noted(nest, self._stage(nest, threaded)), self._memory.loads)
+        for nest in (each for each in level.producers if not each.is_pipelined):
+            body = self._producer(nest, threaded)
             is_team = nest.role == "team"
             if (is_team and in_use) or any(x.attr in unready for x in accesses(all_terms(body))):
                 body, unready, in_use = (self._barrier, *body), set(), False
@@ -80,6 +84,9 @@ class GpuWriter(Writer):
                 unready.update(map(self._memory.buffer, nest.definition.fields))
             code.append(body)
         return [*code, (self._barrier,)] if unready else code
+
+    def _producer(self, nest: Nest, threaded: bool) -> Block:
+        return rewrite_terms(self._noted(nest, self._stage(nest, threaded)), self._memory.loads)
 
     def _stage(self, nest: Nest, threaded: bool) -> Block:
         body = super()._stage(nest, threaded)
@@ -93,6 +100,11 @@ class GpuWriter(Writer):
         self._threads = tuple(_thread(*each, nests) for each in zip(THREADS, shape, strict=True))
         has_scan = any(each.definition.time is not None for each in nests)
         self._barrier = Barrier("global" if has_scan else "shared")
+        self._tensor_cores = None
+        if isinstance(nest.tensorized, TensorCoreTile):
+            self._tensor_cores = TensorCores(
+                nest, nest.tensorized, self._plan, self._memory, self._threads
+            )
         body = self._without_idle_threads(nest, super()._own_work(nest, depth, places, threaded))
         bound = {loop.kind: (loop.var, loop.full) for loop in nest.loops}
         blocks, extents = zip(*(bound.get(x) or (Var(x, (0, 0)), ONE) for x in BLOCKS), strict=True)
@@ -100,11 +112,13 @@ class GpuWriter(Writer):
 
     def _without_idle_threads(self, nest: Nest, body: Block) -> Block:
         """Along a dimension that the stage does not use, only the first thread works."""
-        kinds = {loop.kind for loop in nest.loops}
+        kinds = {loop.kind for loop in nest.loops} | set(THREADS[:1] if nest.tensorized else ())
         idle = [x for tag, x in zip(THREADS, self._threads, strict=True) if tag not in kinds]
         return body if TEAM in kinds else (If(both(*(below(x, 1) for x in idle)), body),)
 
     def _next_loop(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
+        if nest.tensorized and self._tensor_cores and depth == self._tensor_cores.depth:
+            return self._tensor_cores.update(places[0])
         level = nest.levels[depth + 1] if depth < len(nest.loops) else None
         if not (level and level.loop and level.synchronizes) or level.loop.kind in BOUND:
             return super()._next_loop(nest, depth, places, threaded)
@@ -112,7 +126,28 @@ class GpuWriter(Writer):
         assert extent is not None
         body = guarded(loop.guards, self._from_depth(nest, depth + 1, places, threaded))
         body = body if extent is loop.extent else (If(below(loop.var, loop.extent), body),)
-        return (For(loop.var, extent, body, "serial" if loop.kind == "serial" else "unroll"),)
+        written = For(loop.var, extent, body, "serial" if loop.kind == "serial" else "unroll")
+        if level.stages == 1:
+            return (written,)
+        early = (
+            x
+            for nest in level.producers
+            if nest.is_pipelined
+            for x in self._producer(nest, threaded)
+        )
+        # The loop's variable is replaced, and a cache's slot depends on it.
+        written = written._replace(body=rewrite_terms(body, self._memory.loads))
+        fill = guarded(loop.guards, tuple(early))
+        return (pipelined(written, fill, level.stages, self._barrier, self._plan.target),)
+
+    def _accumulated(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
+        if not (nest.tensorized and self._tensor_cores):
+            return super()._accumulated(nest, depth, places, threaded)
+        return self._tensor_cores.accumulated(
+            places[0],
+            lambda total: self._next_loop(nest, depth, (total,), threaded),
+            lambda loops, body: self._spatial(loops, body, threaded),
+        )
 
     def _loop(self, loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
         if loop.kind not in BOUND:

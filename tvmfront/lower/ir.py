@@ -20,6 +20,8 @@ class Buffer:
         self.scope = scope
         # An accumulator is padded to whole vectors, each of which belongs to one thread.
         self.accumulator = accumulator
+        # Nothing reads what is written to it before the pipeline that it is in has waited.
+        self.pipelined = False
 
     def at(self, offset: Term, mask: Term = TRUE) -> Term:
         """An element: a load in a term, or a place in a `Store`. Where masked off, it reads as 0.
@@ -239,6 +241,10 @@ class DeviceFunction(NamedTuple):
     @property
     def block_shape(self) -> tuple[int, ...]:
         return tuple(var.high + 1 for var in self.threads)
+
+
+def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
+    return (*allocations, *body, *(Free(each.buffer) for each in reversed(allocations)))
 
 
 def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Statement | None:

@@ -27,6 +27,7 @@ class Memory:
             )
             for field in nest.definition.fields:
                 self._buffers.setdefault(field, Buffer(field.name, field.dtype, scope=scope))
+                self._buffers[field].pipelined = nest.is_pipelined
         self.loads = ReadRewriter(self._load)
 
     def _load(self, read: Term) -> Term:

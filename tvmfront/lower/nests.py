@@ -11,6 +11,7 @@ from ..analysis.definition import Field, Reducer, Span
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, const
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BOUND
+from ..scheduling.matching import Matched
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
 from .frame import dense_strides
@@ -19,7 +20,6 @@ from .ir import (
     Block,
     Buffer,
     For,
-    Free,
     If,
     Let,
     Parallel,
@@ -27,8 +27,10 @@ from .ir import (
     Statement,
     Store,
     rewrite_terms,
+    scoped,
 )
 from .memory import Memory, flat_offset
+from .micro_calls import micro_call
 from .notes import between_notes
 
 _CACHE_LINE = 64
@@ -48,10 +50,6 @@ def over_ranges(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
 
 def ranges_of(spans: Sequence[Span]) -> list[Range]:
     return [Range(Var("i", (span.start.low, span.last.high)), *span) for span in spans]
-
-
-def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
-    return (*allocations, *body, *(Free(each.buffer) for each in reversed(allocations)))
 
 
 class Writer:
@@ -119,7 +117,10 @@ class Writer:
             return guarded(nest.update_guards, self._update(nest, places))
         loop = nest.loops[depth]
         body = self._from_depth(nest, depth + 1, places, threaded or loop.kind == "parallel")
-        return (self._loop(loop, loop.extent, guarded(loop.guards, body), threaded),)
+        body = (self._loop(loop, loop.extent, guarded(loop.guards, body), threaded),)
+        if isinstance(nest.tensorized, Matched) and depth == nest.tensorized_depth:
+            return micro_call(nest, nest.tensorized, places[0], self._memory, body)
+        return body
 
     def _loop(self, loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
         if loop.kind != "parallel":
@@ -154,6 +155,9 @@ class Writer:
         spatial = [loop for loop in nest.loops[depth:] if not loop.reduces]
         # Along a loop that is bound, each thread has just its own element.
         own = [loop for loop in spatial if loop.kind not in BOUND]
+        if isinstance(nest.tensorized, Matched):  # It takes them in the order of its own axes.
+            tile = [loop for loop in nest.tensorized.loops.values() if not loop.reduces]
+            own = [*(loop for loop in own if loop not in tile), *tile]
         innermost = depth == nest.accumulators[-1] and nest.role == "cpu"
         lanes = [x for x in nest.loops[depth:] if x.reduces and x.lanes > 1 and innermost]
         shape = [room_for(loop) for loop in own + lanes]

@@ -20,6 +20,7 @@ from .ir import Block, DeviceFunction, Function
 from .narrow_types import widen_narrow_types
 from .notes import note_sizes, note_tasks_and_memory, timed_stages
 from .outline import outline_tasks
+from .pipelines import copy_asynchronously
 from .pocl import flatten_barriers
 from .programs import write_loops
 from .simplify import simplify
@@ -83,7 +84,8 @@ def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
     block = sink_guards(block)
     block = simplify(block)
     block = version_hot_loops(block)
-    block = widen_accesses(simplify(block), plan.target)
+    block = copy_asynchronously(simplify(block), plan.target)
+    block = widen_accesses(block, plan.target)
     block = simplify(unroll(block))
     return flatten_barriers(block) if "pocl" in plan.target.features else block
 

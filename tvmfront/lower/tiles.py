@@ -24,10 +24,10 @@ from .ir import (
     Store,
     Together,
     rewrite_terms,
+    scoped,
     statements,
     transform,
 )
-from .nests import scoped
 
 
 def on_tiles(

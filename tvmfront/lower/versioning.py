@@ -26,7 +26,20 @@ from ..analysis.algebra import (
 from ..analysis.bounds import Range, relax
 from ..analysis.facts import Facts
 from ..analysis.term import BORDERS, ONE, ZERO, Term, Var, accesses, const, linear, walk
-from .ir import Barrier, Block, For, Grid, If, Let, Parallel, Statement, Store, terms_of, transform
+from .ir import (
+    Barrier,
+    Block,
+    Call,
+    For,
+    Grid,
+    If,
+    Let,
+    Parallel,
+    Statement,
+    Store,
+    terms_of,
+    transform,
+)
 from .simplify import inside, inside_grid, simplify
 
 _LONGEST_TILE_LOOP = 8
@@ -84,7 +97,7 @@ def _statement(statement: Statement, facts: Facts, lane: Var | None) -> _Visited
     if isinstance(statement, Parallel | Grid):
         facts = inside_grid(statement, facts) if isinstance(statement, Grid) else facts
         return (statement._replace(body=_closed(_block(statement.body, facts, None), facts)),), None
-    if isinstance(statement, Barrier):  # Threads must not reach different copies of it.
+    if isinstance(statement, Barrier | Call):  # Threads must not reach different copies of it.
         return (statement,), None
     if isinstance(statement, If):
         within = facts if statement.likely else facts.assuming(statement.condition)

@@ -38,7 +38,7 @@ def _cycles(block: Block, typical: dict[Var, Term]) -> Term:
                 * _cycles(statement.body, typical | {statement.var: middle})
             )
         elif isinstance(statement, If):
-            parts.append(_cycles(statement.body, typical))
+            parts.append(_cycles((*statement.body, *statement.otherwise), typical))
         elif isinstance(statement, Let):
             typical = typical | {statement.var: Substitution(typical)(statement.value)}
         elif isinstance(statement, Store):

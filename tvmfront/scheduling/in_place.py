@@ -17,7 +17,7 @@ def can_overwrite(schedule: Schedule, source: Tensor, output: Tensor) -> bool:
     definitions = live_definitions(schedule._stages, program.outputs)
     own, order = definitions[writer], list(definitions)
     here = tuple(each.var for each in own.axes)
-    if own.reducer or own.call or own.time is not None:
+    if own.reducer or own.call or own.time is not None or writer._tensorize:
         return False
     for stage, definition in definitions.items():
         reads = [read for read in accesses(definition.terms()) if read.attr is field]

@@ -10,6 +10,8 @@ from ..analysis.definition import Field
 from ..errors import ScheduleError, listing
 from ..target import Target
 from .loops import THREADS
+from .matching import TensorCoreTile, refusal
+from .micro_kernels import WARP, WMMA_SIDE
 from .nest import Nest
 from .storage import Storage
 
@@ -29,6 +31,11 @@ def block_shape(nests: Sequence[Nest], target: Target) -> tuple[int, ...]:
                     f"{nest.stage._line('bind')}, and the device allows {limit}; split it, and "
                     "bind the inner loop"
                 )
+    if isinstance(nests[0].tensorized, TensorCoreTile):
+        if shape[0] > WARP:
+            raise refusal(nests[0], f"a warp has {WARP} threads along x, and there are {askers[0]}")
+        shape[0] = WARP
+        askers.insert(0, f"{WARP} for a warp")
     if math.prod(shape) > target.max_threads:
         raise ScheduleError(
             f"a block of {nests[0].stage.name} needs {math.prod(shape)} threads "
@@ -56,6 +63,9 @@ def check_shared_memory(
                     "the reader's loops, and compute it further in"
                 )
             needs.append((field.name, padded_bytes(math.prod(n.attr for n in shape), field.dtype)))
+    if isinstance(nests[0].tensorized, TensorCoreTile):
+        # Each warp has a tile of float16 and one of float32, and every array is aligned further.
+        needs.append(("the warps' own tiles", threads // WARP * WMMA_SIDE**2 * 6 + 16 * len(needs)))
     if (total := sum(size for _, size in needs)) > target.shared_bytes:
         raise ScheduleError(
             f"a block of {nests[0].stage.name} needs {total} bytes of shared memory "

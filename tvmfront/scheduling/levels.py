@@ -57,6 +57,8 @@ class Level:
         self.team: str | None = None
         # Whether there is a barrier in it, however deep.
         self.synchronizes = False
+        # More than 1 if its shared caches are filled ahead, into that many slots.
+        self.stages = 1
         self.producers: list[Nest] = []
         self.allocations: list[Nest] = []
         self.prefetches: list[tuple[Field, list[Span]]] = []

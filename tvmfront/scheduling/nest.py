@@ -11,7 +11,7 @@ from ..analysis.definition import Definition, Field
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import teams
+from . import matching, pipelines, teams
 from .binding import DefaultBinding
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
@@ -74,11 +74,16 @@ class Nest:
             self._cover_with_constant_box()
 
         self._check_scan_order(definition)
+        # Whether it is computed some iterations before those that read it.
+        self.is_pipelined = role == "team" and stage._scope == "shared" and parent.stages > 1
         self._depths = {loop: n + 1 for n, loop in enumerate(self._order)}
+        replaced = matching.replaced_on(self, target)
         self._lanes = self._place_vector_loop(definition, target, hosts)
         # The axes that the default binding has spread over threads.
         self.spread_by_default: set[Var] = set()
         if role in ("kernel", "team") and not any(kind in BOUND for kind in self._kinds.values()):
+            if replaced:
+                raise matching.refusal(self, "bind the loops outside it to blocks and warps")
             self._bind_by_default(definition, target)
         # How many loops run on the host, and the depth at whose end each step of a scan waits.
         self.host_depth, self.step_depth = 0, 0
@@ -86,7 +91,14 @@ class Nest:
             self._separate_steps()
         self.loops: list[PlannedLoop] = []
         self._plan_loops(definition)
+        # How many loops are outside those that a micro-kernel replaces.
+        self.tensorized_depth = self._order.index(replaced[0]) if replaced else len(self.loops)
         self.accumulators = self._accumulator_depths()
+        self.tensorized = (
+            matching.match(self, replaced[1], self.tensorized_depth) if replaced else None
+        )
+        if role in ("kernel", "team"):
+            pipelines.mark(self)
         if role == "team":
             teams.require_barrier(parent, stage)
         if self.reduces_across_threads:
@@ -101,12 +113,16 @@ class Nest:
     @property
     def deepest(self) -> Level:
         """The innermost level that can hold a producer."""
+        if self.tensorized:
+            return self.levels[self.tensorized_depth]
         vectorized = bool(self.loops) and self.loops[-1].kind == "vectorize"
         return self.levels[-2 if vectorized else -1]
 
     @property
     def first_reduction(self) -> int:
-        return next((n for n, loop in enumerate(self.loops) if loop.reduces), len(self.loops))
+        """The depth at which totals must have been started."""
+        outside = self.loops[: self.tensorized_depth]
+        return next((n for n, loop in enumerate(outside) if loop.reduces), len(outside))
 
     @property
     def in_place(self) -> bool:
@@ -202,7 +218,10 @@ class Nest:
         bound = self.levels[0].facts.constant_bound(self._extents()[loop])
         lanes = _natural_lanes(definition, target)
         if self.role != "cpu":
-            lanes = min(lanes, _MOST_GPU_LANES, lanes if bound is None else max(bound, 1))
+            lanes = min(lanes, _MOST_GPU_LANES)
+            if self.is_pipelined and target._copies_asynchronously and _is_a_copy(definition):
+                lanes = target.vector_bytes // dtypes.itemsize(definition.fields[0].dtype)
+            lanes = min(lanes, lanes if bound is None else max(bound, 1))
         elif bound is not None and bound <= limits.MAX_VECTOR_LANES:
             whole = bound % min(lanes, target.vector_bytes // 4) == 0
             lanes = max(bound, 1) if bound <= lanes or whole else lanes
@@ -356,7 +375,9 @@ class Nest:
             return []
         first = self.first_reduction
         if self.stage._accumulate is not None:
-            inner = [self._depths[self.stage._accumulate]]
+            inner = [min(self._depths[self.stage._accumulate], self.tensorized_depth)]
+        elif self.tensorized_depth < len(self.loops):
+            inner = [] if self.role == "cpu" else [first]
         else:
             depth = len(self.loops)
             while depth > first and _fits_in_registers(self.loops[depth - 1]):
@@ -368,6 +389,10 @@ class Nest:
             return sorted({min([first, *inner]), *inner})
         covered = self.in_place or (inner and inner[0] <= first)
         return inner if covered else [first, *inner]
+
+
+def _is_a_copy(definition: Definition) -> bool:
+    return definition.reducer is None and [x.op for x in definition.values] == ["read"]
 
 
 def _fits_in_registers(loop: PlannedLoop) -> bool:

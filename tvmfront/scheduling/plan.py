@@ -19,7 +19,7 @@ from ..analysis.facts import Facts
 from ..analysis.term import ONE, accesses
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import launches, storage, teams
+from . import launches, matching, pipelines, storage, teams
 from .inlining import live_definitions
 from .levels import Level, Use
 from .loops import Loop
@@ -48,6 +48,7 @@ class Plan:
         } | {loop for stage in self._definitions for _, loop, _ in stage._prefetches}
         for stage in reversed(self._definitions):
             self._plan(stage, self._definitions[stage])
+        pipelines.check({field: self.nests[stage] for field, stage in self._makers.items()})
         # For each stage that is launched on a GPU, its block's threads along x, y and z.
         self.block_shapes: dict[Nest, tuple[int, ...]] = {}
         for stage, nest in self.nests.items():
@@ -119,6 +120,7 @@ class Plan:
                 stage._layout,
                 vectorized,
             )
+        kept = kept.in_slots() if nest.is_pipelined else kept
         self._storage.update(dict.fromkeys(fields, kept))
         if kept.level is not level:
             kept.level.allocations.append(nest)
@@ -138,7 +140,9 @@ class Plan:
             while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
                 deepest = deepest.outer()
             return self._out_of_kernel(stage, domain, deepest) or deepest
-        level = self._level_of(stage, place, "compute_at")
+        level, host = self._level_of(stage, place, "compute_at"), self.nests[place.stage]
+        if host.tensorized and level.depth > host.deepest.depth:
+            raise matching.refusal(host, f"{stage.name} is computed at {place}, which it replaces")
         for use in uses:
             if use.ready.path_from(level) is None:
                 reader = use.reader.stage.name
@@ -262,7 +266,9 @@ class Plan:
     ) -> Nest:
         hosts = self._hosts | self._loops_around_automatic_stages(stage, definition)
         common = window, self.target, hosts, role, self._shares_state(stage, definition)
-        untouched = stage._placement == "auto" and not stage._kinds and not stage._relations
+        untouched = stage._placement == "auto" and not (
+            stage._kinds or stage._relations or stage._tensorize
+        )
         if untouched and role in ("cpu", "private"):
             # Left alone under a vectorized reader, a reduction is computed for all lanes at once.
             lanes = {

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from ..analysis.term import ONE, TRUE
 from .levels import Level
 from .loops import BOUND
+from .matching import Matched
+from .micro_kernels import WMMA
 from .nest import Nest
 from .plan import Plan
 
@@ -49,7 +51,8 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
             if loop.full is not ONE:
                 name = _RANGE_NAMES.get(loop.kind, loop.kind)
                 lanes = f", lanes={loop.lanes}" if loop.lanes > 1 else ""
-                yield f"{indent}for {loop.var} in {name}({loop.extent}{lanes}):"
+                note = f"  # a pipeline of {level.stages} stages" * (level.stages > 1)
+                yield f"{indent}for {loop.var} in {name}({loop.extent}{lanes}):{note}"
                 indent += "  "
             for guard in loop.guards:
                 if guard is not TRUE:
@@ -61,6 +64,10 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
             inner = [x for x in inner if not x.reduces or (x.lanes > 1 and nest.role == "cpu")]
             if shape := ", ".join(str(x.lanes if x.lanes > 1 else x.full) for x in inner):
                 yield f"{indent}accumulate {nest.stage.name} in [{shape}]"
+        if nest.tensorized and depth == nest.tensorized_depth:
+            name = nest.tensorized.kernel.name if isinstance(nest.tensorized, Matched) else WMMA
+            yield f"{indent}with {name}:"
+            indent += "  "
     indices = ", ".join(
         map(str, nest.indices if definition.targets is None else definition.targets)
     )

@@ -18,6 +18,7 @@ from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import rewrites, steps
 from .inlining import live_definitions
+from .micro_kernels import WMMA, MicroKernel
 from .stage import LoopLike, Stage, StageLike, unused_name
 from .summary import Summary
 
@@ -44,6 +45,7 @@ class Schedule:
         self._outputs, self._program = program.tensors, program
         self._steps: list[steps.Step] = []
         self._stages: list[Stage] = []
+        self._micro_kernels: dict[str, MicroKernel] = {}
         self._fields: dict[str, Field] = {}
         self._by_tensor: dict[Tensor, Field] = {}
         self._makers: dict[Field, Stage] = {}
@@ -143,13 +145,23 @@ class Schedule:
             raise ScheduleError(f"cannot save the schedule to {path}: {error}") from None
 
     @staticmethod
-    def from_json(outputs: Tensor | Sequence[Tensor], text: str | bytes) -> Schedule:
-        """Replays saved directives on `outputs`, whose tensors and axes have the same names."""
+    def from_json(
+        outputs: Tensor | Sequence[Tensor],
+        text: str | bytes,
+        micro_kernels: Sequence[MicroKernel] = (),
+    ) -> Schedule:
+        """Replays saved directives on `outputs`, whose tensors and axes have the same names.
+
+        A saved schedule holds no code, and only names the `micro_kernels` that it uses.
+        """
         saved = steps.from_json(text)
         schedule = Schedule(outputs)
         for number, step in enumerate(saved, 1):
             try:
-                if step.is_of_stage:
+                if step.directive == "tensorize":
+                    loop, name = step.args
+                    schedule[step.subject].tensorize(loop, _named(name, micro_kernels))
+                elif step.is_of_stage:
                     getattr(schedule[step.subject], step.directive)(*step.args)
                 else:
                     getattr(schedule, step.directive)(step.subject, *step.args)
@@ -158,7 +170,11 @@ class Schedule:
         return schedule
 
     @staticmethod
-    def load(outputs: Tensor | Sequence[Tensor], path: str | os.PathLike[str]) -> Schedule:
+    def load(
+        outputs: Tensor | Sequence[Tensor],
+        path: str | os.PathLike[str],
+        micro_kernels: Sequence[MicroKernel] = (),
+    ) -> Schedule:
         """`from_json` on a file that `save` wrote."""
         try:
             with open(os.fspath(path), "rb") as file:
@@ -166,7 +182,7 @@ class Schedule:
         except (OSError, TypeError, ValueError) as error:
             raise ScheduleError(f"cannot read a schedule from {path}: {error}") from None
         try:
-            return Schedule.from_json(outputs, text)
+            return Schedule.from_json(outputs, text, micro_kernels)
         except ScheduleError as error:
             raise ScheduleError(f"{path}: {error}") from None
 
@@ -236,6 +252,13 @@ class Schedule:
                 found.append(stage)
                 fields.update(stage._definition.fields)
         return found
+
+
+def _named(name: str, micro_kernels: object) -> MicroKernel | str:
+    found = {x.name: x for x in as_tuple(micro_kernels) if isinstance(x, MicroKernel)}
+    if name != WMMA and name not in found:
+        raise ScheduleError(f"it needs the micro-kernel {name}; pass that in micro_kernels=")
+    return found.get(name, WMMA)
 
 
 def _checked_scope(scope: str) -> str:

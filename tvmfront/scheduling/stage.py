@@ -14,6 +14,7 @@ from ..ast.tensor import Tensor
 from ..errors import ScheduleError, describe, listing, user_location
 from .layout import Layout
 from .loops import BLOCKS, THREADS, Fuse, Loop, Relation, Split, extents_of
+from .micro_kernels import WMMA, MicroKernel
 from .steps import Step
 from .summary import Summary, summarize
 
@@ -76,6 +77,9 @@ class Stage:
         self._relations: list[Relation] = []
         self._kinds: dict[Loop, str] = {}
         self._accumulate: Loop | None = None
+        self._tensorize: tuple[Loop, MicroKernel | str] | None = None
+        # For each pipelined loop, its number of stages.
+        self._pipelines: dict[Loop, int] = {}
 
     @property
     def name(self) -> str:
@@ -330,6 +334,40 @@ class Stage:
         self._record("prefetch", field.name, loop.name, ahead)
         self._prefetches.append((field, loop, ahead))
 
+    def pipeline(self, axis: LoopLike, stages: int = 2) -> None:
+        """Fills the shared caches that are computed at the loop `stages - 1` iterations early.
+
+        Each takes `stages` times the room. On sm_80 and later, their copies are asynchronous.
+        """
+        loop, count = self._loop(axis), _count(stages, "a pipeline's stages")
+        if not 2 <= count <= limits.MAX_PIPELINE_STAGES:
+            raise ScheduleError(
+                f"a pipeline has from 2 to {limits.MAX_PIPELINE_STAGES} stages, not {count}"
+            )
+        self._record("pipeline", loop.name, count)
+        self._pipelines[loop] = count
+
+    def tensorize(self, axis: LoopLike, micro_kernel: MicroKernel | str) -> None:
+        """Replaces the loop, and those inside it, by a `tv.micro_kernel` or by "wmma".
+
+        They must do what its definition does. They stay on a target that it does not suit.
+        """
+        loop, known = self._loop(axis), self._schedule._micro_kernels
+        name = micro_kernel.name if isinstance(micro_kernel, MicroKernel) else WMMA
+        if isinstance(micro_kernel, MicroKernel):
+            if known.get(name, micro_kernel) is not micro_kernel:
+                raise ScheduleError(f"this schedule has another micro-kernel named {name}")
+        elif not isinstance(micro_kernel, str) or micro_kernel != WMMA:
+            raise ScheduleError(
+                f'tensorize takes a tv.micro_kernel or "{WMMA}", not {describe(micro_kernel)}'
+            )
+        if self._definition.time is not None or self._definition.targets is not None:
+            raise ScheduleError(f"{self._name} is a scan or a scatter, which cannot be tensorized")
+        self._record("tensorize", loop.name, name)
+        self._tensorize = loop, micro_kernel
+        if isinstance(micro_kernel, MicroKernel):
+            known[name] = micro_kernel
+
     def _record(self, directive: str, *args: object) -> None:
         self._schedule._steps.append(Step(directive, self._name, args))
         self._lines[directive] = user_location()
@@ -411,6 +449,10 @@ class Stage:
             return self._kinds[loop]
         if loop is self._accumulate:
             return "accumulate_at"
+        if self._tensorize and loop is self._tensorize[0]:
+            return "tensorize"
+        if loop in self._pipelines:
+            return "pipeline"
         if any(loop is at for _, at, _ in self._prefetches):
             return "prefetch"
         for stage in self._schedule._stages:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..errors import ScheduleError, describe, listing
+from .micro_kernels import WMMA
 
 FORMAT = "tvmfront.schedule"
 VERSION = 1
@@ -29,6 +30,8 @@ _OF_STAGE: dict[str, tuple[Any, ...]] = {
     "accumulate_at": (str,),
     "layout": (str,),
     "prefetch": (str, str, int),
+    "pipeline": (str, int),
+    "tensorize": (str, str),
 }
 _OF_SCHEDULE: dict[str, tuple[Any, ...]] = {
     "cache_read": (str, list),
@@ -53,6 +56,8 @@ class Step(NamedTuple):
         if not self.is_of_stage:
             return f"s.{self.directive}({', '.join(args)})"
         rest = self.args if self.directive == "layout" else args[1:]
+        if self.directive == "tensorize" and self.args[1] != WMMA and self.args[1].isidentifier():
+            rest = args[1], self.args[1]  # The variable that holds the micro-kernel.
         return f"s[{args[0]}].{self.directive}({', '.join(rest)})"
 
 

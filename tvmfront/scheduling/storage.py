@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.algebra import greatest, least, modulo
+from ..analysis.algebra import ceil_quotient, greatest, least, modulo, product
 from ..analysis.bounds import relax
 from ..analysis.definition import Span
 from ..analysis.facts import Facts
@@ -17,6 +17,7 @@ from .regions import Window
 
 # Up to this many elements, a buffer is sized for a full tile, so that its strides are constants.
 _MOST_FIXED_ELEMENTS = 1 << 22
+_SLOT_ALIGNMENT = 16
 
 
 class Storage(NamedTuple):
@@ -27,12 +28,26 @@ class Storage(NamedTuple):
     origin: list[Term]
     ring: int | None = None
     layout: Layout | None = None
+    # Of a pipelined stage: its position along a first dimension that `shape` has besides.
+    slot: Term | None = None
 
     def position(self, indices: Sequence[Term]) -> list[Term]:
         relative = [index - start for index, start in zip(indices, self.origin, strict=True)]
         if self.ring is not None:
             relative[self.ring] = modulo(relative[self.ring], self.shape[self.ring])
-        return self.layout(relative) if self.layout else relative
+        position = self.layout(relative) if self.layout else relative
+        return position if self.slot is None else [self.slot, *position]
+
+    def in_slots(self) -> Storage:
+        """With room for each stage of the pipeline that it is in. Each slot is aligned alike."""
+        assert self.level.loop is not None
+        shape, stages = list(self.shape), self.level.stages
+        if shape and (rest := product(shape[1:])).op == "const":
+            step = _SLOT_ALIGNMENT // math.gcd(_SLOT_ALIGNMENT, rest.attr)
+            shape[0] = ceil_quotient(shape[0], step) * step
+        return self._replace(
+            shape=[const(stages), *shape], slot=modulo(self.level.loop.var, stages)
+        )
 
 
 def whole(domain: Sequence[Span], level: Level) -> Storage:

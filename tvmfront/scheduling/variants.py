@@ -15,12 +15,15 @@ class Variant:
     def __init__(self, schedule: Schedule, samples: Sequence[tuple[int, ...]] = ()) -> None:
         self.steps, self.samples = schedule.to_json(), tuple(samples)
         self._schedule = schedule
+        self.micro_kernels = tuple(schedule._micro_kernels.values())
 
     @property
     def schedule(self) -> Schedule:
         """The user may have gone on changing the original, but only it knows its source lines."""
         if self._schedule.to_json() != self.steps:
-            self._schedule = Schedule.from_json(self._schedule.outputs, self.steps)
+            self._schedule = Schedule.from_json(
+                self._schedule.outputs, self.steps, self.micro_kernels
+            )
         return self._schedule
 
 

@@ -82,6 +82,14 @@ def checked_knobs(knobs: object) -> dict[str, tuple[Any, ...]]:
     return checked
 
 
+def steps_of(schedule: Schedule) -> str:
+    for name in schedule._micro_kernels:
+        raise TuningError(
+            f"records hold no code, so a schedule with the micro-kernel {name} cannot be tuned"
+        )
+    return schedule.to_json()
+
+
 def of_function(
     function: Callable[..., Any],
     options: dict[str, tuple[Any, ...]],
@@ -95,7 +103,7 @@ def of_function(
         made = returned_schedule(function(**knobs))
         if fingerprint(Signature(made.outputs, signature.inputs)) != program:
             raise TuningError("it schedules another program than the first values of the knobs do")
-        return made.to_json()
+        return steps_of(made)
 
     def realize(choose: Chooser) -> Point:
         knobs = {name: choose(name, values) for name, values in options.items()}

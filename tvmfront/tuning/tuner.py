@@ -129,7 +129,8 @@ def tune(
     if function is None and knobs is not None:
         raise TuningError("knobs are for a function that takes them and returns a schedule")
     if isinstance(what, Schedule):
-        given = [] if function else [spaces.Point({}, {}, what.to_json())]
+        steps = spaces.steps_of(what)
+        given = [] if function else [spaces.Point({}, {}, steps)]
         what = what.outputs
     place = devices.place("cpu" if target is None else target)
     machine, signature = devices.resolve(place), Signature(checked_outputs(what), inputs)
