@@ -72,9 +72,9 @@ class TensorCores:
         )
 
         def store(element: Term, at: Substitution) -> Block:
-            inside = both(*(below(x.var, x.spatial_extent) for x in (rows, columns)))
+            inside = both(*(below(at(x.var), x.spatial_extent) for x in (rows, columns)))
             value = Substitution({state: results.at(element)})(nest.definition.finish[0])
-            return (If(at(inside), (Store((at(place),), (at(value),)),), likely=True),)
+            return (If(inside, (Store((at(place),), (at(value),)),), likely=True),)
 
         finish = (
             Call("wmma_store", (results.at(self._own), total)),
@@ -117,16 +117,14 @@ class TensorCores:
         """Whether the fragment is in the order of "row" or of "col", and the code that fills it."""
         found = self._in_place(value, down, across)
         layout = found[0] if found else "row"
-        inside = both(*(below(x.var, x.extent) for x in (down, across)))
-        masked = ReadRewriter(
-            lambda read: read.attr.read(read.args[1:], both(inside, read.args[0]))
-        )
-        padded = masked(value)
-        if value.op != "read":
-            padded = select(inside, padded, const(0, "float16"))
 
         def store(element: Term, at: Substitution) -> Block:
-            return (Store((self._halves.at(element),), (at(self._memory.loads(padded)),)),)
+            inside = both(*(below(at(x.var), x.extent) for x in (down, across)))
+            masked = ReadRewriter(lambda x: x.attr.read(x.args[1:], both(inside, x.args[0])))
+            padded = masked(at(value))
+            if value.op != "read":
+                padded = select(inside, padded, const(0, "float16"))
+            return (Store((self._halves.at(element),), (padded,)),)
 
         def load(start: Term, stride: int) -> Call:
             return Call(f"wmma_load_{name}_{layout}", (fragment, start), (const(stride),))

@@ -15,9 +15,10 @@ from . import matching, pipelines, teams
 from .binding import DefaultBinding
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
+from .loop_state import check_unroll
 from .loops import BLOCKS, BOUND, TEAM, THREADS, Loop, Split, extents_of, pieces_of, positions_of
 from .regions import Window
-from .stage import Stage, check_unroll
+from .stage import Stage
 
 # A loop moved outside the index that its extent depends on runs for the longest extent. Past this
 # constant, the bound comes from a type's range rather than from the program.

@@ -18,8 +18,9 @@ from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import rewrites, steps
 from .inlining import live_definitions
+from .loop_state import unused_name
 from .micro_kernels import WMMA, MicroKernel
-from .stage import LoopLike, Stage, StageLike, unused_name
+from .stage import LoopLike, Stage, StageLike
 from .summary import Summary
 
 SCOPES = ("global", "shared", "local")

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from .. import limits
-from ..analysis.bounds import Range
 from ..analysis.definition import Definition, Field
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..errors import ScheduleError, describe, listing, user_location
 from .layout import Layout
-from .loops import BLOCKS, THREADS, Fuse, Loop, Relation, Split, extents_of
+from .loop_state import LoopState, check_unroll
+from .loops import BLOCKS, THREADS, Fuse, Loop, Split
 from .micro_kernels import WMMA, MicroKernel
 from .steps import Step
 from .summary import Summary, summarize
@@ -35,51 +35,23 @@ class Place(NamedTuple):
         return f"{self.stage.name}.{self.loop}"
 
 
-def unused_name(name: str, taken: Container[str]) -> str:
-    number, result = 1, name
-    while result in taken:
-        number += 1
-        result = f"{name}#{number}"
-    return result
-
-
-class Stage:
+class Stage(LoopState):
     """How one tensor is computed: its loops, where they run, and where the result is kept.
 
     A loop is given as a handle, as the reduction axis itself, or by name.
     """
 
     def __init__(self, schedule: Schedule, name: str, definition: Definition) -> None:
-        self._schedule, self._name = schedule, name
+        super().__init__(name, definition)
+        self._schedule = schedule
         # "root", "inline", a Place, or "auto": as deep in its readers as its indices need.
         self._placement: str | Place = "auto" if definition.owner else "root"
         self._store: Place | None = None
         self._layout: Layout | None = None
         self._scope = "global"
         self._prefetches: list[tuple[Field, Loop, int]] = []
-        self._lines: dict[str, str] = {}
         self._inputs_of: tuple[Definition | None, frozenset[Field]] = None, frozenset()
         self._summary_of: tuple[Definition, Summary] | None = None
-        self._define(definition)
-
-    def _define(self, definition: Definition) -> None:
-        """Takes a definition, with one serial loop for each of its axes."""
-        self._definition = definition
-        self._known: dict[str, Loop] = {}
-        self._axes = [self._new_loop(each.var.name, False) for each in definition.axes]
-        self._reduce_axes = [self._new_loop(each.var.name, True) for each in definition.reduced]
-        self._order = self._axes + self._reduce_axes
-        if definition.targets is not None:  # A scatter's loops start in the order written.
-            self._order.sort(key=lambda loop: self._ranges()[loop].var.order)
-        elif definition.time is not None and definition.coupled:
-            time = self._order.pop(definition.time)
-            self._order.insert(min(definition.time, *definition.coupled), time)
-        self._relations: list[Relation] = []
-        self._kinds: dict[Loop, str] = {}
-        self._accumulate: Loop | None = None
-        self._tensorize: tuple[Loop, MicroKernel | str] | None = None
-        # For each pipelined loop, its number of stages.
-        self._pipelines: dict[Loop, int] = {}
 
     @property
     def name(self) -> str:
@@ -372,59 +344,10 @@ class Stage:
         self._schedule._steps.append(Step(directive, self._name, args))
         self._lines[directive] = user_location()
 
-    def _line(self, directive: str) -> str:
-        """Where the user gave `directive`, for an error that is found later."""
-        return f" ({directive} at {self._lines[directive]})" if directive in self._lines else ""
-
-    def _ranges(self) -> dict[Loop, Range]:
-        ranges = (*self._definition.axes, *self._definition.reduced)
-        return dict(zip(self._axes + self._reduce_axes, ranges, strict=True))
-
     def _inputs(self) -> frozenset[Field]:
         if self._inputs_of[0] is not self._definition:
             self._inputs_of = self._definition, frozenset(self._definition.inputs())
         return self._inputs_of[1]
-
-    def _spatial_loops(self) -> list[Loop]:
-        return [loop for loop in self._order if not loop._reduces and not self._is_time(loop)]
-
-    def _is_time(self, loop: Loop) -> bool:
-        time = self._definition.time
-        return time is not None and self._axes[time] in loop._roots
-
-    def _check_steps(self, order: list[Loop], steps: list[Loop]) -> None:
-        if steps != [loop for loop in order if self._is_time(loop)]:
-            raise ScheduleError(
-                f"the steps of the scan {self._name} must stay in order: {listing(steps)}"
-                + self._line("tile")
-            )
-
-    def _new_loop(self, name: str, reduces: bool, roots: tuple[Loop, ...] = ()) -> Loop:
-        loop = Loop(unused_name(name, self._known), reduces, roots)
-        self._known[loop.name] = loop
-        return loop
-
-    def _split(self, loop: Loop, factor: int, counts_parts: bool = False) -> tuple[Loop, Loop]:
-        outer = self._new_loop(f"{loop}.outer", loop._reduces, loop._roots)
-        inner = self._new_loop(f"{loop}.inner", loop._reduces, loop._roots)
-        self._relations.append(Split(loop, outer, inner, factor, counts_parts))
-        position = self._order.index(loop)
-        self._order[position : position + 1] = outer, inner
-        return outer, inner
-
-    def _require_steady(self, loops: list[Loop], action: str) -> None:
-        ranges = self._ranges()
-        own = {each.var for each in ranges.values()}
-        extents = extents_of(self._relations, {loop: r.extent for loop, r in ranges.items()})
-        for loop in loops:
-            if extents[loop].free & own or extents[loop].reads:
-                raise ScheduleError(
-                    f"cannot {action} {loop} of {self._name}: its extent varies with other loops"
-                )
-
-    def _reordered(self, loops: list[Loop]) -> list[Loop]:
-        queue = iter(loops)
-        return [next(queue) if loop in loops else loop for loop in self._order]
 
     def _loop(self, axis: object) -> Loop:
         self._require_loops("directive on a loop")
@@ -517,15 +440,6 @@ class Stage:
         place = Place(host, host._loop(axis))
         self._record(directive, host.name, place.loop.name)
         return place
-
-
-def check_unroll(stage: Stage, loop: Loop, count: int | None) -> None:
-    if count is None or count > limits.MAX_UNROLL:
-        extent = "is not bounded by a constant" if count is None else f"is {count}"
-        raise ScheduleError(
-            f"cannot unroll {loop} of {stage.name}{stage._line('unroll')}: its extent {extent}, "
-            f"and the limit is {limits.MAX_UNROLL}. Split it and unroll the inner loop"
-        )
 
 
 def _count(value: Any, what: str) -> int:

@@ -28,26 +28,25 @@ class Storage(NamedTuple):
     origin: list[Term]
     ring: int | None = None
     layout: Layout | None = None
-    # Of a pipelined stage: its position along a first dimension that `shape` has besides.
-    slot: Term | None = None
+    # Of a pipelined stage: the shape of what each row of `shape` holds for one iteration.
+    slot_shape: list[Term] | None = None
 
     def position(self, indices: Sequence[Term]) -> list[Term]:
         relative = [index - start for index, start in zip(indices, self.origin, strict=True)]
         if self.ring is not None:
             relative[self.ring] = modulo(relative[self.ring], self.shape[self.ring])
         position = self.layout(relative) if self.layout else relative
-        return position if self.slot is None else [self.slot, *position]
+        if self.slot_shape is None or self.level.loop is None:
+            return position
+        flat = ZERO
+        for index, extent in zip(position, self.slot_shape, strict=True):
+            flat = flat * extent + index
+        return [modulo(self.level.loop.var, self.level.stages), flat]
 
     def in_slots(self) -> Storage:
         """With room for each stage of the pipeline that it is in. Each slot is aligned alike."""
-        assert self.level.loop is not None
-        shape, stages = list(self.shape), self.level.stages
-        if shape and (rest := product(shape[1:])).op == "const":
-            step = _SLOT_ALIGNMENT // math.gcd(_SLOT_ALIGNMENT, rest.attr)
-            shape[0] = ceil_quotient(shape[0], step) * step
-        return self._replace(
-            shape=[const(stages), *shape], slot=modulo(self.level.loop.var, stages)
-        )
+        room = ceil_quotient(product(self.shape), _SLOT_ALIGNMENT) * _SLOT_ALIGNMENT
+        return self._replace(shape=[const(self.level.stages), room], slot_shape=self.shape)
 
 
 def whole(domain: Sequence[Span], level: Level) -> Storage:
