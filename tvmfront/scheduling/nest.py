@@ -114,7 +114,7 @@ class Nest:
     @property
     def deepest(self) -> Level:
         """The innermost level that can hold a producer."""
-        if self.tensorized:
+        if self.tensorized_depth < len(self.loops):
             return self.levels[self.tensorized_depth]
         vectorized = bool(self.loops) and self.loops[-1].kind == "vectorize"
         return self.levels[-2 if vectorized else -1]
