@@ -1,0 +1,55 @@
+"""Lesson 6: write NumPy, and let tvmfront choose the schedule and take the gradient."""
+
+import numpy as np
+
+import tvmfront as tv
+
+
+# An operation on whole tensors is a tv.compute that is written for you, so the two mix freely.
+def normalized(x):
+    return x / np.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-6)
+
+
+X = tv.placeholder(tv.sizes("M N"), name="X")
+Y = normalized(X)
+print(len(tv.Schedule(Y).stages), "stages")
+# | 6 stages
+
+# tv.build(Y, [X]) would use this schedule. It inlines the cheap stages, and finishes each row
+# while it is in the cache. It is an ordinary schedule, which you can go on changing.
+s = tv.schedules.default(Y)
+print(s)
+# | for i0 in parallel(M):
+# |   allocate sum: float32[1, 1]
+# |   ...
+# |       sum[i0, 0] = sum(..., X)
+# |   allocate sqrt: float32[1, 1]
+# |   sqrt[i0, 0] = f(sum)
+# |   ...
+# |       divide[i0, ...] = f(X, sqrt)
+
+# tv.jit goes from the function to the kernel at the first call. A new size needs no new kernel.
+fast = tv.jit(normalized)
+rng = np.random.default_rng(0)
+for shape in (4, 100), (33, 7):
+    x = rng.random(shape, np.float32)
+    assert np.allclose(fast(x), normalized(x))
+assert len(fast.kernels) == 1
+
+
+# A gradient is one more tensor, so it is fused and compiled with the rest.
+def loss(weights, x, y):
+    return ((x @ weights - y) ** 2).mean()
+
+
+@tv.jit
+def step(weights, x, y):
+    return weights - 0.5 * tv.grad(loss)(weights, x, y)
+
+
+x = rng.standard_normal((200, 3), np.float32)
+y, weights = x @ np.float32([1, -2, 3]), np.zeros(3, np.float32)
+for _ in range(20):
+    weights = step(weights, x, y)
+print(weights.round(2))
+# | [ 1. -2.  3.]
