@@ -11,7 +11,7 @@ _TUNE = "tv.tune on a function from knobs to a tv.Schedule"
 _WHOLE = "tv.jit and tvmfront's whole-tensor operations, such as tv.matmul and tv.conv2d"
 _CUSTOM = "te.compute, or tv.custom for a function in C"
 _BY_THREAD = "te.compute and te.scan, tv.scatter, or tv.threads.kernel"
-_MICRO_KERNELS = "vectorize and unroll, or the micro-kernels of docs/explicit.md"
+_MICRO_KERNELS = "vectorize and unroll, or tv.micro_kernel and the tensorize of tv.Schedule"
 _SHIP = "export_library, and load the library on the other machine"
 ONE_LIBRARY = "export_library, which puts the device's code in the same library"
 

@@ -214,7 +214,7 @@ class Stage:
             self._leaf(axis)
 
     def double_buffer(self) -> None:
-        """A hint that changes nothing here."""
+        """A hint that changes nothing here. In `tv.Schedule`, `pipeline` does this."""
 
     def __repr__(self) -> str:
         return f"stage({self.op.name}: {listing(self._loops.leaves)})"
