@@ -27,6 +27,7 @@ bench-more: .venv/has-bench
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/export.py
+	$(BIN)/python benchmarks/tiles.py
 
 bench-tuning: .venv/has-bench
 	$(BIN)/python benchmarks/tuning.py metaschedule

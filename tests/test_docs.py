@@ -70,7 +70,7 @@ def test_lessons(lesson, tmp_path, monkeypatch, capsys, own_cores):
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_examples(example, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(example, run_name="__main__")
+    runpy.run_path(str(example), run_name="__main__")
     assert "matches NumPy" in capsys.readouterr().out
 
 

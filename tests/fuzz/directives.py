@@ -26,7 +26,7 @@ WEIGHTS = {
     "cache_write": 1,
     "rfactor": 1.5,
 }
-# Four of these are sequences that GPU schedules are made of, which chance alone would seldom find.
+# The last five are sequences that GPU schedules are made of, which chance alone would seldom find.
 GPU_WEIGHTS = WEIGHTS | {"parallel": 0.3, "store_at": 0.3, "prefetch": 0.1, "bind": 5}
 GPU_WEIGHTS |= {"spread": 9, "share": 7, "cooperate": 4, "pipeline": 4, "reduce_across": 4}
 BLOCKS, THREADS = ([f"{kind}Idx.{dim}" for dim in "xyz"] for kind in ("block", "thread"))
@@ -132,12 +132,16 @@ class Chooser:
         self.to_threads(stage, self.free_loop(stage))
 
     def pipeline(self):
-        def plausible(stage):
-            place = stage._placement
-            return isinstance(place, Place) and place.loop not in place.stage._kinds
-
-        cache = self.rng.choice([x for x in self.s.stages if x._scope == "shared" and plausible(x)])
-        cache._placement.stage.pipeline(cache._placement.loop, self.rng.choice((2, 2, 3, 4)))
+        stage = self.stage(lambda x: x.summary.reads and set(x._kinds.values()) & set(THREADS))
+        first = min(stage.loops.index(x) for x, kind in stage._kinds.items() if "Idx" in kind)
+        loop = self.loop(stage, lambda x: stage.loops.index(x) > first or self.rng.random() < 0.3)
+        copy = self.s[
+            self.s.cache_read(self.rng.choice(stage.summary.reads).tensor, "shared", [stage])
+        ]
+        copy.compute_at(stage, loop)
+        if copy.axes and self.rng.random() < 0.5:
+            copy.vectorize(copy.axes[-1])
+        stage.pipeline(loop, self.rng.choice((2, 2, 3, 4)))
 
     def reduce_across(self):
         stage = self.stage(lambda stage: stage.reduce_axes)
