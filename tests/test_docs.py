@@ -109,6 +109,17 @@ def links(page):
     return [((page.parent / (path or page.name)).resolve(), heading) for path, heading in found]
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+
+
+@pytest.mark.parametrize("page", [x for x in PAGES if links(x)], ids=relative)
+def test_links_lead_somewhere(page):
+    for path, heading in links(page):
+        assert path.exists() and (not heading or heading in anchors(path)), (path, heading)
+
+
 def test_the_index_lists_every_page_and_lesson():
     index = ROOT / "docs/README.md"
     listed = {index.resolve(), *(path for path, _ in links(index))}
