@@ -21,6 +21,8 @@ _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
 _DEPTH, _WIDEST_BLOCK = 256, 512
 _ROWS_PER_TASK, _ROWS_PER_COPY, _FEWEST_ROWS = 64, 128, 12
 _SHORT_WINDOW = 9
+# The rows that a packing loop reads at once. More would outnumber the ways of L1.
+_STREAMS = 8
 
 
 def matmul(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
@@ -80,6 +82,8 @@ def schedule_contraction(
     ko, ki = (None, k) if windows else stage.split(k, tile.depth)
     tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
     terms = [*windows, ki]
+    # Rows whose distance is not a constant cost address arithmetic, which copies of the body share.
+    usual = 4 if summary.extents[k] is None else 1
     # A short window can be unrolled inside the long loop, where its reads overlap.
     if (
         windows
@@ -89,7 +93,7 @@ def schedule_contraction(
         terms = [ki, *windows]
         for window in windows:
             stage.unroll(window)
-    elif (copies := choices.pick(stage, "unroll", 1, 2, 4)) > 1:
+    elif (copies := choices.pick(stage, "unroll", usual, 1, 2, 4)) > 1:
         terms[-1:] = stage.split(ki, copies)
         stage.unroll(terms[-1])
     stage.reorder(*([ko] if ko else []), *tiles, *terms, ii, ji)
@@ -175,7 +179,7 @@ def _pack(packed: Stage, read: Read, form: Contraction, tile: _Tile, in_slices: 
     rest = [loops[n] for n in inner]
     bands = []
     if rest:
-        band, rest[0] = packed.split(rest[0], 16)
+        band, rest[0] = packed.split(rest[0], _STREAMS)
         bands.append(band)
     packed.reorder(*(loops[n] for n in outer), *bands, panel, *rest, lane)
     packed.vectorize(lane)

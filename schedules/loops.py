@@ -86,7 +86,12 @@ def vectorize_in_chains(
     stage: Stage, axis: Loop, summary: Summary, target: Target, choices: Choices
 ) -> None:
     extent, usual = summary.extents.get(axis), chain_lanes(summary, target)
-    if extent is not None and extent < 4 * usual:
+    if summary.from_data:  # Such runs are often short, and a gather is no faster in a vector.
+        one = min(map(target.lanes, summary.dtypes))
+        gathers = any(axis in read.uses and not read.nearby for read in summary.reads)
+        if (lanes := choices.pick(stage, "lanes", 1 if gathers else one, 1, one, usual)) > 1:
+            stage.vectorize(stage.split(axis, lanes)[1])
+    elif extent is not None and extent < 4 * usual:
         stage.vectorize(axis)
     else:
         lanes = choices.pick(

@@ -150,7 +150,7 @@ def test_the_result_can_be_saved_edited_and_varied():
     varied = tv.schedules.default(out, choices={"matmul.rows": 2, "matmul.pack.B": "not at all"})
     assert "B.local" not in str(varied)
     edited = tv.Schedule.from_json(out, varied.to_json())
-    edited["matmul"].prefetch(B, "k.inner", 4)
+    edited["matmul"].prefetch(B, "k.inner.outer", 4)
     a, b = whole_numbers((9, 20)), whole_numbers((20, 33))
     assert_gives(tv.build(edited, [A, B]), [a, b], a @ b)
     for choices, message in (

@@ -40,9 +40,8 @@ def workloads() -> dict[str, Callable[..., Workload]]:
     threads = _native.thread_count()
     for name in "OMP", "OPENBLAS", "NUMBA", "HL", "OPENCV_FOR":
         os.environ[f"{name}_NUM_THREADS"] = str(threads)
-    os.environ["OPENCV_FOR_THREADS_NUM"] = os.environ["NPROC"] = str(
-        threads
-    )  # The second is XLA's.
+    # The second is XLA's.
+    os.environ["OPENCV_FOR_THREADS_NUM"] = os.environ["NPROC"] = str(threads)
     os.environ["JAX_ENABLE_X64"] = "1"
     import torch
     from threadpoolctl import threadpool_limits
@@ -84,6 +83,7 @@ def race(name: str, work: Workload, options: argparse.Namespace) -> Result:
 
     read, written = (sum(x.nbytes for x in each) for each in (work.arrays, ours[0]()))
     limits = {
+        # Measured again for each, since a shared machine's speed drifts.
         "FMA": work.flops / machine.peak_flops(),
         "memory": (read + written) / machine.bandwidth(read + written, written > read / 4),
     }

@@ -61,11 +61,10 @@ def _library() -> ctypes.CDLL:
         return ctypes.CDLL(f"{folder}/limits.so")
 
 
-@functools.cache
 def peak_flops() -> float:
     threads, steps = _native.thread_count(), 1_000_000
     args = threads, ctypes.c_long(steps), ctypes.c_float(0.5)
-    (times,) = interleaved([lambda: _library().multiply_add(*args)], 7)
+    (times,) = interleaved([lambda: _library().multiply_add(*args)], 3)
     return 2 * HOST.lanes("float32") * (HOST.vector_registers - 4) * steps * threads / min(times)
 
 

@@ -18,6 +18,12 @@ _MEMORY = {"team": " for the block", "private": " for the thread"}
 
 
 def loops_text(plan: Plan) -> str:
+    for nest in plan.nests.values():
+        outside = nest.levels[0].path_from(plan.root) or ()
+        taken = {x.loop.var.name for x in outside if x.loop and x.loop.full is not ONE}
+        # A loop that would hide an outer one of the same name goes by its stage's name too.
+        for var in (loop.var for loop in nest.loops if loop.var.name in taken):
+            var.name = f"{nest.stage.name}.{var.name}"
     return "\n".join(_level(plan, plan.root, ""))
 
 
