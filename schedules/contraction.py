@@ -14,7 +14,7 @@ from ..target import Target
 from . import gpu
 from .choices import Choices
 from .forms import Contraction, contraction_in
-from .graph import Band, Graph, count, varying
+from .graph import Band, Graph, count, item_bytes, varying
 from .loops import require, spread, stage_of
 
 _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
@@ -102,13 +102,13 @@ def schedule_contraction(
     stage.vectorize(ji)
 
     for read, how in packing.items():
-        packed = s[s.cache_read(read.tensor, "global" if how == _AT_ONCE else "local", [stage])]
+        packed = form.copy(s, read, "global" if how == _AT_ONCE else "local")
         if ko is not None and how == _IN_EACH_TASK:
             packed.compute_at(stage, ko)
         _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE)
     if ko is not None and form.near:
         if choices.whether(stage, "copy_rows", k not in form.near.contiguous):
-            near = s[s.cache_read(form.near.tensor, "local", [stage])]
+            near = form.copy(s, form.near, "local")
             near.compute_at(stage, ko)
             near.vectorize(near.axes[-1])
 
@@ -117,7 +117,7 @@ def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, 
     """How the operands that vary along the columns are copied, for those that are."""
     stage, summary, found = form.stage, form.summary, {}
     rows = count(summary, [x for x in stage.axes if not any(x in r.uses for r in form.right)])
-    item = target.vector_bytes // target.lanes(summary.dtypes[0])
+    item = item_bytes(summary.dtypes[0])
     fits_cache = count(summary, [form.columns, *form.depths]) * item <= target.l2_bytes // 2
     for read in form.packable:
         ways = [_AT_ONCE, _IN_EACH_TASK] if len(form.depths) == 1 else [_AT_ONCE]
@@ -125,8 +125,8 @@ def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, 
             # A quick copy is best repeated, since it then never leaves the cache.
             ways = ways if fits_cache else ways[::-1]
             # One that few rows share does not repay its making.
-            ways = [*ways, _NOT_AT_ALL] if rows > _FEWEST_ROWS else [_NOT_AT_ALL, *ways]
-        found[read] = choices.pick(stage, f"pack.{read.tensor}", *ways)
+            ways = ways if rows > _FEWEST_ROWS else [_NOT_AT_ALL, *ways]
+        found[read] = choices.pick(stage, f"pack.{read.tensor}", *ways, _NOT_AT_ALL)
     return {read: how for read, how in found.items() if how != _NOT_AT_ALL}
 
 
@@ -143,7 +143,7 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     """`packs` says that each task makes its own copy of B."""
     stage, summary = form.stage, form.summary
     lanes = target.lanes(summary.dtypes[0])
-    item = target.vector_bytes // lanes
+    item = item_bytes(summary.dtypes[0])
     enough = max(-(-min(count(summary, [form.columns]), 64) // lanes), 1)
     usual = min(2 if target.vector_registers <= 16 else 3, int(enough))
     vectors = choices.pick(stage, "vectors", usual, *(n for n in (1, 2, 3, 4) if n * lanes <= 64))

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ..scheduling.loops import Loop
+from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Read, Summary
 from .graph import count, varying
@@ -30,6 +31,12 @@ class Contraction(NamedTuple):
     # A read by rows and depth alone that a small copy could serve.
     near: Read | None
 
+    def copy(self, s: Schedule, read: Read, scope: str) -> Stage:
+        """A cache for one operand, even if the other is the same tensor."""
+        both = sum(x.tensor == read.tensor for x in _written(self.stage)) > 1
+        along = self.columns if self.columns in read.uses else self.rows
+        return s[s.cache_read(read.tensor, scope, [self.stage], along if both else None)]
+
 
 def contraction_in(stage: Stage, summary: Summary, any_size: bool = False) -> Contraction | None:
     if summary.kind != "reduction" or summary.in_bounds or summary.from_data or summary.states != 1:
@@ -39,22 +46,36 @@ def contraction_in(stage: Stage, summary: Summary, any_size: bool = False) -> Co
     ):
         return None
     axes = list(stage.axes) if any_size else varying(summary, stage.axes)
-    # `cache_read` sees the stage as it was written, and one copy would serve all reads of a tensor.
-    times = Counter(read.tensor for x in (stage, *stage.inner_stages) for read in x.summary.reads)
-    written = [read for read in stage.summary.reads if times[read.tensor] == 1 and read.nearby]
     for j in reversed(axes):
         right = [read for read in summary.reads if j in read.uses]
         wide = any_size or count(summary, [j]) >= _FEWEST_COLUMNS
         for i in reversed([axis for axis in axes if axis is not j and wide]):
             left = [read for read in summary.reads if i in read.uses and j not in read.uses]
             if left and any(i not in read.uses for read in right):
-                packable = [x for x in written if i not in x.uses and _can_pack(x, j)]
-                rows_alone = (x for x in written if {i, *stage.reduce_axes} <= {*x.indices})
+                packable = [
+                    x for x in _alone_along(stage, j) if i not in x.uses and _can_pack(x, j)
+                ]
+                rows_alone = (
+                    x for x in _alone_along(stage, i) if {i, *stage.reduce_axes} <= {*x.indices}
+                )
                 near = next((x for x in rows_alone if j not in x.uses and x.is_plain), None)
                 return Contraction(
                     stage, summary, i, j, _depths(stage, summary), right, packable, near
                 )
     return None
+
+
+def _written(stage: Stage) -> list[Read]:
+    """The reads that `cache_read` sees: those from before anything is inlined."""
+    return [read for each in (stage, *stage.inner_stages) for read in each.summary.reads]
+
+
+def _alone_along(stage: Stage, axis: Loop) -> list[Read]:
+    """The reads along `axis` that can have a copy to themselves."""
+    own = [read for read in stage.summary.reads if axis in read.uses]
+    inner = [read for each in stage.inner_stages for read in each.summary.reads]
+    times = Counter(read.tensor for read in own + inner)
+    return [read for read in own if times[read.tensor] == 1 and read.nearby]
 
 
 def _can_pack(read: Read, columns: Loop) -> bool:

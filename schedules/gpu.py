@@ -14,7 +14,7 @@ from ..scheduling.summary import Summary
 from ..target import Target
 from .choices import Choices
 from .forms import Contraction
-from .graph import Graph, count, varying
+from .graph import Graph, count, fused, item_bytes, varying
 
 _THREADS = 256
 _WARP = 32
@@ -25,10 +25,6 @@ _WIDEST_ITEM = 8
 
 def _threads(target: Target) -> int:
     return min(_THREADS, target.max_threads, target.max_block[0])
-
-
-def _fused(stage: Stage, loops: Sequence[Loop]) -> Loop:
-    return stage.fuse(*loops) if len(loops) > 1 else loops[0]
 
 
 def fits(graph: Graph, group: Sequence[Stage], target: Target) -> bool:
@@ -45,7 +41,7 @@ def fits(graph: Graph, group: Sequence[Stage], target: Target) -> bool:
 def elementwise(stage: Stage, target: Target, block: int = 0, each: int = 1) -> None:
     """A block has `block` threads, and a thread `each` neighbouring elements."""
     if stage.axes:
-        elements = _fused(stage, stage.axes)
+        elements = fused(stage, stage.axes)
         if each > 1:
             elements, own = stage.split(elements, each)
             stage.vectorize(own)
@@ -67,7 +63,7 @@ def contraction(
     thread_y, thread_x, i, j = host.tile(i, j, rows, columns)
     host.reorder(*others, block_y, block_x, thread_y, thread_x, i, j)
     if others:
-        host.bind(_fused(host, others), "blockIdx.z")
+        host.bind(fused(host, others), "blockIdx.z")
     for loop, index in (
         (block_y, "blockIdx.y"),
         (block_x, "blockIdx.x"),
@@ -87,7 +83,7 @@ def contraction(
         (each.vectorize if min(4, *map(target.lanes, dtypes)) >= columns else each.unroll)(j)
 
     depth = choices.pick(stage, "depth", 16, 8, 32)
-    item = max((target.vector_bytes // target.lanes(read.dtype) for read in shared), default=0)
+    item = max((item_bytes(read.dtype) for read in shared), default=0)
     while depth > 1 and side * (rows + columns) * (depth + 1) * item + 32 > target.shared_bytes:
         depth //= 2
     slices, k = stage.split(form.depths[-1], depth) if shared else (None, form.depths[-1])
@@ -96,7 +92,7 @@ def contraction(
         *(leading if host is not stage else ()), *filter(None, [slices]), *form.depths[:-1], k, i, j
     )
     for read in shared if slices else ():
-        copy = s[s.cache_read(read.tensor, "shared", [stage])]
+        copy = form.copy(s, read, "shared")
         copy.compute_at(stage, slices or k)
         copy.vectorize(copy.axes[-1])
         if read.indices[-1] is form.depths[0]:
@@ -115,7 +111,7 @@ def stencils(
         most = min(_threads(target) // columns, target.max_block[1])
         band, row = stage.split(planes.pop(), choices.pick(stage, "band", most, max(most // 2, 1)))
         stage.reorder(band, strip, row, column)
-        stage.bind(_fused(stage, [*planes, band]), "blockIdx.y")
+        stage.bind(fused(stage, [*planes, band]), "blockIdx.y")
         stage.bind(row, "threadIdx.y")
     stage.bind(strip, "blockIdx.x")
     stage.bind(column, "threadIdx.x")
@@ -127,7 +123,7 @@ def stencils(
 def rows(graph: Graph, group: Sequence[Stage], rank: int, target: Target, choices: Choices) -> None:
     """A block for each row. Its threads share the row's reductions, and recompute the rest."""
     stage, most = group[0], _threads(target)
-    row = _fused(stage, stage.axes[:rank])
+    row = fused(stage, stage.axes[:rank])
     stage.bind(row, "blockIdx.x")
     threads = choices.pick(stage, "threads", most, max(most // 2, 1), max(most // 8, 1))
     for member in group:
@@ -153,7 +149,7 @@ def alone(s: Schedule, stage: Stage, summary: Summary, target: Target, choices: 
     if long and count(summary, stage.axes) < _ENOUGH_RESULTS and not summary.in_bounds:
         with contextlib.suppress(ScheduleError):  # Its bounds vary, or come from data.
             terms = choices.size(stage, "part", _TERMS_PER_PARTIAL_RESULT)
-            s.rfactor(stage, stage.split(_fused(stage, stage.reduce_axes), terms)[0])
+            s.rfactor(stage, stage.split(fused(stage, stage.reduce_axes), terms)[0])
     elif stage.axes and not (summary.in_bounds or summary.from_data):
         most = min(target.max_threads, target.max_block[0])
         # 0 leaves it to the default binding.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from .. import dtypes
 from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
@@ -72,6 +73,15 @@ def count(summary: Summary, axes: Iterable[Loop]) -> float:
     """How many iterations the loops make together; infinity if that is symbolic."""
     extents = [summary.extents[axis] for axis in axes]
     return 0 if 0 in extents else math.prod(math.inf if n is None else n for n in extents)
+
+
+def fused(stage: Stage, loops: Sequence[Loop]) -> Loop:
+    return stage.fuse(*loops) if len(loops) > 1 else loops[0]
+
+
+def item_bytes(dtype: str) -> int:
+    """In a register, where halves are float32."""
+    return dtypes.itemsize(dtypes.widened(dtypes.parse(dtype)))
 
 
 def varying(summary: Summary, axes: Iterable[Loop]) -> list[Loop]:

@@ -9,7 +9,7 @@ from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
 from ..target import Target
 from .choices import Choices
-from .graph import count
+from .graph import count, item_bytes
 from .loops import spread, work_of
 
 _SCAN_STRIP = 1024
@@ -30,7 +30,7 @@ def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: C
         else loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
     )
     if time is not last and last not in stage.reduce_axes and not outer and not summary.coupled:
-        item = target.vector_bytes // target.lanes(summary.dtypes[0])
+        item = item_bytes(summary.dtypes[0])
         width = _SCAN_STRIP if time else _SCATTER_STRIP_BYTES // item
         if len(loops) > 1 and count(summary, [last]) > width:
             strip, last = stage.split(last, choices.size(stage, "strip", width))

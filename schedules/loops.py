@@ -14,7 +14,7 @@ from ..scheduling.summary import Summary
 from ..target import Target
 from . import gpu
 from .choices import Choices
-from .graph import Graph, count, varying
+from .graph import Graph, count, fused, varying
 
 # Independent vectors in flight, enough to hide the latency of an add or a multiply.
 _CHAINS = 4
@@ -102,10 +102,10 @@ def vectorize_in_chains(
 
 def spread(stage: Stage, loops: Sequence[Loop], work: float) -> Loop:
     """Makes adjacent loops one, which is parallel unless `work`, in instructions, is small."""
-    fused = stage.fuse(*loops) if len(loops) > 1 else loops[0]
+    loop = fused(stage, loops)
     if work >= _WORTH_A_THREAD:
-        stage.parallel(fused)
-    return fused
+        stage.parallel(loop)
+    return loop
 
 
 def work_of(stage: Stage, summary: Summary) -> float:

@@ -11,7 +11,7 @@ from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
 from ..target import Target
 from .choices import Choices
-from .graph import count, is_short, varying
+from .graph import count, is_short, item_bytes, varying
 from .loops import (
     chain_lanes,
     spread,
@@ -70,7 +70,7 @@ def schedule_reduction(
         lanes, along = chain_lanes(summary, target), axes[position]
         if regular and not is_short(stage, summary) and choices.whether(stage, "blocked"):
             # A strip of results stays in cache while whole rows of terms stream past.
-            item = target.vector_bytes // target.lanes(summary.dtypes[0])
+            item = item_bytes(summary.dtypes[0])
             strip, along = stage.split(along, choices.size(stage, "strip", _STRIP_BYTES // item))
             *rest, k = stage.reduce_axes
             ko, ki = stage.split(k, choices.size(stage, "rows", _STREAMS))

@@ -14,7 +14,7 @@ from ..target import Target
 from . import gpu
 from .choices import Choices
 from .forms import contraction_in
-from .graph import Graph, is_short
+from .graph import Graph, is_short, item_bytes
 from .loops import inline_pointwise, lanes_of, spread, stage_of, vector_axis, work_of
 
 _BAND_ROWS = 32
@@ -83,7 +83,7 @@ def schedule_stencils(graph: Graph, group: list[Stage], target: Target, choices:
         gpu.stencils(stage, position, windows, target, choices)
         return
     # Rows as long as possible, while every window still fits in half of L2.
-    column_bytes = sum(target.vector_bytes // target.lanes(x.summary.dtypes[0]) for x in windows)
+    column_bytes = sum(item_bytes(x.summary.dtypes[0]) for x in windows)
     longest = max(target.l2_bytes // 2 // (_WINDOW_ROWS * max(column_bytes, 4)) // 64, 1)
     work = sum(work_of(x, graph.summaries[x]) for x in group)
     if position:

@@ -8,6 +8,7 @@ from ..errors import ScheduleError
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from .forms import contraction_in
+from .graph import fused
 from .loops import require, stage_of
 
 _SIDE, _DEPTH = 16, 32
@@ -42,7 +43,7 @@ def tensor_core_matmul(s: Schedule, tensor: StageLike, stages: int | None = None
     steps, k = stage.split(k, _SIDE)
     stage.reorder(*others, block_y, block_x, warp_z, warp_y, slices, steps, down, across, i, j, k)
     if others:
-        stage.bind(stage.fuse(*others) if len(others) > 1 else others[0], "blockIdx.z")
+        stage.bind(fused(stage, others), "blockIdx.z")
     stage.bind(block_y, "blockIdx.y")
     stage.bind(block_x, "blockIdx.x")
     stage.bind(warp_z, "threadIdx.z")
@@ -52,11 +53,9 @@ def tensor_core_matmul(s: Schedule, tensor: StageLike, stages: int | None = None
     stage.tensorize(i, "wmma")
 
     lengths = {form.rows: height, form.columns: width, form.depths[0]: _DEPTH}
-    names = [read.tensor for read in form.summary.reads]
-    # One copy cannot serve both sides of a product of a matrix with itself.
-    staged = [x for x in form.summary.reads if x.is_plain and names.count(x.tensor) == 1]
+    staged = [read for read in (form.near, *form.packable[:1]) if read and read.is_plain]
     for read in staged:
-        copy = s[s.cache_read(read.tensor, "shared", [stage])]
+        copy = form.copy(s, read, "shared")
         copy.compute_at(stage, slices)
         if len(copy.axes) > 1 and (last := read.indices[-1]) in lengths:
             copy.vectorize(copy.axes[-1])

@@ -5,7 +5,7 @@ import runpy
 
 import numpy as np
 import pytest
-from support import ROOT, K, M, N, assert_gives, blur, loop_ir, whole_numbers
+from support import ROOT, K, M, N, assert_all_give, assert_gives, blur, loop_ir, whole_numbers
 
 import tvmfront as tv
 from tvmfront.analysis.term import accesses
@@ -160,3 +160,16 @@ def test_the_result_can_be_saved_edited_and_varied():
     ):
         with pytest.raises(tv.ScheduleError, match=message):
             tv.schedules.default(out, choices=choices)
+
+
+@pytest.mark.parametrize("gram", [lambda x: x @ x.T, lambda x: x.T @ x])
+def test_a_product_of_a_matrix_with_itself_is_packed_too(gram):
+    X, x = tv.placeholder((M, N), name="X"), whole_numbers((37, 53))
+    C = gram(X)
+    s = tv.schedules.default(C)
+    assert (
+        ".layout(" in s.to_python()
+        and tv.Schedule.from_json(C, s.to_json()).to_json() == s.to_json()
+    )
+    assert tv.schedules.default(C, tv.Target(arch="sm_80")).to_python().count('"shared"') == 2
+    assert_all_give(C, [X], [x], gram(x))

@@ -147,3 +147,14 @@ def built(source, portable=lambda x: x, **options):
 def test_misuse_is_explained(misuse, message):
     with pytest.raises(tv.Error, match=f"(?s){message}"):
         misuse()
+
+
+def test_keywords_and_defaults_reach_the_function():
+    @tv.custom("void scaled(const float *x, double gain, float *out) { *out = *x * gain; }")
+    def scaled(x, gain=2.0):
+        return x * gain
+
+    x = np.ones((), "f")
+    assert (scaled(x), scaled(x, gain=3.0)) == (2, 3)
+    with pytest.raises(tv.CallError, match="scaled: .*offset"):
+        scaled(x, offset=1)

@@ -259,3 +259,10 @@ def test_cortex_m(target, flags, tmp_path):
     assert "Microcontroller" in run("readelf", "-A", executable)
     assert not symbols(executable, nm="arm-none-eabi-nm") & {"malloc", "_sbrk", "abort"}
     assert_right(run_bare(shutil.which("qemu-arm"), executable, text=False), expected)
+
+
+def test_a_microcontroller_gets_no_packed_copies(tmp_path):
+    A, B = tv.placeholder((32, 64), name="A"), tv.placeholder((64, 64), name="B")
+    header = tv.export({"product": (A @ B, [A, B])}, tmp_path / "libproduct.a", "cortex-m4f")
+    with open(header) as file:
+        assert re.search(r"product_WORKSPACE_BYTES\D*0\b", file.read())

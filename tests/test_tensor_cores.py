@@ -163,3 +163,13 @@ def test_only_float16_goes_to_tensor_cores_and_only_on_request():
     C, target = matmul("float16")[2], tv.Target(arch="sm_90")
     assert "wmma" in on_tensor_cores(C).to_text(target)
     assert "wmma" not in tv.schedules.default(C, target).to_text(target)
+
+
+def test_a_reducer_that_is_only_named_sum_is_refused():
+    def sum(a, b):
+        return tv.maximum(a, b)
+
+    (A, B), k = halves((M, K), (K, N)), tv.reduce_axis(K)
+    C = tv.compute((M, N), lambda i, j: tv.reducer(sum, 0)(A[i, k] * B[k, j], k))
+    with pytest.raises(tv.ScheduleError, match="sums products"):
+        str(on_tensor_cores(C))

@@ -182,3 +182,16 @@ X = vector(name="x")
 def test_a_definition_that_cannot_be_matched_is_refused(output, message):
     with pytest.raises(tv.DefinitionError, match=message):
         tv.micro_kernel(output, [X], "void f(void) {}", "f")
+
+
+def test_a_triangular_product_keeps_its_loops():
+    A, B = tv.placeholder((M, M)), tv.placeholder((M, N))
+
+    def element(i, j):
+        k = tv.reduce_axis(i + 1)
+        return tv.sum(A[i, k] * B[k, j], axis=k)
+
+    s, (_, _, i, _) = tiled(C := tv.compute((M, N), element))
+    s[C].tensorize(i, gemm())
+    a, b = whole_numbers((9, 9)), whole_numbers((9, 17))
+    assert_gives(tv.build(s, [A, B]), [a, b], np.tril(a) @ b)

@@ -113,7 +113,33 @@ def widening(x, out):
     out[i] = math.floor(mean * 4) + current + round(math.sqrt(i)) + sum(x[k] for k in range(3))
 
 
-@pytest.mark.parametrize("function", [collatz, exits, conditions, widening])
+def backwards(x, out):
+    i, total = thread_idx.x, 0
+    for k in reversed(range(i)):
+        total = total * 3 % 1000 + x[k]
+    for k in reversed(range(2, i, 3)):
+        total = total * 2 + k
+    for k in reversed(range(i, 4, -2)):
+        total = total * 2 + k
+    out[i] = total
+
+
+def mixed_widths(x, out):
+    i, small = thread_idx.x, np.uint8(x[thread_idx.x])
+    a, b, c = i * 200, -1, i * 300
+    if i == 3:
+        a, b = small, -2
+    if i == 0:
+        b = small
+    for _ in range(i % 2):
+        c = small
+    d = int(math.pow(small, 3) + math.fabs(small) * 100 + 0.5) + int(max(i * 100, small))
+    out[i] = int(a) + int(b) + int(c) + d + int(small if i > 12 else i * 500)
+
+
+@pytest.mark.parametrize(
+    "function", [collatz, exits, conditions, widening, backwards, mixed_widths]
+)
 def test_control_flow_means_what_it_does_in_python(function):
     x, expected = whole_numbers(16, "int32"), np.zeros(16, "int32")
     for i in range(16):
@@ -268,6 +294,20 @@ def escaping_value(x):
     x[0] = seen[0]
 
 
+def list_in_a_branch(x):
+    items = [[1]]
+    if thread_idx.x > 1:
+        items[0].append(5)
+
+
+def sum_over_a_range(x):
+    x[0] = sum(x[k] for k in range(thread_idx.x))
+
+
+def two_logarithms(x):
+    x[0] = math.log(x[0], 2)
+
+
 def returns_a_value(x):
     return x[0]
 
@@ -318,7 +358,10 @@ def endless_unrolling(x):
         (half_defined, "y is not a number after both"),
         (swapped_arrays, "is assigned in the loop"),
         (list_of_totals, "threads.local"),
-        (escaping_value, "outside the branch or loop"),
+        (escaping_value, "changes seen, a Python object"),
+        (list_in_a_branch, "changes items"),
+        (sum_over_a_range, "what a for statement loops over"),
+        (two_logarithms, "log cannot take 2"),
         (returns_a_value, "return with a value"),
         (has_a_try, "cannot have `try:`"),
         (slices, "each one integer"),
@@ -356,6 +399,8 @@ X, ARRAY = vector(), np.zeros(4, "f")
             lambda: tv.tile.map(lambda x: saxpy[1, 4](1, x, x), tv.tile.put_replicated(X, [0])),
             "one tile",
         ),
+        (lambda: saxpy[1, 4, "opencl"](1, ARRAY, [0.0] * 4), "list|array"),
+        (lambda: tv.jit(lambda x: (saxpy[1, 4](1, x, x), x)[1])(ARRAY), "nothing uses what saxpy"),
         (barrier, "inside a function"),
         (lambda: thread_idx.x, "inside a function"),
     ],

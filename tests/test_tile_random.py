@@ -75,3 +75,8 @@ def test_misuse_is_explained():
     for seed in 0.5, 2**64, "one":
         with pytest.raises(tv.DefinitionError):
             tile.Streams(range(2), seed)
+
+
+def test_streams_serve_a_definition_and_take_numpy_seeds():
+    numbers = tile.Streams((0, 1), np.int64(3)).uniform((N,)).array
+    assert np.array_equal(tv.build(numbers, [])(N=5), tile.Streams((0, 1), 3).uniform(5))

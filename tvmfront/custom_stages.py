@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -19,7 +20,7 @@ from .ast.procedures import (
     require_no_elements,
 )
 from .ast.tensor import Tensor, checked_shape, constant, placeholder
-from .errors import DefinitionError, describe
+from .errors import CallError, DefinitionError, describe, listing
 from .jitting import is_traced, jit
 from .ops import shapes
 from .ops.elementwise import as_tensor, is_whole
@@ -52,7 +53,8 @@ def custom(
         code = c_function(source, language, function or getattr(portable, "__name__", ""), needs)
 
         @functools.wraps(portable)
-        def stage(*args: Any) -> Any:
+        def stage(*positional: Any, **keywords: Any) -> Any:
+            args = _in_order(portable, code, positional, keywords)
             if not is_traced(args):
                 return jitted(*args)
             given = [as_tensor(x) if is_whole(x) else settled(x) for x in args]
@@ -63,6 +65,24 @@ def custom(
         return stage
 
     return decorate
+
+
+def _in_order(
+    portable: Callable[..., Any], code: CFunction, args: Sequence[Any], keywords: dict[str, Any]
+) -> Sequence[Any]:
+    """Every argument, with the defaults, since C has neither those nor keywords."""
+    try:
+        bound = inspect.signature(portable).bind(*args, **keywords)
+    except ValueError:  # It has no signature.
+        bound = inspect.signature(lambda *args, **keywords: None).bind(*args, **keywords)
+    except TypeError as error:
+        raise CallError(f"{code.function}: {error}") from None
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise CallError(
+            f"{code.function} cannot have keyword-only arguments: {listing(bound.kwargs)}"
+        )
+    return bound.args
 
 
 def _listed(extras: _Extras, args: Sequence[Tensor | Expr], code: CFunction) -> Sequence[Any]:

@@ -326,9 +326,7 @@ def kind_of(leaf: Any) -> Layout | Number | Static:
         return tracing.layout_of(leaf.dtype.name, leaf.shape, None)
     if type(leaf) in tracing.SCALAR_TYPES:
         if type(leaf) is int and not -(2**63) <= leaf < 2**63:
-            raise CallError(
-                f"an int passed to a jitted function must fit int64, and {describe(leaf)} does not"
-            )
+            raise CallError(f"an int argument must fit int64, and {describe(leaf)} does not")
         return Number(tracing.SCALAR_TYPES[type(leaf)], weak=True)
     if dtypes.is_numpy_scalar(leaf) and leaf.dtype.name in dtypes.NAMES:
         return Number(leaf.dtype.name, weak=False)
@@ -336,8 +334,7 @@ def kind_of(leaf: Any) -> Layout | Number | Static:
         hash(leaf)
     except TypeError:
         raise CallError(
-            f"a jitted function takes arrays, numbers, hashable values and containers of those, "
-            f"not {describe(leaf)}"
+            f"an argument must be an array, a number or a hashable value, not {describe(leaf)}"
         ) from None
     # Equal values may differ in the types of their parts, as 2 and 2.0 do.
     has_parts = dataclasses.is_dataclass(leaf) or isinstance(leaf, frozenset)

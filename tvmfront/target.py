@@ -45,7 +45,7 @@ _GPU_FEATURES = {
     "vulkan": ("float64", "atomics64", "int8", "int16", "float_controls", "lavapipe"),
 }
 # Drivers with faults that code for them must work around. That code runs on the others too.
-_FAULTY_DRIVERS = frozenset(("pocl", "lavapipe"))
+FAULTY_DRIVERS = frozenset(("pocl", "lavapipe"))
 _GPU_LIMITS = ("max_threads", "max_block", "max_grid", "shared_bytes", "max_buffers")
 # Every CUDA device has these. The others' are what nearly all their devices have.
 _USUAL_LIMITS = {
@@ -133,7 +133,12 @@ class Target:
 
     @property
     def _copies_asynchronously(self) -> bool:
-        return self.kind == "cuda" and int(self.arch[3:]) >= 80
+        return self._compute_capability >= 80
+
+    @property
+    def _compute_capability(self) -> int:
+        """80 for sm_80, and 0 for what is not CUDA."""
+        return int(self.arch[3:]) if self.kind == "cuda" else 0
 
     def _masks(self, dtype: str) -> bool:
         """Whether one instruction loads or stores chosen lanes of `dtype`."""
@@ -141,11 +146,11 @@ class Target:
 
     def _lacks(self, wanted: Target) -> list[str]:
         """What keeps this machine from running code for `wanted`."""
-        newer = self.kind == wanted.kind == "cuda" and int(self.arch[3:]) >= int(wanted.arch[3:])
+        newer = self._compute_capability >= wanted._compute_capability > 0
         if self.arch != wanted.arch and not newer:
             return [wanted.arch]
-        missing = sorted(wanted.features - self.features - _FAULTY_DRIVERS)
-        for driver in _FAULTY_DRIVERS & self.features - wanted.features:
+        missing = sorted(wanted.features - self.features - FAULTY_DRIVERS)
+        for driver in FAULTY_DRIVERS & self.features - wanted.features:
             missing.append(f"the workarounds that a target gets from the feature {driver}")
         for name in _GPU_LIMITS:
             ours, theirs = getattr(self, name), getattr(wanted, name)

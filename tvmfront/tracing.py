@@ -88,6 +88,7 @@ class Trace:
         # For each size and scalar, its argument and its dimension.
         self._sources: dict[Expr, tuple[int, int | None]] = {}
         self._guards: list[tuple[Expr, bytes]] = []
+        self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
         self._replaced: dict[Expr, Expr] = {}
         for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
             self.arguments.append(
@@ -120,9 +121,17 @@ class Trace:
                     raise DefinitionError(
                         f"a jitted function must return tensors or numbers, not {describe(result)}"
                     )
-            return [as_tensor(result) for result in results], structure
+            tensors = [as_tensor(result) for result in results]
+            needed = set(operations(tensors) if self._to_be_used else ())
+            for made, complaint in self._to_be_used:
+                if needed.isdisjoint(each._op for each in made):
+                    raise DefinitionError(complaint)
+            return tensors, structure
         finally:
             hooks.trace.reset(token)
+
+    def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
+        self._to_be_used.append((tensors, complaint))
 
     def settle(self, outputs: Sequence[Tensor]) -> None:
         """Gives dimensions that turned out to be equal one size."""

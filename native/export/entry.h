@@ -7,8 +7,6 @@
 #include "runtime.h"
 #include "tvmfront_dlpack.h"
 
-#define TVF_PUBLIC __attribute__((visibility("default")))
-
 /* A kernel's code for one target, and what a machine must have to run it. */
 typedef struct {
     const char *target;

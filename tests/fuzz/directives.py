@@ -205,7 +205,8 @@ class Chooser:
     def cache_read(self):
         stage = self.stage(lambda stage: stage.summary.reads)
         tensor = self.rng.choice(stage.summary.reads).tensor
-        self.s.cache_read(tensor, self.rng.choice(("global", "shared", "local")), [stage])
+        along = self.rng.choice(stage.axes) if self.rng.random() < 0.15 else None
+        self.s.cache_read(tensor, self.rng.choice(("global", "shared", "local")), [stage], along)
 
     def cache_write(self):
         def plausible(stage):

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextvars
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from .expr import Expr
+    from .tensor import Tensor
 
 # By NumPy's names. `tvmfront.ops` fills it in.
 whole_tensor: dict[str, Callable[..., Any]] = {}
@@ -24,6 +25,9 @@ class Trace(Protocol):
 
     def equate(self, a: Expr, b: Expr) -> None:
         """Uses the kernel only where two dimensions are equal, as they are now."""
+
+    def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
+        """Makes it an error if the function's results need none of `tensors`."""
 
 
 trace: contextvars.ContextVar[Trace | None] = contextvars.ContextVar("trace", default=None)

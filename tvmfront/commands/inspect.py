@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..runtime import metadata
+from ..target import FAULTY_DRIVERS
 
 _FORMS = {
     "shared": "a shared library",
@@ -28,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
         print(f"{kernel['name']}{kernel['signature']}\n  {kernel['prototype']};")
         for build in kernel["builds"]:
             needs = dict(build["needs"])
-            parts = [x for x in needs.pop("features") if x not in ("pocl", "lavapipe")]
+            parts = [x for x in needs.pop("features") if x not in FAULTY_DRIVERS]
             parts += [
                 f"{name}={needs[name]}" for name in ("max_threads", "shared_bytes") if name in needs
             ]

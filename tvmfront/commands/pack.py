@@ -10,15 +10,17 @@ import os
 import pathlib
 import tempfile
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
+from ..ast.evaluate import evaluate
 from ..ast.interpreter import Interpreter
 from ..ast.signature import Signature
 from ..ast.tensor import Tensor
+from ..ast.thread_code import ThreadKernel
 from ..builder import build
 from ..errors import BuildError, CallError, describe, listing
 from ..exporting import checker, gpu_suite, targets
@@ -150,7 +152,7 @@ def _stored_cases(what: Any, sizes: Mapping[str, int], files: dict[str, bytes]) 
         inputs = checker.random_inputs(parameters, case["shapes"])
         typed = (x.view(dtypes.to_numpy(dtype)) for x, dtype in zip(inputs, types, strict=False))
         try:
-            results = build(signature.outputs, signature.inputs, "cpu", name)(*typed, **given)
+            results = _reference(signature, name)(*typed, **given)
         except CallError as error:
             raise BuildError(f"cannot check {name} on random inputs: {error}") from None
         results = results if isinstance(results, tuple) else (results,)
@@ -159,6 +161,12 @@ def _stored_cases(what: Any, sizes: Mapping[str, int], files: dict[str, bytes]) 
         files[case["data"]] = stored.getvalue()
         cases.append([case])
     return cases
+
+
+def _reference(signature: Signature, name: str) -> Callable[..., Any]:
+    if any(isinstance(op.procedure, ThreadKernel) for op in signature.operations):
+        return evaluate(signature.outputs, signature.inputs)
+    return build(signature.outputs, signature.inputs, "cpu", name)
 
 
 def _case(signature: Signature, sizes: Mapping[str, int], timed: bool) -> dict[str, Any]:

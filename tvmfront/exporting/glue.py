@@ -86,7 +86,7 @@ def _build_initializer(build: Build, kernel: str, workspace_bytes: int) -> str:
     needs = build.code.needs
     features = array("const char *", [*map(string, sorted(needs.features)), "0"])
     members = [string(build.label), f"&{kernel}", features, str(workspace_bytes)]
-    members.append(f".cuda_version = {needs.arch[3:] if needs.kind == 'cuda' else 0}")
+    members.append(f".cuda_version = {needs._compute_capability}")
     for name, limit in _limits(needs).items():
         members.append(f".{name} = {braced(limit) if isinstance(limit, tuple) else limit}")
     return braced(members)

@@ -17,7 +17,7 @@ from ..target import Target
 from . import targets
 
 # Choices that spend memory to suit a cache, which a microcontroller can neither spare nor use.
-_COPIES = (".pack", ".copy_rows")
+_NO_COPIES = {"pack": "not at all", "copy_rows": False}
 
 
 class Request(NamedTuple):
@@ -33,7 +33,10 @@ class Request(NamedTuple):
         outputs = self.recipe.signature.outputs
         choices = {}
         if target.arch.startswith("cortex-m"):
-            choices = {x: False for x in schedules.space(outputs, target) if x.endswith(_COPIES)}
+            for name, options in schedules.space(outputs, target).items():
+                for what, value in _NO_COPIES.items():
+                    if f".{what}" in name and value in options:
+                        choices[name] = value
         return self.recipe._replace(variants=[Variant(schedules.default(outputs, target, choices))])
 
 

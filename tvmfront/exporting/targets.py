@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ..errors import BuildError, DeviceError, describe, listing
 from ..runtime import devices
-from ..target import Target
+from ..target import FAULTY_DRIVERS, Target
 
 _V2 = frozenset(("ssse3", "sse4.1", "sse4.2", "popcnt"))
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma"}
@@ -52,7 +52,7 @@ def resolved(target: object) -> list[Target]:
 def label(target: Target) -> str:
     """Its name, or else the nearest name and the features that it adds."""
     if target.kind != "cpu":
-        return "+".join([target.arch, *sorted(target.features & {"pocl", "lavapipe"})])
+        return "+".join([target.arch, *sorted(target.features & FAULTY_DRIVERS)])
     below = {
         name: each.features
         for name, each in _NAMED.items()
@@ -88,6 +88,6 @@ def _expanded(item: object) -> list[Target]:
 
 
 def _preference(target: Target) -> tuple[int, int, int]:
-    version = int(target.arch[3:]) if target.kind == "cuda" else 0
-    workarounds = len(target.features & {"pocl", "lavapipe"})
+    version = target._compute_capability
+    workarounds = len(target.features & FAULTY_DRIVERS)
     return -version, workarounds, -len(target.features)

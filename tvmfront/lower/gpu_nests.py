@@ -21,8 +21,8 @@ from ..analysis.term import ONE, ZERO, Term, Var, accesses, const, make
 from ..scheduling import teams
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BLOCKS, BOUND, TEAM, THREADS
-from ..scheduling.matching import TensorCoreTile
 from ..scheduling.nest import Nest
+from ..scheduling.tensor_cores import TensorCoreTile
 from ..target import Target
 from .frame import dense_strides
 from .ir import (

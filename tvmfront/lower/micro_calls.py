@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from ..analysis.algebra import Substitution, below, both, conjuncts, nonneg
 from ..analysis.bounds import Range, relax
 from ..analysis.term import FALSE, ONE, ZERO, Term, Var
-from ..scheduling.matching import Matched, refusal
+from ..scheduling.matching import Matched
 from ..scheduling.micro_kernels import Operand
 from ..scheduling.nest import Nest
+from ..scheduling.tensorizing import refusal
 from .custom_calls import c_call
 from .ir import Block, If
 from .memory import Memory, flat_offset
@@ -24,6 +25,8 @@ def micro_call(nest: Nest, matched: Matched, place: Term, memory: Memory, loops:
     for axis in (*model.axes, *model.reduced):
         if (loop := matched.loops.get(axis.var)) and axis.extent.op != "const":
             extents.setdefault(axis.extent, loop.full if loop.extent.free & inner else loop.extent)
+    if any(extent.free & inner for extent in extents.values()):  # No tile is a box.
+        return loops
     ranges = {
         loop.var: Range(loop.var, ZERO, extents.get(axis.extent, axis.extent))
         for axis in (*model.axes, *model.reduced)
@@ -68,10 +71,7 @@ def _array(
     matched: Matched,
 ) -> list[tuple[str, Term]]:
     """A pointer and strides by which the micro-kernel's indices reach each of their `loads`."""
-    model, loops = matched.kernel._definition, matched.loops
-    at = Substitution(
-        {x.var: loops[x.var].var if x.var in loops else ZERO for x in (*model.axes, *model.reduced)}
-    )
+    loops, at = matched.loops, matched.at
     corner: dict[Var, Term] = {loop.var: ZERO for loop in loops.values()}
     offsets = {key: nest.levels[-1].facts.simplify(x.args[1]) for key, x in loads.items()}
     (indices, offset), load = next(iter(offsets.items())), next(iter(loads.values()))

@@ -21,10 +21,9 @@ from ..analysis.algebra import (
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, const, linear
 from ..scheduling.levels import PlannedLoop
 from ..scheduling.loops import BOUND
-from ..scheduling.matching import TensorCoreTile
-from ..scheduling.micro_kernels import WARP, WMMA_SIDE
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
+from ..scheduling.tensor_cores import WARP, WMMA_SIDE, TensorCoreTile
 from .frame import dense_strides
 from .ir import Allocate, Block, Buffer, Call, For, If, Statement, Store, scoped
 from .memory import Memory, flat_offset

@@ -10,10 +10,10 @@ from ..analysis.definition import Field
 from ..errors import ScheduleError, listing
 from ..target import Target
 from .loops import THREADS
-from .matching import TensorCoreTile, refusal
-from .micro_kernels import WARP, WMMA_SIDE
 from .nest import Nest
 from .storage import Storage
+from .tensor_cores import WARP, WMMA_SIDE, TensorCoreTile
+from .tensorizing import refusal
 
 
 def block_shape(nests: Sequence[Nest], target: Target) -> tuple[int, ...]:

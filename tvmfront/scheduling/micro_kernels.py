@@ -17,8 +17,8 @@ from ..ast.tensor import Tensor
 from ..errors import DefinitionError, describe, listing
 from ..target import Target
 
-# The name that `tensorize` takes for CUDA's tensor cores, and the shape of what they do.
-WMMA, WMMA_SIDE, WARP = "wmma", 16, 32
+# The name that `tensorize` takes for CUDA's tensor cores.
+WMMA = "wmma"
 
 
 class Operand(NamedTuple):

@@ -11,7 +11,7 @@ from ..analysis.definition import Definition, Field
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import matching, pipelines, teams
+from . import matching, pipelines, teams, tensor_cores, tensorizing
 from .binding import DefaultBinding
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
@@ -78,13 +78,13 @@ class Nest:
         # Whether it is computed some iterations before those that read it.
         self.is_pipelined = role == "team" and stage._scope == "shared" and parent.stages > 1
         self._depths = {loop: n + 1 for n, loop in enumerate(self._order)}
-        replaced = matching.replaced_on(self, target)
+        replaced = tensorizing.replaced_on(self, target)
         self._lanes = self._place_vector_loop(definition, target, hosts)
         # The axes that the default binding has spread over threads.
         self.spread_by_default: set[Var] = set()
         if role in ("kernel", "team") and not any(kind in BOUND for kind in self._kinds.values()):
             if replaced:
-                raise matching.refusal(self, "bind the loops outside it to blocks and warps")
+                raise tensorizing.refusal(self, "bind the loops outside it to blocks and warps")
             self._bind_by_default(definition, target)
         # How many loops run on the host, and the depth at whose end each step of a scan waits.
         self.host_depth, self.step_depth = 0, 0
@@ -95,9 +95,11 @@ class Nest:
         # How many loops are outside those that a micro-kernel replaces.
         self.tensorized_depth = self._order.index(replaced[0]) if replaced else len(self.loops)
         self.accumulators = self._accumulator_depths()
-        self.tensorized = (
-            matching.match(self, replaced[1], self.tensorized_depth) if replaced else None
-        )
+        self.tensorized: matching.Matched | tensor_cores.TensorCoreTile | None = None
+        if replaced and not isinstance(replaced[1], str):
+            self.tensorized = matching.match(self, replaced[1])
+        elif replaced:
+            self.tensorized = tensor_cores.match(self)
         if role in ("kernel", "team"):
             pipelines.mark(self)
         if role == "team":

@@ -19,7 +19,7 @@ from ..analysis.facts import Facts
 from ..analysis.term import ONE, accesses
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import launches, matching, pipelines, storage, teams
+from . import launches, pipelines, storage, teams, tensorizing
 from .inlining import live_definitions
 from .levels import Level, Use
 from .loops import Loop
@@ -142,7 +142,9 @@ class Plan:
             return self._out_of_kernel(stage, domain, deepest) or deepest
         level, host = self._level_of(stage, place, "compute_at"), self.nests[place.stage]
         if host.tensorized and level.depth > host.deepest.depth:
-            raise matching.refusal(host, f"{stage.name} is computed at {place}, which it replaces")
+            raise tensorizing.refusal(
+                host, f"{stage.name} is computed at {place}, which it replaces"
+            )
         for use in uses:
             if use.ready.path_from(level) is None:
                 reader = use.reader.stage.name

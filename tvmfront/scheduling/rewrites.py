@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..analysis.algebra import ReadRewriter, Substitution, below, greatest
 from ..analysis.bounds import Range, relax
 from ..analysis.definition import Definition, Field, Span
-from ..analysis.term import ZERO, Term, Var
+from ..analysis.term import ZERO, Term, Var, accesses
 from ..errors import ScheduleError, listing, user_location
 from .loops import Loop, extents_of, positions_of
 from .stage import Stage
@@ -17,10 +17,18 @@ if TYPE_CHECKING:
     from .schedule import Schedule
 
 
-def cache_read(schedule: Schedule, field: Field, scope: str, readers: Sequence[Stage]) -> Stage:
+def cache_read(
+    schedule: Schedule, field: Field, scope: str, readers: Sequence[Stage], along: Var | None
+) -> Stage:
+    def is_chosen(read: Term) -> bool:
+        return read.attr is field and (along is None or along in read.free)
+
     chosen = []
     for reader in readers:
-        found = [s for s in (*reader.inner_stages, reader) if field in s._inputs()]
+        stages = (*reader.inner_stages, reader)
+        found = [s for s in stages if any(map(is_chosen, accesses(s._definition.terms())))]
+        if not found and along is not None:
+            raise ScheduleError(f"no read of {field.name} in {reader.name} uses {along}")
         if not found:
             actual = [s.name for s in schedule._readers([field])]
             raise ScheduleError(
@@ -35,7 +43,7 @@ def cache_read(schedule: Schedule, field: Field, scope: str, readers: Sequence[S
     axes = _axes_over(field.domain, names)
     values = (field.read([each.var for each in axes]),)
     definition = Definition(copy.name, user_location(), (copy,), axes, values)
-    redirect = ReadRewriter(lambda r: copy.read(r.args[1:], r.args[0]) if r.attr is field else r)
+    redirect = ReadRewriter(lambda r: copy.read(r.args[1:], r.args[0]) if is_chosen(r) else r)
     for stage in dict.fromkeys(chosen):
         stage._definition = stage._definition.rewritten(redirect)
     return schedule._add(definition, min(chosen, key=schedule._stages.index), scope)

@@ -84,15 +84,25 @@ class Schedule:
         return self._makers[field]
 
     def cache_read(
-        self, tensor: StageLike, scope: str, readers: StageLike | Sequence[StageLike]
+        self,
+        tensor: StageLike,
+        scope: str,
+        readers: StageLike | Sequence[StageLike],
+        along: LoopLike | None = None,
     ) -> Tensor:
         """A new tensor that copies `tensor`, which `readers` then read instead.
 
-        Place it with `compute_at` and pack it with `layout`.
+        Place it with `compute_at` and pack it with `layout`. With `along`, an axis of the one
+        reader, only the reads that use that axis are of the copy.
         """
         field, stages = self._field(tensor), [self[reader] for reader in as_tuple(readers)]
-        made = rewrites.cache_read(self, field, _checked_scope(scope), stages)
-        return self._made_by(made, "cache_read", field.name, scope, [s.name for s in stages])
+        if along is not None and len(stages) != 1:
+            raise ScheduleError(f"cache_read with along= takes one reader, not {len(stages)}")
+        axes = [] if along is None else [stages[0]._axis(along)]
+        var = stages[0]._ranges()[axes[0]].var if axes else None
+        made = rewrites.cache_read(self, field, _checked_scope(scope), stages, var)
+        names = [stage.name for stage in stages]
+        return self._made_by(made, "cache_read", field.name, scope, names, *map(str, axes))
 
     def cache_write(self, tensor: StageLike, scope: str) -> Tensor:
         """A new tensor that does the work of `tensor`, reduction included, which then copies it."""

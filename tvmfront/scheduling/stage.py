@@ -349,12 +349,23 @@ class Stage(LoopState):
             self._inputs_of = self._definition, frozenset(self._definition.inputs())
         return self._inputs_of[1]
 
-    def _loop(self, axis: object) -> Loop:
-        self._require_loops("directive on a loop")
-        loop = self._known.get(axis) if isinstance(axis, str) else axis
+    def _handle(self, axis: object) -> object:
         if isinstance(axis, Expr):
             sources = self._schedule._program.sources
-            loop = next((k for k, r in self._ranges().items() if sources.get(r.var) is axis), None)
+            return next((k for k, r in self._ranges().items() if sources.get(r.var) is axis), None)
+        return self._known.get(axis) if isinstance(axis, str) else axis
+
+    def _axis(self, axis: object) -> Loop:
+        """One of the loops as first defined, whatever has become of it."""
+        if isinstance(loop := self._handle(axis), Loop) and loop in self._ranges():
+            return loop
+        raise ScheduleError(
+            f"{describe(axis)} is not an axis of {self._name}, which has {listing(self._ranges())}"
+        )
+
+    def _loop(self, axis: object) -> Loop:
+        self._require_loops("directive on a loop")
+        loop = self._handle(axis)
         if isinstance(loop, Loop) and loop in self._order:
             return loop
         gone = isinstance(loop, Loop) and self._known.get(loop.name) is loop

@@ -119,6 +119,8 @@ def _step(row: Any, number: int) -> Step:
     wanted, args = known[row["do"]], row["args"]
     if ... in wanted:
         wanted = wanted[:1] * len(args)
+    if row["do"] == "cache_read" and len(args) > len(wanted):
+        wanted = (*wanted, str)  # along
     if tuple(map(type, args)) != wanted:
         kinds = listing({str: "a name", int: "an integer", list: "a list"}[t] for t in wanted)
         raise ScheduleError(f"step {number}: {row['do']} takes ({kinds}), not {describe(args)}")

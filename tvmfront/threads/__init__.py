@@ -2,7 +2,6 @@
 
 from .launching import ThreadFunction, kernel, output
 from .recording import (
-    Array,
     atomic_add,
     atomic_max,
     atomic_min,
@@ -16,7 +15,6 @@ from .recording import (
 )
 
 __all__ = [
-    "Array",
     "ThreadFunction",
     "atomic_add",
     "atomic_max",

@@ -7,16 +7,17 @@ from __future__ import annotations
 
 import ast
 import functools
+import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 
 from .. import dtypes
 from ..ast import functions
 from ..ast import thread_code as code
-from ..ast.expr import Expr, as_condition, as_expr, common_type
+from ..ast.expr import Expr, as_condition, as_expr, common_type, convert
 from ..ast.tensor import Tensor
 from ..errors import DefinitionError, describe
 from .recording import Array, Recorder
@@ -25,10 +26,25 @@ from .recording import Array, Recorder
 OPERATORS = "<operators>"
 
 
-class Range(NamedTuple):
-    start: Any
-    stop: Any
-    step: Any = 1
+class Range:
+    """One whose bounds are known only in the kernel."""
+
+    def __init__(self, start: Any, stop: Any, step: Any = 1) -> None:
+        self.start, self.stop, self.step = start, stop, step
+
+    def __reversed__(self) -> Range:
+        if not isinstance(self.step, int) or not self.step:
+            self._refuse()
+        gap = self.stop - self.start - (1 if self.step > 0 else -1)
+        return Range(self.start + gap // self.step * self.step, self.start - self.step, -self.step)
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise DefinitionError(
+            f"range({self.start}, {self.stop}) is known only in the kernel, so it can only be what "
+            "a for statement loops over"
+        )
+
+    __iter__ = __len__ = __getitem__ = __contains__ = __bool__ = _refuse
 
 
 def is_dynamic(value: object) -> bool:
@@ -42,7 +58,29 @@ def is_number(value: object) -> bool:
 def joint_type(values: Sequence[object]) -> tuple[str, bool]:
     """The dtype that can hold any of them, and whether it is weak, as a Python number is."""
     exprs = list(map(as_expr, values))
-    return common_type(exprs), all(each._weak for each in exprs)
+    dtype = common_type(exprs)
+    if dtypes.is_integer(dtype) and dtypes.bits(dtype) < 64:
+        low, high = dtypes.integer_range(dtype)
+        if any(x._weak and not (x._op == "const" and low <= x._attr <= high) for x in exprs):
+            return "int64", False
+    return dtype, all(each._weak for each in exprs)
+
+
+def _unified(values: Sequence[object]) -> list[Expr]:
+    """Such that choosing among them wraps none."""
+    dtype, weak = joint_type(values)
+    return [x if weak else convert(x, dtype) for x in map(as_expr, values)]
+
+
+def _on_floats(function: Callable[..., Expr]) -> Callable[..., Expr]:
+    """`math` takes any integer as a Python float, where NumPy picks a type by its width."""
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Expr:
+        exprs = map(as_expr, args)
+        return function(*(x if dtypes.is_float(x.dtype) else _weak("float64", x) for x in exprs))
+
+    return call
 
 
 def _weak(dtype: str, value: Expr) -> Expr:
@@ -50,11 +88,11 @@ def _weak(dtype: str, value: Expr) -> Expr:
 
 
 def _extreme(pair: Callable[[Any, Any], Expr], *values: Any) -> Any:
-    return functools.reduce(pair, values[0] if len(values) == 1 else values)
+    return functools.reduce(pair, _unified(values[0] if len(values) == 1 else values))
 
 
 _ON_EXPRESSIONS: dict[object, Callable[..., Any]] = {
-    range: lambda *args: Range(*([0] * (len(args) == 1)), *args),
+    range: lambda a, b=None, step=1: Range(0, a) if b is None else Range(a, b, step),
     min: functools.partial(_extreme, functions.minimum),
     max: functools.partial(_extreme, functions.maximum),
     len: lambda x: x.shape[0] if isinstance(x, Array) else len(x),
@@ -65,13 +103,13 @@ _ON_EXPRESSIONS: dict[object, Callable[..., Any]] = {
     math.floor: lambda x: _weak("int64", functions.floor(x)),
     math.ceil: lambda x: _weak("int64", functions.ceil(x)),
     math.trunc: functools.partial(_weak, "int64"),
-    math.fabs: abs,
-    math.pow: functions.power,
+    math.fabs: _on_floats(lambda x: abs(x)),
+    math.pow: _on_floats(functions.power),
 }
 for _name in (x for x in dir(math) if not x.startswith("_")):
     if _function := functions.for_ufunc(_name) or functions.for_ufunc(f"arc{_name[1:]}"):
         if _name not in ("remainder", "fmod"):  # NumPy's are other functions.
-            _ON_EXPRESSIONS.setdefault(getattr(math, _name), _function)
+            _ON_EXPRESSIONS.setdefault(getattr(math, _name), _on_floats(_function))
 
 
 class Operators:
@@ -83,7 +121,14 @@ class Operators:
         if not keywords and any(isinstance(x, Expr | Array) for x in items):
             if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
                 return as_expr(args[0]).astype(function)
-            function = next((v for k, v in _ON_EXPRESSIONS.items() if k is function), function)
+            if own := next((v for k, v in _ON_EXPRESSIONS.items() if k is function), None):
+                try:
+                    inspect.signature(own).bind(*args)
+                except TypeError:
+                    raise DefinitionError(
+                        f"in a kernel, {function.__name__} cannot take {len(args)} arguments"
+                    ) from None
+                return own(*args)
         return function(*args, **keywords)
 
     def negate(self, value: Any) -> Any:
@@ -124,7 +169,7 @@ class Operators:
         # As & and |, tests of indices can prove accesses in bounds.
         if all(each.dtype == "bool" for each in values) and any(x is test for x in values):
             return test & values[0] if values[1] is test else test | values[1]
-        return functions.where(condition, *values)
+        return functions.where(condition, *_unified(values))
 
     def assignable(self, target: object) -> Array:
         if not isinstance(target, Array):

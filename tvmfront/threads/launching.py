@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import dtypes
+from ..ast import hooks
 from ..ast.expr import Expr, Variable, as_index
 from ..ast.tensor import Tensor, checked_shape, placeholder
 from ..ast.thread_code import ThreadKernel
@@ -97,10 +98,16 @@ class ThreadFunction:
         bound.apply_defaults()
         given = bound.arguments
         if not (is_traced([*grid, *given.values()]) or _Output in map(type, given.values())):
-            return self._run(grid, block, place, {k: as_argument(v, k) for k, v in given.items()})
+            return self._run(grid, block, place, given)
         if place:
             raise DefinitionError(f"as a stage, {self._name} runs on its program's device")
         results = list(self._stage(grid, block, given).values())
+        if (trace := hooks.trace.get()) is not None:
+            trace.require_use(
+                results,
+                f"nothing uses what {self._name} returns. Inside tv.jit a launch changes no "
+                "argument, and returns new tensors for those that it writes",
+            )
         return results[0] if len(results) == 1 else tuple(results)
 
     def _stage(
@@ -130,8 +137,9 @@ class ThreadFunction:
         return {name: x.result for name, x in arrays.items() if x.result is not None}
 
     def _run(
-        self, grid: Sequence[int], block: Sequence[int], place: Sequence[Any], given: dict[str, Any]
+        self, grid: Sequence[int], block: Sequence[int], place: Sequence[Any], args: dict[str, Any]
     ) -> None:
+        given = {name: as_argument(value, name) for name, value in args.items()}
         resident = [x.device for x in given.values() if isinstance(x, DeviceArray)]
         where = devices.place((*place, *resident)[0]) if place or resident else _first_gpu()
         dims = [
@@ -146,7 +154,10 @@ class ThreadFunction:
                 self._built.clear()
             built = self._built[key] = self._build(block, where, given)
         extents = {f"grid_dim.{axis}": n for axis, n in zip("xyz", grid, strict=True)}
-        out = tuple(given[name] for name in built.outputs)
+        # A list has been copied, and the kernel must refuse to write to it.
+        out = tuple(
+            (given if isinstance(given[x], DeviceArray) else args)[x] for x in built.outputs
+        )
         built.kernel(*(given[name] for name in built.inputs), out=out, **extents)
 
     def _build(self, block: Sequence[int], where: Any, given: Mapping[str, Any]) -> _Built:

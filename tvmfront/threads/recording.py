@@ -141,6 +141,10 @@ class Array:
         return len(self._array.shape)
 
     @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property
     def dtype(self) -> str:
         return dtypes.PUBLIC[self._array.dtype]
 

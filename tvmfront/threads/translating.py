@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -59,6 +60,8 @@ def parse(function: Callable[..., Any]) -> ast.FunctionDef:
 class _Cell(NamedTuple):
     array: code.Array
     weak: bool
+    # What it held before the loop that changes it.
+    first: object = 0
 
 
 class _Exits(NamedTuple):
@@ -133,7 +136,9 @@ class Translator:
             if cell := self._cells.get(name):
                 if not is_number(value):
                     raise self._error(node, f"{name} must stay a number, not {describe(value)}")
-                needed = joint_type([value, Expr("const", cell.array.dtype, (), 0, cell.weak)])
+                needed = joint_type(
+                    [value, cell.first, Expr("const", cell.array.dtype, (), 0, cell.weak)]
+                )
                 if needed != (cell.array.dtype, cell.weak):
                     raise _Widened(cell, name, needed)
                 self._recorder.write(cell.array, (), value)
@@ -141,6 +146,21 @@ class Translator:
 
     def _error(self, node: ast.stmt | ast.expr, text: str) -> DefinitionError:
         return DefinitionError(f"{self._file}:{node.lineno}: {text}")
+
+    @contextlib.contextmanager
+    def _leaving_objects_alone(self, node: ast.stmt) -> Iterator[None]:
+        """Python runs a branch or a loop's body just once, whatever the threads will do."""
+        used = dict.fromkeys(x.id for x in ast.walk(node) if isinstance(x, ast.Name))
+        held = {name: self._names.get(name) for name in used}
+        before = {name: _contents(value) for name, value in held.items()}
+        yield
+        for name, value in held.items():
+            if list(map(id, _contents(value))) != list(map(id, before[name])):
+                raise self._error(
+                    node,
+                    f"this branch or loop changes {name}, a Python object from outside it; keep "
+                    "the values in variables or in threads.local",
+                )
 
     def _restore(self, names: Mapping[str, Any]) -> None:
         """In place, since lambdas and comprehensions hold on to the dict."""
@@ -183,7 +203,9 @@ class Translator:
         for statements, out in (node.body, branch.body), (node.orelse, branch.otherwise):
             self._restore(before)
             recorder.out = out
-            if self.block(statements):
+            with self._leaving_objects_alone(node):
+                goes_on = self.block(statements)
+            if goes_on:
                 ends.append((dict(self._names), recorder.out))
         if len(ends) < 2:  # What follows belongs to the branch that goes on, and has its facts.
             for names, recorder.out in ends:
@@ -228,13 +250,16 @@ class Translator:
             if x not in outer and is_number(before.get(x))
         }
         while True:
-            own = {name: self._new_cell(name, *kind) for name, kind in types.items()}
+            own = {
+                x: self._new_cell(x, *kind)._replace(first=before[x]) for x, kind in types.items()
+            }
             self._cells = outer | own
             try:
                 for name, cell in own.items():
                     recorder.write(cell.array, (), before[name])
                 self._forget(changed, node)
-                self._passes(node, span, changed)
+                with self._leaving_objects_alone(node):
+                    self._passes(node, span, changed)
                 break
             except _Widened as widened:
                 cell, name, types_needed = widened.args
@@ -268,8 +293,10 @@ class Translator:
     def _passes(self, node: ast.For | ast.While, span: Range | None, changed: list[str]) -> None:
         recorder, body, item = self._recorder, list[code.Statement](), None
         self._exits.append(exits := self._new_exits())
-        low, high = self._counted(node, span) if span else (as_expr(0), as_expr(0))
-        if span and not any(isinstance(x, ast.Break | ast.Return) for x in _own_exits(node.body)):
+        low, high = self._counted(node, span) if span is not None else (as_expr(0), as_expr(0))
+        if span is not None and not any(
+            isinstance(x, ast.Break | ast.Return) for x in _own_exits(node.body)
+        ):
             item = Variable("index", "i", bounds=(recorder.pure(low), recorder.pure(high)))
             recorder.add(code.Loop(item, body))
             recorder.out = body
@@ -288,14 +315,16 @@ class Translator:
             recorder.write(exits.stopped, (), True)
             recorder.out = branch.body
         recorder.write(exits.skipped, (), False)
-        if span and isinstance(node, ast.For):
+        if span is not None and isinstance(node, ast.For):
             self._assign(node.target, item if _is_one(span.step) else span.start + item * span.step)
         self.block(node.body)
         self._exits.pop()
 
     def _counted(self, node: ast.stmt, span: Range) -> tuple[Expr, Expr]:
         """Bounds for a counter. With a step of 1, the counter is the item itself."""
-        start, stop, step = (as_index(each, "an argument of range") for each in span)
+        start, stop, step = (
+            as_index(each, "an argument of range") for each in (span.start, span.stop, span.step)
+        )
         if _is_one(span.step):
             return start, stop
         up, down = (stop - start + step - 1) // step, (start - stop - step - 1) // -step
@@ -304,6 +333,16 @@ class Translator:
                 raise self._error(node, "the step of a range cannot be 0")
             return as_expr(0), up if span.step > 0 else (start - stop - span.step - 1) // -span.step
         return as_expr(0), where(step > 0, up, down)
+
+
+def _contents(value: object) -> list[object]:
+    """It, and all that is in it if it is one of Python's containers."""
+    found, seen = [value], set()
+    for item in found:
+        if isinstance(item, list | tuple | set | dict | deque) and id(item) not in seen:
+            seen.add(id(item))
+            found += [*item, *(item.values() if isinstance(item, dict) else ()), None]
+    return found
 
 
 def _is_one(step: object) -> bool:

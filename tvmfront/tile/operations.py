@@ -88,7 +88,8 @@ def gather(x: TileArray, indices: Iterable[int], tiles: Iterable[int]) -> TileAr
     """Puts a copy of shard number `indices[n]` of `x` on tile `tiles[n]`."""
     _require_placed("tile.gather", [x])
     placed, count = checked_tiles(tiles), len(x.tiles)
-    if not isinstance(indices, range | tuple | list | np.ndarray) or len(indices) != len(placed):
+    indices = indices.tolist() if isinstance(indices, np.ndarray) else indices
+    if not isinstance(indices, range | tuple | list) or len(indices) != len(placed):
         raise DefinitionError(
             f"tile.gather takes an index for each of the {len(placed)} tiles, "
             f"not {describe(indices)}"

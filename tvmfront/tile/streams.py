@@ -14,7 +14,7 @@ from ..ast.tensor import Tensor, constant
 from ..errors import DefinitionError, describe
 from ..jitting import is_traced, jit
 from ..ops import shapes
-from ..ops.elementwise import made
+from ..ops.elementwise import as_tensor, made
 from . import generator, operations
 from .arrays import TileArray, checked_tiles, put_sharded
 
@@ -27,6 +27,7 @@ class Streams:
 
     def __init__(self, tiles: Iterable[int], seed: Any = 0) -> None:
         self._tiles, self._trace = checked_tiles(tiles), hooks.trace.get()
+        seed = int(seed) if isinstance(seed, np.integer) else seed
         key = generator.as_word(seed, "seed")
         if is_traced([seed]):
             seeds = _first_seeds(constant(self._tiles, "int64", "tiles"), key)
@@ -68,7 +69,10 @@ class Streams:
             after = made([2], lambda i: where(i[0] > 0, state[1] + count, state[0]), "seeds")
             return made(dims, element, distribution.__name__), after
 
-        drawn: tuple[TileArray, TileArray] = operations.map(draw, self._seeds)
+        seeds = self._seeds
+        if is_traced(dims) and not seeds._is_symbolic:
+            seeds = put_sharded(as_tensor(seeds.array), self._tiles)
+        drawn: tuple[TileArray, TileArray] = operations.map(draw, seeds)
         numbers, self._seeds = drawn
         return numbers
 
