@@ -169,3 +169,16 @@ def test_pytorch_does_what_numpy_does_for_each_standard_kernel():
             result = peer(*(torch.from_numpy(x) if x.ndim else x.item() for x in arrays)).numpy()
             assert checker.mismatch(result, reference(*arrays), result.dtype.name) is None, name
     assert checker.time_peer(torch, peer, arrays).startswith("PyTorch on ")
+
+
+def test_a_thread_kernel_packs_though_no_cpu_can_run_it(tmp_path):
+    (model := tmp_path / "threaded.py").write_text(
+        "import tvmfront as tv\n"
+        "@tv.threads.kernel\n"
+        "def double(x): x[tv.threads.thread_idx.x] *= 2\n"
+        "X = tv.placeholder((4,))\n"
+        "program = double[1, 4](X), [X]\n"
+    )
+    path = tmp_path / "check.pyz"
+    assert main(["pack", f"{model}:program", "--target", "opencl-1.2", "-o", str(path)]) == 0
+    assert with_only_numpy(tmp_path, path).splitlines()[1].split()[:2] == ["ok", "program"]
