@@ -10,7 +10,7 @@ from ..scheduling.summary import Summary
 from ..target import Target
 from .choices import Choices
 from .graph import count, item_bytes
-from .loops import spread, work_of
+from .loops import chain_lanes, spread, work_of
 
 _SCAN_STRIP = 1024
 _SCATTER_STRIP_BYTES = 512
@@ -43,6 +43,9 @@ def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: C
             for tensor in sorted(streams) if not time else ():
                 stage.prefetch(tensor, loops[-2], choices.size(stage, "ahead", _ROWS_AHEAD))
     if last is not time and last not in stage.reduce_axes:
+        # A reduction in a step takes these lanes too, and one vector would wait on itself.
+        if stage.reductions and not summary.in_bounds and choices.whether(stage, "chains"):
+            last = stage.split(last, chain_lanes(summary, target))[1]
         stage.vectorize(last)
     if outer:
         spread(stage, outer, work_of(stage, summary))
