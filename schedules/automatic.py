@@ -123,7 +123,7 @@ def _alone(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None
     elif target.kind != "cpu":
         gpu.alone(s, stage, summary, target, choices)
     elif summary.kind == "reduction":
-        schedule_reduction(s, stage, summary, target, choices)
+        schedule_reduction(graph, stage, target, choices)
     elif stage not in graph.bands and wants_band(graph, stage) and choices.whether(stage, "bands"):
         band, row = stage.split(stage.axes[0], choices.size(stage, "band", BAND_ROWS))
         graph.bands[stage] = Band(stage, spread(stage, [band], math.inf), stage.axes[:1])

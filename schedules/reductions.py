@@ -11,7 +11,7 @@ from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
 from ..target import Target
 from .choices import Choices
-from .graph import count, is_short, item_bytes, varying
+from .graph import Graph, count, is_short, item_bytes, varying
 from .loops import (
     chain_lanes,
     spread,
@@ -28,6 +28,7 @@ _LONG_ROW = 256
 _STRIP_BYTES = 2048
 _ROWS_IN_REGISTERS = 8
 _STREAMS = 16
+_ROWS_PER_BAND = 256
 
 
 def runs_along_memory(stage: Stage, summary: Summary) -> bool:
@@ -40,14 +41,19 @@ def runs_along_memory(stage: Stage, summary: Summary) -> bool:
     return not any(results[-1] in read.contiguous for read in summary.reads)
 
 
-def schedule_reduction(
-    s: Schedule, stage: Stage, summary: Summary, target: Target, choices: Choices
-) -> None:
+def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
+    s, summary = graph.schedule, graph.summaries[stage]
     work, regular = work_of(stage, summary), not (summary.in_bounds or summary.from_data)
     few = count(summary, stage.axes) < _ENOUGH_RESULTS
     if regular and few and count(summary, stage.reduce_axes) > _TERMS_PER_PART:
         with contextlib.suppress(ScheduleError):  # Its bounds use each other.
             return _in_parts(s, stage, summary, target, choices)
+    if regular and stage not in graph.bands and _is_down_long_columns(stage, summary):
+        # A few very long rows would take three times as long, so the length must be known.
+        if choices.whether(
+            stage, "bands_of_rows", None not in map(summary.extents.get, stage.reduce_axes)
+        ):
+            return _in_bands_of_rows(s, stage, summary, target, choices)
     axes = list(stage.axes)
     if _has_columns_in_bounds(stage, summary):
         axes = _across_rows(stage, summary, choices)
@@ -85,6 +91,34 @@ def schedule_reduction(
         # Finding a short window's position among fused loops would cost as much as its terms.
         spread(stage, axes[:-1] if len(axes) > 2 and is_short(stage, summary) else axes, work)
     return None
+
+
+def _is_down_long_columns(stage: Stage, summary: Summary) -> bool:
+    return (
+        len(stage.reduce_axes) == summary.states == 1
+        and varying(summary, stage.axes) == list(stage.axes[-1:])
+        and count(summary, stage.reduce_axes) >= 4 * _ROWS_PER_BAND
+        and not (stage.inner_stages or runs_along_memory(stage, summary))
+    )
+
+
+def _in_bands_of_rows(
+    s: Schedule, stage: Stage, summary: Summary, target: Target, choices: Choices
+) -> None:
+    """Threads that each took some columns would read memory in short runs, at half the speed."""
+    work = work_of(stage, summary)
+    bands, _ = stage.split(stage.reduce_axes[0], choices.size(stage, "band", _ROWS_PER_BAND))
+    partial, lanes = s[s.rfactor(stage, bands)], chain_lanes(summary, target)
+    width = choices.size(stage, "strip", target.l1_bytes // 2 // item_bytes(summary.dtypes[0]))
+    strip, columns = partial.split(partial.axes[-1], width)
+    ko, ki = partial.split(partial.reduce_axes[0], choices.size(stage, "rows", _STREAMS // 2))
+    vectors, lane = partial.split(columns, lanes)
+    partial.reorder(strip, ko, vectors, ki, lane)
+    partial.vectorize(lane)
+    spread(partial, [*partial.axes[:-1], strip], work)
+    vectors, lane = stage.split(stage.axes[-1], lanes)
+    stage.vectorize(lane)
+    stage.parallel(vectors)
 
 
 def _has_columns_in_bounds(stage: Stage, summary: Summary) -> bool:
