@@ -1,6 +1,9 @@
 """tvmfront: define a tensor computation, schedule it, build it, call it."""
 
-from . import schedules, threads, tile
+import importlib as _importlib
+import typing as _typing
+
+from . import schedules
 from .ast.compute import compute, scan, scatter
 from .ast.evaluate import evaluate
 from .ast.expr import Expr, scalar, size, sizes
@@ -21,7 +24,6 @@ from .errors import (
     ScheduleError,
     TuningError,
 )
-from .exporting.library import export
 from .gradients import grad, value_and_grad, vjp
 from .jitting import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
@@ -92,7 +94,25 @@ from .scheduling.micro_kernels import MicroKernel, micro_kernel
 from .scheduling.schedule import Schedule
 from .scheduling.stage import Stage
 from .target import Target
-from .tuning.tuner import Tuning, tune
+
+if _typing.TYPE_CHECKING:
+    from . import threads, tile
+    from .exporting.library import export
+    from .tuning.tuner import Tuning, tune
+else:
+    # Imported on first use, so that a process that only calls cached kernels starts sooner.
+    _LATE = {"export": ".exporting.library", "tune": ".tuning.tuner", "Tuning": ".tuning.tuner"}
+
+    def __getattr__(name):
+        if name in ("threads", "tile"):
+            return _importlib.import_module(f".{name}", __name__)
+        if name not in _LATE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(_importlib.import_module(_LATE[name], __name__), name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __version__ = "0.1.0"
 

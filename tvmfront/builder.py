@@ -13,7 +13,6 @@ from .ast.fingerprint import fingerprint
 from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .errors import BuildError, listing
-from .exporting.library import export
 from .profiling.results import Profile
 from .records.winners import best_variants
 from .runtime import cache, devices
@@ -75,9 +74,15 @@ def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
     locations = tuple(site.location for site in recipe.variants[0].schedule._program.sites)
     source = functools.partial(_assembly, recipe, machine)
     signature = str(recipe.signature)
-    kernel = Kernel(library, recipe.name, signature, locations, source, place, recipe, export)
+    kernel = Kernel(library, recipe.name, signature, locations, source, place, recipe, _export)
     kernel._profile = functools.partial(_profile, recipe, place)
     return kernel
+
+
+def _export(*args: Any, **options: Any) -> str:
+    from .exporting.library import export
+
+    return export(*args, **options)
 
 
 def _profile(recipe: Recipe, place: Target | devices.Device, *args: Any) -> Profile:
