@@ -140,7 +140,9 @@ def main() -> None:
     if options.peers == "searches":
         return compare_searches(options)
     with tempfile.TemporaryDirectory() as folder:
-        print_table(beside_metaschedule(options, options.keep or Path(folder)), options.rounds)
+        # All the tuning comes first, so that MetaSchedule's log does not break up the table.
+        races = list(beside_metaschedule(options, options.keep or Path(folder)))
+        print_table(races, options.rounds)
 
 
 if __name__ == "__main__":
