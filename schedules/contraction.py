@@ -13,7 +13,7 @@ from ..scheduling.summary import Read
 from ..target import Target
 from . import gpu
 from .choices import Choices
-from .forms import Contraction, contraction_in
+from .forms import Contraction, contraction_in, with_axes
 from .graph import Band, Graph, count, item_bytes, varying
 from .loops import require, spread, stage_of
 
@@ -21,6 +21,7 @@ _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
 _DEPTH, _WIDEST_BLOCK = 256, 512
 _ROWS_PER_TASK, _ROWS_PER_COPY, _FEWEST_ROWS = 64, 128, 12
 _SHORT_WINDOW = 9
+_REPAYS_SCATTERED_STORES = 256
 # The rows that a packing loop reads at once. More would outnumber the ways of L1.
 _STREAMS = 8
 
@@ -48,6 +49,8 @@ def schedule_contraction(
 ) -> None:
     """`host` is the stage itself, or one that reads each element once, at its own `axes`."""
     s, stage, summary = graph.schedule, form.stage, form.summary
+    if target.kind == "cpu" and host not in graph.bands:
+        form = _best_way_round(form, target, choices)
     outer_i, outer_j = (axes[stage.axes.index(axis)] for axis in (form.rows, form.columns))
     assert outer_i is not None and outer_j is not None
     if target.kind != "cpu":
@@ -111,6 +114,20 @@ def schedule_contraction(
             near = form.copy(s, form.near, "local")
             near.compute_at(stage, ko)
             near.vectorize(near.axes[-1])
+
+
+def _best_way_round(form: Contraction, target: Target, choices: Choices) -> Contraction:
+    """Vectors are best loaded from a packed copy, which a sliding window cannot have.
+
+    The other way round, the results are stored one by one, which only a long reduction repays.
+    """
+    stage, summary = form.stage, form.summary
+    other = with_axes(stage, summary, form.columns, form.rows)
+    if form.packable or other is None or other.packable != other.right:
+        return form
+    long = count(summary, stage.reduce_axes) >= _REPAYS_SCATTERED_STORES
+    whole = count(summary, [other.columns]) % (2 * target.lanes(summary.dtypes[0])) == 0
+    return other if choices.whether(stage, "other_way_round", long and whole) else form
 
 
 def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, str]:

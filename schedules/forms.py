@@ -47,22 +47,23 @@ def contraction_in(stage: Stage, summary: Summary, any_size: bool = False) -> Co
         return None
     axes = list(stage.axes) if any_size else varying(summary, stage.axes)
     for j in reversed(axes):
-        right = [read for read in summary.reads if j in read.uses]
         wide = any_size or count(summary, [j]) >= _FEWEST_COLUMNS
         for i in reversed([axis for axis in axes if axis is not j and wide]):
-            left = [read for read in summary.reads if i in read.uses and j not in read.uses]
-            if left and any(i not in read.uses for read in right):
-                packable = [
-                    x for x in _alone_along(stage, j) if i not in x.uses and _can_pack(x, j)
-                ]
-                rows_alone = (
-                    x for x in _alone_along(stage, i) if {i, *stage.reduce_axes} <= {*x.indices}
-                )
-                near = next((x for x in rows_alone if j not in x.uses and x.is_plain), None)
-                return Contraction(
-                    stage, summary, i, j, _depths(stage, summary), right, packable, near
-                )
+            if form := with_axes(stage, summary, i, j):
+                return form
     return None
+
+
+def with_axes(stage: Stage, summary: Summary, i: Loop, j: Loop) -> Contraction | None:
+    """The contraction that has these as its rows and its columns, if there is one."""
+    right = [read for read in summary.reads if j in read.uses]
+    left = [read for read in summary.reads if i in read.uses and j not in read.uses]
+    if not left or all(i in read.uses for read in right):
+        return None
+    packable = [x for x in _alone_along(stage, j) if i not in x.uses and _can_pack(x, j)]
+    rows_alone = (x for x in _alone_along(stage, i) if {i, *stage.reduce_axes} <= {*x.indices})
+    near = next((x for x in rows_alone if j not in x.uses and x.is_plain), None)
+    return Contraction(stage, summary, i, j, _depths(stage, summary), right, packable, near)
 
 
 def _written(stage: Stage) -> list[Read]:

@@ -173,3 +173,13 @@ def test_a_product_of_a_matrix_with_itself_is_packed_too(gram):
     )
     assert tv.schedules.default(C, tv.Target(arch="sm_80")).to_python().count('"shared"') == 2
     assert_all_give(C, [X], [x], gram(x))
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_a_deep_convolution_with_channels_first_is_vectorized_across_its_filters(stride):
+    X, W = tv.placeholder((1, 32, M, N), name="X"), tv.placeholder((32, 32, 3, 3), name="W")
+    Y = tv.maximum(tv.conv2d(X, W, padding=1, stride=stride) - 3000, 0)
+    s = tv.schedules.default(Y)
+    assert 'cache_read("W"' in s.to_python()
+    arrays = [whole_numbers((1, 32, 5, 13)), whole_numbers(W.shape)]
+    assert_gives(tv.build(s, [X, W]), arrays, tv.evaluate(Y, [X, W])(*arrays))
