@@ -248,6 +248,15 @@ def test_a_barrier_in_a_loop_whose_length_comes_from_data_is_refused():
     assert "inside out.k, whose extent may differ from thread to thread" in refusal(s)
 
 
+def test_a_block_fills_a_cache_whose_size_is_a_product_of_sizes(device):
+    A, B, C = matmul()
+    s = tv.Schedule(C)
+    s[C].bind(s[C].split("j", 5)[1], "threadIdx.x")
+    s[s.cache_read(B, "global", [C])].compute_at(C, "i")
+    a, b = whole_numbers((3, 7), "float32"), whole_numbers((7, 11), "float32", 1)
+    assert_gives(tv.build(s, [A, B], device), [a, b], a @ b)
+
+
 def test_the_limits_of_a_block():
     assert "needs 2048 threads (32 for C.j.inner on threadIdx.x, 64" in refusal(
         tiled_matmul(64, 32)[0]

@@ -73,6 +73,15 @@ def test_unroll_is_limited_and_vectorize_is_not():
     assert_gives(tv.build(s, inputs), [a], a + 40)
 
 
+def test_a_fused_loop_too_long_to_count_is_refused():
+    A = tv.placeholder((N, N, N), "int32")
+    out = tv.compute(A.shape, lambda i, j, k: A[i, j, k] + 1)
+    s = tv.Schedule(out)
+    with pytest.raises(tv.ScheduleError, match=r"i.inner.j.inner has .* the limit is 2\*\*48"):
+        s[out].fuse(*s[out].tile("i", "j", 2**31, 2**31)[2:], "k")
+        tv.build(s, [A])
+
+
 def chain(length):
     A = last = vector("int32")
     for _ in range(length):

@@ -153,7 +153,7 @@ def test_binary_on_mixed_types(first, second):
     check_all(BINARY, all_pairs(first, second))
 
 
-@pytest.mark.parametrize("first, second", itertools.product(dtypes.NAMES, repeat=2))
+@pytest.mark.parametrize("first, second", list(itertools.product(dtypes.NAMES, repeat=2)))
 def test_promotion_and_reference(first, second):
     a, b = all_pairs(first, second)
     A, B = vector(first, "A"), vector(second, "B")

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from .. import dtypes
+from .. import dtypes, limits
 from .term import (
     BORDERS,
     FALSE,
@@ -119,7 +119,14 @@ def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term],
     return make(op, "int64", *sorted((value - outside for value in kept), key=order_of)) + outside
 
 
+def _past_every_index(constant: int) -> bool:
+    """A bound on a product of sizes may not fit in 64 bits, so it must not reach the code."""
+    return constant > limits.MAX_INDEX
+
+
 def _plainly_not_above(a: Term, b: Term) -> bool:
+    if (a.free and _past_every_index(b.low)) or (b.free and _past_every_index(-a.high)):
+        return True
     if a.high <= b.low or a.free.isdisjoint(b.free):
         return a.high <= b.low
     (gap, low), (minus, constant) = linear(b), linear(a)
@@ -146,6 +153,8 @@ def nonneg(x: Term) -> Term:
     if x.low >= 0 or x.high < 0:
         return TRUE if x.low >= 0 else FALSE
     coefficients, constant = linear(x)
+    if _past_every_index(abs(constant)):
+        return TRUE if constant > 0 else FALSE
     g = math.gcd(*coefficients.values())
     if g > 1:
         return nonneg(from_linear({a: k // g for a, k in coefficients.items()}, constant // g))

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ..analysis.algebra import below, ceil_quotient, greatest, modulo, quotient
 from ..analysis.term import Term, const, linear
+from ..errors import ScheduleError
+from ..limits import MAX_SIZE
 
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -67,6 +69,12 @@ def extents_of(relations: Sequence[Relation], roots: Mapping[Loop, Term]) -> dic
         else:
             outer, inner = (greatest(extents[part], 0) for part in relation[1:])
             extents[relation.whole] = outer * inner
+            coefficients, constant = linear(outer * inner)
+            if max((constant, *coefficients.values())) > MAX_SIZE:
+                raise ScheduleError(
+                    f"the fused loop {relation.whole} has {outer * inner} iterations, since it "
+                    "runs every tile in full; the limit is 2**48. Split by smaller factors"
+                )
     return extents
 
 
