@@ -1,5 +1,7 @@
 """Arithmetic and names that other tensor compilers have got wrong."""
 
+import re
+
 import numpy as np
 import pytest
 from support import GPUS, M, N, assert_all_give, assert_gives, device_named, implementations, vector
@@ -147,3 +149,26 @@ def test_an_index_divided_by_a_size_of_zero():
     for kernel in implementations(out, [A]):
         assert_gives(kernel, [a], a, M=2)
         assert_gives(kernel, [a], np.float32([1, 1, 1]), M=0)
+
+
+@pytest.mark.parametrize("wide, narrow", [("int64", "int32"), ("int32", "uint8")])
+def test_a_narrowed_store_of_one_lane_leaves_its_neighbours(wide, narrow):
+    from tvmfront.ast.signature import Signature
+    from tvmfront.compiler import assembly
+    from tvmfront.scheduling.variants import Recipe, Variant
+
+    A = tv.placeholder((65,), wide)
+    out = tv.compute((65,), lambda i: (A[i] * A[i] >> 3).astype(narrow))
+    s = tv.Schedule(out)
+    s[out].vectorize("i")
+    a = np.arange(65, dtype=wide) * 1001
+    assert_gives(tv.build(s, [A]), [a], (a * a >> 3).astype(narrow))
+    avx512 = tv.Target(arch="x86_64", features={"avx", "avx2", "avx512f", "avx512bw", "avx512vl"})
+    text = assembly(Recipe("out", Signature([out], [A]), [Variant(s)]), avx512)
+    assert re.search(r"\) \{%k\d\}$", text, re.MULTILINE)
+
+
+def test_whole_powers_of_doubles_with_an_exponent_from_data():
+    x, y = np.float64([6, 7, -6, -7, 5]), np.float64([3, 3, 3, 2, 3])
+    out, inputs = elementwise(np.power, x, y)
+    assert_all_give(out, inputs, [x, y], x**y)

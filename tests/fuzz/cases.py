@@ -27,6 +27,9 @@ class Case:
             # The baseline CPU has no masks and narrower vectors. A tiny grid must be folded.
             less = {"features": frozenset()} if device == "cpu" else {"max_grid": (2, 2, 2)}
             self.target = dataclasses.replace(self.target, **less)
+        elif seed % 5 == 0:
+            narrower = {name for name in self.target.features if "avx512" not in name}
+            self.target = dataclasses.replace(self.target, features=narrower)
         outputs = self.program.outputs
         if rng.random() < 0.08 or mode == "automatic":
             choices = random_choices(outputs, self.target, rng) if seed % 2 else {}

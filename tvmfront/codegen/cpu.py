@@ -65,7 +65,7 @@ def _compile(functions: Sequence[Function], target: Target, prefix: str) -> Node
         }
     )
     atomics: set[tuple[str, str]] = set()
-    written = [FunctionWriter(atomics, prefix).write(function) for function in functions]
+    written = [FunctionWriter(target, atomics, prefix).write(function) for function in functions]
     # Once for the whole module, since each import is linked against all of it.
     imports = tvm.ir.StringImm(helpers.source(atomics, target._runs_linux))
     body = tvm.tirx.AttrStmt(integer(0), "pragma_import_llvm", imports, written[0].body)

@@ -51,9 +51,11 @@ float tvf_copysignf(float x, float y) {
   return uintBitsToFloat(floatBitsToUint(x) & 0x7FFFFFFFu | floatBitsToUint(y) & 0x80000000u);
 }
 
+// On the upper half alone: with AVX-512, lavapipe can lose a 64-bit mask here.
 double tvf_copysign(double x, double y) {
-  uint64_t top = 1ul << 63;
-  return uint64BitsToDouble(doubleBitsToUint64(x) & ~top | doubleBitsToUint64(y) & top);
+  uvec2 bits = unpackDouble2x32(x);
+  bits.y = bits.y & 0x7FFFFFFFu | unpackDouble2x32(y).y & 0x80000000u;
+  return packDouble2x32(bits);
 }
 
 float tvf_negativef(float x) { return uintBitsToFloat(floatBitsToUint(x) ^ 0x80000000u); }

@@ -1,4 +1,4 @@
-"""The little that TVM's IR cannot say, in LLVM's: calls through the runtime's table, and atomics.
+"""What TVM's IR cannot say, in LLVM's, such as atomics and calls through the runtime's table.
 
 TVM links these in and inlines them.
 """
@@ -22,6 +22,12 @@ _TABLE = {
     "on_tiles": ("i32", ["i64", "i64", "ptr", "ptr"]),
     "clock": ("i32", ["ptr"]),
 }
+# A zero that the optimizer cannot see.
+_HIDDEN_ZERO = """
+define i32 @tvf_hidden_zero() {
+  %zero = call i32 asm "", "=r,0"(i32 0) nounwind willreturn readnone
+  ret i32 %zero
+}"""
 
 
 def atomic_name(op: str, dtype: str) -> str:
@@ -30,7 +36,8 @@ def atomic_name(op: str, dtype: str) -> str:
 
 def source(atomics: Iterable[tuple[str, str]], has_threads: bool) -> str:
     calls = (_call(name, slot) for slot, name in enumerate(_TABLE))
-    return "".join((*calls, *(_atomic(*each, has_threads) for each in sorted(atomics))))
+    updates = (_atomic(*each, has_threads) for each in sorted(atomics))
+    return "".join((*calls, _HIDDEN_ZERO, *updates))
 
 
 def _call(name: str, slot: int) -> str:

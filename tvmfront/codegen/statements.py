@@ -13,6 +13,7 @@ from ..analysis.term import TRUE, ZERO, Term
 from ..lower import ir as loops
 from ..lower.narrow_types import storage_type
 from ..lower.vectorize import strided
+from ..target import Target
 from . import helpers
 from .expressions import (
     Expressions,
@@ -39,10 +40,10 @@ def sequence(code: list[Node]) -> Node:
 
 
 class FunctionWriter(Expressions):
-    def __init__(self, atomics: set[tuple[str, str]], prefix: str) -> None:
+    def __init__(self, target: Target, atomics: set[tuple[str, str]], prefix: str) -> None:
         """Adds to `atomics` the operation and type of each one that the function uses."""
         super().__init__()
-        self._atomics, self._prefix = atomics, prefix
+        self._target, self._atomics, self._prefix = target, atomics, prefix
         self._api, self._call = ir.Var("api", _pointer()), ir.Var("call", _pointer())
         self._stack_bytes = 0
         self._workspace: dict[loops.Buffer, Node] = {}
@@ -188,11 +189,24 @@ class FunctionWriter(Expressions):
                     tirx.op.call_extern("int32", name, address_of(buffer, offset), value)
                 )
             elif place.args[0].lanes > 1:
+                mask = self._safe_mask(mask, place.dtype, lanes)
                 write = tirx.Evaluate(tirx.op.masked_store(buffer, value, offset, mask))
             else:
                 write = tirx.BufferStore(buffer, value, [offset])
             guarded = place.args[0] is not TRUE and place.args[0].lanes == 1
             self.code.append(tirx.IfThenElse(mask, write, None) if guarded else write)
+
+    def _safe_mask(self, mask: Node, dtype: str, lanes: int) -> Node:
+        """`mask`, but never a constant where a store may narrow its integers.
+
+        With AVX-512, LLVM 22 writes a lone lane at its width before narrowing, over its neighbours
+        (llvm-project issue 179489).
+        """
+        if "avx512f" not in self._target.features or dtype == "float32" or dtypes.bits(dtype) == 64:
+            return mask
+        zero = prim.Broadcast(tirx.op.call_pure_extern("int32", "tvf_hidden_zero"), lanes)
+        numbers = prim.Ramp(integer(0, "int32"), integer(1, "int32"), lanes)
+        return prim.And(mask, prim.LE(zero, numbers))
 
     def _check(self, check: Check) -> None:
         failed, value, extent = self.evaluate([check.failed, check.value, check.extent])
