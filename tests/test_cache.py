@@ -116,3 +116,15 @@ def test_the_least_recently_used_go_first(folder, compiles, monkeypatch):
         plus(n), plus(0)
     assert len(compiles) == 7 and (folder / "notes.txt").exists()
     assert sum(entry.stat().st_size for entry in folder.glob("*.kernel")) <= cache.MOST_BYTES
+
+
+def test_a_loaded_kernel_does_not_lead_traces_into_files_opened_later(tmp_path):
+    code = f"""
+import tvmfront as tv
+A = tv.placeholder((4,))
+kernel = tv.build(tv.compute((4,), lambda i: A[i] * 3), [A])
+files = [open({str(tmp_path)!r} + f"/{{n}}", "w") for n in range(8)]
+print("tvf_function" in kernel.source())
+"""
+    # The second process finds the kernel in the cache, and imports TVM only for its source.
+    assert [run_python(code) for _ in range(2)] == ["True\n"] * 2

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import contextlib
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._native import Exported, Library
@@ -51,7 +52,8 @@ class Kernel(Library):
             with open(os.memfd_create("tvmfront-kernel"), "wb") as file:
                 file.write(library)
                 file.flush()
-                super().__init__(_unseen_path(file.fileno()), locations, exported)
+                with _passing_path(file.fileno()) as path:
+                    super().__init__(path, locations, exported)
         except OSError as error:
             raise LoadError(f"cannot load {name}: {error}") from None
         if isinstance(place, devices.Device) and place.kind != "cpu":
@@ -124,7 +126,16 @@ class Kernel(Library):
         )
 
 
-def _unseen_path(descriptor: int) -> str:
-    """A new spelling of the descriptor's path: for one it knows, `dlopen` returns old code."""
+@contextlib.contextmanager
+def _passing_path(descriptor: int) -> Iterator[str]:
+    """A new path to the open file: for one it knows, `dlopen` returns old code.
+
+    Debuggers and TVM's traces later open each library by its path, so it must then lead nowhere,
+    and not to whichever file has the descriptor's number by then.
+    """
     detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_loads):b}")
-    return f"/proc/self/fd/{detour}{descriptor}"
+    folder = os.open("/proc/self/fd", os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{folder}/../fd/{detour}{descriptor}"
+    finally:
+        os.close(folder)
