@@ -66,10 +66,17 @@ def _reads_what_it_writes(block: Block) -> bool:
     return not {place for store in stores for place in store.places}.isdisjoint(read)
 
 
+def _pieces(lanes: int, target: Target) -> list[int]:
+    """LLVM keeps a vector of three registers in memory, so it is given one of two and one of one."""
+    if lanes % (target.vector_bytes // 8) or lanes <= target.vector_bytes // 4:
+        return [lanes]
+    return [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
+
+
 class _Vectorizer:
     def __init__(self, loop: For, target: Target) -> None:
         self._loop, self._target = loop, target
-        self._lane = Lane(loop.lanes)
+        self._lanes = [Lane(count) for count in _pieces(loop.lanes, target)]
 
     def code(self) -> Block:
         loop, lanes = self._loop, self._loop.lanes
@@ -78,25 +85,22 @@ class _Vectorizer:
             whole = below(lanes - 1, stop)
             if whole is not TRUE and (masked := self._masked(ZERO, stop)):
                 return masked
-            full = self._vector(ZERO, TRUE)
+            full = self._vector(ZERO)
             if full is None:
                 return self._scalar(start, stop)
             return full if whole is TRUE else (If(whole, full, self._scalar(start, stop)),)
 
         count = quotient(greatest(stop - start, 0), lanes)
         step = Var(loop.var.name, (0, count.high - 1))
-        full = self._vector(start + step * lanes, TRUE)
+        full = self._vector(start + step * lanes)
         if full is None:
             return self._scalar(start, stop)
         done = start + count * lanes
         tail = self._masked(done, stop)
         if tail is None:
             tail = self._scalar(done, stop)
-            shifted = (
-                None
-                if loop.border or _reads_what_it_writes(loop.body)
-                else self._vector(stop - lanes, TRUE)
-            )
+            may_repeat = not loop.border and not _reads_what_it_writes(loop.body)
+            shifted = self._vector(stop - lanes) if may_repeat else None
             if shifted and self._gathers(shifted) <= self._gathers(full):
                 tail = (If(below(done, stop), (If(nonneg(stop - lanes - start), shifted, tail),)),)
         return (For(step, count, full), *tail)
@@ -107,13 +111,18 @@ class _Vectorizer:
     def _masked(self, start: Term, stop: Term) -> Block | None:
         if below(start, stop) is FALSE:
             return ()
-        body = self._vector(start, below(start + self._lane, stop), fast_only=True)
+        body = self._vector(start, stop)
         return body and (If(below(start, stop), body),)
 
-    def _vector(self, base: Term, mask: Term, fast_only: bool = False) -> Block | None:
-        """The body for the lanes from `base` on; None if scalar code would be better."""
-        body = rewrite_terms(self._loop.body, Substitution({self._loop.var: base + self._lane}))
-        body = _under_mask(body, mask, TRUE if self._loop.overrun_is_unused else mask)
+    def _vector(self, base: Term, stop: Term | None = None) -> Block | None:
+        """The body for the lanes from `base` up to `stop`; None if scalar code would be better."""
+        body: Block = ()
+        for lane in self._lanes:
+            mask = TRUE if stop is None else below(base + lane, stop)
+            piece = rewrite_terms(self._loop.body, Substitution({self._loop.var: base + lane}))
+            if mask is not FALSE:
+                body += _under_mask(piece, mask, TRUE if self._loop.overrun_is_unused else mask)
+            base += lane.lanes
         for statement in statements(body):
             if isinstance(statement, Store):
                 masked = [place for place in statement.places if place.args[0].lanes > 1]
@@ -121,7 +130,7 @@ class _Vectorizer:
                 shared = any(place.args[1].lanes == 1 for place in statement.places)
                 if statement.atomic or shared or not all(map(self._can_mask, masked)):
                     return None
-        if fast_only or self._loop.border:
+        if stop is not None or self._loop.border:
             for load in accesses(all_terms(body)):
                 mask, offset = load.args
                 if mask.lanes > 1 and _is_contiguous(load) and not self._can_mask(load):
@@ -141,7 +150,7 @@ class _Vectorizer:
 
 
 def _under_mask(block: Block, mask: Term, blend: Term) -> Block:
-    """`block` acting only on the lanes of `mask`, of which at least one is on.
+    """`block` acting only on the lanes of `mask`. Some lane of the loop's whole vector is on.
 
     Accumulators stay in registers by being stored whole; `blend` picks the lanes that change.
     """
