@@ -15,7 +15,7 @@ from . import gpu
 from .choices import Choices
 from .forms import Contraction, contraction_in, with_axes
 from .graph import Band, Graph, count, item_bytes, varying
-from .loops import require, spread, stage_of
+from .loops import in_squares, require, spread, square_side, stage_of
 
 _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
 _DEPTH, _WIDEST_BLOCK = 256, 512
@@ -108,7 +108,7 @@ def schedule_contraction(
         packed = form.copy(s, read, "global" if how == _AT_ONCE else "local")
         if ko is not None and how == _IN_EACH_TASK:
             packed.compute_at(stage, ko)
-        _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE)
+        _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
     if ko is not None and form.near:
         if choices.whether(stage, "copy_rows", k not in form.near.contiguous):
             near = form.copy(s, form.near, "local")
@@ -143,8 +143,16 @@ def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, 
             ways = ways if fits_cache else ways[::-1]
             # One that few rows share does not repay its making.
             ways = ways if rows > _FEWEST_ROWS else [_NOT_AT_ALL, *ways]
+        elif form.depths[-1] in read.contiguous and not fits_cache:
+            # A transposed copy is slower, and worth repeating only if that is seldom.
+            ways = ways[::-1] if rows <= _ROWS_PER_COPY or _has_tall_tasks(form, target) else ways
         found[read] = choices.pick(stage, f"pack.{read.tensor}", *ways, _NOT_AT_ALL)
     return {read: how for read, how in found.items() if how != _NOT_AT_ALL}
+
+
+def _has_tall_tasks(form: Contraction, target: Target) -> bool:
+    """Wider vectors speed up the arithmetic and not the copying, so more rows must share a copy."""
+    return target.vector_bytes > 32 and count(form.summary, [form.columns]) > _WIDEST_BLOCK
 
 
 class _Tile(NamedTuple):
@@ -162,7 +170,7 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     lanes = target.lanes(summary.dtypes[0])
     item = item_bytes(summary.dtypes[0])
     enough = max(-(-min(count(summary, [form.columns]), 64) // lanes), 1)
-    usual = min(2 if target.vector_registers <= 16 else 3, int(enough))
+    usual = min(3 if target.arch == "aarch64" else 2, int(enough))
     vectors = choices.pick(stage, "vectors", usual, *(n for n in (1, 2, 3, 4) if n * lanes <= 64))
     # Besides the tile, the registers hold one row of B and two broadcasts of A.
     most = min((target.vector_registers - vectors - 2) // vectors, 8)
@@ -171,12 +179,15 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     terms = count(summary, form.depths[-1:])
     depth = choices.size(stage, "depth", max(int(terms), 1) if terms <= 4 * _DEPTH else _DEPTH)
     widest = max(min(target.l2_bytes // 2 // (depth * item), _WIDEST_BLOCK) // columns, 1)
-    width = choices.size(stage, "width", widest) * columns
-    panels = -(-(_ROWS_PER_COPY if packs else _ROWS_PER_TASK) // rows)
+    taller = 4 if packs and _has_tall_tasks(form, target) else 1
+    width = choices.size(stage, "width", max(widest // taller, 1)) * columns
+    panels = -(-(_ROWS_PER_COPY * taller if packs else _ROWS_PER_TASK) // rows)
     return _Tile(rows, columns, depth, choices.size(stage, "panels", panels), width)
 
 
-def _pack(packed: Stage, read: Read, form: Contraction, tile: _Tile, in_slices: bool) -> None:
+def _pack(
+    packed: Stage, read: Read, form: Contraction, tile: _Tile, in_slices: bool, target: Target
+) -> None:
     """Lays the copy out in the order of the loops that read it."""
     across = read.indices.index(form.columns)
     depths = [next((n for n, used in enumerate(read.axes) if k in used), None) for k in form.depths]
@@ -191,13 +202,22 @@ def _pack(packed: Stage, read: Read, form: Contraction, tile: _Tile, in_slices: 
         return [*(index[n] for n in outer), *slices, panel, *terms, lane]
 
     packed.layout(position)
-    loops = list(packed.axes)
+    loops, summary = list(packed.axes), packed.summary
+    tasks, rest = [loops[n] for n in outer], [loops[n] for n in inner]
+    transposes = rest and form.columns not in read.contiguous and form.depths[-1] in read.contiguous
+    side = square_side(summary, (rest[-1], loops[across]), target) if transposes else 0
     panel, lane = packed.split(loops[across], tile.columns)
-    rest = [loops[n] for n in inner]
-    bands = []
-    if rest:
+    if side:
+        tasks.append(panel)
+        packed.reorder(*tasks, *rest, lane)
+        in_squares(packed, rest[-1], lane, side)
+    elif rest:
         band, rest[0] = packed.split(rest[0], _STREAMS)
-        bands.append(band)
-    packed.reorder(*(loops[n] for n in outer), *bands, panel, *rest, lane)
-    packed.vectorize(lane)
-    spread(packed, [*(loops[n] for n in outer), *(bands or [panel])], count(packed.summary, loops))
+        tasks.append(band)
+        packed.reorder(*tasks, panel, *rest, lane)
+    else:
+        tasks.append(panel)
+        packed.reorder(*tasks, lane)
+    if not side:
+        packed.vectorize(lane)
+    spread(packed, tasks, count(summary, loops))

@@ -24,6 +24,9 @@ _WORTH_A_THREAD = 20_000
 _SHORT_ROW = 32
 _FEW_CHANNELS = 4
 _TRANSPOSED_TILE = {"height": 128, "width": 32}
+_TILE_OF_SQUARES = {"height": 32, "width": 512}
+_SMALLEST_SQUARE, _LARGEST_SQUARE = 4, 16
+_CHEAP_ENOUGH_TO_UNROLL = 16
 
 
 def elementwise(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
@@ -177,11 +180,18 @@ def schedule_plain(
         if x in outer
     ]
     if crossing:  # Read along one axis and written along another: both stay in cache.
-        sides = (choices.size(stage, *each) for each in _TRANSPOSED_TILE.items())
+        side = square_side(summary, (crossing[0], last), target) if last is axes[-1] else 0
+        squares = side > 0 and choices.whether(stage, "squares")
+        tile = _TILE_OF_SQUARES if squares else _TRANSPOSED_TILE
+        sides = (choices.size(stage, *each) for each in tile.items())
         outer.remove(crossing[0])
         band, strip, row, last = stage.tile(crossing[0], last, *sides)
         stage.reorder(*outer, band, strip, row, last)
         outer.append(band)
+        if squares:
+            in_squares(stage, row, last, side)
+            spread(stage, outer, work)
+            return
     elif not varying(summary, outer):
         blocks, last = stage.split(last, choices.size(stage, "block", target.l1_bytes // 8))
         outer.append(blocks)
@@ -190,6 +200,21 @@ def schedule_plain(
         last = stage.split(last, min(vectors * lanes_of(summary, target), _MOST_LANES))[1]
     stage.vectorize(last)
     spread(stage, outer, work)
+
+
+def square_side(summary: Summary, axes: Sequence[Loop], target: Target) -> int:
+    """The side of the squares to transpose in registers, or 0 if they would not pay."""
+    side = min(lanes_of(summary, target), _LARGEST_SQUARE)
+    fits = all((summary.extents.get(axis) or side) >= side for axis in axes)
+    cheap = summary.cost + len(summary.reads) <= _CHEAP_ENOUGH_TO_UNROLL
+    return side if fits and cheap and side >= _SMALLEST_SQUARE else 0
+
+
+def in_squares(stage: Stage, rows: Loop, columns: Loop, side: int) -> None:
+    """The compiler reads an unrolled square by rows, and transposes it in registers."""
+    *_, row, lane = stage.tile(rows, columns, side, side)
+    stage.unroll(row)
+    stage.vectorize(lane)
 
 
 def _can_flatten(stage: Stage, summary: Summary) -> bool:

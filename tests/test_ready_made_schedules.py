@@ -23,7 +23,7 @@ def test_matmul(machine):
     A, B, C = matmul("float64" if machine == "arm" else "float32")
     s = tv.schedules.matmul(tv.Schedule(C), C, MACHINES[machine])
     check_matmul(s, A, B)
-    tile = {"sse": "6, 8)", "avx512": "8, 48)", "arm": "8, 6)"}.get(machine, "")
+    tile = {"sse": "6, 8)", "avx512": "8, 32)", "arm": "8, 6)"}.get(machine, "")
     assert f'tile("i.inner", "j.inner", {tile}' in s.to_python()
 
 

@@ -149,6 +149,8 @@ class Expressions:
             return prim.Cast(whole, args[0])
         if op == "bits":
             return reinterpret(whole, args[0])
+        if op == "shuffle":
+            return shuffle(args, term.attr)
         if op == "where":
             return prim.Select(*args)
         if op == "library_where":

@@ -24,6 +24,7 @@ from .pipelines import copy_asynchronously
 from .pocl import flatten_barriers
 from .programs import write_loops
 from .simplify import simplify
+from .transposes import transpose_in_registers
 from .unroll import unroll
 from .variants import nearest_variant
 from .vectorize import vectorize
@@ -59,7 +60,7 @@ def lower(recipe: Recipe, target: Target, freestanding: bool = False) -> Lowered
         body, used = in_workspace(without_threads(body), frame.workspace())
     body, launched = outline_grids(body, target) if target.kind != "cpu" else (body, [])
     launched = [each._replace(body=_to_primitives(each.body, target.kind)) for each in launched]
-    body, tasks = outline_tasks(_to_primitives(body), first_number=2)
+    body, tasks = outline_tasks(transpose_in_registers(_to_primitives(body)), first_number=2)
     shapes = _to_primitives(widen_narrow_types(frame.shapes()))
     entries = [Function(frame.buffer, Var("begin"), Var("end"), x) for x in (shapes, body)]
     return Lowered(frame, entries + tasks, launched, used)

@@ -6,6 +6,7 @@ vector of a long loop is shifted back to overlap the one before, and what is lef
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from ..analysis.algebra import (
@@ -37,9 +38,13 @@ from .ir import (
 
 
 def vectorize(block: Block, target: Target) -> Block:
+    # Copies of one loop share their lanes, so that their terms can be compared.
+    lane = functools.cache(Lane)
+
     def rule(statement: Statement) -> Sequence[Statement]:
         if isinstance(statement, For) and statement.kind == "vectorize":
-            return _Vectorizer(statement, target).code()
+            lanes = [lane(count) for count in _pieces(statement.lanes, target)]
+            return _Vectorizer(statement, lanes, target).code()
         return (statement,)
 
     return transform(block, rule)
@@ -74,9 +79,8 @@ def _pieces(lanes: int, target: Target) -> list[int]:
 
 
 class _Vectorizer:
-    def __init__(self, loop: For, target: Target) -> None:
-        self._loop, self._target = loop, target
-        self._lanes = [Lane(count) for count in _pieces(loop.lanes, target)]
+    def __init__(self, loop: For, lanes: Sequence[Lane], target: Target) -> None:
+        self._loop, self._lanes, self._target = loop, lanes, target
 
     def code(self) -> Block:
         loop, lanes = self._loop, self._loop.lanes
