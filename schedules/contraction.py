@@ -24,6 +24,7 @@ _SHORT_WINDOW = 9
 _REPAYS_SCATTERED_STORES = 256
 # The rows that a packing loop reads at once. More would outnumber the ways of L1.
 _STREAMS = 8
+_BANDS_AHEAD = 2
 
 
 def matmul(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedule:
@@ -108,7 +109,11 @@ def schedule_contraction(
         packed = form.copy(s, read, "global" if how == _AT_ONCE else "local")
         if ko is not None and how == _IN_EACH_TASK:
             packed.compute_at(stage, ko)
-        _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
+        bands = _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
+        if how == _IN_EACH_TASK and read.stage is None and form.columns in read.contiguous:
+            # A tall task's rows of B are too short for the machine's prefetcher.
+            if choices.whether(stage, f"prefetch.{read.tensor}", _has_tall_tasks(form, target)):
+                packed.prefetch(read.tensor, bands, _BANDS_AHEAD)
     if ko is not None and form.near:
         if choices.whether(stage, "copy_rows", k not in form.near.contiguous):
             near = form.copy(s, form.near, "local")
@@ -187,8 +192,8 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
 
 def _pack(
     packed: Stage, read: Read, form: Contraction, tile: _Tile, in_slices: bool, target: Target
-) -> None:
-    """Lays the copy out in the order of the loops that read it."""
+) -> Loop:
+    """Lays the copy out in the order of the loops that read it. Returns its outermost loop."""
     across = read.indices.index(form.columns)
     depths = [next((n for n, used in enumerate(read.axes) if k in used), None) for k in form.depths]
     inner = list(dict.fromkeys(n for n in depths if n is not None))
@@ -220,4 +225,4 @@ def _pack(
         packed.reorder(*tasks, lane)
     if not side:
         packed.vectorize(lane)
-    spread(packed, tasks, count(summary, loops))
+    return spread(packed, tasks, count(summary, loops))

@@ -13,15 +13,18 @@ import numpy as np
 from guarded import guarded, poisoned
 
 import tvmfront as tv
-from tvmfront import _native
+from tvmfront import _native, compiler
 from tvmfront.ast.signature import Signature
 from tvmfront.lower import ir
 from tvmfront.lower.frame import Frame
 from tvmfront.lower.passes import optimized_loops
 from tvmfront.scheduling.plan import Plan
+from tvmfront.scheduling.variants import Recipe, Variant
 
 ROOT = Path(__file__).parent.parent
 M, N, K = tv.sizes("M N K")
+AVX2 = tv.Target(arch="x86_64", features={"avx", "avx2", "fma"})
+AVX512 = tv.Target(arch="x86_64", features=AVX2.features | {"avx512f", "avx512bw", "avx512vl"})
 GPUS = ("opencl", "vulkan", "cuda")
 DEVICES = ("cpu", *GPUS)
 
@@ -109,6 +112,11 @@ def assert_all_give(outputs, inputs, arrays, expected, **sizes):
 def loop_ir(s, inputs):
     plan = Plan(s, tv.Target.host())
     return optimized_loops(plan, Frame(plan, Signature(s.outputs, inputs)))
+
+
+def assembly_for(s, inputs, target):
+    """For a machine that may not be here."""
+    return compiler.assembly(Recipe("kernel", Signature(s.outputs, inputs), [Variant(s)]), target)
 
 
 def innermost_loops(block):

@@ -5,14 +5,13 @@ import runpy
 
 import numpy as np
 import pytest
-from support import ROOT, K, M, N, assert_all_give, assert_gives, blur, loop_ir, whole_numbers
+from support import AVX2, ROOT, K, M, N, assert_all_give, assert_gives, blur, loop_ir, whole_numbers
 
 import tvmfront as tv
 from tvmfront.analysis.term import accesses
 from tvmfront.lower.ir import all_terms
 from tvmfront.lower.vectorize import strided
 
-AVX2 = tv.Target(arch="x86_64", features={"avx", "avx2", "fma"})
 A, B = tv.placeholder((M, K), name="A"), tv.placeholder((K, N), name="B")
 
 

@@ -4,7 +4,18 @@ import re
 
 import numpy as np
 import pytest
-from support import GPUS, M, N, assert_all_give, assert_gives, device_named, implementations, vector
+from support import (
+    AVX512,
+    GPUS,
+    M,
+    N,
+    assembly_for,
+    assert_all_give,
+    assert_gives,
+    device_named,
+    implementations,
+    vector,
+)
 
 import tvmfront as tv
 
@@ -153,19 +164,13 @@ def test_an_index_divided_by_a_size_of_zero():
 
 @pytest.mark.parametrize("wide, narrow", [("int64", "int32"), ("int32", "uint8")])
 def test_a_narrowed_store_of_one_lane_leaves_its_neighbours(wide, narrow):
-    from tvmfront.ast.signature import Signature
-    from tvmfront.compiler import assembly
-    from tvmfront.scheduling.variants import Recipe, Variant
-
     A = tv.placeholder((65,), wide)
     out = tv.compute((65,), lambda i: (A[i] * A[i] >> 3).astype(narrow))
     s = tv.Schedule(out)
     s[out].vectorize("i")
     a = np.arange(65, dtype=wide) * 1001
     assert_gives(tv.build(s, [A]), [a], (a * a >> 3).astype(narrow))
-    avx512 = tv.Target(arch="x86_64", features={"avx", "avx2", "avx512f", "avx512bw", "avx512vl"})
-    text = assembly(Recipe("out", Signature([out], [A]), [Variant(s)]), avx512)
-    assert re.search(r"\) \{%k\d\}$", text, re.MULTILINE)
+    assert re.search(r"\) \{%k\d\}$", assembly_for(s, [A], AVX512), re.MULTILINE)
 
 
 def test_whole_powers_of_doubles_with_an_exponent_from_data():

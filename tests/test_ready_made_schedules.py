@@ -5,7 +5,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from support import ROOT, K, M, N, assert_gives, blur, matmul, whole_numbers
+from support import ROOT, K, M, N, assembly_for, assert_gives, blur, matmul, whole_numbers
 from test_directives import check_blur, check_matmul, written_by_clean_loops
 
 import tvmfront as tv
@@ -98,14 +98,10 @@ def test_only_public_names_are_used():
 
 @pytest.mark.parametrize("machine", ["avx512", "arm"])
 def test_code_is_generated_for_machines_that_may_not_be_here(machine):
-    from tvmfront.ast.signature import Signature
-    from tvmfront.compiler import assembly
-    from tvmfront.scheduling.variants import Recipe, Variant
-
     A, B, C = matmul()
     target = MACHINES[machine]
     if machine == "avx512":
         target = dataclasses.replace(target, features=target.features | {"fma", "avx512bw"})
     s = tv.schedules.matmul(tv.Schedule(C), C, target)
-    text = assembly(Recipe("C", Signature([C], [A, B]), [Variant(s)]), target)
+    text = assembly_for(s, [A, B], target)
     assert text.count("%zmm" if machine == "avx512" else "fmla") >= 24

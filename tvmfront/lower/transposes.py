@@ -33,7 +33,7 @@ def _joined(run: Block) -> Block:
     for lane, square in _squares(loads):
         first = square[0]
         starts = (substitute(first.args[1], {lane: const(n)}) for n in range(lane.lanes))
-        rows = [first.attr.at(start + lane) for start in starts]
+        rows = [make("load", first.dtype, TRUE, x + lane, attr=first.attr) for x in starts]
         columns |= zip(square, _transposed(rows), strict=True)
     if not columns:
         return run

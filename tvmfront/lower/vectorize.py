@@ -72,7 +72,7 @@ def _reads_what_it_writes(block: Block) -> bool:
 
 
 def _pieces(lanes: int, target: Target) -> list[int]:
-    """LLVM keeps a vector of three registers in memory, so it is given one of two and one of one."""
+    """Powers of two where a vector is several registers. LLVM keeps one of three in memory."""
     if lanes % (target.vector_bytes // 8) or lanes <= target.vector_bytes // 4:
         return [lanes]
     return [1 << bit for bit in reversed(range(lanes.bit_length())) if lanes >> bit & 1]
