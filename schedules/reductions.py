@@ -49,10 +49,8 @@ def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choi
         with contextlib.suppress(ScheduleError):  # Its bounds use each other.
             return _in_parts(s, stage, summary, target, choices)
     if regular and stage not in graph.bands and _is_down_long_columns(stage, summary):
-        # A few very long rows would take three times as long, so the length must be known.
-        if choices.whether(
-            stage, "bands_of_rows", None not in map(summary.extents.get, stage.reduce_axes)
-        ):
+        # Symbolic columns are taken to be long. A few very long rows are faster in strips.
+        if choices.whether(stage, "bands_of_rows"):
             return _in_bands_of_rows(s, stage, summary, target, choices)
     axes = list(stage.axes)
     if _has_columns_in_bounds(stage, summary):

@@ -117,7 +117,9 @@ def test_scatters_run_in_parallel():
 
 
 def test_reductions_are_blocked():
-    assert re.search(r"parallel.*\n.*k0.outer.*\n.*\n.*accumulate", loops(A.sum(0)))
+    few_rows = tv.placeholder((100, K))
+    assert re.search(r"parallel.*\n.*k0.outer.*\n.*\n.*accumulate", loops(few_rows.sum(0)))
+    assert "allocate sum.partial: float32[(M + 255) // 256, K]" in loops(A.sum(0))
     assert "allocate sum.partial" in loops(A.sum()) and "parallel" in loops(A.sum())
 
 

@@ -38,8 +38,8 @@ def test_most_uses_of_every_directive_are_accepted(name, weights, share):
 PLANTED = {
     "a tail's mask is one lane too wide": (
         "lower.vectorize",
-        "below(start + self._lane, stop)",
-        "below(start + self._lane, stop + 1)",
+        "below(base + lane, stop)",
+        "below(base + lane, stop + 1)",
     ),
     "the interior runs one iteration into the border": (
         "lower.versioning",

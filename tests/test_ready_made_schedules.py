@@ -75,7 +75,7 @@ def test_elementwise_is_one_pass():
 def test_the_default_does_not_recompute_a_reduction_for_each_row():
     X, k = tv.placeholder((M, N)), tv.reduce_axis(M)
     out = tv.compute((M, N), lambda i, j: X[i, j] - tv.max(X[k, j], axis=k), name="out")
-    assert str(tv.schedules.default(out)).startswith("allocate out.max: float32[N]")
+    assert "allocate out.max: float32[N]" in str(tv.schedules.default(out)).splitlines()
 
 
 def test_the_wrong_kind_of_stage_is_refused_and_left_alone():
