@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from ..scheduling.summary import Summary
@@ -54,14 +55,25 @@ def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: C
 def privatize_scatters(s: Schedule, choices: Choices) -> None:
     """Threads each scatter a part of the updates into a small copy, and the copies are combined."""
     for stage, summary in s.summaries().items():
-        regular = not (summary.in_bounds or summary.from_data or None in summary.shape)
+        regular = not (summary.in_bounds or summary.from_data)
         if summary.kind != "scatter" or not regular or stage.loops[0] in stage.axes:
             continue
-        elements, loops = math.prod(filter(None, summary.shape)), stage.loops
-        updates = max(elements * _UPDATES_PER_ELEMENT, _FEWEST_UPDATES)
-        worth_it = elements <= _LARGEST_COPY and count(summary, loops) >= 2 * updates
-        if worth_it and choices.whether(stage, "private_copies"):
-            rows = max(int(updates // max(min(count(summary, loops[1:]), 1024), 1)), 1)
-            parts, _ = stage.split(loops[0], choices.size(stage, "updates", rows))
+        if parts := _parts_of_updates(stage, summary, choices):
             partial = s[s.rfactor(stage, parts)]
             partial.reorder(partial.axes[0], *partial.reduce_axes, *partial.axes[1:])
+
+
+def _parts_of_updates(stage: Stage, summary: Summary, choices: Choices) -> Loop | None:
+    """Splits off a loop over the private copies, if there should be any."""
+    elements, loops = math.prod(filter(None, summary.shape)), stage.loops
+    updates = max(elements * _UPDATES_PER_ELEMENT, _FEWEST_UPDATES)
+    if elements > _LARGEST_COPY or count(summary, loops) < 2 * updates:
+        return None
+    if None in summary.shape:
+        # The result may be far larger than its updates, so only tuning can tell that copies pay.
+        copies = choices.pick(stage, "copies", 1, 2, 4, 8, 16)
+        return stage.split_into(loops[0], copies)[0] if copies > 1 else None
+    if not choices.whether(stage, "private_copies"):
+        return None
+    rows = max(int(updates // max(min(count(summary, loops[1:]), 1024), 1)), 1)
+    return stage.split(loops[0], choices.size(stage, "updates", rows))[0]

@@ -116,6 +116,19 @@ def test_scatters_run_in_parallel():
     assert_gives(tv.build([counts, sums], [label, A]), [labels, a], wanted)
 
 
+def test_a_symbolic_scatter_has_private_copies_only_by_choice():
+    n, d = tv.reduce_axis(M), tv.reduce_axis(K)
+    label = tv.placeholder((M,), "int32")
+    sums = tv.scatter((8, K), (label[n], d), A[n, d], axis=[n, d], name="sums")
+    assert "partial" not in loops(sums)
+    s = tv.schedules.default(sums, choices={"sums.copies": 4})
+    assert "allocate sums.partial: float32[4, 8, K]" in str(s)
+    kernel = tv.build(s, [label, A])
+    for rows in 0, 1, 5, 1001:
+        a, labels = whole_numbers((rows, 131)), np.arange(rows, dtype="int32") % 7
+        assert_gives(kernel, [labels, a], np.stack([a[labels == k].sum(0) for k in range(8)]))
+
+
 def test_reductions_are_blocked():
     few_rows = tv.placeholder((100, K))
     assert re.search(r"parallel.*\n.*k0.outer.*\n.*\n.*accumulate", loops(few_rows.sum(0)))
