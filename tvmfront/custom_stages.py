@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import dtypes, trees
+from .arguments import is_traced
 from .ast.expr import Expr, settled
 from .ast.procedures import (
     CFunction,
@@ -21,7 +22,7 @@ from .ast.procedures import (
 )
 from .ast.tensor import Tensor, checked_shape, constant, placeholder
 from .errors import CallError, DefinitionError, describe, listing
-from .jitting import is_traced, jit
+from .jitting import jit
 from .ops import shapes
 from .ops.elementwise import as_tensor, is_whole
 from .target import Target

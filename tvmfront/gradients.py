@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from . import dtypes, trees
+from .arguments import is_array_of_numbers, is_traced
 from .ast.expr import Expr
 from .ast.tensor import Tensor
 from .errors import DefinitionError, describe
-from .jitting import Jitted, is_array_of_numbers, is_traced, jit
+from .jitting import Jitted, jit
 from .ops import shapes
 from .ops.elementwise import as_tensor, astype, at, full, made
 from .ops.reverse import gradients

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import dataclasses
 import functools
 import inspect
 import os
@@ -13,10 +12,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import arrays, dtypes, tracing, trees
+from . import tracing, trees
 from ._native import Dispatcher
-from .ast import hooks
-from .ast.expr import Expr, checked_name
+from .arguments import (
+    READY_TYPES,
+    Layout,
+    Static,
+    as_argument,
+    is_array_of_numbers,
+    is_traced,
+    kind_of,
+)
+from .ast.expr import checked_name
 from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .builder import build_recipe, variants_for
@@ -28,7 +35,7 @@ from .runtime.kernel import Kernel
 from .scheduling.in_place import can_overwrite
 from .scheduling.variants import Recipe
 from .target import Target
-from .tracing import Layout, Number, Static, Trace
+from .tracing import Trace
 
 # A function that looks at a size is traced for each value; past this, the oldest go.
 _MOST_VARIANTS = 256
@@ -50,19 +57,6 @@ def jit(
     if not callable(function):
         raise DefinitionError(f"tv.jit takes a function, not {describe(function)}")
     return Jitted(function, target, records)
-
-
-def is_traced(leaves: Sequence[object]) -> bool:
-    return hooks.trace.get() is not None or any(isinstance(x, Tensor | Expr) for x in leaves)
-
-
-def is_array_of_numbers(item: Any) -> bool:
-    """A list of numbers is an array. A tuple of them is more often a shape, or axes."""
-    while type(item) is list and item:
-        if type(item[0]) in tracing.SCALAR_TYPES:
-            return Tensor not in set(map(type, item))
-        item = item[0]
-    return False
 
 
 def _is_none(item: object) -> bool:
@@ -278,7 +272,7 @@ class Jitted(_Caller):
         """Leaves None in their places, and converts the arrays."""
         statics: dict[int, Static] = {}
         for n, leaf in enumerate(leaves):
-            if type(leaf) not in _READY:
+            if type(leaf) not in READY_TYPES:
                 leaves[n] = as_argument(leaf, f"an argument of {self._name}")
                 if not isinstance(leaves[n], np.ndarray | DeviceArray) and isinstance(
                     kind := kind_of(leaf), Static
@@ -300,45 +294,6 @@ class Jitted(_Caller):
             for name, value in (given | keywords).items()
             for n, _ in enumerate(trees.flatten(value)[0])
         ]
-
-
-_READY = frozenset((np.ndarray, DeviceArray, *tracing.SCALAR_TYPES))
-
-
-def as_argument(leaf: Any, name: str) -> Any:
-    """Another library's array as NumPy's or as ours. Anything else is left alone."""
-    if type(leaf) in _READY:
-        return leaf
-    if arrays.is_on_a_device(leaf):
-        return devices.device(f"cuda:{leaf.__dlpack_device__()[1]}").from_dlpack(leaf)
-    is_array = hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__") or type(leaf) is list
-    if is_array and not isinstance(leaf, type) and not dtypes.is_numpy_scalar(leaf):
-        return arrays.as_array(leaf, name)
-    return leaf
-
-
-def kind_of(leaf: Any) -> Layout | Number | Static:
-    if isinstance(leaf, np.ndarray):
-        return tracing.layout_of(
-            arrays.as_array(leaf, "an argument").dtype.name, leaf.shape, leaf.strides
-        )
-    if isinstance(leaf, DeviceArray):
-        return tracing.layout_of(leaf.dtype.name, leaf.shape, None)
-    if type(leaf) in tracing.SCALAR_TYPES:
-        if type(leaf) is int and not -(2**63) <= leaf < 2**63:
-            raise CallError(f"an int argument must fit int64, and {describe(leaf)} does not")
-        return Number(tracing.SCALAR_TYPES[type(leaf)], weak=True)
-    if dtypes.is_numpy_scalar(leaf) and leaf.dtype.name in dtypes.NAMES:
-        return Number(leaf.dtype.name, weak=False)
-    try:
-        hash(leaf)
-    except TypeError:
-        raise CallError(
-            f"an argument must be an array, a number or a hashable value, not {describe(leaf)}"
-        ) from None
-    # Equal values may differ in the types of their parts, as 2 and 2.0 do.
-    has_parts = dataclasses.is_dataclass(leaf) or isinstance(leaf, frozenset)
-    return Static(leaf, repr(leaf) if has_parts else type(leaf))
 
 
 def _same_array(out: object, leaves: Sequence[object]) -> int | None:

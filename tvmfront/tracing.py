@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from . import dtypes, trees
+from .arguments import Layout, Number, Static
 from .ast import hooks
 from .ast.compute import compute
 from .ast.expr import Expr, Variable
@@ -22,33 +23,6 @@ from .ops import shapes
 from .ops.arranging import transpose
 from .ops.elementwise import as_tensor, at
 
-SCALAR_TYPES = {bool: "bool", int: "int64", float: "float64"}
-
-
-class Layout(NamedTuple):
-    """What a kernel is specialised to, of an array."""
-
-    dtype: str
-    # Its dimensions from the one with the longest stride to the one with the shortest.
-    order: tuple[int, ...]
-    # The rest are of the array transposed to that order.
-    ones: tuple[bool, ...]
-    # How many leading dimensions are not densely packed.
-    strided: int
-
-
-class Number(NamedTuple):
-    dtype: str
-    # As a Python number is, and a NumPy scalar is not.
-    weak: bool
-
-
-class Static(NamedTuple):
-    """Any other argument, for each value of which the function is traced again."""
-
-    value: Any
-    kind: object
-
 
 class _Argument(Variable):
     """A size or a scalar. In the user's own sets and dicts it stands for its value."""
@@ -61,22 +35,6 @@ class _Argument(Variable):
         ):
             return hash(self._number())
         return object.__hash__(self)
-
-
-def layout_of(dtype: str, shape: Sequence[int], strides: Sequence[int] | None) -> Layout:
-    order, strided = list(range(len(shape))), 0
-    if strides is not None and 0 not in shape:
-        long = [n for n in order if shape[n] > 1]
-        # A broadcast dimension is best walked slowest.
-        ranked = iter(sorted(long, key=lambda n: (strides[n] != 0, -abs(strides[n]))))
-        order = [next(ranked) if n in long else n for n in order]
-        dense = dtypes.itemsize(dtype)
-        for position in reversed(range(len(order))):
-            if shape[order[position]] > 1 and strides[order[position]] != dense:
-                strided = position + 1
-                break
-            dense *= shape[order[position]]
-    return Layout(dtype, tuple(order), tuple(shape[n] == 1 for n in order), strided)
 
 
 class Trace:

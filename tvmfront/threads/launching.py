@@ -10,19 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import dtypes
+from ..arguments import Layout, Number, as_argument, is_traced, kind_of
 from ..ast import hooks
 from ..ast.expr import Expr, Variable, as_index
 from ..ast.tensor import Tensor, checked_shape, placeholder
 from ..ast.thread_code import ThreadKernel
 from ..builder import build
 from ..errors import CallError, DefinitionError, DeviceError, describe
-from ..jitting import as_argument, is_traced, kind_of
 from ..ops import shapes
 from ..ops.elementwise import as_tensor
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
-from ..tracing import Layout, Number
 from . import checking, recording, translating
 
 _MOST_KERNELS = 256

@@ -8,12 +8,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import arrays, limits
+from ..arguments import is_traced
 from ..ast.procedures import Subprogram
 from ..ast.tensor import Tensor, placeholder
 from ..ast.text import shape_text
 from ..errors import DefinitionError, describe, listing
 from ..graph import postorder
-from ..jitting import is_traced, jit
+from ..jitting import jit
 from ..ops import shapes
 from ..ops.arranging import broadcast_to
 from ..ops.elementwise import as_tensor

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from .. import trees
+from ..arguments import is_traced
 from ..ast.expr import Expr
 from ..ast.procedures import Procedure, Subprogram, require_closed
 from ..ast.signature import operations
 from ..ast.tensor import Operation, Tensor, constant
 from ..errors import DefinitionError, describe, listing
-from ..jitting import is_traced, jit
+from ..jitting import jit
 from ..ops import shapes
 from ..ops.elementwise import as_tensor, at, is_whole, made
 from .arrays import Step, TileArray, checked_tiles
