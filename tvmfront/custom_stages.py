@@ -14,8 +14,8 @@ from .arguments import is_traced
 from .ast.expr import Expr, settled
 from .ast.procedures import (
     CFunction,
+    CustomStage,
     Parameter,
-    Subprogram,
     c_function,
     require_closed,
     require_no_elements,
@@ -133,6 +133,5 @@ def _call(
         elements = shapes.product(checked_shape(item[0], f"the scratch of {name}"))
         parameters.append(value(settled(elements), "scratch", dtypes.parse(item[1])))
     parameters += [value(dim) for x in args if isinstance(x, Tensor) for dim in x._op.shape]
-    procedure = Subprogram(name, bindings, outputs, values)
-    procedure.code, procedure.parameters = code, tuple(parameters)
+    procedure = CustomStage(code, parameters, bindings, outputs, values)
     return trees.unflatten(structure, procedure.results)

@@ -13,7 +13,7 @@ from ..errors import CallError, listing
 from .expr import Expr, Variable
 from .interpreter import Interpreter
 from .lockstep import Lockstep
-from .procedures import Subprogram
+from .procedures import Subprogram, TileMap
 from .signature import Signature, checked_outputs, operations
 from .tensor import Operation, Tensor
 from .text import shape_text
@@ -60,10 +60,10 @@ def _run_subprogram(outer: Interpreter, procedure: Subprogram, live: Sequence[in
     for result in procedure.results:
         outer.arrays[result] = arrays.allocate(outer.shape(result._op), result.name, result.dtype)
         outer.arrays[result][...] = 0
-    tiles: list[tuple[Any, ...]] = [(n,) for n in range(len(procedure.tiles))]
-    for tile in tiles or [()]:
-        given = zip(procedure.inputs, procedure.arrays, procedure.sharded, strict=False)
-        shards = {own: outer.arrays[x][*tile[:sharded], ...] for own, x, sharded in given}
+    tiles = np.ndindex(len(procedure.tiles)) if isinstance(procedure, TileMap) else [()]
+    for tile in tiles:
+        given = zip(procedure.inputs, procedure.arrays, strict=False)
+        shards = {own: outer.arrays[x][*tile[: x.ndim - own.ndim], ...] for own, x in given}
         inner = Interpreter(outer._variables, shards)
         _run(inner, operations(procedure.outputs[n] for n in live))
         for n in live:

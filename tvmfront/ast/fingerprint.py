@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from .expr import Variable
-from .procedures import Procedure, Subprogram
+from .procedures import CustomStage, Procedure, TileMap
 from .signature import Signature, operations
 from .tensor import Operation, Tensor
 from .thread_code import ThreadKernel
@@ -71,7 +71,9 @@ def _digest(
 def _outline(procedure: Procedure) -> object:
     if isinstance(procedure, ThreadKernel):
         return procedure.outline()
-    assert isinstance(procedure, Subprogram)
-    inputs, outputs, code = procedure.inputs, procedure.outputs, procedure.code
+    assert isinstance(procedure, TileMap | CustomStage)
+    inputs, outputs = procedure.inputs, procedure.outputs
     inner = _digest((*inputs, *outputs), inputs, operations(outputs), False)
-    return inner, procedure.tiles, procedure.timed, code and code.identity, procedure.parameters
+    if isinstance(procedure, TileMap):
+        return inner, procedure.tiles, procedure.timed
+    return inner, procedure.code.identity, procedure.parameters

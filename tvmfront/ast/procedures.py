@@ -93,11 +93,7 @@ class Parameter(NamedTuple):
 
 
 class Subprogram(Procedure):
-    """A program of its own, in which each of `inputs` stands for one of `arrays`.
-
-    With `tiles`, it runs once on each. Its results then have a first dimension for the tiles, as do
-    the arrays that are `sharded`.
-    """
+    """A program of its own, in which each of `inputs` stands for one of `arrays`."""
 
     def __init__(
         self,
@@ -105,31 +101,66 @@ class Subprogram(Procedure):
         bindings: Iterable[tuple[Tensor, Tensor]],
         outputs: Sequence[Tensor],
         values: Sequence[Expr] = (),
-        tiles: Sequence[int] = (),
+        more_arrays: Sequence[Tensor] = (),
     ) -> None:
-        self.noun = "tile map" if tiles else "custom stage"
-        self.tiles, self.outputs = tuple(tiles), checked_outputs(outputs)
+        self.outputs = checked_outputs(outputs)
         inner, pairs = operations(self.outputs), dict(bindings)
         pairs |= {op.outputs[0]: op.outputs[0] for op in inner if op.kind == "constant"}
         self.inputs = tuple(pairs)
-        self.sharded = tuple(bool(tiles) and own.ndim < array.ndim for own, array in pairs.items())
         nodes = (node for op in inner for node in op.nodes() if isinstance(node, Variable))
         used = dict.fromkeys(node for node in nodes if node._op in ("size", "scalar"))
-        placement = [constant(tiles, "int64", "tiles")] if tiles else []
-        super().__init__(name, [*pairs.values(), *placement], [*values, *used])
-        count = placement[0]._op.shape if tiles else ()
-        for output in self.outputs:
-            self.add_result((*count, *output._op.shape), output.dtype)
-        # Whether one more result has each tile's cycles.
-        self.timed = False
-        # What takes its place on the CPUs that suit it.
-        self.code: CFunction | None = None
-        self.parameters: tuple[Parameter, ...] = ()
+        super().__init__(name, [*pairs.values(), *more_arrays], [*values, *used])
 
     def live(self, ops: Sequence[Operation]) -> list[int]:
         """The outputs that must be stored, in a program that needs only `ops`."""
-        needed, whole = set(ops), self.timed or self.code is not None
-        return [n for n in range(len(self.outputs)) if whole or self.results[n]._op in needed]
+        return list(range(len(self.outputs)))
+
+
+class TileMap(Subprogram):
+    """Runs once on each tile. Its results and sharded arrays have a first dimension for tiles."""
+
+    noun = "tile map"
+
+    def __init__(
+        self,
+        name: str,
+        bindings: Iterable[tuple[Tensor, Tensor]],
+        outputs: Sequence[Tensor],
+        tiles: Sequence[int],
+    ) -> None:
+        placement = constant(tiles, "int64", "tiles")
+        super().__init__(name, bindings, outputs, more_arrays=[placement])
+        self.tiles, self.timed, self._count = tuple(tiles), False, placement._op.shape
+        for output in self.outputs:
+            self.add_result((*self._count, *output._op.shape), output.dtype)
+
+    def add_cycles(self) -> Tensor:
+        """One more result, with each tile's cycles."""
+        self.timed = True
+        return self.add_result(self._count, "int64")
+
+    def live(self, ops: Sequence[Operation]) -> list[int]:
+        needed = set(ops)
+        return [n for n in super().live(ops) if self.timed or self.results[n]._op in needed]
+
+
+class CustomStage(Subprogram):
+    """`code` takes the program's place on the CPUs that suit it."""
+
+    noun = "custom stage"
+
+    def __init__(
+        self,
+        code: CFunction,
+        parameters: Sequence[Parameter],
+        bindings: Iterable[tuple[Tensor, Tensor]],
+        outputs: Sequence[Tensor],
+        values: Sequence[Expr],
+    ) -> None:
+        super().__init__(code.function, bindings, outputs, values)
+        self.code, self.parameters = code, tuple(parameters)
+        for output in self.outputs:
+            self.add_result(output._op.shape, output.dtype)
 
 
 def require_closed(

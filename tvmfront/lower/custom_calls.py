@@ -8,7 +8,7 @@ from .. import dtypes
 from ..analysis.algebra import cast, greatest
 from ..analysis.definition import Definition
 from ..analysis.term import ZERO, Term
-from ..ast.procedures import CFunction, Subprogram
+from ..ast.procedures import CFunction, CustomStage
 from .ir import Allocate, Block, Buffer, Call, Wrapper, scoped
 from .memory import Memory
 
@@ -16,8 +16,7 @@ _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
 _C_TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")
 
 
-def custom_call(definition: Definition, procedure: Subprogram, memory: Memory) -> Block:
-    assert procedure.code is not None
+def custom_call(definition: Definition, procedure: CustomStage, memory: Memory) -> Block:
     values, arguments, scratch = definition.values[len(procedure.arrays) :], [], []
     for role, n, dtype in procedure.parameters:
         if role == "value":

@@ -9,7 +9,7 @@ from ..analysis.algebra import ReadRewriter, product
 from ..analysis.definition import Definition
 from ..analysis.program import Program
 from ..analysis.term import ZERO, Term, Var, accesses
-from ..ast.procedures import Subprogram
+from ..ast.procedures import CustomStage, Subprogram, TileMap
 from ..schedules.automatic import complete
 from ..schedules.choices import Choices
 from ..scheduling.nest import Nest
@@ -58,9 +58,9 @@ def _call(plan: Plan, memory: Memory, threaded: bool, nest: Nest) -> Block:
     procedure, program, _ = definition.call
     if not isinstance(procedure, Subprogram) or program is None:
         return thread_kernel(definition, plan, memory)
-    if procedure.code and procedure.code.suits(target):
+    if isinstance(procedure, CustomStage) and procedure.code.suits(target):
         return custom_call(definition, procedure, memory)
-    if not procedure.tiles:
+    if not isinstance(procedure, TileMap):
         return _subprogram(definition, procedure, program, target, memory, ZERO, threaded)
     tile = Var("tile", (0, len(procedure.tiles) - 1))
     body = _subprogram(definition, procedure, program, target, memory, tile, True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import arrays, limits
 from ..arguments import is_traced
-from ..ast.procedures import Subprogram
+from ..ast.procedures import TileMap
 from ..ast.tensor import Tensor, placeholder
 from ..ast.text import shape_text
 from ..errors import DefinitionError, describe, listing
@@ -50,13 +50,13 @@ class Step:
         self.results.append(made)
         return made
 
-    def finish(self) -> Subprogram:
+    def finish(self) -> TileMap:
         """Makes one procedure of this step and those before it. Only what is read gets stored."""
         steps = postorder([self], lambda step: step.earlier)
         pending = {x: x._pending[1] for step in steps for x in step.results if x._pending}
         bindings = [pair for step in steps for pair in step.bindings]
         tiles = self.results[0].tiles
-        procedure = Subprogram(self.name, bindings, list(pending.values()), tiles=tiles)
+        procedure = TileMap(self.name, bindings, list(pending.values()), tiles)
         for array, result in zip(pending, procedure.results, strict=True):
             array._array, array._pending = result, None
         return procedure

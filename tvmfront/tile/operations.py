@@ -11,7 +11,7 @@ import numpy as np
 from .. import trees
 from ..arguments import is_traced
 from ..ast.expr import Expr
-from ..ast.procedures import Procedure, Subprogram, require_closed
+from ..ast.procedures import CustomStage, Procedure, require_closed
 from ..ast.signature import operations
 from ..ast.tensor import Operation, Tensor, constant
 from ..errors import DefinitionError, describe, listing
@@ -51,10 +51,7 @@ def map(function: Callable[..., Any], *arrays: Any, cycles: bool = False) -> Any
     result = trees.unflatten(structure, [step.result(tiles, x) for x in outputs])
     if not cycles:
         return result
-    procedure = step.finish()
-    procedure.timed = True
-    counts = procedure.add_result(procedure.results[0]._op.shape[:1], "int64")
-    return result, TileArray._from_tree(tiles, counts)
+    return result, TileArray._from_tree(tiles, step.finish().add_cycles())
 
 
 def _placed_alike(name: str, arrays: Sequence[object]) -> list[TileArray]:
@@ -78,7 +75,7 @@ def _placed_alike(name: str, arrays: Sequence[object]) -> list[TileArray]:
 
 def _needs_its_own_threads(ops: Sequence[Operation]) -> Procedure | None:
     for procedure in filter(None, (op.procedure for op in ops)):
-        if not isinstance(procedure, Subprogram) or procedure.tiles:
+        if not isinstance(procedure, CustomStage):
             return procedure
         if found := _needs_its_own_threads(operations(procedure.outputs)):
             return found
