@@ -109,9 +109,12 @@ def test_a_jitted_function(tmp_path):
 
 
 SCRIPT = """
+import signal
 import sys
 import tvmfront as tv
 
+# A shell's background job inherits an ignored Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 print("started", flush=True)
 A = tv.placeholder((tv.size("N"), tv.size("N")))
 result = tv.tune(A @ A, [A], {"N": 64}, seconds=600, records=sys.argv[1], progress=True)
@@ -128,8 +131,6 @@ def test_stopping_a_script_that_has_no_main_guard(how, tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        # A shell's background job inherits an ignored Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not path.exists() or len(before := files.read(path)) < 3:
             assert process.poll() is None, process.stderr.read()
