@@ -109,8 +109,8 @@ def assert_all_give(outputs, inputs, arrays, expected, **sizes):
         assert_gives(kernel, arrays, expected, **sizes)
 
 
-def loop_ir(s, inputs):
-    plan = Plan(s, tv.Target.host())
+def loop_ir(s, inputs, target=None):
+    plan = Plan(s, target or tv.Target.host())
     return optimized_loops(plan, Frame(plan, Signature(s.outputs, inputs)))
 
 

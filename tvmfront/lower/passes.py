@@ -17,6 +17,7 @@ from .frame import Frame
 from .freestanding import in_workspace, without_threads
 from .functions import expand_math_functions
 from .ir import Block, DeviceFunction, Function
+from .narrow_tiles import narrow_edge_tiles
 from .narrow_types import widen_narrow_types
 from .notes import note_sizes, note_tasks_and_memory, timed_stages
 from .outline import outline_tasks
@@ -72,6 +73,7 @@ def optimized_loops(plan: Plan, frame: Frame) -> Block:
     block = write_loops(plan, frame)
     block = simplify(block)
     block = estimate_work(block)
+    block = narrow_edge_tiles(block, plan.target)
     block = version_hot_loops(block)
     block = unroll(block)
     block = simplify(block)
