@@ -15,7 +15,7 @@ from .loops import chain_lanes, spread, work_of
 
 _SCAN_STRIP = 1024
 _SCATTER_STRIP_BYTES = 512
-_ROWS_AHEAD = 8
+_ROWS_AHEAD, _ROWS_PER_BAND = 8, 1024
 # Each private copy of a scatter takes this many updates for each of its elements.
 _UPDATES_PER_ELEMENT = 128
 _FEWEST_UPDATES = 1 << 15
@@ -37,12 +37,8 @@ def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: C
             strip, last = stage.split(last, choices.size(stage, "strip", width))
             stage.reorder(strip, *loops[:-1], last)
             outer = [strip]
-            # The machine's prefetcher does not follow such short runs.
-            streams = {
-                x.tensor for x in summary.reads if x.stage is None and {*loops[-2:]} <= x.uses
-            }
-            for tensor in sorted(streams) if not time else ():
-                stage.prefetch(tensor, loops[-2], choices.size(stage, "ahead", _ROWS_AHEAD))
+            if not time:
+                _feed_strips(stage, summary, loops, strip, choices)
     if last is not time and last not in stage.reduce_axes:
         # A reduction in a step takes these lanes too, and one vector would wait on itself.
         if stage.reductions and not summary.in_bounds and choices.whether(stage, "chains"):
@@ -50,6 +46,20 @@ def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: C
         stage.vectorize(last)
     if outer:
         spread(stage, outer, work_of(stage, summary))
+
+
+def _feed_strips(
+    stage: Stage, summary: Summary, loops: list[Loop], strip: Loop, choices: Choices
+) -> None:
+    """The machine's prefetcher starts late on a strip's short runs, and reads past their ends."""
+    row = loops[-2]
+    if len(loops) == 2 and count(summary, [row]) > 2 * _ROWS_PER_BAND:
+        # What one strip has fetched in vain is still in the cache for the next.
+        band, row = stage.split(row, choices.size(stage, "band", _ROWS_PER_BAND))
+        stage.reorder(band, strip, row)
+    streams = {x.tensor for x in summary.reads if x.stage is None and {*loops[-2:]} <= x.uses}
+    for tensor in sorted(streams):
+        stage.prefetch(tensor, row, choices.size(stage, "ahead", _ROWS_AHEAD))
 
 
 def privatize_scatters(s: Schedule, choices: Choices) -> None:

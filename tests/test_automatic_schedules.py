@@ -111,7 +111,8 @@ def test_scatters_run_in_parallel():
     labels = a[:, 0].astype("uint8")
     counts = tv.scatter((8,), label[n], 1, axis=n)
     sums = tv.scatter((8, K), (label[n], d), A[n, d], axis=[n, d])
-    assert "partial" in loops(counts) and "parallel" in loops(counts) and "parallel" in loops(sums)
+    assert "partial" in loops(counts) and "parallel" in loops(counts)
+    assert re.search(r"range\(\(M \+ 1023\) // 1024\):\n.*parallel", loops(sums))
     wanted = np.bincount(labels), np.stack([a[labels == n].sum(0) for n in range(8)])
     assert_gives(tv.build([counts, sums], [label, A]), [labels, a], wanted)
 
