@@ -1,10 +1,15 @@
 """A slice of the random test, and proof that it can fail. `python -m fuzz` runs any number."""
 
 from collections import Counter
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import scipy.special
 from fuzz.cases import Case
 from fuzz.directives import GPU_WEIGHTS, WEIGHTS
+from fuzz.large import Build, LargeCase, WrongAnswer, check_case
+from fuzz.long_programs import DENSE, Inputs, Program, Step
 from fuzz.whole import WholeCase
 from support import GPUS, run_python
 
@@ -102,3 +107,47 @@ def test_random_programs_under_automatic_schedules_and_jit(name, first, count):
         print("seed", seed)
         Case(seed, name, "automatic").check()
         WholeCase(seed, name).check()
+
+
+@pytest.mark.parametrize("seed", [3, 5])
+def test_long_programs(seed):
+    LargeCase(seed).check()
+
+
+def in_numpy(program):
+    def layer_norm(x, axis):
+        return (x - x.mean(axis, keepdims=True)) / np.sqrt(x.var(axis, keepdims=True) + 1e-5)
+
+    names = {"np": np, "tv": SimpleNamespace(softmax=scipy.special.softmax, layer_norm=layer_norm)}
+    exec(program.source(), names)
+    return np.errstate(all="ignore")(names["f"])
+
+
+def test_numpy_is_within_the_bounds_and_most_are_tight():
+    counts = Counter()
+    for case in map(LargeCase, range(30)):
+        if not case.build.program.differentiated:
+            for inputs in case.inputs[:24:3]:
+                check_case(case.build, in_numpy(case.build.program), inputs, counts)
+    assert counts["tight results"] > 0.75 * counts["results"]
+
+
+@pytest.mark.parametrize(
+    "text, values, flawed",
+    [
+        ("np.sum({0}, axis=1)", "np.full(SHAPE, 0.1)", lambda x: x.cumsum(1)[:, -1]),
+        (
+            "np.std({0}, axis=1)",
+            "1e4 + 10 * rng.standard_normal(SHAPE)",
+            lambda x: np.sqrt(np.abs((x * x).mean(1) - x.mean(1) ** 2)),
+        ),
+        ("np.tanh({0})", "rng.random(SHAPE)", lambda x: np.tanh(x) * 1.000002),
+    ],
+)
+def test_the_bounds_refuse_what_rounds_much_more_than_numpy(text, values, flawed):
+    steps = {"x0": Step(DENSE, (), ("M", "N")), "v1": Step(text, ("x0",), ("M",))}
+    build = Build(Program(steps, ("v1",), "float32", False), "jit", 0, "cpu")
+    inputs = Inputs({"M": 2, "N": 100_000}, {"x0": values}, 0)
+    check_case(build, in_numpy(build.program), inputs, Counter())
+    with pytest.raises(WrongAnswer):
+        check_case(build, flawed, inputs, Counter())

@@ -1,1 +1,1 @@
-"""Random programs under random schedules, compared with `tv.evaluate`. Run as `python -m fuzz`."""
+"""Random programs under random schedules, compared with a reference. Run as `python -m fuzz`."""

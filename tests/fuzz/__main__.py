@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import math
 import multiprocessing
 import os
 import signal
@@ -13,15 +14,25 @@ from multiprocessing.connection import wait
 
 os.environ.setdefault("TVMFRONT_NUM_THREADS", "3")
 os.environ.setdefault("TVMFRONT_CACHE_DIR", os.devnull)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import tvmfront as tv
 import tvmfront.codegen.cpu
 
 from .cases import Case
+from .large import CASES_PER_PROGRAM, LargeCase
+from .shrinking import shrunk_script
 from .whole import WholeCase
 
 SECONDS_PER_CASE = 900
 PAST_A_LIMIT = "refused for lavapipe's limit on loops"
+TALLIES = ("tried", "accepted", "counts")
+
+
+def case_for(seed, device, mode):
+    if mode == "large":
+        return LargeCase(seed, device)
+    return WholeCase(seed, device) if mode == "jit" else Case(seed, device, mode)
 
 
 def work(seeds, device, mode, pipe):
@@ -30,7 +41,7 @@ def work(seeds, device, mode, pipe):
         signal.alarm(SECONDS_PER_CASE)
         case, verdict, detail = None, "right", ""
         try:
-            case = WholeCase(seed, device) if mode == "jit" else Case(seed, device, mode)
+            case = case_for(seed, device, mode)
             case.check()
         except Exception as error:
             verdict = "wrong" if isinstance(error, AssertionError) else "internal error"
@@ -39,11 +50,12 @@ def work(seeds, device, mode, pipe):
             if isinstance(error, tv.DeviceError) and "CUDA error 719" in str(error):
                 verdict = "crash"  # The launch failed.
             detail = "".join(traceback.format_exception(error.__context__ or error)[-3:])
-        pipe.send((verdict, detail, case.tried if case else {}, case.accepted if case else {}))
+        pipe.send((verdict, detail, *(getattr(case, name, {}) for name in TALLIES)))
 
 
 def run(seeds, jobs, device="cpu", mode="directives"):
-    verdicts, tried, accepted = Counter(), Counter(), Counter()
+    """The verdicts on the seeds, and then each of `TALLIES`."""
+    verdicts, tallies = Counter(), [Counter() for _ in TALLIES]
     workers = {}
 
     def start(remaining):
@@ -63,8 +75,8 @@ def run(seeds, jobs, device="cpu", mode="directives"):
             process, remaining = workers.pop(pipe)
             try:
                 verdict, detail, *counts = pipe.recv()
-                tried.update(counts[0])
-                accepted.update(counts[1])
+                for tally, count in zip(tallies, counts, strict=True):
+                    tally.update(count)
                 if remaining[1:]:
                     workers[pipe] = process, remaining[1:]
             except EOFError:
@@ -74,20 +86,43 @@ def run(seeds, jobs, device="cpu", mode="directives"):
             verdicts[verdict] += 1
             if verdict != "right":
                 print(f"seed {remaining[0]}: {verdict}\n{detail}", flush=True)
-            if verdicts.total() % 250 == 0:
-                print(dict(verdicts), flush=True)
-    return verdicts, tried, accepted
+            if verdicts.total() % (10 if mode == "large" else 250) == 0 and workers:
+                first = min(left[0] for _, left in workers.values())
+                print(summary(verdicts, tallies[-1]), f"(resume with --first {first})", flush=True)
+    return verdicts, *tallies
+
+
+def summary(verdicts, counts):
+    if not counts:
+        return str(dict(verdicts))
+    kinds = ", ".join(f"{counts[x]} {x}" for x in counts if x.startswith("cases "))
+    tight = counts["tight results"] / max(counts["results"], 1)
+    return (
+        f"{verdicts.total()} programs {dict(verdicts)} in {counts['cases']} cases ({kinds}); "
+        f"{tight:.0%} of the average result was held to 1% or better"
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m fuzz", description=__doc__)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--cases", type=int, default=1000)
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument(
+        "--cases",
+        type=int,
+        default=1000,
+        help=f"in the large mode, a seed is a program, and a case is that program on one of up to "
+        f"{CASES_PER_PROGRAM} sets of inputs",
+    )
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--mode", choices=["directives", "automatic", "jit"], default="directives")
+    modes = ["directives", "automatic", "jit", "large"]
+    parser.add_argument("--mode", choices=modes, default="directives")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
     options = parser.parse_args()
+    if options.shrink is not None and options.mode == "large":
+        script = shrunk_script(LargeCase(options.shrink, options.device))
+        print(script or f"seed {options.shrink} is right")
+        return script is not None
     if options.shrink is not None:
         case = Case(options.shrink, options.device, options.mode)
         schedule = case.shrunk()
@@ -95,14 +130,15 @@ def main():
         print(schedule.to_text(case.target))
         return case.check(schedule)
     started = time.time()
-    seeds = range(options.first, options.first + options.cases)
-    verdicts, tried, accepted = run(seeds, options.jobs, options.device, options.mode)
+    count = math.ceil(options.cases / (CASES_PER_PROGRAM if options.mode == "large" else 1))
+    seeds = range(options.first, options.first + count)
+    verdicts, tried, accepted, counts = run(seeds, options.jobs, options.device, options.mode)
     for directive in sorted(tried):
         share = accepted[directive] / tried[directive]
         print(
             f"{directive:15} {accepted[directive]:6} of {tried[directive]:6} accepted ({share:.0%})"
         )
-    print(dict(verdicts), f"in {time.time() - started:.0f} s")
+    print(summary(verdicts, counts), f"({time.time() - started:.0f} s)")
     return verdicts["right"] + verdicts[PAST_A_LIMIT] != len(seeds)
 
 
