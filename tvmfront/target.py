@@ -140,6 +140,13 @@ class Target:
         """80 for sm_80, and 0 for what is not CUDA."""
         return int(self.arch[3:]) if self.kind == "cuda" else 0
 
+    @property
+    def _fuses_multiply_add(self) -> bool:
+        """Whether one instruction does it, in float32 and in float64."""
+        x86 = not self.features.isdisjoint(("fma", "avx512f"))
+        gpu = self.kind != "cpu" and "lavapipe" not in self.features
+        return gpu or self.arch == "aarch64" or x86
+
     def _masks(self, dtype: str) -> bool:
         """Whether one instruction loads or stores chosen lanes of `dtype`."""
         return ("avx" if dtypes.itemsize(dtype) >= 4 else "avx512bw") in self.features

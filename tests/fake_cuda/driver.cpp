@@ -226,7 +226,7 @@ CUresult compile(CUmodule module, std::string source) {
     // An index outside a shared or local array, or a misaligned wide access, traps.
     std::string command =
         "cd '" + folder +
-        "' && c++ -std=c++17 -w -pipe -shared -fPIC -nostdlib -fno-strict-aliasing "
+        "' && c++ -std=c++17 -w -pipe -shared -fPIC -nostdlib -fno-strict-aliasing -ffp-contract=off "
         "-fsanitize=bounds,alignment -fsanitize-undefined-trap-on-error kernel.cpp -o kernel.so "
         "-lm -lgcc";
     if (!system(command.c_str()))

@@ -129,5 +129,7 @@ ONE(acos) ONE(acosh) ONE(asin) ONE(asinh) ONE(atan) ONE(atanh) ONE(cbrt) ONE(cei
 ONE(cosh) ONE(erf) ONE(exp) ONE(exp2) ONE(expm1) ONE(fabs) ONE(floor) ONE(log) ONE(log10)
 ONE(log1p) ONE(log2) ONE(rint) ONE(sin) ONE(sinh) ONE(sqrt) ONE(tan) ONE(tanh) ONE(trunc)
 TWO(atan2) TWO(copysign) TWO(fmod) TWO(hypot) TWO(pow)
+float fmaf(float, float, float);
+double fma(double, double, double);
 }
 #endif

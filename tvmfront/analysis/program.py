@@ -15,6 +15,7 @@ from .algebra import cast
 from .bounds import Range
 from .checks import Body, Checker, Precondition
 from .definition import Call, Definition, Field, Site, Span
+from .fusable import with_fusable_products
 from .indices import Indices
 from .scope import Scope
 from .term import TRUE, ZERO, Var
@@ -46,6 +47,7 @@ class Program:
                 called.add(op.procedure)
                 self.definitions.append(self._call(op.procedure, ops))
         self.outputs = [self.field(tensor) for tensor in outputs]
+        self.definitions = with_fusable_products(self.definitions, self.outputs)
 
     def parameter(self, variable: Variable) -> Var:
         """The term for a size or a scalar."""

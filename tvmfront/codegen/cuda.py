@@ -105,6 +105,11 @@ def images(code: str, target: Target) -> list[bytes]:
     raise DeviceError(f"cannot compile for CUDA: {toolchain.HOW_TO_INSTALL['cuda']}")
 
 
+def _flags(target: Target) -> list[str]:
+    """The source says which multiply-adds are fused."""
+    return [f"-arch={target.arch}", "-w", "--fmad=false"]
+
+
 def _by_nvrtc(nvrtc: ctypes.CDLL, code: str, target: Target) -> list[bytes]:
     program = ctypes.c_void_p()
 
@@ -118,7 +123,7 @@ def _by_nvrtc(nvrtc: ctypes.CDLL, code: str, target: Target) -> list[bytes]:
     if nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"kernel.cu", 0, None, None):
         raise BuildError("NVRTC could not start")
     try:
-        flags = [f"-arch={target.arch}".encode(), b"-w"]
+        flags = [flag.encode() for flag in _flags(target)]
         # With its own cache it would start the driver, which a later fork cannot survive.
         flags += [b"--no-cache"] * (toolchain.nvrtc_version(nvrtc) >= (12, 9))
         options = (ctypes.c_char_p * len(flags))(*flags)
@@ -133,7 +138,7 @@ def _by_nvcc(nvcc: str, code: str, target: Target) -> list[bytes]:
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         pathlib.Path(folder, "kernel.cu").write_text(code)
         for given, made in ("cu", "ptx"), ("ptx", "cubin"):
-            command = [nvcc, f"-arch={target.arch}", "-w", f"--{made}", f"kernel.{given}"]
+            command = [nvcc, *_flags(target), f"--{made}", f"kernel.{given}"]
             done = subprocess.run(
                 command, cwd=folder, capture_output=True, text=True, errors="replace"
             )

@@ -23,7 +23,7 @@ from .expressions import NODES, Node, integer
 
 _DEEPEST_TREE = 8
 _WRAPPING = ("add", "subtract", "multiply", "left_shift")
-_C_NAMES = {"absolute": "fabs", "power": "pow"}
+_C_NAMES = {"absolute": "fabs", "power": "pow", "multiply_add": "fma"}
 
 
 class Value(NamedTuple):

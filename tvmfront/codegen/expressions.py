@@ -19,6 +19,7 @@ from ..analysis.term import TRUE, Term, Var
 from ..graph import postorder
 from ..lower.ir import Buffer, Lane
 from ..lower.vectorize import strided
+from ..target import Target
 
 Node: TypeAlias = Any
 
@@ -44,7 +45,7 @@ NODES = {
 _INTRINSICS = {
     name: f"llvm.{name}" for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
 }
-_INTRINSICS["absolute"] = "llvm.fabs"
+_INTRINSICS |= {"absolute": "llvm.fabs", "multiply_add": "llvm.fma"}
 # TVM recurses over an expression, and recomputes whatever is shared.
 _DEEPEST_TREE = 24
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -86,7 +87,8 @@ def shuffle(vectors: Sequence[Node], order: Sequence[int]) -> Node:
 class Expressions:
     """Translates terms, appending to `code` the statements that they need first."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self._target = target
         self.code: list[Node] = []
         self.variables: dict[Var, Node] = {}
         self.buffers: dict[Buffer, Node] = {}
@@ -163,6 +165,9 @@ class Expressions:
             return prim.Sub(spread(prim.FloatImm(dtype, -0.0), 1, lanes), args[0])
         if op in ("add", "subtract", "multiply") and dtypes.is_integer(dtype):
             return _wrapping(NODES[op], args, dtype, lanes)
+        if op == "multiply" and self._target.arch != "wasm32":
+            # TVM lets LLVM fuse any product with any sum that it sees. WebAssembly cannot.
+            return tirx.op.call_llvm_pure_intrin(whole, "llvm.arithmetic.fence", prim.Mul(*args))
         if (op, whole) == ("divide", "uint64") and term.args[1].op != "const":
             # Where LLVM can see such a division, it moves whatever uses it into the hot loop.
             scale = integer(0, "int32")

@@ -43,7 +43,9 @@ def source(functions: Sequence[DeviceFunction], target: Target) -> str:
     code = "".join(_function(function, number) for number, function in enumerate(functions))
     code = helpers_for(code, _HELPERS) + code
     needed = [name for use, name in _EXTENSIONS.items() if use in code]
-    return "".join(f"#pragma OPENCL EXTENSION {name} : enable\n" for name in needed) + code
+    # The source says which multiply-adds are fused.
+    pragmas = ["FP_CONTRACT OFF", *(f"EXTENSION {name} : enable" for name in needed)]
+    return "".join(f"#pragma OPENCL {pragma}\n" for pragma in pragmas) + code
 
 
 def images(code: str, target: Target) -> list[bytes]:

@@ -42,8 +42,8 @@ def sequence(code: list[Node]) -> Node:
 class FunctionWriter(Expressions):
     def __init__(self, target: Target, atomics: set[tuple[str, str]], prefix: str) -> None:
         """Adds to `atomics` the operation and type of each one that the function uses."""
-        super().__init__()
-        self._target, self._atomics, self._prefix = target, atomics, prefix
+        super().__init__(target)
+        self._atomics, self._prefix = atomics, prefix
         self._api, self._call = ir.Var("api", _pointer()), ir.Var("call", _pointer())
         self._stack_bytes = 0
         self._workspace: dict[loops.Buffer, Node] = {}

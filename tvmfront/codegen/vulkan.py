@@ -212,9 +212,6 @@ def _expression(node: Node) -> str:
         if not dtypes.is_float(_dtype(a)):
             return f"({text(a)} {_SYMBOLS[kind]} {text(b)})"
         suffix = "f" * (_dtype(a) == "float32")
-        if kind is prim.Add and prim.Mul in (type(a), type(b)):
-            product, other = (a, b) if type(a) is prim.Mul else (b, a)
-            return f"tvf_fma{suffix}({text(product.a)}, {text(product.b)}, {text(other)})"
         if kind is prim.EQ and a.same_as(b):
             return f"(!isnan({text(a)}))"
         if kind in _PRECISE:

@@ -11,7 +11,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..analysis.algebra import Rewriter, both, cast, select
-from ..analysis.term import Term, const, make
+from ..analysis.fusable import FUSABLE
+from ..analysis.term import Term, TermLike, const, like, make
 from .arithmetic import choose, equal, less, operate
 from .ir import Block, rewrite_terms
 
@@ -75,10 +76,15 @@ def expand_math_functions(block: Block, kind: str = "cpu") -> Block:
     return rewrite_terms(block, Rewriter(rule, lambda term: bool(term.args)))
 
 
+def _times_plus(x: Term, y: TermLike, z: TermLike) -> Term:
+    """`x * y + z`, fused where the machine can."""
+    return make("multiply", x.dtype, x, like(y, x), attr=FUSABLE) + z
+
+
 def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     result = const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        result = result * x + coefficient
+        result = _times_plus(result, x, coefficient)
     return result
 
 
@@ -97,10 +103,10 @@ def _at_most(x: Term, limit: float) -> Term:
 
 def _exp_parts(x: Term, bias: int = 127) -> tuple[Term, Term]:
     """`(n, q)` with `exp(x) = 2**m * (1 + q)`, where the low bits of n are `m + bias`."""
-    shifted = x * (1 / math.log(2)) + (_ROUNDER + bias)
+    shifted = _times_plus(x, 1 / math.log(2), _ROUNDER + bias)
     m = shifted - (_ROUNDER + bias)
-    r = x - m * _LN2_HEAD - m * _LN2_TAIL
-    return _bits(shifted), r + r * r * _polynomial(r, _EXP)
+    r = _times_plus(m, -_LN2_TAIL, _times_plus(m, -_LN2_HEAD, x))
+    return _bits(shifted), _times_plus(r * r, _polynomial(r, _EXP), r)
 
 
 def _power_of_two(biased: Term) -> Term:
@@ -113,7 +119,7 @@ def _exp(x: Term) -> Term:
     n, q = _exp_parts(choose(vanishes, 0.0, _at_most(x, 89.0)), bias=2 * 127)
     half = operate("right_shift", n, 1)  # Two steps reach both the denormals and infinity.
     scale = _power_of_two(half)
-    return choose(vanishes, 0.0, (q * scale + scale) * _power_of_two(n - half))
+    return choose(vanishes, 0.0, _times_plus(q, scale, scale) * _power_of_two(n - half))
 
 
 def _log(x: Term) -> Term:
@@ -122,7 +128,8 @@ def _log(x: Term) -> Term:
     exponent = operate("right_shift", bits - 0x3F2AAAAB, 23)  # Leaves 2/3 <= mantissa < 4/3.
     f = _float(bits - operate("left_shift", exponent, 23)) - 1.0
     e = cast(exponent, "float32") - choose(denormal, 23.0, const(0, "float32"))
-    result = e * _LN2_HEAD + (f + (e * _LN2_TAIL + f * f * (f * _polynomial(f, _LOG) - 0.5)))
+    small = _times_plus(f * f, _times_plus(f, _polynomial(f, _LOG), -0.5), e * _LN2_TAIL)
+    result = _times_plus(e, _LN2_HEAD, f + small)
     special = choose(equal(x, 0), -math.inf, choose(less(x, 0), math.nan, x))
     return select(both(less(0, x), less(x, math.inf)), result, special)
 
@@ -130,7 +137,7 @@ def _log(x: Term) -> Term:
 def _tanh(x: Term) -> Term:
     n, q = _exp_parts(_at_most(operate("absolute", x), 10.0) * 2.0)
     scale = _power_of_two(n)
-    expm1 = scale * q + (scale - 1.0)
+    expm1 = _times_plus(scale, q, scale - 1.0)
     return operate("copysign", operate("divide", expm1, expm1 + 2.0), x)
 
 
@@ -141,9 +148,9 @@ def _sigmoid(x: Term, exp: Callable[[Term], Term] = _exp) -> Term:
 
 def _erf(x: Term) -> Term:
     size = _at_most(operate("absolute", x), 4.0)
-    near = size + size * _polynomial(size * size, _ERF)
+    near = _times_plus(size, _polynomial(size * size, _ERF), size)
     n, q = _exp_parts(_polynomial(size - 1.0, _LOG_ERFC))
-    far = 1.0 - (q + 1.0) * _power_of_two(n)
+    far = _times_plus(-1.0 - q, _power_of_two(n), 1.0)
     return operate("copysign", select(less(size, 1.0), near, far), x)
 
 
@@ -151,10 +158,12 @@ def _sine(x: Term, name: str) -> Term:
     """Subtracts the nearest multiple of pi in float64; huge angles go to the C library."""
     phase = 0.5 if name == "cos" else 0.0
     wide = cast(x, "float64")
-    turns = operate("rint", wide * (1 / math.pi) + phase if phase else wide * (1 / math.pi))
+    turns = operate(
+        "rint", _times_plus(wide, 1 / math.pi, phase) if phase else wide * (1 / math.pi)
+    )
     multiple = turns - phase if phase else turns + 0.0  # Never -0.0, or sin(-0.0) would be 0.0.
-    r = cast(wide - multiple * _PI_HEAD - multiple * _PI_TAIL, "float32")
-    result = r * (r * r * _polynomial(r * r, _SIN) + 1.0)
+    r = cast(_times_plus(multiple, -_PI_TAIL, _times_plus(multiple, -_PI_HEAD, wide)), "float32")
+    result = r * _times_plus(r * r, _polynomial(r * r, _SIN), 1.0)
     odd = operate("left_shift", _bits(cast(turns, "float32") + _ROUNDER), 31)
     fast = _float(operate("bitwise_xor", _bits(result), odd))
     huge = less(_LARGEST_FAST_ANGLE, operate("absolute", x))

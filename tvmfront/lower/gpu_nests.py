@@ -125,6 +125,7 @@ class GpuWriter(Writer):
         loop, extent = level.loop, teams.uniform_extent(level)
         assert extent is not None
         body = guarded(loop.guards, self._from_depth(nest, depth + 1, places, threaded))
+        body = (*body, *self._carry_at(nest, depth))
         body = body if extent is loop.extent else (If(below(loop.var, loop.extent), body),)
         written = For(loop.var, extent, body, "serial" if loop.kind == "serial" else "unroll")
         if level.stages == 1:
@@ -148,6 +149,9 @@ class GpuWriter(Writer):
             lambda total: self._next_loop(nest, depth, (total,), threaded),
             lambda loops, body: self._spatial(loops, body, threaded),
         )
+
+    def _turn(self, loop: PlannedLoop) -> Term:
+        return quotient(loop.var, flat_thread(self._threads)[1]) if loop.kind == TEAM else loop.var
 
     def _loop(self, loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
         if loop.kind not in BOUND:

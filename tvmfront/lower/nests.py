@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from .. import dtypes
-from ..analysis.algebra import Substitution, ceil_quotient, greatest, select
+from ..analysis.algebra import Substitution, below, ceil_quotient, greatest, modulo, select
 from ..analysis.bounds import Range
 from ..analysis.definition import Field, Reducer, Span
-from ..analysis.term import ONE, TRUE, ZERO, Term, Var, const
+from ..analysis.term import ONE, TRUE, ZERO, Term, Var, const, like, make
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BOUND
 from ..scheduling.matching import Matched
@@ -59,6 +60,7 @@ class Writer:
         """`call` writes the stages that are procedures."""
         self._plan, self._memory, self._call = plan, memory, call
         self.timed: dict[Nest, int] = {}
+        self._carries: dict[Var, tuple[int, Block]] = {}
 
     def _noted(self, nest: Nest, code: Block) -> Block:
         return between_notes(self.timed[nest], code) if nest in self.timed else code
@@ -117,10 +119,21 @@ class Writer:
             return guarded(nest.update_guards, self._update(nest, places))
         loop = nest.loops[depth]
         body = self._from_depth(nest, depth + 1, places, threaded or loop.kind == "parallel")
-        body = (self._loop(loop, loop.extent, guarded(loop.guards, body), threaded),)
+        body = (*guarded(loop.guards, body), *self._carry_at(nest, depth))
+        body = (self._loop(loop, loop.extent, body, threaded),)
         if isinstance(nest.tensorized, Matched) and depth == nest.tensorized_depth:
             return micro_call(nest, nest.tensorized, places[0], self._memory, body)
         return body
+
+    def _carry_at(self, nest: Nest, depth: int) -> Block:
+        """What ends an iteration of a loop of a long sum."""
+        period, carry = self._carries.get(nest.loops[depth].var, (1, ()))
+        due = below(period - 2, modulo(self._turn(nest.loops[depth]), period))
+        return (If(due, carry),) if carry else ()
+
+    def _turn(self, loop: PlannedLoop) -> Term:
+        """How many iterations of `loop` this thread has done."""
+        return loop.var
 
     def _loop(self, loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
         if loop.kind != "parallel":
@@ -166,10 +179,23 @@ class Writer:
         buffers = [Buffer(f"{nest.stage.name}.total", x.dtype, True, scope) for x in reducer.left]
         totals = tuple(buffer.at(offset) for buffer in buffers)
 
-        start: Block = (Store(totals, reducer.identity),)
-        for loop, room in reversed(list(zip(own + lanes, shape, strict=True))):
-            start = (self._loop(loop, room, start, threaded=True),)
-        work = self._next_loop(nest, depth, totals, threaded)
+        def in_each_cell(store: Store, outside: Sequence[PlannedLoop] = ()) -> Block:
+            body: Block = (store,)
+            for loop, room in reversed(list(zip(own + lanes, shape, strict=True))):
+                body = body if loop in outside else (self._loop(loop, room, body, threaded=True),)
+            return body
+
+        start = in_each_cell(Store(totals, reducer.identity))
+        added_up: Block = ()
+        if periods := nest.carrying_loops(depth):
+            more = [Buffer(f"{nest.stage.name}.carried", x.dtype, True, scope) for x in totals]
+            buffers, carried = buffers + more, tuple(buffer.at(offset) for buffer in more)
+            start += in_each_cell(Store(carried, reducer.identity))
+            for n, period in periods.items():
+                carry = in_each_cell(_carry(totals, carried), nest.loops[:n])
+                self._carries[nest.loops[n].var] = period, carry
+            added_up = in_each_cell(Store(totals, tuple(reducer.combine(carried, totals))))
+        work = self._next_loop(nest, depth, totals, threaded) + added_up
         finish: Block = ()
         for loop in lanes:
             finish = _fold_lanes(loop, totals, reducer.combine)
@@ -251,6 +277,16 @@ def guarded(guards: Sequence[Term], body: Block) -> Block:
     for guard in reversed(guards):
         body = (If(guard, body, likely=True),)
     return body
+
+
+def _carry(totals: Places, carried: Places) -> Store:
+    """Adds the totals to `carried`, and leaves in them what that lost: Kahan's summation."""
+    sums, rests = [], []
+    for total, old in zip(totals, carried, strict=True):
+        sums.append(new := old + total)
+        is_finite = make("less", "bool", make("absolute", new.dtype, new), like(math.inf, new))
+        rests.append(select(is_finite, total - (new - old), like(0, new)))
+    return Store((*totals, *carried), (*rests, *sums))
 
 
 def _fold_lanes(

@@ -17,6 +17,7 @@ from .frame import Frame
 from .freestanding import in_workspace, without_threads
 from .functions import expand_math_functions
 from .ir import Block, DeviceFunction, Function
+from .multiply_adds import fuse_multiply_adds
 from .narrow_tiles import narrow_edge_tiles
 from .narrow_types import widen_narrow_types
 from .notes import note_sizes, note_tasks_and_memory, timed_stages
@@ -60,9 +61,10 @@ def lower(recipe: Recipe, target: Target, freestanding: bool = False) -> Lowered
     if freestanding:
         body, used = in_workspace(without_threads(body), frame.workspace())
     body, launched = outline_grids(body, target) if target.kind != "cpu" else (body, [])
-    launched = [each._replace(body=_to_primitives(each.body, target.kind)) for each in launched]
-    body, tasks = outline_tasks(transpose_in_registers(_to_primitives(body)), first_number=2)
-    shapes = _to_primitives(widen_narrow_types(frame.shapes()))
+    launched = [each._replace(body=_to_primitives(each.body, target)) for each in launched]
+    host = target if target.kind == "cpu" else Target(arch=Target.host().arch)
+    body, tasks = outline_tasks(transpose_in_registers(_to_primitives(body, host)), first_number=2)
+    shapes = _to_primitives(widen_narrow_types(frame.shapes()), host)
     entries = [Function(frame.buffer, Var("begin"), Var("end"), x) for x in (shapes, body)]
     return Lowered(frame, entries + tasks, launched, used)
 
@@ -93,5 +95,9 @@ def _for_a_gpu(plan: Plan, frame: Frame) -> Block:
     return flatten_barriers(block) if "pocl" in plan.target.features else block
 
 
-def _to_primitives(block: Block, kind: str = "cpu") -> Block:
-    return spell_out_arithmetic(expand_math_functions(block, kind))
+def _to_primitives(block: Block, target: Target) -> Block:
+    if target.kind == "vulkan":  # Drivers rearrange `fma`, which our own functions cannot bear.
+        block = expand_math_functions(fuse_multiply_adds(block, target), target.kind)
+    else:
+        block = fuse_multiply_adds(expand_math_functions(block, target.kind), target)
+    return spell_out_arithmetic(block)

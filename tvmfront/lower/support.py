@@ -15,13 +15,21 @@ from .ir import Allocate, DeviceFunction, Store, all_terms, statements
 
 # GLSL has these exactly. Its other functions are too coarse, so ours work in float64.
 GLSL_FUNCTIONS = ("absolute", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
-_ARITHMETIC = ("add", "subtract", "multiply", "divide", "negative", "where", "cast", "bits")
+_ARITHMETIC = ("add", "subtract", "multiply", "multiply_add", "divide", "negative")
 _ONLY_IF_USED = frozenset(("float64", "atomics64", "int8", "int16"))
 
 
 def is_function(op: str, dtype: str) -> bool:
     """Whether a primitive term is a call of a math function."""
-    return dtypes.is_float(dtype) and op not in (*_ARITHMETIC, "const", "var", "load")
+    return dtypes.is_float(dtype) and op not in (
+        *_ARITHMETIC,
+        "where",
+        "cast",
+        "bits",
+        "const",
+        "var",
+        "load",
+    )
 
 
 def check_supported(function: DeviceFunction, target: Target) -> None:

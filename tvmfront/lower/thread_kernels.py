@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from .. import dtypes
 from ..analysis.algebra import below, both, greatest, negate, nonneg, product
 from ..analysis.definition import Check, Definition, Span
+from ..analysis.fusable import Marker, only_added, products
 from ..analysis.scope import Scope
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, make
 from ..ast import thread_code as code
@@ -19,7 +20,21 @@ from ..scheduling.plan import Plan
 from ..target import Target
 from .frame import dense_strides
 from .gpu_nests import flat_grid
-from .ir import Allocate, Barrier, Block, Buffer, Grid, If, Let, Pointer, Repeat, Statement, Store
+from .ir import (
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    Grid,
+    If,
+    Let,
+    Pointer,
+    Repeat,
+    Statement,
+    Store,
+    all_terms,
+    rewrite_terms,
+)
 from .memory import Memory, flat_offset
 from .nests import over_ranges, ranges_of
 
@@ -61,6 +76,8 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Memory) -> Block:
         plan.program.indices.declare_loop(var, ZERO, extent)
     threads = tuple(scope.bind(variable).var for variable in kernel.threads)
     body = writer.block(kernel.body, scope)
+    added = only_added(all_terms(body), ())
+    body = rewrite_terms(body, Marker(x for x in products(added) if added[x]))
     body = (*writer.allocations, *body)
     grid = Grid(kernel.name, tuple(blocks), tuple(extents), threads, body, explicit=True)
     return (*host, If(both(*(below(0, extent) for extent in extents)), (grid,)))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..analysis.algebra import Substitution
+from ..analysis.fusable import FUSABLE
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses
 from ..errors import listing
 from .levels import PlannedLoop
@@ -77,6 +78,11 @@ def match(nest: Nest, kernel: MicroKernel) -> Matched:
     return Matched(kernel, loops, operands, at)
 
 
+def _kind(term: Term) -> tuple[object, ...]:
+    """A micro-kernel rounds its products as it likes."""
+    return term.op, None if term.attr == FUSABLE else term.attr, len(term.args)
+
+
 def _same_structure(
     wanted: Sequence[Term],
     found: Sequence[Term],
@@ -105,11 +111,7 @@ def _same_structure(
             same = same and all(each.attr is term.attr for each in others)
         elif not model.args:
             same = at(model) is term
-        elif same := (model.op, model.attr, len(model.args)) == (
-            term.op,
-            term.attr,
-            len(term.args),
-        ):
+        elif same := _kind(model) == _kind(term):
             if model.op in _COMMUTATIVE:
                 swapped = zip(model.args, term.args[::-1], strict=True)
                 ways.insert(-1, ([*pending, *swapped], known | {model: term}))

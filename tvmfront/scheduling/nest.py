@@ -11,7 +11,7 @@ from ..analysis.definition import Definition, Field
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import matching, pipelines, teams, tensor_cores, tensorizing
+from . import long_sums, matching, pipelines, teams, tensor_cores, tensorizing
 from .binding import DefaultBinding
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
@@ -390,8 +390,23 @@ class Nest:
             return [self.levels.index(self.deepest)]
         if self.reduces_across_threads:  # Each thread needs a total of its own, over all its terms.
             return sorted({min([first, *inner]), *inner})
-        covered = self.in_place or (inner and inner[0] <= first)
-        return inner if covered else [first, *inner]
+        if inner and inner[0] <= first:
+            return inner
+        stop = inner[0] if inner else len(self.loops)
+        too_long = self._may_carry and long_sums.needs_outer_accumulator(
+            self.definition, self.loops, first, stop
+        )
+        return inner if self.in_place and not too_long else [first, *inner]
+
+    @property
+    def _may_carry(self) -> bool:
+        return self.tensorized_depth == len(self.loops)
+
+    def carrying_loops(self, accumulator: int) -> dict[int, int]:
+        """The period of each loop that carries on the totals of the accumulator at that depth."""
+        stop = next((n for n in self.accumulators if n > accumulator), len(self.loops))
+        found = long_sums.carrying_loops(self.definition, self.loops, accumulator, stop)
+        return found if self._may_carry else {}
 
 
 def _is_a_copy(definition: Definition) -> bool:
