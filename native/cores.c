@@ -1,13 +1,86 @@
-/* How many cores this process may keep busy: its affinity, capped by its cgroups' CPU quotas. */
+/* The cores this process may keep busy: its affinity, capped by its cgroups' CPU quotas. */
 #define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "cores.h"
 #include "runtime.h"
 
-enum { PATH = 1024, MOST_CPUS = 8192 };
+/* An exported library is linked without -ldl, which older C libraries need for these. */
+#pragma weak dlopen
+#pragma weak dlsym
+#pragma weak dlclose
+
+enum { PATH = 1024, MOST_CPUS = 8192, MOST_OPENMPS = 8 };
+
+typedef struct {
+    cpu_set_t sets[MOST_CPUS / CPU_SETSIZE];
+} cpu_mask;
+
+typedef struct {
+    char *paths[MOST_OPENMPS];
+    int count;
+} libraries;
+
+/* Each wheel brings its own copy, under a name such as libgomp-a34b3233.so.1. */
+static int note_openmp(struct dl_phdr_info *library, size_t size, void *list) {
+    (void)size;
+    libraries *found = list;
+    if (library->dlpi_name && strstr(library->dlpi_name, "/libgomp"))
+        found->paths[found->count++] = strdup(library->dlpi_name);
+    return found->count == MOST_OPENMPS;
+}
+
+/* If `own` is one of this OpenMP's places, adds them all to `allowed`. */
+static void add_places(void *openmp, const cpu_mask *own, cpu_mask *allowed) {
+    int (*places)(void) = dlsym(openmp, "omp_get_num_places");
+    int (*size_of)(int) = dlsym(openmp, "omp_get_place_num_procs");
+    void (*cpus_of)(int, int *) = dlsym(openmp, "omp_get_place_proc_ids");
+    if (!places || !size_of || !cpus_of) return;
+    cpu_mask all = *allowed;
+    bool is_bound = false;
+    for (int n = 0; n < places(); n++) {
+        int count = size_of(n), *cpus = calloc((size_t)count, sizeof *cpus);
+        if (!cpus) return;
+        cpus_of(n, cpus);
+        cpu_mask place = {0};
+        while (count--) CPU_SET_S(cpus[count], sizeof place, place.sets);
+        free(cpus);
+        is_bound |= CPU_EQUAL_S(sizeof place, place.sets, own->sets);
+        CPU_OR_S(sizeof all, all.sets, all.sets, place.sets);
+    }
+    if (is_bound) *allowed = all;
+}
+
+/* Under OMP_PROC_BIND, GNU OpenMP binds the thread that loads it to its first place. Its places
+ * come from the mask that the thread had before, so they still honour taskset. */
+static bool find_allowed(cpu_mask *allowed) {
+    cpu_mask own;
+    if (sched_getaffinity(0, sizeof own, own.sets)) return false;
+    *allowed = own;
+    libraries found = {0};
+    if (dlopen) dl_iterate_phdr(note_openmp, &found);
+    while (found.count--) {
+        char *path = found.paths[found.count];
+        void *openmp = path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        free(path);
+        if (!openmp) continue;
+        add_places(openmp, &own, allowed);
+        dlclose(openmp);
+    }
+    return true;
+}
+
+void tvf_unbind_threads(const pthread_t *threads, int32_t count) {
+    cpu_mask allowed;
+    if (!find_allowed(&allowed)) return;
+    while (count--) pthread_setaffinity_np(threads[count], sizeof allowed, allowed.sets);
+}
 
 static FILE *open_in(const char *root, const char *mount, const char *group, const char *name) {
     char path[3 * PATH];
@@ -50,10 +123,9 @@ static bool lists_cpu(const char *controllers) {
 
 /* `root` is "", except in tests. */
 int32_t tvf_usable_cores(const char *root) {
-    cpu_set_t allowed[MOST_CPUS / CPU_SETSIZE];
-    int32_t cores = sched_getaffinity(0, sizeof allowed, allowed) == 0
-                        ? CPU_COUNT_S(sizeof allowed, allowed)
-                        : (int32_t)sysconf(_SC_NPROCESSORS_ONLN);
+    cpu_mask allowed;
+    int32_t cores = find_allowed(&allowed) ? CPU_COUNT_S(sizeof allowed, allowed.sets)
+                                           : (int32_t)sysconf(_SC_NPROCESSORS_ONLN);
     FILE *groups = open_in(root, "/proc/self", "", "cgroup");
     char line[PATH];
     while (groups && fgets(line, sizeof line, groups)) {

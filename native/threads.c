@@ -13,6 +13,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "cores.h"
 #include "runtime.h"
 
 enum {
@@ -54,6 +55,17 @@ static int32_t chosen_count;
 
 void tvf_choose_thread_count(int32_t count) { thread_count = chosen_count = count; }
 
+/* joblib and Dask set this in their workers. It may list a count for each level of nesting. It is
+ * not our variable, so what is not a count is ignored. */
+static long openmp_thread_count(void) {
+    const char *setting = getenv("OMP_NUM_THREADS");
+    if (!setting) return 0;
+    char *end;
+    long count = strtol(setting, &end, 10);
+    end += strspn(end, " \t");
+    return count > 0 && (!*end || *end == ',') ? count : 0;
+}
+
 int32_t tvf_thread_count(void) {
     int32_t count = atomic_load_explicit(&thread_count, memory_order_relaxed);
     if (count) return count;
@@ -63,8 +75,9 @@ int32_t tvf_thread_count(void) {
         long wanted = strtol(setting, &end, 10);
         count = *end || wanted < 1 || wanted > TVF_MOST_THREADS ? 0 : (int32_t)wanted;
     } else {
-        count = tvf_usable_cores("");
-        if (count > TVF_MOST_THREADS) count = TVF_MOST_THREADS;
+        long wanted = openmp_thread_count();
+        if (!wanted) wanted = tvf_usable_cores("");
+        count = wanted > TVF_MOST_THREADS ? TVF_MOST_THREADS : (int32_t)wanted;
     }
     return thread_count = count;
 }
@@ -205,6 +218,7 @@ static void start_workers(int32_t wanted) {
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);
+    tvf_unbind_threads(worker_threads, pool.workers);
     pool.started = true;
 }
 

@@ -44,7 +44,37 @@ print("asleep")
 def test_affinity_limits_the_pool():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     code = f"{pin}\n{PRELUDE}\nkernel(a); print(len(workers()))"
-    assert run_python(code, TVMFRONT_NUM_THREADS=None) == "0\n"
+    assert run_python(code, TVMFRONT_NUM_THREADS=None, OMP_NUM_THREADS=None) == "0\n"
+
+
+@pytest.mark.parametrize(
+    "ours, openmp, threads",
+    [(None, "1", 1), (None, "5,2", 5), (4, "1", 4), (None, "0", None), (None, "7 cores", None)],
+)
+def test_omp_num_threads_counts_unless_ours_is_set(ours, openmp, threads):
+    code = "from tvmfront import _native; print(_native.thread_count())"
+    printed = run_python(code, TVMFRONT_NUM_THREADS=ours, OMP_NUM_THREADS=openmp)
+    assert int(printed) == (threads or _native.usable_cores(""))
+
+
+@pytest.mark.parametrize("taskset", [False, True])
+def test_the_pool_has_the_cores_from_before_openmp_bound_the_caller(taskset):
+    cores = {max(os.sched_getaffinity(0))} if taskset else os.sched_getaffinity(0)
+    code = f"""
+import os
+os.sched_setaffinity(0, {cores})
+import torch
+assert len(os.sched_getaffinity(0)) == 1
+{PRELUDE}
+kernel(a)
+assert len(os.sched_getaffinity(0)) == 1
+assert all(os.sched_getaffinity(int(os.path.basename(x))) == {cores} for x in workers())
+print(1 + len(workers()))
+"""
+    printed = run_python(
+        code, OMP_PROC_BIND="true", TVMFRONT_NUM_THREADS=None, OMP_NUM_THREADS=None
+    )
+    assert int(printed) == min(len(cores), _native.usable_cores(""))
 
 
 @pytest.mark.parametrize(

@@ -109,7 +109,8 @@ def library_functions(contents: Contents) -> Iterator[Function]:
     if contents.has_threads:
         about = (
             "Sets the threads for parallel loops, the caller included, from 1 to 1024. With 0, as "
-            "at the start, it is TVMFRONT_NUM_THREADS or else the usable cores. It waits for calls "
+            "at the start, it is TVMFRONT_NUM_THREADS, OMP_NUM_THREADS or else the usable cores. "
+            "It waits for calls "
             "that are in progress."
         )
         yield Function("int ", f"{prefix}_set_threads", ["int n"], "tvf_set_threads(n)", about)
