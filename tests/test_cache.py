@@ -128,3 +128,16 @@ print("tvf_function" in kernel.source())
 """
     # The second process finds the kernel in the cache, and imports TVM only for its source.
     assert [run_python(code) for _ in range(2)] == ["True\n"] * 2
+
+
+def test_an_edit_in_a_linked_folder_changes_the_key(tmp_path, monkeypatch):
+    (tmp_path / "package" / "runtime").mkdir(parents=True)
+    (tmp_path / "schedules").mkdir()
+    (tmp_path / "package" / "schedules").symlink_to("../schedules")
+    monkeypatch.setattr(cache, "__file__", str(tmp_path / "package" / "runtime" / "cache.py"))
+    monkeypatch.setattr(cache, "_compiler_identity", cache._compiler_identity.__wrapped__)
+    (tmp_path / "schedules" / "rows.py").write_text("ROWS = 8")
+    before = cache.key("program")
+    assert cache.key("program") == before
+    (tmp_path / "schedules" / "rows.py").write_text("ROWS = 16")
+    assert cache.key("program") != before

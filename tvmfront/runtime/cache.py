@@ -99,7 +99,9 @@ def _evict(folder: str) -> None:
 def _compiler_identity() -> str:
     """Changes whenever a file of tvmfront or TVM's compiler does. It does not import TVM."""
     paths = []
-    for folder, subfolders, names in os.walk(os.path.dirname(os.path.dirname(__file__))):
+    # In a checkout, `schedules` and `native` are links.
+    package = os.path.dirname(os.path.dirname(__file__))
+    for folder, subfolders, names in os.walk(package, followlinks=True):
         subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
         paths += [os.path.join(folder, name) for name in sorted(names)]
     tvm = importlib.util.find_spec("tvm")
