@@ -51,7 +51,8 @@ def from_line(line: str) -> Trial:
     try:
         fields = json.loads(line, object_pairs_hook=steps.without_repeats)
     except json.JSONDecodeError as error:
-        raise ValueError(f"it is not valid JSON: {error.msg} at column {error.colno}") from None
+        problem = error.msg.removesuffix(" at")
+        raise ValueError(f"it is not valid JSON: {problem} at column {error.colno}") from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
