@@ -5,12 +5,23 @@ from __future__ import annotations
 import hashlib
 import struct
 from collections.abc import Sequence
+from typing import Any
 
-from .expr import Variable
+from ..graph import postorder
+from . import functions
+from .expr import Expr, Variable
 from .procedures import CustomStage, Procedure, TileMap
 from .signature import Signature, operations
-from .tensor import Operation, Tensor
+from .tensor import Operation, Tensor, operands
 from .thread_code import ThreadKernel
+
+
+def or_nan(test: Expr, value: Expr) -> Expr:
+    """`test | isnan(value)`, which counts as `test` alone in the key of tuning records.
+
+    Records that are stored for a gradient have the key of the plain test, and must still apply.
+    """
+    return Expr("bitwise_or", "bool", (test, functions.isnan(value)), "correction")
 
 
 def fingerprint(signature: Signature, with_memory: bool = True) -> str:
@@ -32,8 +43,12 @@ def _digest(
     digest = hashlib.sha256()
     numbers: dict[object, int] = {}
 
+    def counted(thing: Any) -> Any:
+        is_correction = isinstance(thing, Expr) and thing._op == "bitwise_or" and thing._attr
+        return thing._args[0] if is_correction and not with_memory else thing
+
     def number(*things: object) -> list[int]:
-        keys = [(t._op, t._position) if isinstance(t, Tensor) else t for t in things]
+        keys = [(t._op, t._position) if isinstance(t, Tensor) else counted(t) for t in things]
         return [numbers.setdefault(key, len(numbers)) for key in keys]
 
     def record(*fields: object) -> None:
@@ -51,7 +66,7 @@ def _digest(
         record(number(*op.outputs), [tensor.dtype for tensor in op.outputs])
         record(number(*op.axes), [axis.name for axis in op.axes], number(*op.captured))
         record(number(*op.state.outputs) if op.state else None)
-        for node in op.nodes():
+        for node in postorder(op.expressions(), lambda x: [*map(counted, operands(x))]):
             attr = node._attr
             if node._op == "read":
                 attr = number(attr)

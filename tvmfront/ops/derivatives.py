@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ..ast import functions as f
 from ..ast.expr import Expr
+from ..ast.fingerprint import or_nan
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -38,12 +39,12 @@ RULES: dict[str, tuple[Callable[..., Expr], ...]] = {
         lambda g, r, x, y: g * r * f.log(f.where(x == 0, 1, x)),
     ),
     "maximum": (
-        lambda g, r, x, y: _share(g, x > y, x, y),
-        lambda g, r, x, y: _share(g, y > x, x, y),
+        lambda g, r, x, y: _share(g, or_nan(x > y, x), x, y),
+        lambda g, r, x, y: _share(g, or_nan(y > x, y), x, y),
     ),
     "minimum": (
-        lambda g, r, x, y: _share(g, x < y, x, y),
-        lambda g, r, x, y: _share(g, y < x, x, y),
+        lambda g, r, x, y: _share(g, or_nan(x < y, x), x, y),
+        lambda g, r, x, y: _share(g, or_nan(y < x, y), x, y),
     ),
     "copysign": (lambda g, r, x, y: g * f.sign(x) * f.sign(r),),
     "hypot": (lambda g, r, x, y: g * x / r, lambda g, r, x, y: g * y / r),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from .. import dtypes
 from ..ast import functions, reductions
 from ..ast.expr import Expr, Variable, literal
+from ..ast.fingerprint import or_nan
 from ..ast.rewriting import fresh_axes, substitute
 from ..ast.tensor import Tensor
 from ..errors import DefinitionError
@@ -76,11 +78,15 @@ class Backward:
         kind, own = _kind(reduction), reduction._attr.axes
         term, counted = reduction._args[:2]
         result, hit = self._stored.get(node, node), None
+        start = _own_start(reduction._attr.reducer)
         if kind in ("maximum", "minimum"):
             hit, ties = _winners(kind, term, own, counted, result)
+            if start is not None and ties is None:
+                hit &= ~(term < start if kind == "maximum" else term > start)
             flow = flow if ties is None else flow._replace(value=flow.value / ties)
         flow = self._summed_first(node, flow)
         g = flow.value * _other_factors(term, own, counted) if kind == "multiply" else flow.value
+        g = g * start if kind == "multiply" and start is not None else g
         always = counted._op == "const" and counted._attr
         guards = [*([] if always else [counted]), *([] if hit is None else [hit])]
         # The user may have used the same axis for an enclosing reduction.
@@ -127,6 +133,13 @@ def _kind(reduction: Expr) -> str:
     )
 
 
+def _own_start(reducer: reductions.Combiner) -> Expr | None:
+    """A custom reducer's start value, if it takes part in the result as a term does."""
+    (start,), (combined,) = reducer.identity, reducer.combined
+    neutral = {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}[combined._op]
+    return None if start._op == "const" and start._attr == neutral else start
+
+
 def _winners(
     kind: str, term: Expr, axes: Sequence[Variable], counted: Expr, result: Expr
 ) -> tuple[Expr, Expr | None]:
@@ -134,7 +147,7 @@ def _winners(
     source = term._args[0] if term._op == "cast" else term
     if source._op == "read":
         source._attr._op.is_compared = True
-        hit = term == result
+        hit = or_nan(term == result, term)
         return hit, functions.maximum(reductions.sum(hit, axes, counted, term.dtype), 1)
     # Computed a second time, a term could round differently, and none would be equal.
     best = (reductions.argmax if kind == "maximum" else reductions.argmin)(term, axes, counted)

@@ -165,7 +165,10 @@ def _pooled(
 
 
 def max_pool2d(x: object, size: Any, stride: Any = None, padding: Any = 0) -> Tensor:
-    """The largest in each window over the last two dimensions. `stride` defaults to `size`."""
+    """The largest in each window over the last two dimensions. `stride` defaults to `size`.
+
+    A window's gradient is shared evenly among its ties, whereas PyTorch gives it to the first.
+    """
     tensor = as_tensor(x)
     lowest = False if tensor.dtype == "bool" else dtypes.lowest(tensor.dtype)
     return _pooled("max_pool2d", tensor, size, stride, padding, lowest, reductions.max)
