@@ -41,6 +41,8 @@ class Contraction(NamedTuple):
 def contraction_in(stage: Stage, summary: Summary, any_size: bool = False) -> Contraction | None:
     if summary.kind != "reduction" or summary.in_bounds or summary.from_data or summary.states != 1:
         return None
+    if summary.in_order:
+        return None
     if not stage.reduce_axes or (
         not any_size and count(summary, stage.reduce_axes) < _FEWEST_TERMS
     ):

@@ -139,13 +139,13 @@ def rows(graph: Graph, group: Sequence[Stage], rank: int, target: Target, choice
                 member.compute_inline()
                 continue
             member.compute_at(stage, row)
-        if along := across or member.reduce_axes:
+        if along := across or (() if summary.in_order else member.reduce_axes):
             member.bind(member.split(along[-1], threads)[1], "threadIdx.x")
 
 
 def alone(s: Schedule, stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
     """The default binding serves, once a long reduction to few results has been given more."""
-    long = count(summary, stage.reduce_axes) > _TERMS_PER_PARTIAL_RESULT
+    long = count(summary, stage.reduce_axes) > _TERMS_PER_PARTIAL_RESULT and not summary.in_order
     if long and count(summary, stage.axes) < _ENOUGH_RESULTS and not summary.in_bounds:
         with contextlib.suppress(ScheduleError):  # Its bounds vary, or come from data.
             terms = choices.size(stage, "part", _TERMS_PER_PARTIAL_RESULT)

@@ -88,6 +88,8 @@ def chain_lanes(summary: Summary, target: Target) -> int:
 def vectorize_in_chains(
     stage: Stage, axis: Loop, summary: Summary, target: Target, choices: Choices
 ) -> None:
+    if summary.in_order and axis in stage.reduce_axes:
+        return
     extent, usual = summary.extents.get(axis), chain_lanes(summary, target)
     if summary.from_data:  # Such runs are often short, and a gather is no faster in a vector.
         one = min(map(target.lanes, summary.dtypes))

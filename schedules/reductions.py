@@ -33,6 +33,8 @@ _ROWS_PER_BAND = 256
 
 def runs_along_memory(stage: Stage, summary: Summary) -> bool:
     """Whether vectors should hold consecutive terms, and not consecutive results."""
+    if summary.in_order:
+        return False
     results = varying(summary, stage.axes)
     if not stage.reduce_axes or (results and count(summary, stage.reduce_axes[-1:]) < 8):
         return False
@@ -44,7 +46,7 @@ def runs_along_memory(stage: Stage, summary: Summary) -> bool:
 def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
     s, summary = graph.schedule, graph.summaries[stage]
     work, regular = work_of(stage, summary), not (summary.in_bounds or summary.from_data)
-    few = count(summary, stage.axes) < _ENOUGH_RESULTS
+    few = count(summary, stage.axes) < _ENOUGH_RESULTS and not summary.in_order
     if regular and few and count(summary, stage.reduce_axes) > _TERMS_PER_PART:
         with contextlib.suppress(ScheduleError):  # Its bounds use each other.
             return _in_parts(s, stage, summary, target, choices)
@@ -96,7 +98,7 @@ def _is_down_long_columns(stage: Stage, summary: Summary) -> bool:
         len(stage.reduce_axes) == summary.states == 1
         and varying(summary, stage.axes) == list(stage.axes[-1:])
         and count(summary, stage.reduce_axes) >= 4 * _ROWS_PER_BAND
-        and not (stage.inner_stages or runs_along_memory(stage, summary))
+        and not (summary.in_order or stage.inner_stages or runs_along_memory(stage, summary))
     )
 
 

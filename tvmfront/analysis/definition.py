@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..ast.procedures import Procedure
+from ..ast.reductions import Laws
 from ..ast.tensor import Tensor
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range
@@ -66,6 +67,7 @@ class Reducer(NamedTuple):
     right: tuple[Var, ...]
     combined: tuple[Term, ...]
     identity: tuple[Term, ...]
+    laws: Laws
 
     def combine(self, a: Sequence[Term], b: Sequence[Term]) -> list[Term]:
         operands = Substitution(dict(zip((*self.left, *self.right), (*a, *b), strict=True)))

@@ -108,7 +108,7 @@ class Scope:
         left = tuple(scope.variables[operand] for operand in combiner.left)
         right = tuple(scope.variables[operand] for operand in combiner.right)
         combined, identity = scope.translate(combiner.combined), scope.translate(combiner.identity)
-        return Reducer(combiner.name, left, right, tuple(combined), tuple(identity))
+        return Reducer(combiner.name, left, right, tuple(combined), tuple(identity), combiner.laws)
 
     def translate(self, roots: Sequence[Expr], as_indices: bool = False) -> list[Term]:
         nodes = postorder(roots, lambda node: () if node in self.terms else local_operands(node))

@@ -192,6 +192,8 @@ class Interpreter:
         """The reduction over the axes from `level` on. Each adds a leading dimension to arrays."""
         reducer, axes = node._attr.reducer, node._attr.axes
         count = len(reducer.identity)
+        if reducer.laws.in_order:
+            return self._in_order(node, scope, self._values(reducer.identity, {}), np.array(True))
         if level == len(axes):
             *terms, condition = self._values(node._args[: count + 1], scope)
             return self._masked(reducer, terms, condition)
@@ -213,6 +215,30 @@ class Interpreter:
             terms = self._masked(reducer, terms, Value(index < stop))
             total = self._combine(reducer, total, self._fold(reducer, terms))
         return [Value(value.data, first_fault([fault, value.fault])) for value in total]
+
+    def _in_order(
+        self, node: Expr, scope: Scope, total: list[Value], active: Array, level: int = 0
+    ) -> list[Value]:
+        """`total`, with the terms combined into it one by one wherever `active` holds."""
+        reducer, axes = node._attr.reducer, node._attr.axes
+        if level == len(axes):
+            *terms, keep = self._values(node._args[: len(total) + 1], scope)
+            keep = Value(keep.data & active, _only_where(active, keep.fault))
+            merged = self._combine(reducer, total, self._masked(reducer, terms, keep))
+            pairs = zip(merged, total, strict=True)
+            return [Value(np.where(keep.data, new.data, old.data), new.fault) for new, old in pairs]
+        low, high = self._values(axes[level]._bounds, scope)
+        fault = _only_where(active, first_fault([low.fault, high.fault]))
+        total = [Value(value.data, first_fault([fault, value.fault])) for value in total]
+        index = low.data
+        while True:
+            active = active & (index < high.data) & (total[0].fault is None or total[0].fault == 0)
+            if not active.any():
+                return total
+            total = self._in_order(
+                node, scope | {axes[level]: Value(index)}, total, active, level + 1
+            )
+            index = index + 1
 
     def _masked(self, reducer: Combiner, terms: list[Value], keep: Value) -> list[Value]:
         of_terms = _only_where(keep.data, first_fault([term.fault for term in terms]))

@@ -27,6 +27,26 @@ from .expr import (
 Axes: TypeAlias = "Expr | Sequence[Expr]"
 
 
+class Flaw(NamedTuple):
+    """A law that a custom reducer breaks."""
+
+    problem: str
+    # Otherwise only on some data, such as ties, which the user may know that theirs is free of.
+    on_ordinary_terms: bool
+
+
+class Laws(NamedTuple):
+    """Why the result changes if terms change places, and if runs of them are reduced apart."""
+
+    reordered: Flaw | None = None
+    regrouped: Flaw | None = None
+
+    @property
+    def in_order(self) -> bool:
+        """Whether the terms must be combined one by one, from first to last."""
+        return bool(self.reordered or self.regrouped)
+
+
 class Combiner(NamedTuple):
     """A reducer at fixed types: `combined` is an expression of `left` and `right`."""
 
@@ -35,6 +55,7 @@ class Combiner(NamedTuple):
     right: tuple[Variable, ...]
     combined: tuple[Expr, ...]
     identity: tuple[Expr, ...]
+    laws: Laws = Laws()
 
 
 class Reduction(NamedTuple):
@@ -240,10 +261,13 @@ def _position_of_best(
 def reducer(combine: Callable[[Any, Any], Any], identity: object) -> Callable[..., Any]:
     """A custom reduction, called like `tv.sum`.
 
-    `combine(a, b)` must be associative and commutative, and `combine(identity, a)` must be `a`.
-    To reduce several values at once, pass tuples everywhere. `identity` may also be a function
-    of the terms' dtypes.
+    The result starts as `identity`, and becomes `combine(result, term)` for each term in turn.
+    Only if `combine` is associative and commutative, and `identity` leaves a value as it is, can
+    vectors and threads share the terms. To reduce several values at once, pass tuples everywhere.
+    `identity` may also be a function of the terms' dtypes.
     """
+    from .laws import laws_of  # It needs this module's classes.
+
     parameter_names(combine, 2, "a reducer's combine")
     name = getattr(combine, "__name__", "").replace("<lambda>", "") or "the reducer"
 
@@ -261,7 +285,9 @@ def reducer(combine: Callable[[Any, Any], Any], identity: object) -> Callable[..
         def on_tuples(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> Sequence[object]:
             return as_tuple(combine(a, b) if several else combine(a[0], b[0]))
 
-        states = _reduce(_combiner(name, types, on_tuples, as_tuple(neutral)), terms, axis, where)
+        combiner = _combiner(name, types, on_tuples, as_tuple(neutral))
+        laws = laws_of(combiner, list(map(convert, terms, types)))
+        states = _reduce(combiner._replace(laws=laws), terms, axis, where)
         results = tuple(convert(s, term.dtype) for s, term in zip(states, terms, strict=True))
         return results if several else results[0]
 

@@ -93,6 +93,8 @@ class DefaultBinding:
     def _has_long_row(self) -> bool:
         if self._definition.reducer is None or self._definition.targets is not None:
             return False
+        if self._definition.reducer.laws.in_order:
+            return False
         if not (self._after and self._unmarked and self._after[-1]._reduces):
             return False
         return self._extents[self._after[-1]].high >= _SHORTEST_SHARED_ROW

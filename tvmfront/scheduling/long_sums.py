@@ -53,6 +53,7 @@ def _is_float_sum(definition: Definition) -> bool:
     reducer = definition.reducer
     return (
         reducer is not None
+        and not reducer.laws.in_order
         and definition.targets is None
         and all(dtypes.is_float(operand.dtype) for operand in reducer.left)
         and all(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Container
 
 from .. import limits
@@ -65,6 +66,26 @@ class LoopState:
             raise ScheduleError(
                 f"the steps of the scan {self._name} must stay in order: {listing(steps)}"
                 + self._line("tile")
+            )
+
+    def _require_laws(self, action: str, reorders: bool = True, regroups: bool = True) -> None:
+        """Before a directive that moves a reduction's terms, or makes partial results of them."""
+        if (reducer := self._definition.reducer) is None:
+            return
+        laws = reducer.laws
+        flaws = [x for x in (reorders and laws.reordered, regroups and laws.regrouped) if x]
+        for flaw in flaws:
+            if flaw.on_ordinary_terms:
+                raise ScheduleError(
+                    f"cannot {action} of {self._name}: {reducer.name} {flaw.problem}, so the "
+                    "result would change. Its terms must be combined in order; choose from: "
+                    f"{listing(self._spatial_loops())}"
+                )
+        if flaws:
+            warnings.warn(
+                f"to {action} of {self._name} can change its result: {reducer.name} "
+                f"{flaws[0].problem}",
+                stacklevel=3,
             )
 
     def _new_loop(self, name: str, reduces: bool, roots: tuple[Loop, ...] = ()) -> Loop:

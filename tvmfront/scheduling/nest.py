@@ -390,6 +390,9 @@ class Nest:
             return [self.levels.index(self.deepest)]
         if self.reduces_across_threads:  # Each thread needs a total of its own, over all its terms.
             return sorted({min([first, *inner]), *inner})
+        shared = not self._may_carry or any(x.reduces and x.lanes > 1 for x in self.loops)
+        if self.definition.reducer.laws.in_order and not shared:  # It can have no partial totals.
+            inner = [depth for depth in inner if depth <= first]
         if inner and inner[0] <= first:
             return inner
         stop = inner[0] if inner else len(self.loops)

@@ -74,6 +74,8 @@ def rfactor(schedule: Schedule, stage: Stage, loop: Loop) -> Stage:
             f"rfactor takes a reduction loop of {stage.name}, not {loop}; it has: {listing(loops)}"
         )
     _require_free(stage, "rfactor", loops, True)
+    # The parts of the outermost loop are runs of terms, and stay in order.
+    stage._require_laws(f"rfactor {loop}", reorders=loop is not loops[0])
     ranges = stage._ranges()
     extents = extents_of(stage._relations, {root: each.extent for root, each in ranges.items()})
     leaves: dict[Loop, Term] = {x: Var(x.name, (0, extents[x].high - 1)) for x in loops}

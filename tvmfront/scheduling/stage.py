@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
@@ -108,6 +109,9 @@ class Stage(LoopState):
     def __repr__(self) -> str:
         return f"<stage {self._name}: {listing(self._order)}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.getitem, (self._schedule, self._name)
+
     def split(self, axis: LoopLike, factor: int) -> tuple[Loop, Loop]:
         """`for i in range(N)` becomes `for i.outer: for i.inner in range(factor)`.
 
@@ -140,6 +144,11 @@ class Stage(LoopState):
                 f"tiling {a} with {b} would put the steps of the scan {self._name} out of order; "
                 "use split"
             )
+        start, stop = sorted(map(self._order.index, (a, b)))
+        if (a._reduces or b._reduces) and sum(
+            x._reduces for x in self._order[start : stop + 1]
+        ) > 1:
+            self._require_laws(f"tile {a} with {b}", regroups=False)
         self._record("tile", a.name, b.name, *sizes)
         (ao, ai), (bo, bi) = self._split(a, sizes[0]), self._split(b, sizes[1])
         self._order = self._reordered([ao, bo, ai, bi])
@@ -178,6 +187,9 @@ class Stage(LoopState):
             raise ScheduleError(f"reorder takes each loop once, not ({listing(loops)})")
         order = self._reordered(loops)
         self._check_steps(order, [loop for loop in self._order if self._is_time(loop)])
+        terms = [loop for loop in self._order if loop._reduces]
+        if terms != [loop for loop in order if loop._reduces]:
+            self._require_laws(f"reorder {listing(terms)}", regroups=False)
         self._record("reorder", *(loop.name for loop in loops))
         self._order = order
 
@@ -198,6 +210,8 @@ class Stage(LoopState):
                     f"{self._name} is already vectorized along {other}; unroll {loop}, or fuse "
                     "the two before vectorizing"
                 )
+        if loop._reduces:
+            self._require_laws(f"vectorize {loop}")
         self._mark(loop, "vectorize")
 
     def unroll(self, axis: LoopLike) -> None:
@@ -215,6 +229,7 @@ class Stage(LoopState):
         """
         loop = self._loop(axis)
         if loop._reduces and self._definition.targets is None:
+            self._require_laws(f"use parallel on {loop}", reorders=False)
             raise ScheduleError(
                 f"{loop} is a reduction loop of {self._name}, so its iterations update the same "
                 f"elements. Use s.rfactor({self._name}, {loop}) and run the new tensor's first "
@@ -245,6 +260,8 @@ class Stage(LoopState):
                     f"{other} of {self._name} is already bound to {index}; fuse it with {loop} "
                     "first, or use another dimension"
                 )
+        if loop._reduces:
+            self._require_laws(f"bind {loop}")
         self._mark(loop, "bind", index)
 
     def compute_at(self, stage: StageLike, axis: LoopLike) -> None:
@@ -335,6 +352,7 @@ class Stage(LoopState):
             )
         if self._definition.time is not None or self._definition.targets is not None:
             raise ScheduleError(f"{self._name} is a scan or a scatter, which cannot be tensorized")
+        self._require_laws(f"tensorize {loop}")
         self._record("tensorize", loop.name, name)
         self._tensorize = loop, micro_kernel
         if isinstance(micro_kernel, MicroKernel):

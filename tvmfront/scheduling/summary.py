@@ -75,6 +75,8 @@ class Summary(NamedTuple):
     states: int
     # Whether a gradient compares its values, so that it must not be computed in two places.
     is_compared: bool
+    # Whether it is a custom reduction whose terms must be combined one by one, from first to last.
+    in_order: bool = False
 
 
 def summarize(
@@ -115,6 +117,7 @@ def summarize(
         cost_of(definition.values),
         len(definition.reducer.left) if definition.reducer else 0,
         any(x.tensor is not None and x.tensor._op.is_compared for x in definition.fields),
+        definition.reducer is not None and definition.reducer.laws.in_order,
     )
 
 
