@@ -10,7 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import tvmfront as tv
 
@@ -76,6 +76,17 @@ class Module:
         return self
 
     get_function = __getitem__
+
+    def __reduce__(self) -> NoReturn:
+        raise tv.Error(
+            f"{self.entry_name} is machine code, and cannot be pickled; build it in the other "
+            "process, or use export_library and load_module"
+        )
+
+    def __copy__(self, memo: object = None) -> Module:
+        return self
+
+    __deepcopy__ = __copy__
 
     @property
     def entry_func(self) -> Module:

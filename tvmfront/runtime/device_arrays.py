@@ -38,6 +38,9 @@ class Event(Marker):
     def wait(self) -> None:
         self._reached(True)
 
+    def __reduce__(self) -> NoReturn:
+        raise DeviceError("an event is a place in one queue, and cannot be pickled or copied")
+
     def seconds_since(self, start: Event) -> float:
         """Waits for both events, and returns the device's time from `start` to this one."""
         if not isinstance(start, Event) or start._device is not self._device:

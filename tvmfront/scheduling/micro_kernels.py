@@ -31,7 +31,7 @@ class MicroKernel:
     """What `tv.micro_kernel` returns, to pass to `tensorize`."""
 
     def __init__(self, output: Tensor, inputs: object, code: CFunction) -> None:
-        self._code = code
+        self._code, self._given = code, (output, inputs)
         signature = Signature(checked_outputs([output]), inputs)
         self._identity = code.identity, fingerprint(signature)
         program = Program(signature.outputs)
@@ -50,6 +50,10 @@ class MicroKernel:
 
     def __repr__(self) -> str:
         return f"<micro-kernel {self.name}>"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Terms are compared by identity, so they are made again and not copied."""
+        return MicroKernel, (*self._given, self._code)
 
     def _problems(self, program: Program, signature: Signature) -> Iterator[str]:
         own = self._definition

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 from ..analysis.definition import Definition, Field
 from ..analysis.program import Program
@@ -138,6 +139,11 @@ class Schedule:
         directives = Section("Directives", self.to_python, is_open=False)
         return as_html(repr(self)[1:-1], [Section("Loops", self.__str__), directives])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Producers and operands come first, so that pickle never has far to recurse.
+        parts = [(op.nodes(), op) for op in operations(self._outputs)]
+        return _replayed, (parts, self._outputs, self.to_json(), [*self._micro_kernels.values()])
+
     def to_json(self) -> str:
         """The directives so far, in a versioned format that `Schedule.from_json` replays."""
         return steps.to_json(self._steps)
@@ -263,6 +269,12 @@ class Schedule:
                 found.append(stage)
                 fields.update(stage._definition.fields)
         return found
+
+
+def _replayed(
+    parts: object, outputs: Sequence[Tensor], text: str, micro_kernels: Sequence[MicroKernel]
+) -> Schedule:
+    return Schedule.from_json(outputs, text, micro_kernels)
 
 
 def _named(name: str, micro_kernels: object) -> MicroKernel | str:
