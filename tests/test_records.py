@@ -70,7 +70,8 @@ def test_harmless_damage_loads_and_can_be_appended_to(text, tmp_path):
     [
         (b"<<<<<<< HEAD", "not valid JSON"),
         (TEXT[:200], "not valid JSON"),
-        (b'{"format', "Unterminated string starting at column 2$"),
+        (b'{"format', "Unterminated string starting at column 2"),
+        (b"{\n}", "Each line must hold one whole record"),
         (b"\xff\xfe", "not UTF-8"),
         (b"[" * 100_000, "nested too deeply"),
         (b"[]", "not a tuning record"),

@@ -52,7 +52,10 @@ def from_line(line: str) -> Trial:
         fields = json.loads(line, object_pairs_hook=steps.without_repeats)
     except json.JSONDecodeError as error:
         problem = error.msg.removesuffix(" at")
-        raise ValueError(f"it is not valid JSON: {problem} at column {error.colno}") from None
+        raise ValueError(
+            f"it is not valid JSON: {problem} at column {error.colno}. Each line must hold one "
+            "whole record, as `jq -c` prints them"
+        ) from None
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
