@@ -19,8 +19,9 @@ from .long_programs import Inputs, Program, random_inputs, random_program
 
 CASES_PER_PROGRAM = 40
 SCHEDULES = ("jit",) * 4 + ("automatic", "choices", "choices", "directives")
-# Random directives can repeat work at every level, so their cases stop growing at this.
-SLOW_CALL_SECONDS = 0.1
+# Random directives can repeat work at every level, and a GPU may be imitated on the CPU. There, a
+# program's inputs stop growing once a call takes this long.
+SLOW_CALL_SECONDS = 0.5
 
 
 class WrongAnswer(AssertionError):
@@ -165,10 +166,11 @@ class LargeCase:
     def check(self):
         """Raises AssertionError on a wrong answer."""
         kernel = self.build.kernel()
-        for inputs in self.inputs:
+        may_be_slow = self.build.how == "directives" or self.build.device != "cpu"
+        for n, inputs in enumerate(self.inputs):
             self.counts["cases"] += 1
             self.counts["cases of gradients"] += self.build.program.differentiated
             self.counts["cases with an axis of millions"] += max(inputs.sizes.values()) >= 10**6
             seconds = check_case(self.build, kernel, inputs, self.counts)
-            if self.build.how == "directives" and seconds > SLOW_CALL_SECONDS:
+            if may_be_slow and n and seconds > SLOW_CALL_SECONDS:  # The first call may compile.
                 break

@@ -137,8 +137,13 @@ class Steps:
         shape = tuple(q if p == "1" else p for p, q in zip(*padded, strict=True))
         return Step(self.rng.choice(BINARY), (x, y), shape)
 
-    def reduce(self):
-        x, shape, d = self.pick_axis()
+    def reduce_long_axis(self):
+        """Of an early tensor, whose bounds are still tight."""
+        x = self.rng.choice([name for name, step in self.steps.items() if "N" in step.shape][:4])
+        return self.reduce(x, self.steps[x].shape, self.steps[x].shape.index("N"))
+
+    def reduce(self, *chosen):
+        x, shape, d = chosen or self.pick_axis()
         name = self.rng.choice(("sum", "sum", "mean", "mean", "max", "min", "std", "var"))
         gone = tuple(e for e in range(len(shape)) if e == d or self.rng.random() < 0.2)
         keep = self.rng.random() < 0.7
@@ -238,9 +243,10 @@ def random_program(rng: random.Random, differentiated: bool, long_axis: bool) ->
         rank = min(rng.choice((2, 2, 2, 3) if n == 0 else (1, 2, 2, 2)), len(names))
         shape = tuple(names[:rank]) if rng.random() < 0.5 else tuple(rng.sample(names, rank))
         steps[f"x{n}"] = Step(rng.choice(LAYOUTS), (), shape)
+    weights = WEIGHTS | {"reduce_long_axis": 8 * long_axis}
     inputs, length = len(steps), rng.randint(10, 14 if long_axis else 20 if differentiated else 40)
     while len(steps) < inputs + length:
-        (kind,) = rng.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        (kind,) = rng.choices(list(weights), list(weights.values()))
         try:
             step = getattr(Steps(rng, steps), kind)()
         except IndexError:
