@@ -109,9 +109,33 @@ def test_random_programs_under_automatic_schedules_and_jit(name, first, count):
         WholeCase(seed, name).check()
 
 
-@pytest.mark.parametrize("seed", [3, 5])
+@pytest.mark.parametrize("seed", [2, 4, 5, 7])
 def test_long_programs(seed):
     LargeCase(seed).check()
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_a_long_program_on_gpus(name):
+    case = LargeCase(7, name)
+    case.inputs = case.inputs[:16:2]
+    case.check()
+
+
+def test_a_long_failure_shrinks_to_a_script_that_fails_until_the_fault_is_mended():
+    code = """
+    from fuzz.__main__ import LargeCase, shrunk_script, tv
+
+    honest, tv.softmax = tv.softmax, tv.log_softmax
+    script = shrunk_script(LargeCase(54))
+    try:
+        exec(script, {})
+    except AssertionError:
+        tv.softmax = honest
+        exec(script, {})
+        print(script)
+    """
+    body = run_python(code).partition("def f(")[2].partition("return")[0]
+    assert "softmax" in body and body.count(" = ") == 1
 
 
 def in_numpy(program):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A long sum may round as badly as a serial one of this many terms, or ten times as badly as NumPy.
-SERIAL_TERMS = 1024
+# A long sum may round as badly as a serial one of this many terms, plus ten times NumPy's error.
+SERIAL_TERMS = 128
 
 
 class Precision(NamedTuple):
