@@ -3,10 +3,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo test lint bench bench-more bench-tuning fuzz clean
+.PHONY: demo check test lint bench bench-more bench-tuning fuzz clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
+
+check: lint
+	$(BIN)/python -m pytest -n auto --quick
 
 test: lint
 	$(BIN)/python -m pytest -n auto

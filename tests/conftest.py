@@ -1,4 +1,6 @@
 import os
+import zlib
+from collections import defaultdict
 
 import pytest
 
@@ -30,3 +32,22 @@ def gpu(request):
     from support import device_named
 
     return device_named(request.param)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--quick", action="store_true", help="one case of each test that is not marked slow"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("quick"):
+        return
+    cases = defaultdict(list)
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            cases[item.nodeid.partition("[")[0]].append(item)
+    # By the name, so that tests differ in their devices and types, but runs do not.
+    chosen = [each[zlib.crc32(name.encode()) % len(each)] for name, each in cases.items()]
+    config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+    items[:] = chosen

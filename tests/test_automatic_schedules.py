@@ -177,6 +177,7 @@ def test_the_result_can_be_saved_edited_and_varied():
             tv.schedules.default(out, choices=choices)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gram", [lambda x: x @ x.T, lambda x: x.T @ x])
 def test_a_product_of_a_matrix_with_itself_is_packed_too(gram):
     X, x = tv.placeholder((M, N), name="X"), whole_numbers((37, 53))

@@ -15,6 +15,8 @@ import tvmfront as tv
 from tvmfront.codegen import cuda, vulkan
 from tvmfront.runtime import toolchain
 
+pytestmark = pytest.mark.slow
+
 DEVICE_TESTS = ["tests/test_gpu_schedules.py", "tests/test_random_programs.py"]
 
 

@@ -86,6 +86,7 @@ def test_a_guard_that_is_too_weak_still_raises():
             kernel([1, 2, 4], [2, -1])
 
 
+@pytest.mark.slow
 def test_scatter_and_reduction_bounds_from_data_are_checked():
     A, index, n = vector(), vector("int32", "index"), tv.reduce_axis(N)
     counts = tv.scatter((3,), index[n], A[n], axis=n, name="counts")
@@ -123,6 +124,7 @@ def test_a_scan_of_one_step_reads_nothing_earlier():
     assert_all_give(out, [A], [np.float32([3])], np.float32([3]))
 
 
+@pytest.mark.slow
 def test_a_condition_on_indices_does_not_hide_a_fault():
     A, index = vector(), tv.placeholder((M,), "int64")
     n, k = tv.reduce_axis(index[0]), tv.reduce_axis(M)

@@ -45,6 +45,7 @@ def plus(value, table=(0,), split=None, target="cpu", swap=False):
     return tv.build(s, [B, A] if swap else [A, B], target)([1], [0]).item()
 
 
+@pytest.mark.slow
 def test_a_process_that_hits_never_imports_tvm(folder):
     assert run_python(PROGRAM, PYTHONHASHSEED=1) == "[0.25, 0.75] True\n"
     assert run_python("\n\n" + PROGRAM, PYTHONHASHSEED=2) == "[0.25, 0.75] False\n"
@@ -55,6 +56,7 @@ def test_a_process_that_hits_never_imports_tvm(folder):
     )
 
 
+@pytest.mark.slow
 def test_concurrent_processes_agree(folder):
     with ThreadPoolExecutor(3) as pool:
         assert {text[:12] for text in pool.map(run_python, [PROGRAM] * 3)} == {"[0.25, 0.75]"}
@@ -118,6 +120,7 @@ def test_the_least_recently_used_go_first(folder, compiles, monkeypatch):
     assert sum(entry.stat().st_size for entry in folder.glob("*.kernel")) <= cache.MOST_BYTES
 
 
+@pytest.mark.slow
 def test_a_loaded_kernel_does_not_lead_traces_into_files_opened_later(tmp_path):
     code = f"""
 import tvmfront as tv

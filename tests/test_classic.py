@@ -306,6 +306,7 @@ def test_directives_in_orders_that_only_the_old_api_took():
     check(s, [X, W, Y], [a, b], [a @ b])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["llvm -mcpu=skylake-avx512", "opencl"])
 def test_arguments_in_any_order_survive_exporting(target):
     n, scale, shift = te.var("n"), te.var("scale", "float32"), te.var("shift")

@@ -59,6 +59,7 @@ def one_or_two(**options):
     return tv.custom(source, function="which", **options)(lambda x: x + 1)
 
 
+@pytest.mark.slow
 def test_a_custom_stage_gives_its_definitions_answer_on_every_target():
     result, total = smooth(X + 1, 3.0)
     x = whole_numbers((5, 21))
@@ -73,6 +74,7 @@ def test_it_is_called_directly_with_any_strides():
     assert np.array_equal(out, smooth.__wrapped__(x, 2.0)[0]) and smooth(x, 1.0)[1] == x.sum()
 
 
+@pytest.mark.slow
 def test_cpp_runs_on_tiles_at_several_types(device):
     @tv.jit(target=device)
     def medians(x):
@@ -102,6 +104,7 @@ def test_the_cache_tells_sources_apart():
         assert tv.custom(source, function="f")(lambda x: x)(np.zeros((), "f")) == amount
 
 
+@pytest.mark.slow
 def test_exports_hold_the_code_and_show_none_of_its_names(tmp_path):
     program = {"both": (median(smooth(X, 1.0)[0][0]), [X]), "again": (smooth(X, 1.0)[1], [X])}
     tv.export(program, path := tmp_path / "libcustom.so", tv.Target.host().arch.replace("_", "-"))

@@ -237,6 +237,7 @@ def test_a_forked_child_is_told_to_spawn():
     assert run_python(code).endswith('use multiprocessing\'s "spawn" method\n[1.]\n')
 
 
+@pytest.mark.slow
 def test_missing_drivers_say_what_to_install(tmp_path):
     code = """
     import tvmfront as tv, tvmfront.cli
@@ -261,6 +262,7 @@ def test_doctor_tries_every_device(capsys):
     assert capsys.readouterr().out.count(": works") >= len(DEVICES)
 
 
+@pytest.mark.slow
 def test_a_cached_gpu_kernel_needs_no_compiler():
     code = """
     import sys, tvmfront as tv

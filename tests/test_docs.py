@@ -20,6 +20,8 @@ from tvmfront.records import trials
 from tvmfront.runtime import metadata
 from tvmfront.scheduling import steps
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 LESSONS = sorted(ROOT.glob("docs/lessons/*.py"))
 # A block of text straight after a block of Python is what that prints.

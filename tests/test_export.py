@@ -60,6 +60,7 @@ def test_right_and_wrong_calls_from_c(library, tmp_path):
     assert prototype in library.with_name("ops.h").read_text()
 
 
+@pytest.mark.slow
 def test_the_entries_are_free_of_undefined_behaviour(tmp_path):
     flags = ["-fsanitize=undefined", "-fno-sanitize-recover=all"]
     tv.export(ops(), path := tmp_path / "libops.a", compiler=" ".join(["cc", *flags]))
@@ -120,6 +121,7 @@ def test_odd_names_keep_their_kernels_apart(oddly_named):
     assert not visible & {"free", "exp", "main"}
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_any_process_and_folder(tmp_path):
     code = """
         import exporting, tvmfront as tv

@@ -18,6 +18,8 @@ import tvmfront as tv
 from tvmfront.cli import main
 from tvmfront.runtime import metadata
 
+pytestmark = pytest.mark.slow
+
 PORTABLE = {"opencl": "opencl-1.2", "vulkan": "vulkan-1.2", "cuda": ["sm_75", "sm_120"]}
 
 

@@ -13,6 +13,8 @@ from support import N, vector, whole_numbers
 import tvmfront as tv
 from tvmfront.runtime import metadata
 
+pytestmark = pytest.mark.slow
+
 
 def mixture():
     """Fixed shapes, and all that differs between CPUs: halves, 64 bits, atomics, libm, tails."""

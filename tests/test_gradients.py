@@ -173,6 +173,7 @@ def test_layers_against_pytorch(name):
         np.testing.assert_allclose(got, each, rtol=1e-3, atol=1e-3, strict=True)
 
 
+@pytest.mark.slow
 def test_on_every_device(device):
     def loss(w, x):
         return -tv.log_softmax(tv.maximum(x @ w, 0) @ w.T)[tv.arange(x.shape[0]), AT].mean()
@@ -231,6 +232,7 @@ def test_mistakes():
         tv.vjp(tv.exp, X)[1](W)
 
 
+@pytest.mark.slow
 def test_as_a_pytorch_function():
     import torch
 

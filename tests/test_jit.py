@@ -128,6 +128,7 @@ print(round((peak() - before) / big.nbytes, 1), len(f.kernels))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function, call, arrays",
     [
@@ -172,6 +173,7 @@ def test_an_output_may_be_an_input(dtype):
     assert shared[1:].tolist() == [4 * n - 2 for n in range(1, 40)]
 
 
+@pytest.mark.slow
 def test_any_layout_gives_the_same_values():
     f, x = tv.jit(lambda a, b: a * 2 - b), whole_numbers((6, 6, 6))
     views = (
@@ -188,6 +190,7 @@ def test_any_layout_gives_the_same_values():
     assert f(x.T, x.T).flags.f_contiguous
 
 
+@pytest.mark.slow
 def test_it_follows_its_arguments_to_a_device(device):
     f, x = tv.jit(lambda a, s: tv.softmax(a.T @ a * s)), whole_numbers((9, 70))
     result = f(device.array(x), 0.01)
@@ -212,6 +215,7 @@ def test_threads_trace_once():
     assert f.traces == 1
 
 
+@pytest.mark.slow
 def test_a_second_process_needs_no_compiler():
     code = """
     import sys, tvmfront as tv

@@ -58,6 +58,7 @@ def test_tanh_of_a_tiny_number():
     assert_all_give(*elementwise(tv.tanh, x), [x], x)
 
 
+@pytest.mark.slow
 def test_unsigned_types():
     a, k = np.uint8([200, 200]), tv.reduce_axis(N)
     wrapped, (A,) = elementwise(lambda x: x + 100, a)
@@ -67,6 +68,7 @@ def test_unsigned_types():
     assert_all_give(*elementwise(lambda u, i: u < i, *pair), pair, np.array([False]))
 
 
+@pytest.mark.slow
 def test_empty_and_rank_0():
     A, k = tv.placeholder((M, N)), tv.reduce_axis(N)
     outputs = (
@@ -95,6 +97,7 @@ def reduction_schedules(out):
         yield s
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, values, expected",
     [

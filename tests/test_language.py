@@ -58,6 +58,7 @@ def test_sizes_are_solved_from_shapes_out_or_keywords():
             kernel(a, K=10)
 
 
+@pytest.mark.slow
 def test_nested_reductions_and_where():
     A = tv.placeholder((M, N), "int32")
     i, k = tv.reduce_axis(M, "i"), tv.reduce_axis(N, "k")
@@ -66,6 +67,7 @@ def test_nested_reductions_and_where():
     assert_all_give(out, [A], [a], (a.sum(1, where=a > 3) - np.arange(9)).max() + 1)
 
 
+@pytest.mark.slow
 def test_an_inner_reduction_may_reuse_the_axis():
     A, k = vector(), tv.reduce_axis(N)
     out = tv.compute((), lambda: tv.sum(A[k] - tv.max(A[k], axis=k), axis=k))
@@ -100,6 +102,7 @@ def test_sparse_rows_with_bounds_from_data():
     assert_all_give(tv.compute((M,), row), [start, column, X], [starts, columns, x], expected)
 
 
+@pytest.mark.slow
 def test_argmax_gives_axis_values_and_minus_one_when_empty():
     A = tv.placeholder((M, N))
     i, j, tail = tv.reduce_axis(M, "i"), tv.reduce_axis(N, "j"), tv.reduce_axis((2, N))
@@ -111,6 +114,7 @@ def test_argmax_gives_axis_values_and_minus_one_when_empty():
         assert_gives(kernel, [a[:, :0]], (np.int64(-1), np.int64(-1), np.int64([-1, -1])))
 
 
+@pytest.mark.slow
 def test_custom_and_tuple_reducers():
     A, k = vector("int32"), tv.reduce_axis(N)
     any_bit = tv.reducer(lambda a, b: a | b, 0)
@@ -167,6 +171,7 @@ def test_second_order_iir_filter():
         np.testing.assert_allclose(kernel(x), scipy.signal.lfilter([1], [1, -0.5, 0.25], x))
 
 
+@pytest.mark.slow
 def test_recurrent_cell_with_several_stages_and_states():
     X, W = tv.placeholder((M, K, N), name="X"), tv.placeholder((N, N), name="W")
     k = tv.reduce_axis(N)

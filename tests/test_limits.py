@@ -99,6 +99,7 @@ def test_inlining_that_explodes_is_refused():
         tv.build(s, inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tiled", [False, True])
 def test_a_hundred_stages(tiled):
     out, inputs = chain(100)
@@ -124,6 +125,7 @@ def test_workspace_is_reused_between_calls():
     assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 20
 
 
+@pytest.mark.slow
 def test_memory_stays_flat():
     """benchmarks/growth.py does the same with 1,000 builds."""
     code = """

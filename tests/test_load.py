@@ -26,6 +26,7 @@ def library(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 def test_a_loaded_kernel_is_called_like_a_built_one(library):
     loaded, (A, B, C) = tv.load(library, name="matmul"), matmul()
     assert type(loaded) is tv.Kernel and repr(loaded) == repr(tv.build(C, [A, B], name="matmul"))
@@ -43,6 +44,7 @@ def test_a_loaded_kernel_is_called_like_a_built_one(library):
         loaded.export(library)
 
 
+@pytest.mark.slow
 def test_the_exported_code_is_the_built_code(tmp_path):
     from tvmfront.builder import build_recipe
 

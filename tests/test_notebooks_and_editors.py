@@ -10,6 +10,8 @@ import tvmfront as tv
 from tvmfront.builder import build_recipe
 from tvmfront.scheduling.variants import Variant
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "<b>&amp;</pre>"
 
 

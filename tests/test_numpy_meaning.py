@@ -134,6 +134,7 @@ def all_pairs(first, second):
     return a.ravel(), b.ravel()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", dtypes.NAMES)
 def test_unary(dtype):
     check_all(UNARY, [special_values(dtype)])
@@ -148,6 +149,7 @@ MIXED = [("int8", "uint8"), ("uint32", "int32"), ("int64", "uint64"), ("uint64",
 MIXED += [("bool", "int16"), ("int32", "float32"), ("uint8", "float16"), ("float16", "float64")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first, second", MIXED)
 def test_binary_on_mixed_types(first, second):
     check_all(BINARY, all_pairs(first, second))
@@ -163,6 +165,7 @@ def test_promotion_and_reference(first, second):
         assert_same(name, tv.evaluate(out, [A, B])(a, b), theirs(a, b))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [name for name in dtypes.NAMES if name != "bfloat16"])
 def test_python_scalars_are_weak(dtype):
     functions = {}
@@ -204,6 +207,7 @@ def test_negative_integer_powers_round_toward_zero():
         assert kernel([2, 1, -1, -1, 0], [-1, -5, -3, -2, -1]).tolist() == [0, 1, -1, 1, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", dtypes.NAMES)
 def test_reductions(dtype):
     rng = np.random.default_rng(1)

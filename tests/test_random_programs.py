@@ -13,6 +13,8 @@ from fuzz.long_programs import DENSE, Inputs, Program, Step
 from fuzz.whole import WholeCase
 from support import GPUS, run_python
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("first", range(0, 300, 20))
 def test_random_cases(first):

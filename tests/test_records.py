@@ -144,6 +144,7 @@ def test_records_of_other_devices_and_programs_are_not_used(tmp_path):
         tv.build(tv.Schedule(C), [A, B], records=path)
 
 
+@pytest.mark.slow
 def test_the_report_in_a_browser(tmp_path):
     name, found = '<img src=x onerror="document.title=1">é', files.read(STORED)
     bad = {"status": "wrong", "seconds": None, "speedup": None, "error": name, "id": "bad"}

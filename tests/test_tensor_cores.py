@@ -40,6 +40,7 @@ def assert_multiplies(kernel, sizes=SIZES, dtype="float16", result="float32", tu
         assert_gives(kernel, [turn(a), turn(b)], expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stages", [2, 3])
 def test_the_matmul_is_right_at_odd_sizes(stages):
     A, B = halves((M, K), (K, N))
@@ -50,6 +51,7 @@ def test_the_matmul_is_right_at_odd_sizes(stages):
     assert_multiplies(kernel)
 
 
+@pytest.mark.slow
 def test_transposed_batched_and_fixed_shapes():
     device = device_named("cuda")
     A, B = halves((K, M), (N, K))
@@ -86,6 +88,7 @@ def test_other_targets_run_the_same_schedule_as_loops(name):
     assert_multiplies(kernel, SIZES[2:], result="float16")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_real_code_has_the_instructions_and_no_spills(arch):
     A, B, C = matmul("float16")

@@ -200,6 +200,7 @@ def statistics(x, extremes, bins, count, kept):
         threads.atomic_add(bins, thread_idx.x, own[thread_idx.x])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "int32"])
 def test_atomics_combine_and_return_the_old_value(dtype):
     X, x = vector(dtype), whole_numbers(500, dtype)

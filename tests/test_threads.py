@@ -26,6 +26,7 @@ def workers():
 """
 
 
+@pytest.mark.slow
 def test_the_pool_starts_only_for_real_work_is_not_pinned_and_goes_to_sleep():
     code = """
 kernel(a[:16])
@@ -41,6 +42,7 @@ print("asleep")
     assert run_python(PRELUDE + code, TVMFRONT_NUM_THREADS=5) == "asleep\n"
 
 
+@pytest.mark.slow
 def test_affinity_limits_the_pool():
     pin = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     code = f"{pin}\n{PRELUDE}\nkernel(a); print(len(workers()))"
@@ -57,6 +59,7 @@ def test_omp_num_threads_counts_unless_ours_is_set(ours, openmp, threads):
     assert int(printed) == (threads or _native.usable_cores(""))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("taskset", [False, True])
 def test_the_pool_has_the_cores_from_before_openmp_bound_the_caller(taskset):
     cores = {max(os.sched_getaffinity(0))} if taskset else os.sched_getaffinity(0)
@@ -106,6 +109,7 @@ def test_a_bad_thread_count_is_named():
         run_python(PRELUDE, TVMFRONT_NUM_THREADS="many")
 
 
+@pytest.mark.slow
 def test_fork_while_kernels_run():
     code = """
 import threading
@@ -129,6 +133,7 @@ print(set(codes))
     assert run_python(PRELUDE + code) == "{0}\n"
 
 
+@pytest.mark.slow
 def test_concurrent_callers_and_builders():
     def work(seed):
         A, B, C = matmul()

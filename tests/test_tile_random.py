@@ -11,6 +11,8 @@ from support import N, assert_all_give
 import tvmfront as tv
 from tvmfront import tile
 
+pytestmark = pytest.mark.slow
+
 SEED = 0xFEDCBA9876543210
 
 

@@ -18,7 +18,7 @@ import tvmfront as tv
 from tvmfront.cli import main
 from tvmfront.records import files
 
-pytestmark = pytest.mark.usefixtures("own_cores")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_cores")]
 
 
 def statuses(result, knob):

@@ -11,6 +11,8 @@ from support import matmul
 import tvmfront as tv
 from tvmfront.records import files
 
+pytestmark = pytest.mark.slow
+
 
 def test_matching_workers_are_used_and_one_may_be_lost(tmp_path, own_cores):
     (A, B, C), path = matmul(), tmp_path / "records.jsonl"

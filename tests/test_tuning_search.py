@@ -28,6 +28,7 @@ def test_a_small_space_is_tried_whole_and_once():
     assert len(explore({"a": (1, 2, 3), "b": (1, True, 1.0, "x")}, lambda a, b: a, 99, 0)) == 12
 
 
+@pytest.mark.slow
 def test_it_climbs_in_a_large_space():
     options = dict.fromkeys("abcdefgh", (0, 1, 2, 3))
 
