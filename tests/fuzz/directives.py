@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import tvmfront as tv
-from tvmfront.scheduling.stage import Place
+from tvmfront.scheduling.specs import Place
 
 WEIGHTS = {
     "split": 5,
@@ -48,7 +48,9 @@ class Chooser:
         return self.pick(self.s.stages, lambda stage: stage.loops and plausible(stage))
 
     def loop(self, stage, plausible=lambda loop: True):
-        return self.pick(stage.loops, lambda loop: not stage._kinds.get(loop) and plausible(loop))
+        return self.pick(
+            stage.loops, lambda loop: not stage._spec.kinds.get(loop) and plausible(loop)
+        )
 
     def free_loop(self, stage):
         return self.loop(stage, lambda loop: not stage._use_of(loop))
@@ -82,17 +84,19 @@ class Chooser:
         stage.reorder(*self.rng.sample(stage.loops, self.rng.randint(1, len(stage.loops))))
 
     def vectorize(self):
-        stage = self.stage(lambda stage: "vectorize" not in stage._kinds.values())
+        stage = self.stage(lambda stage: "vectorize" not in stage._spec.kinds.values())
         last = stage.loops[-1]
         stage.vectorize(self.loop(stage, lambda loop: loop is last or self.rng.random() < 0.4))
 
     def unroll(self):
         def short(stage):  # A long one takes minutes to compile, and shows nothing more.
-            splits = [r for r in stage._relations if getattr(r, "factor", 9) <= 4]
+            splits = [r for r in stage._spec.relations if getattr(r, "factor", 9) <= 4]
             return [r.outer if r.counts_parts else r.inner for r in splits]
 
         stage = self.stage(short)
-        stage.unroll(self.loop(stage, lambda loop: loop in short(stage) or not stage._relations))
+        stage.unroll(
+            self.loop(stage, lambda loop: loop in short(stage) or not stage._spec.relations)
+        )
 
     def parallel(self):
         stage = self.stage()
@@ -100,16 +104,16 @@ class Chooser:
         stage.parallel(self.loop(stage, lambda loop: scatter or not loop._reduces))
 
     def tag(self, stage, tags):
-        return self.pick(tags, lambda tag: tag not in stage._kinds.values())
+        return self.pick(tags, lambda tag: tag not in stage._spec.kinds.values())
 
     def bind(self):
         stage = self.stage()
         loop = self.loop(stage)
-        inner = any(getattr(r, "inner", None) is loop for r in stage._relations)
+        inner = any(getattr(r, "inner", None) is loop for r in stage._spec.relations)
         stage.bind(loop, self.tag(stage, THREADS if inner else BLOCKS))
 
     def spread(self):
-        stage = self.stage(lambda stage: stage._placement == "root")
+        stage = self.stage(lambda stage: stage._spec.placement == "root")
         scatter = stage.summary.kind == "scatter"
         loop = self.loop(stage, lambda x: not stage._use_of(x) and (scatter or not x._reduces))
         outer, inner = stage.split(loop, self.rng.choice(FACTORS[:-1]))
@@ -120,7 +124,7 @@ class Chooser:
             stage.bind(outer, self.tag(stage, BLOCKS))
 
     def share(self):
-        stage = self.stage(lambda x: x.summary.reads and set(x._kinds.values()) & set(THREADS))
+        stage = self.stage(lambda x: x.summary.reads and set(x._spec.kinds.values()) & set(THREADS))
         tensor = self.rng.choice(stage.summary.reads).tensor
         copy = self.s[self.s.cache_read(tensor, self.rng.choice(SCOPES), [stage])]
         copy.compute_at(stage, self.rng.choice([*stage.loops, stage.loops[-1]]))
@@ -128,12 +132,12 @@ class Chooser:
             copy.vectorize(copy.axes[-1])
 
     def cooperate(self):
-        stage = self.stage(lambda stage: stage._placement not in ("root", "inline"))
+        stage = self.stage(lambda stage: stage._spec.placement not in ("root", "inline"))
         self.to_threads(stage, self.free_loop(stage))
 
     def pipeline(self):
-        stage = self.stage(lambda x: x.summary.reads and set(x._kinds.values()) & set(THREADS))
-        first = min(stage.loops.index(x) for x, kind in stage._kinds.items() if "Idx" in kind)
+        stage = self.stage(lambda x: x.summary.reads and set(x._spec.kinds.values()) & set(THREADS))
+        first = min(stage.loops.index(x) for x, kind in stage._spec.kinds.items() if "Idx" in kind)
         loop = self.loop(stage, lambda x: stage.loops.index(x) > first or self.rng.random() < 0.3)
         copy = self.s[
             self.s.cache_read(self.rng.choice(stage.summary.reads).tensor, "shared", [stage])
@@ -156,16 +160,18 @@ class Chooser:
         host = self.rng.choice(stage.readers or self.s.stages)
         while (
             host.readers
-            and (host._placement != "root" or len(stage.readers) > 1)
+            and (host._spec.placement != "root" or len(stage.readers) > 1)
             and self.rng.random() < 0.5
         ):
             host = host.readers[-1]
         stage.compute_at(host, self.rng.choice(host.loops))
 
     def store_at(self):
-        stage = self.intermediate(lambda stage: isinstance(stage._placement, Place))
+        stage = self.intermediate(lambda stage: isinstance(stage._spec.placement, Place))
         host, inner = (
-            stage._placement if isinstance(stage._placement, Place) else (self.stage(), None)
+            (self.s[stage._spec.placement.stage], stage._spec.placement.loop)
+            if isinstance(stage._spec.placement, Place)
+            else (self.stage(), None)
         )
         outside = host.loops[: max(host.loops.index(inner), 1)] if inner else host.loops
         stage.store_at(host, self.pick(host.loops, lambda loop: loop in outside))

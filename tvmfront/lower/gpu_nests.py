@@ -22,7 +22,7 @@ from ..scheduling import teams
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BLOCKS, BOUND, TEAM, THREADS
 from ..scheduling.nest import Nest
-from ..scheduling.tensor_cores import TensorCoreTile
+from ..scheduling.tensorizing import TensorCoreTile
 from ..target import Target
 from .frame import dense_strides
 from .ir import (

@@ -23,7 +23,7 @@ class Memory:
         self._buffers = dict(given)
         for stage, nest in plan.nests.items():
             scope = (
-                "shared" if (nest.role, stage._scope) == ("team", "shared") else _SCOPES[nest.role]
+                "shared" if (nest.role, stage.scope) == ("team", "shared") else _SCOPES[nest.role]
             )
             for field in nest.definition.fields:
                 self._buffers.setdefault(field, Buffer(field.name, field.dtype, scope=scope))

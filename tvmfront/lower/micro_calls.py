@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 from ..analysis.algebra import Substitution, below, both, conjuncts, nonneg
 from ..analysis.bounds import Range, relax
 from ..analysis.term import FALSE, ONE, ZERO, Term, Var
-from ..scheduling.matching import Matched
 from ..scheduling.micro_kernels import Operand
 from ..scheduling.nest import Nest
-from ..scheduling.tensorizing import refusal
+from ..scheduling.tensorizing import Matched, refusal
 from .custom_calls import c_call
 from .ir import Block, If
 from .memory import Memory, flat_offset
@@ -86,7 +85,7 @@ def _array(
     )
     if not regular or not start.free.isdisjoint(corner) or strides[-1:] not in ([], [ONE]):
         raise refusal(
-            nest,
+            nest.stage,
             f"its part of {load.attr.name} is not an array with adjacent elements along the last "
             "dimension; copy it with cache_read or cache_write, and give that a layout",
         )

@@ -12,9 +12,9 @@ from ..analysis.definition import Field, Reducer, Span
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, const, like, make
 from ..scheduling.levels import Level, PlannedLoop
 from ..scheduling.loops import BOUND
-from ..scheduling.matching import Matched
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
+from ..scheduling.tensorizing import Matched
 from .frame import dense_strides
 from .ir import (
     Allocate,

@@ -23,7 +23,8 @@ from ..scheduling.levels import PlannedLoop
 from ..scheduling.loops import BOUND
 from ..scheduling.nest import Nest
 from ..scheduling.plan import Plan
-from ..scheduling.tensor_cores import WARP, WMMA_SIDE, TensorCoreTile
+from ..scheduling.tensor_cores import WARP, WMMA_SIDE
+from ..scheduling.tensorizing import TensorCoreTile
 from .frame import dense_strides
 from .ir import Allocate, Block, Buffer, Call, For, If, Statement, Store, scoped
 from .memory import Memory, flat_offset

@@ -1,26 +1,43 @@
-"""Applies `compute_inline`, and drops the stages that nothing needs."""
+"""A whole schedule as data, with `compute_inline` applied and the needless stages dropped."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Protocol
 
 from .. import limits
 from ..analysis.algebra import ReadRewriter, Substitution, both, select
 from ..analysis.definition import Check, Definition, Field
+from ..analysis.program import Program
 from ..analysis.term import TRUE, Term, Var, accesses, walk
 from ..errors import ScheduleError, listing
-from .stage import Stage
+from .specs import StageSpec
 
 
-def live_definitions(stages: Sequence[Stage], outputs: Sequence[Field]) -> dict[Stage, Definition]:
-    """The stages that have loops, producers first, each with inlined stages substituted in."""
+class ScheduleSpec:
+    def __init__(self, program: Program, stages: Sequence[StageSpec]) -> None:
+        self.program, self.named = program, {stage.name: stage for stage in stages}
+        # The stages that have loops, producers first, each with inlined stages substituted in.
+        self.live = _live_definitions(stages, program.outputs)
+        self.makers = {field: stage for stage, each in self.live.items() for field in each.fields}
+
+
+class Scheduled(Protocol):
+    """A `tv.Schedule`."""
+
+    def _frozen(self) -> ScheduleSpec: ...
+
+
+def _live_definitions(
+    stages: Sequence[StageSpec], outputs: Sequence[Field]
+) -> dict[StageSpec, Definition]:
     inlined: dict[Field, tuple[Definition, int]] = {}
-    kept: dict[Stage, Definition] = {}
+    kept: dict[StageSpec, Definition] = {}
     for stage in stages:
         definition = _with_inlined(stage, inlined)
         size = len(walk(definition.terms()))
         check_size(stage, size)
-        if stage._placement == "inline":
+        if stage.placement == "inline":
             inlined.update(dict.fromkeys(definition.fields, (definition, size)))
         else:
             kept[stage] = definition.with_limits_from_condition()
@@ -33,7 +50,7 @@ def live_definitions(stages: Sequence[Stage], outputs: Sequence[Field]) -> dict[
     return kept
 
 
-def check_size(stage: Stage, operations: int) -> None:
+def check_size(stage: StageSpec, operations: int) -> None:
     if operations > limits.MAX_STAGE_OPERATIONS:
         raise ScheduleError(
             f"{stage.name} has about {operations} operations once inlined and unrolled, and the "
@@ -41,11 +58,11 @@ def check_size(stage: Stage, operations: int) -> None:
         )
 
 
-def _with_inlined(stage: Stage, inlined: dict[Field, tuple[Definition, int]]) -> Definition:
-    definition = stage._definition
-    if not any(field in inlined for field in stage._inputs()):
-        return definition
+def _with_inlined(stage: StageSpec, inlined: dict[Field, tuple[Definition, int]]) -> Definition:
+    definition = stage.definition
     reads = [read.attr for read in accesses(definition.terms()) if read.attr in inlined]
+    if not reads:
+        return definition
     if definition.call:
         raise ScheduleError(
             f"{reads[0].name} cannot be inlined: the {definition.call.procedure.noun} {stage.name} "

@@ -12,8 +12,8 @@ from ..target import Target
 from .loops import THREADS
 from .nest import Nest
 from .storage import Storage
-from .tensor_cores import WARP, WMMA_SIDE, TensorCoreTile
-from .tensorizing import refusal
+from .tensor_cores import WARP, WMMA_SIDE
+from .tensorizing import TensorCoreTile, refusal
 
 
 def block_shape(nests: Sequence[Nest], target: Target) -> tuple[int, ...]:
@@ -28,18 +28,20 @@ def block_shape(nests: Sequence[Nest], target: Target) -> tuple[int, ...]:
             if count > limit:
                 raise ScheduleError(
                     f"{loop.var} of {nest.stage.name} needs {count} threads along {tag}"
-                    f"{nest.stage._line('bind')}, and the device allows {limit}; split it, and "
+                    f"{nest.stage.line('bind')}, and the device allows {limit}; split it, and "
                     "bind the inner loop"
                 )
     if isinstance(nests[0].tensorized, TensorCoreTile):
         if shape[0] > WARP:
-            raise refusal(nests[0], f"a warp has {WARP} threads along x, and there are {askers[0]}")
+            raise refusal(
+                nests[0].stage, f"a warp has {WARP} threads along x, and there are {askers[0]}"
+            )
         shape[0] = WARP
         askers.insert(0, f"{WARP} for a warp")
     if math.prod(shape) > target.max_threads:
         raise ScheduleError(
             f"a block of {nests[0].stage.name} needs {math.prod(shape)} threads "
-            f"({listing(askers)}){nests[0].stage._line('bind')}, and the device allows "
+            f"({listing(askers)}){nests[0].stage.line('bind')}, and the device allows "
             f"{target.max_threads}; split by smaller factors"
         )
     return tuple(shape)
@@ -54,11 +56,11 @@ def check_shared_memory(
         if reducer and nest.reduces_across_threads:
             size = sum(padded_bytes(threads, x.dtype) for x in reducer.left)
             needs.append((f"the threads' totals of {stage.name}", size))
-        for field in nest.definition.fields if stage._scope == "shared" else ():
+        for field in nest.definition.fields if stage.scope == "shared" else ():
             shape = storage(field).shape
             if any(extent.op != "const" for extent in shape):
                 raise ScheduleError(
-                    f"{stage.name} is in shared memory{stage._line('compute_at')}, but the part "
+                    f"{stage.name} is in shared memory{stage.line('compute_at')}, but the part "
                     f"that a block needs, [{listing(shape)}], has no small constant bound; split "
                     "the reader's loops, and compute it further in"
                 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
 
 from ..analysis.algebra import Substitution
 from ..analysis.fusable import FUSABLE
@@ -11,25 +10,13 @@ from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses
 from ..errors import listing
 from .levels import PlannedLoop
 from .micro_kernels import MicroKernel
-from .tensorizing import computed_text, refusal, require_plain_loops
-
-if TYPE_CHECKING:
-    from .nest import Nest
+from .nest import Nest
+from .tensorizing import Matched, computed_text, refusal
 
 _COMMUTATIVE = frozenset(
     ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
 )
 _MOST_COMPARISONS = 100_000
-
-
-class Matched(NamedTuple):
-    kernel: MicroKernel
-    # The loop that runs over each of the micro-kernel's axes.
-    loops: dict[Var, PlannedLoop]
-    # What each of its reads and scalars stands for. The reads are in terms of its own axes.
-    operands: dict[Term, Term]
-    # From its axes to the loops' variables.
-    at: Substitution
 
 
 def match(nest: Nest, kernel: MicroKernel) -> Matched:
@@ -49,7 +36,7 @@ def match(nest: Nest, kernel: MicroKernel) -> Matched:
             for axis, loop in zip(axes, given, strict=True)
         ):
             raise refusal(
-                nest,
+                nest.stage,
                 f"the micro-kernel has the extents ({listing(x.extent for x in axes)}) for its "
                 f"{what}, and these loops have ({listing(x.full for x in given)})",
             )
@@ -68,14 +55,23 @@ def match(nest: Nest, kernel: MicroKernel) -> Matched:
     operands = _same_structure(wanted, found, scalars, at, inner)
     if operands is None or bool(own.reducer) != bool(model.reducer):
         raise refusal(
-            nest,
+            nest.stage,
             f"the micro-kernel computes {computed_text(model)}, "
             f"and these loops compute {computed_text(own)}",
         )
     for read in accesses(operands.values()):
         if read.args[0] is not TRUE and not inner.isdisjoint(read.free):
-            raise refusal(nest, f"{read} may be beyond a border; copy it with cache_read")
+            raise refusal(nest.stage, f"{read} may be beyond a border; copy it with cache_read")
     return Matched(kernel, loops, operands, at)
+
+
+def require_plain_loops(nest: Nest) -> None:
+    own = nest.definition
+    if own.checks or own.condition is not TRUE or nest.update_guards:
+        raise refusal(nest.stage, "the stage checks indices, or leaves out terms, as it goes")
+    for loop in nest.loops[nest.tensorized_depth :]:
+        if loop.kind not in ("serial", "unroll"):
+            raise refusal(nest.stage, f"it would replace {loop.var}, which has {loop.kind}")
 
 
 def _kind(term: Term) -> tuple[object, ...]:

@@ -11,14 +11,13 @@ from ..analysis.definition import Definition, Field
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import long_sums, matching, pipelines, teams, tensor_cores, tensorizing
+from . import long_sums, teams, tensorizing
 from .binding import DefaultBinding
 from .inlining import check_size
 from .levels import Level, PlannedLoop, Use
-from .loop_state import check_unroll
 from .loops import BLOCKS, BOUND, TEAM, THREADS, Loop, Split, extents_of, pieces_of, positions_of
 from .regions import Window
-from .stage import Stage
+from .specs import StageSpec
 
 # A loop moved outside the index that its extent depends on runs for the longest extent. Past this
 # constant, the bound comes from a type's range rather than from the program.
@@ -37,7 +36,7 @@ class Nest:
 
     def __init__(
         self,
-        stage: Stage,
+        stage: StageSpec,
         definition: Definition,
         parent: Level,
         window: Window,
@@ -53,14 +52,14 @@ class Nest:
         """
         self.stage, self.window, self.role = stage, window, role
         renamed = _ON_A_CPU if role == "cpu" else {"parallel": "serial"}
-        self._kinds = {loop: renamed.get(kind, kind) for loop, kind in stage._kinds.items()}
+        self._kinds = {loop: renamed.get(kind, kind) for loop, kind in stage.kinds.items()}
         self._kinds |= {vector_axis: "vectorize"} if vector_axis else {}
-        self._relations, self._order = list(stage._relations), list(stage._order)
+        self._relations, self._order = list(stage.relations), list(stage.order)
         spans = window.computed if definition.targets is None else [r[1:] for r in definition.axes]
         self._ranges = {
             loop: Range(axis.var, *span)
-            for loop, axis, span in zip(stage._axes, definition.axes, spans, strict=True)
-        } | dict(zip(stage._reduce_axes, definition.reduced, strict=True))
+            for loop, axis, span in zip(stage.axes, definition.axes, spans, strict=True)
+        } | dict(zip(stage.reduce_axes, definition.reduced, strict=True))
 
         facts = teams.uniform_facts(parent) if role == "team" else parent.facts
         self.outer_facts = facts
@@ -76,15 +75,15 @@ class Nest:
 
         self._check_scan_order(definition)
         # Whether it is computed some iterations before those that read it.
-        self.is_pipelined = role == "team" and stage._scope == "shared" and parent.stages > 1
+        self.is_pipelined = role == "team" and stage.scope == "shared" and parent.stages > 1
         self._depths = {loop: n + 1 for n, loop in enumerate(self._order)}
-        replaced = tensorizing.replaced_on(self, target)
+        replaced = tensorizing.replaced_on(stage, target)
         self._lanes = self._place_vector_loop(definition, target, hosts)
         # The axes that the default binding has spread over threads.
         self.spread_by_default: set[Var] = set()
         if role in ("kernel", "team") and not any(kind in BOUND for kind in self._kinds.values()):
             if replaced:
-                raise tensorizing.refusal(self, "bind the loops outside it to blocks and warps")
+                raise tensorizing.refusal(stage, "bind the loops outside it to blocks and warps")
             self._bind_by_default(definition, target)
         # How many loops run on the host, and the depth at whose end each step of a scan waits.
         self.host_depth, self.step_depth = 0, 0
@@ -95,19 +94,7 @@ class Nest:
         # How many loops are outside those that a micro-kernel replaces.
         self.tensorized_depth = self._order.index(replaced[0]) if replaced else len(self.loops)
         self.accumulators = self._accumulator_depths()
-        self.tensorized: matching.Matched | tensor_cores.TensorCoreTile | None = None
-        if replaced and not isinstance(replaced[1], str):
-            self.tensorized = matching.match(self, replaced[1])
-        elif replaced:
-            self.tensorized = tensor_cores.match(self)
-        if role in ("kernel", "team"):
-            pipelines.mark(self)
-        if role == "team":
-            teams.require_barrier(parent, stage)
-        if self.reduces_across_threads:
-            teams.require_barrier(self.levels[self.accumulators[0]], stage)
-        if self.step_depth:
-            teams.require_barrier(self.levels[self.step_depth], stage)
+        self.tensorized: tensorizing.Matched | tensorizing.TensorCoreTile | None = None
 
     def level_of(self, loop: Loop) -> Level:
         """The body of one of the user's loops. For a vectorized one, that of a whole vector."""
@@ -140,7 +127,7 @@ class Nest:
 
     def is_inside_a_step(self, level: Level) -> bool:
         """Whether `level` is within a time loop of this scan that the host does not run."""
-        steps = [n for n, loop in enumerate(self._order) if self.stage._is_time(loop)]
+        steps = [n for n, loop in enumerate(self._order) if self.stage.is_time(loop)]
         inner = [self.levels[n + 1] for n in steps if n >= self.host_depth]
         return any(level.path_from(each) is not None for each in inner)
 
@@ -156,23 +143,21 @@ class Nest:
 
     def _check_scan_order(self, definition: Definition) -> None:
         stage = self.stage
-        steps = [n for n, loop in enumerate(self._order) if stage._is_time(loop)]
+        steps = [n for n, loop in enumerate(self._order) if stage.is_time(loop)]
         if definition.time is not None:
-            stage._check_steps(
-                self._order, pieces_of(self._relations, stage._axes[definition.time])
-            )
-        coupled = {stage._axes[dim] for dim in definition.coupled}
+            stage.check_steps(self._order, pieces_of(self._relations, stage.axes[definition.time]))
+        coupled = {stage.axes[dim] for dim in definition.coupled}
         for loop in self._order[: steps[-1] if steps else 0]:
             if coupled.intersection(loop._roots):
                 raise ScheduleError(
                     f"a step of the scan {stage.name} reads other positions along {loop}, so that "
-                    f"loop must be inside {self._order[steps[-1]]}{stage._line('reorder')}; its "
+                    f"loop must be inside {self._order[steps[-1]]}{stage.line('reorder')}; its "
                     f"loops are {listing(self._order)}"
                 )
 
     def _cover_with_constant_box(self) -> None:
         """Makes a tile's loops full-sized, so that they split and fuse by constants."""
-        for loop in self.stage._axes:
+        for loop in self.stage.axes:
             each = self._ranges[loop]
             bound = self.levels[0].facts.constant_bound(each.extent)
             if bound is not None and each.extent.op != "const":
@@ -180,7 +165,7 @@ class Nest:
                 self._ranges[loop] = each._replace(extent=const(bound))
 
     def _bind_by_default(self, definition: Definition, target: Target) -> None:
-        old, steps = self._order, [loop for loop in self._order if self.stage._is_time(loop)]
+        old, steps = self._order, [loop for loop in self._order if self.stage.is_time(loop)]
         binding = DefaultBinding(
             definition, self._ranges, self._extents(), self._kinds, old, steps, target
         )
@@ -195,14 +180,14 @@ class Nest:
     def _separate_steps(self) -> None:
         """A step reads what other threads wrote in the one before, so it must wait for them."""
         stage = self.stage
-        depth = max(n + 1 for n, loop in enumerate(self._order) if stage._is_time(loop))
+        depth = max(n + 1 for n, loop in enumerate(self._order) if stage.is_time(loop))
         outside, inside = self._order[:depth], self._order[depth:]
         blocks = [loop for loop in inside if self._kinds.get(loop) in BLOCKS]
         bound = [loop for loop in outside if self._kinds.get(loop) in BOUND]
         if blocks and bound:
             raise ScheduleError(
                 f"each step of the scan {stage.name} would need the blocks of {blocks[0]} to wait "
-                f"for each other{stage._line('bind')}; move {bound[0]} inside {outside[-1]}, or "
+                f"for each other{stage.line('bind')}; move {bound[0]} inside {outside[-1]}, or "
                 f"bind {blocks[0]} to threads"
             )
         if blocks:
@@ -297,7 +282,7 @@ class Nest:
                 else "has no small constant bound; split it, and bind the inner loop"
             )
             raise ScheduleError(
-                f"cannot bind {loop} of {stage.name} to {kind}{stage._line('bind')}: its extent, "
+                f"cannot bind {loop} of {stage.name} to {kind}{stage.line('bind')}: its extent, "
                 f"{extent}, {problem}"
             )
 
@@ -310,7 +295,7 @@ class Nest:
             raise ScheduleError(
                 f"the extent of {ranges[n].var} in {self.stage.name} depends on {inner[0]} in a "
                 f"way that has no useful bound, so {inner[0]} must stay outside it and cannot be "
-                f"vectorized{self.stage._line('reorder') or self.stage._line('vectorize')}"
+                f"vectorized{self.stage.line('reorder') or self.stage.line('vectorize')}"
             )
         return longest
 
@@ -337,7 +322,7 @@ class Nest:
             extent = outer.facts.simplify(more[0])
             kind = self._kinds.get(loop, "serial")
             if kind == "unroll":
-                check_unroll(self.stage, loop, var.high + 1 if var.high < 2**20 else None)
+                self.stage.check_unroll(loop, var.high + 1 if var.high < 2**20 else None)
             lanes = self._lanes if kind == "vectorize" else 1
             kind = "serial" if kind == "vectorize" and lanes == 1 else kind
             only_spatial = not loop._reduces and more[0] is own[0]
@@ -377,8 +362,8 @@ class Nest:
         if self.definition.reducer is None or self.definition.targets is not None:
             return []
         first = self.first_reduction
-        if self.stage._accumulate is not None:
-            inner = [min(self._depths[self.stage._accumulate], self.tensorized_depth)]
+        if self.stage.accumulate is not None:
+            inner = [min(self._depths[self.stage.accumulate], self.tensorized_depth)]
         elif self.tensorized_depth < len(self.loops):
             inner = [] if self.role == "cpu" else [first]
         else:

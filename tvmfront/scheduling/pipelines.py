@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from ..analysis.definition import Field
 from ..errors import ScheduleError
-
-if TYPE_CHECKING:
-    from .nest import Nest
+from .nest import Nest
 
 
 def mark(nest: Nest) -> None:
     stage = nest.stage
-    for loop, stages in stage._pipelines.items():
+    for loop, stages in stage.pipelines.items():
         level = nest.level_of(loop)
         if not (level.kernel and level.loop and level.loop.kind in ("serial", "unroll")):
             raise ScheduleError(
-                f"cannot pipeline {loop} of {stage.name}{stage._line('pipeline')}: each block "
+                f"cannot pipeline {loop} of {stage.name}{stage.line('pipeline')}: each block "
                 "must run its iterations one after another"
             )
         level.stages = stages
@@ -27,10 +24,10 @@ def mark(nest: Nest) -> None:
 def check(makers: Mapping[Field, Nest]) -> None:
     for nest in dict.fromkeys(makers.values()):
         stage = nest.stage
-        for loop in stage._pipelines if nest.role in ("kernel", "team") else ():
+        for loop in stage.pipelines if nest.role in ("kernel", "team") else ():
             if not any(each.is_pipelined for each in nest.level_of(loop).producers):
                 raise ScheduleError(
-                    f"the pipeline at {stage.name}.{loop}{stage._line('pipeline')} has nothing to "
+                    f"the pipeline at {stage.name}.{loop}{stage.line('pipeline')} has nothing to "
                     'fill; make a "shared" cache_read, and compute it at that loop'
                 )
         if nest.is_pipelined:

@@ -10,7 +10,6 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from .. import limits
 from ..analysis.algebra import greatest, least, substitute
@@ -19,40 +18,37 @@ from ..analysis.facts import Facts
 from ..analysis.term import ONE, accesses
 from ..errors import ScheduleError, listing
 from ..target import Target
-from . import launches, pipelines, storage, teams, tensorizing
-from .inlining import live_definitions
+from . import launches, matching, pipelines, storage, teams, tensor_cores, tensorizing
+from .inlining import Scheduled
 from .levels import Level, Use
 from .loops import Loop
 from .nest import Nest
 from .regions import Window, needed_region, sliding
-from .stage import Place, Stage
-
-if TYPE_CHECKING:
-    from .schedule import Schedule
+from .specs import Place, StageSpec
 
 
 class Plan:
-    def __init__(self, schedule: Schedule, target: Target) -> None:
-        self.program, self.target = schedule._program, target
+    def __init__(self, schedule: Scheduled, target: Target) -> None:
+        self.schedule = schedule._frozen()
+        self.program, self.target = self.schedule.program, target
         self.root = Level(None, Facts(), "root")
-        self.nests: dict[Stage, Nest] = {}
+        self.nests: dict[StageSpec, Nest] = {}
         self._storage: dict[Field, storage.Storage] = {}
         self._uses: defaultdict[Field, list[Use]] = defaultdict(list)
-        self._definitions = live_definitions(schedule._stages, self.program.outputs)
-        self._makers = {f: stage for stage, d in self._definitions.items() for f in d.fields}
+        self._definitions, self._makers = self.schedule.live, self.schedule.makers
         self._hosts = {
             place.loop
             for stage in self._definitions
-            for place in (stage._placement, stage._store)
+            for place in (stage.placement, stage.store)
             if isinstance(place, Place)
-        } | {loop for stage in self._definitions for _, loop, _ in stage._prefetches}
+        } | {loop for stage in self._definitions for _, loop, _ in stage.prefetches}
         for stage in reversed(self._definitions):
             self._plan(stage, self._definitions[stage])
         pipelines.check({field: self.nests[stage] for field, stage in self._makers.items()})
         # For each stage that is launched on a GPU, its block's threads along x, y and z.
         self.block_shapes: dict[Nest, tuple[int, ...]] = {}
         for stage, nest in self.nests.items():
-            for field, loop, distance in stage._prefetches if nest.role == "cpu" else ():
+            for field, loop, distance in stage.prefetches if nest.role == "cpu" else ():
                 self._plan_prefetch(nest, field, loop, distance)
             if nest.role == "kernel":
                 self._plan_launch(nest)
@@ -74,7 +70,7 @@ class Plan:
             field
             for stage, nest in self.nests.items()
             if any(
-                kind == "vectorize" and len(set(x._roots)) > 1 for x, kind in stage._kinds.items()
+                kind == "vectorize" and len(set(x._roots)) > 1 for x, kind in stage.kinds.items()
             )
             for field in (*nest.definition.fields, *nest.definition.inputs())
         }
@@ -83,7 +79,7 @@ class Plan:
         field = field.earlier_values_of or field
         return self._storage.get(field) or storage.whole(field.domain, self.root)
 
-    def _plan(self, stage: Stage, definition: Definition) -> None:
+    def _plan(self, stage: StageSpec, definition: Definition) -> None:
         fields = definition.fields
         uses = [use for field in fields for use in self._uses[field]]
         domain = fields[0].domain if fields and not definition.call else ()
@@ -94,15 +90,16 @@ class Plan:
         slides = role == "cpu" and self._may_slide(stage, level) and definition.time is None
         window = sliding(region, level) if slides and definition.targets is None else None
         nest = self._nest(stage, definition, level, window or Window(region, region), uses, role)
+        self._finish(nest)
         self.nests[stage] = nest
         level.producers.insert(0, nest)
         for field, use in nest.uses():
             self._uses[field].append(use)
         callers = [use.reader.stage.name for use in uses if use.reader.definition.call]
-        if callers and stage._layout:
+        if callers and stage.layout:
             raise ScheduleError(
                 f"{callers[0]} takes {stage.name} as a dense array, so that can have no layout"
-                + stage._line("layout")
+                + stage.line("layout")
             )
         if not fields or definition.call:
             return
@@ -112,12 +109,12 @@ class Plan:
             nests = [nest, *(use.reader for use in uses)]
             vectorized = any(loop.lanes > 1 for each in nests for loop in each.loops)
             kept = storage.for_window(
-                stage.name + stage._line("layout"),
+                stage.name + stage.line("layout"),
                 domain,
                 nest.window,
                 level,
                 nest.outer_facts,
-                stage._layout,
+                stage.layout,
                 vectorized,
             )
         kept = kept.in_slots() if nest.is_pipelined else kept
@@ -125,9 +122,27 @@ class Plan:
         if kept.level is not level:
             kept.level.allocations.append(nest)
 
-    def _level(self, stage: Stage, domain: Sequence[Span], uses: Sequence[Use]) -> Level:
+    def _finish(self, nest: Nest) -> None:
+        """Checks what depends on all its loops, and notes where its threads must wait."""
+        if replaced := tensorizing.replaced_on(nest.stage, self.target):
+            kernel = replaced[1]
+            nest.tensorized = (
+                tensor_cores.match(nest)
+                if isinstance(kernel, str)
+                else matching.match(nest, kernel)
+            )
+        if nest.role in ("kernel", "team"):
+            pipelines.mark(nest)
+        if nest.role == "team":
+            teams.require_barrier(nest.levels[0].outer(), nest.stage)
+        if nest.reduces_across_threads:
+            teams.require_barrier(nest.levels[nest.accumulators[0]], nest.stage)
+        if nest.step_depth:
+            teams.require_barrier(nest.levels[nest.step_depth], nest.stage)
+
+    def _level(self, stage: StageSpec, domain: Sequence[Span], uses: Sequence[Use]) -> Level:
         """Where the stage runs."""
-        place = stage._placement
+        place = stage.placement
         if place == "root" or not uses:
             return self.root
         deepest = uses[0].ready
@@ -140,31 +155,33 @@ class Plan:
             while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
                 deepest = deepest.outer()
             return self._out_of_kernel(stage, domain, deepest) or deepest
-        level, host = self._level_of(stage, place, "compute_at"), self.nests[place.stage]
+        level, host = self._level_of(stage, place, "compute_at"), self._host(place)
         if host.tensorized and level.depth > host.deepest.depth:
             raise tensorizing.refusal(
-                host, f"{stage.name} is computed at {place}, which it replaces"
+                host.stage, f"{stage.name} is computed at {place}, which it replaces"
             )
         for use in uses:
             if use.ready.path_from(level) is None:
                 reader = use.reader.stage.name
-                reader = f"the loop bounds of {reader}" if reader == place.stage.name else reader
+                reader = f"the loop bounds of {reader}" if reader == place.stage else reader
                 places = [each.label for each in deepest.path_from(self.root) or () if each.loop]
                 raise ScheduleError(
-                    f"{stage.name} cannot be computed at {place}{stage._line('compute_at')}: it is "
+                    f"{stage.name} cannot be computed at {place}{stage.line('compute_at')}: it is "
                     f"also read outside that loop, by {reader}. Legal places: "
                     f"{listing(['root', *places])}"
                 )
         return level
 
-    def _out_of_kernel(self, stage: Stage, domain: Sequence[Span], level: Level) -> Level | None:
+    def _out_of_kernel(
+        self, stage: StageSpec, domain: Sequence[Span], level: Level
+    ) -> Level | None:
         """The host's level, for an inner stage that many threads would each compute alike."""
         kernel = level.kernel
-        if kernel is None or kernel.spread_by_default <= {x.var for x in stage._definition.axes}:
+        if kernel is None or kernel.spread_by_default <= {x.var for x in stage.definition.axes}:
             return None
         nests = self.launched_with(kernel)
-        inside = {nest.stage for nest in nests}
-        places = (other._placement for other in self._definitions)
+        inside = {nest.stage.name for nest in nests}
+        places = (other.placement for other in self._definitions)
         if (
             any(span.extent.low > limits.MAX_SPLIT_FACTOR for span in domain)
             or any(nest.is_inside_a_step(level) for nest in nests)
@@ -191,29 +208,32 @@ class Plan:
     def _reads_bounds(self, level: Level) -> bool:
         return level.evaluated != level.outer().evaluated and any(t.reads for t in level.evaluated)
 
-    def _level_of(self, stage: Stage, place: Place, directive: str) -> Level:
-        if place.stage not in self.nests:
-            why = "is inlined" if place.stage._placement == "inline" else "is never needed"
+    def _level_of(self, stage: StageSpec, place: Place, directive: str) -> Level:
+        if (host := self.schedule.named[place.stage]) not in self.nests:
+            why = "is inlined" if host.placement == "inline" else "is never needed"
             raise ScheduleError(
-                f"{stage.name} is placed at {place}{stage._line(directive)}, but "
-                f"{place.stage.name} {why}, so it has no loops; place it in one of "
-                f"{listing(host.name for host in self.nests)}, or at root"
+                f"{stage.name} is placed at {place}{stage.line(directive)}, but "
+                f"{place.stage} {why}, so it has no loops; place it in one of "
+                f"{listing(each.name for each in self.nests)}, or at root"
             )
-        return self.nests[place.stage].level_of(place.loop)
+        return self._host(place).level_of(place.loop)
 
-    def _check_state_is_ready(self, stage: Stage, definition: Definition, level: Level) -> None:
+    def _host(self, place: Place) -> Nest:
+        return self.nests[self.schedule.named[place.stage]]
+
+    def _check_state_is_ready(self, stage: StageSpec, definition: Definition, level: Level) -> None:
         for field in definition.inputs():
             scan = self._makers.get(field.earlier_values_of or field)
             if field.earlier_values_of and scan is not None and scan is not stage:
-                step = [loop for loop in scan._order if scan._is_time(loop)][-1]
+                step = [loop for loop in scan.order if scan.is_time(loop)][-1]
                 if level.path_from(self.nests[scan].level_of(step)) is None:
                     raise ScheduleError(
                         f"{stage.name} reads earlier steps of the scan {scan.name}, so it and its "
                         f"readers must be computed at {scan.name}.{step} or further in"
-                        + (stage._line("compute_at") or stage._line("compute_root"))
+                        + (stage.line("compute_at") or stage.line("compute_root"))
                     )
 
-    def _shares_state(self, stage: Stage, definition: Definition) -> bool:
+    def _shares_state(self, stage: StageSpec, definition: Definition) -> bool:
         return definition.time is not None and any(
             field.earlier_values_of in definition.fields
             for other, inner in self._definitions.items()
@@ -222,7 +242,7 @@ class Plan:
         )
 
     def _region(
-        self, stage: Stage, definition: Definition, uses: Sequence[Use], level: Level, role: str
+        self, stage: StageSpec, definition: Definition, uses: Sequence[Use], level: Level, role: str
     ) -> list[Span]:
         domain = definition.fields[0].domain if definition.fields else ()
         region = list(domain)
@@ -238,20 +258,20 @@ class Plan:
             )
         return region
 
-    def _may_slide(self, stage: Stage, level: Level) -> bool:
-        if stage._store is None:
+    def _may_slide(self, stage: StageSpec, level: Level) -> bool:
+        if stage.store is None:
             return False
-        path = level.path_from(self._level_of(stage, stage._store, "store_at"))
+        path = level.path_from(self._level_of(stage, stage.store, "store_at"))
         if path is None:
             places = [each.label for each in level.path_from(self.root) or () if each.loop]
             raise ScheduleError(
-                f"{stage.name} is stored at {stage._store}{stage._line('store_at')}, which does "
+                f"{stage.name} is stored at {stage.store}{stage.line('store_at')}, which does "
                 f"not enclose the place where it is computed. Legal places: {listing(places)}"
             )
         for inner in path:
             if inner.loop is not None and inner.loop.kind == "parallel":
                 raise ScheduleError(
-                    f"{stage.name} is stored at {stage._store}{stage._line('store_at')} and "
+                    f"{stage.name} is stored at {stage.store}{stage.line('store_at')} and "
                     f"computed inside the parallel loop {inner.label}, so threads would overwrite "
                     f"each other's window; store it at {inner.label} or further in"
                 )
@@ -259,7 +279,7 @@ class Plan:
 
     def _nest(
         self,
-        stage: Stage,
+        stage: StageSpec,
         definition: Definition,
         level: Level,
         window: Window,
@@ -268,8 +288,8 @@ class Plan:
     ) -> Nest:
         hosts = self._hosts | self._loops_around_automatic_stages(stage, definition)
         common = window, self.target, hosts, role, self._shares_state(stage, definition)
-        untouched = stage._placement == "auto" and not (
-            stage._kinds or stage._relations or stage._tensorize
+        untouched = stage.placement == "auto" and not (
+            stage.kinds or stage.relations or stage.tensorize
         )
         if untouched and role in ("cpu", "private"):
             # Left alone under a vectorized reader, a reduction is computed for all lanes at once.
@@ -281,19 +301,19 @@ class Plan:
                     lanes & use.indices[dim].free for use in uses
                 ):
                     with contextlib.suppress(ScheduleError):
-                        return Nest(stage, definition, level, *common, stage._axes[dim])
+                        return Nest(stage, definition, level, *common, stage.axes[dim])
         return Nest(stage, definition, level, *common)
 
-    def _loops_around_automatic_stages(self, stage: Stage, definition: Definition) -> set[Loop]:
+    def _loops_around_automatic_stages(self, stage: StageSpec, definition: Definition) -> set[Loop]:
         """The loops that index a producer which has been left to follow its reader."""
         variables = {
             var
             for read in accesses(definition.terms())
-            if read.attr in self._makers and self._makers[read.attr]._placement == "auto"
+            if read.attr in self._makers and self._makers[read.attr].placement == "auto"
             for var in read.free
         }
-        roots = {loop for loop, each in stage._ranges().items() if each.var in variables}
-        return {loop for loop in stage._order if roots.intersection(loop._roots)}
+        roots = {loop for loop, each in stage.ranges.items() if each.var in variables}
+        return {loop for loop in stage.order if roots.intersection(loop._roots)}
 
     def _plan_prefetch(self, nest: Nest, field: Field, loop: Loop, distance: int) -> None:
         stage, level = nest.stage, nest.level_of(loop)
@@ -303,7 +323,7 @@ class Plan:
         )
         if not uses or placed:
             raise ScheduleError(
-                f"cannot prefetch {field.name} at {stage.name}.{loop}{stage._line('prefetch')}: it "
+                f"cannot prefetch {field.name} at {stage.name}.{loop}{stage.line('prefetch')}: it "
                 "must be an input or a stage at root, and be read inside that loop"
             )
         if level.loop is None:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from ..analysis.term import ONE, TRUE
 from .levels import Level
 from .loops import BOUND
-from .matching import Matched
 from .micro_kernels import WMMA
 from .nest import Nest
 from .plan import Plan
+from .tensorizing import Matched
 
 _RANGE_NAMES = {"serial": "range", "parallel": "parallel", "unroll": "unrolled"}
 _RANGE_NAMES["vectorize"] = "vectorized"

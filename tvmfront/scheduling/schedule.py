@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from ..analysis.algebra import ReadRewriter
 from ..analysis.definition import Definition, Field
 from ..analysis.program import Program
+from ..analysis.term import Term, Var, accesses
 from ..ast.expr import Variable, as_index
 from ..ast.extend import Extended
 from ..ast.reductions import as_tuple
@@ -18,8 +22,9 @@ from ..notebook import Section, as_html
 from ..runtime.devices import TargetLike, resolve
 from ..target import Target
 from . import rewrites, steps
-from .inlining import live_definitions
-from .loop_state import unused_name
+from .inlining import ScheduleSpec
+from .loop_state import Namer
+from .loops import Loop
 from .micro_kernels import WMMA, MicroKernel
 from .stage import LoopLike, Stage, StageLike
 from .summary import Summary
@@ -50,12 +55,21 @@ class Schedule:
         self._micro_kernels: dict[str, MicroKernel] = {}
         self._fields: dict[str, Field] = {}
         self._by_tensor: dict[Tensor, Field] = {}
+        self._unused_name, self._output_fields = Namer(self._fields), set(program.outputs)
+        # These spare each directive a search of all the stages.
         self._makers: dict[Field, Stage] = {}
+        self._read_by: defaultdict[Field, dict[Stage, None]] = defaultdict(dict)
+        self._owned: dict[Field, list[Stage]] = {}
+        self._ever_placed: dict[Loop, list[Stage]] = {}
+        self._snapshot: tuple[int, ScheduleSpec] | None = None
         # Outputs are named first, so that they keep their names if others share them.
         given = [op.outputs[0] for op in operations(self._outputs) if not op.is_computed]
         stored = [self._program.field(t) for t in given if t._op.kind != "state"]
         made = {id(d): self._new_stage(d) for d in reversed(self._program.definitions)}
         self._stages = [made[id(definition)] for definition in self._program.definitions]
+        for stage in self._stages:
+            if owner := stage._spec.definition.owner:
+                self._owned.setdefault(owner, []).append(stage)
         for field in stored:
             self._name_field(field, field.name)
 
@@ -66,12 +80,22 @@ class Schedule:
     @property
     def stages(self) -> tuple[Stage, ...]:
         """Every stage, producers first."""
-        return tuple(stage for stage in self._stages if stage._definition.fields)
+        return tuple(stage for stage in self._stages if stage._spec.definition.fields)
 
     def summaries(self) -> dict[Stage, Summary]:
         """The stages that have loops, each as it is once those that are inlined are written in."""
-        live = live_definitions(self._stages, self._program.outputs)
-        return {s: s.summary if d is s._definition else s._summarize(d) for s, d in live.items()}
+        stages, found = {stage.name: stage for stage in self._stages}, {}
+        for spec, definition in self._frozen().live.items():
+            stage, as_written = stages[spec.name], definition is spec.definition
+            found[stage] = stage.summary if as_written else stage._summarize(definition)
+        return found
+
+    def _frozen(self) -> ScheduleSpec:
+        """The schedule as it is now, for the planner."""
+        if self._snapshot is None or self._snapshot[0] != len(self._steps):
+            specs = [stage._spec for stage in self._stages]
+            self._snapshot = len(self._steps), ScheduleSpec(self._program, specs)
+        return self._snapshot[1]
 
     def __getitem__(self, key: StageLike) -> Stage:
         if isinstance(key, Stage) and key._schedule is self:
@@ -100,8 +124,24 @@ class Schedule:
         if along is not None and len(stages) != 1:
             raise ScheduleError(f"cache_read with along= takes one reader, not {len(stages)}")
         axes = [] if along is None else [stages[0]._axis(along)]
-        var = stages[0]._ranges()[axes[0]].var if axes else None
-        made = rewrites.cache_read(self, field, _checked_scope(scope), stages, var)
+        var = stages[0]._spec.ranges[axes[0]].var if axes else None
+
+        def is_chosen(read: Term) -> bool:
+            return read.attr is field and (var is None or var in read.free)
+
+        _checked_scope(scope)
+        chosen = [x for reader in stages for x in self._reading(reader, field, var, is_chosen)]
+        if not chosen:
+            raise ScheduleError(f"cache_read needs at least one reader of {field.name}")
+        source = self._makers[field]._spec.definition.axes if field in self._makers else ()
+        copy = rewrites.copy_of(field, scope, [each.var.name for each in source])
+        redirect = ReadRewriter(
+            lambda x: copy.fields[0].read(x.args[1:], x.args[0]) if is_chosen(x) else x
+        )
+        for stage in dict.fromkeys(chosen):
+            with self._redefining(stage):
+                stage._change(definition=stage._spec.definition.rewritten(redirect))
+        made = self._add(copy, min(chosen, key=self._stages.index), scope)
         names = [stage.name for stage in stages]
         return self._made_by(made, "cache_read", field.name, scope, names, *map(str, axes))
 
@@ -109,7 +149,18 @@ class Schedule:
         """A new tensor that does the work of `tensor`, reduction included, which then copies it."""
         stage = self[tensor]
         stage._require_loops("cache_write")
-        made = rewrites.cache_write(self, stage, _checked_scope(scope))
+        _checked_scope(scope)
+        if stage._spec.definition.time is not None:
+            raise ScheduleError(
+                f"cache_write does not apply to the scan {stage.name}, which reads what it writes; "
+                "copy it with tv.compute and place the scan with compute_at"
+            )
+        untouched = set(stage.reduce_axes) <= set(stage.loops)
+        stage._require_free("cache_write", stage.reduce_axes, untouched)
+        work, rest = rewrites.written_through(stage._spec, scope)
+        with self._redefining(stage):
+            stage._keep_spatial_loops(rest, None)
+        made = self._add(work, stage, scope)
         return self._made_by(made, "cache_write", stage.name, scope)
 
     def rfactor(self, tensor: StageLike, axis: LoopLike) -> Tensor:
@@ -119,7 +170,19 @@ class Schedule:
         """
         stage = self[tensor]
         loop = stage._loop(axis)
-        return self._made_by(rewrites.rfactor(self, stage, loop), "rfactor", stage.name, loop.name)
+        loops = [each for each in stage.loops if each._reduces]
+        if stage._spec.definition.reducer is None or loop not in loops:
+            raise ScheduleError(
+                f"rfactor takes a reduction loop of {stage.name}, not {loop}; it has: "
+                + listing(loops)
+            )
+        stage._require_free("rfactor", loops, True)
+        # The parts of the outermost loop are runs of terms, and stay in order.
+        stage._require_laws(f"rfactor {loop}", reorders=loop is not loops[0])
+        partial, total = rewrites.factored(stage._spec, loop)
+        with self._redefining(stage):
+            stage._keep_spatial_loops(total, loop)
+        return self._made_by(self._add(partial, stage), "rfactor", stage.name, loop.name)
 
     def __str__(self) -> str:
         bound = any(step.directive == "bind" for step in self._steps)
@@ -127,7 +190,8 @@ class Schedule:
 
     def to_text(self, target: TargetLike) -> str:
         """The loops that `target` would run, or a ScheduleError if it cannot."""
-        from .plan import Plan  # Not needed by a build that hits the cache.
+        # A build that hits the cache is spared these imports.
+        from .plan import Plan
         from .printing import loops_text
 
         return loops_text(Plan(self, resolve(target)))
@@ -204,13 +268,15 @@ class Schedule:
             raise ScheduleError(f"{path}: {error}") from None
 
     def _name_field(self, field: Field, name: str) -> None:
-        field.name = unused_name(name, self._fields)
+        field.name = self._unused_name(name)
         self._fields[field.name] = field
         if field.tensor is not None:
             self._by_tensor.setdefault(field.tensor, field)
 
-    def _new_stage(self, definition: Definition) -> Stage:
-        stage = Stage(self, unused_name(definition.name, self._fields), definition)
+    def _new_stage(self, definition: Definition, scope: str = "global") -> Stage:
+        stage = Stage(self, self._unused_name(definition.name), definition, scope)
+        for field in definition.inputs():
+            self._read_by[field][stage] = None
         fields = definition.fields
         for n, field in enumerate(fields):
             self._name_field(field, stage.name if len(fields) == 1 else f"{stage.name}.{n}")
@@ -220,15 +286,14 @@ class Schedule:
         return stage
 
     def _add(self, definition: Definition, before: Stage, scope: str = "global") -> Stage:
-        stage = self._new_stage(definition)
-        stage._scope = scope
+        stage = self._new_stage(definition, scope)
         self._stages.insert(self._stages.index(before), stage)
         return stage
 
     def _made_by(self, stage: Stage, directive: str, subject: str, *args: object) -> Tensor:
         """Records a directive that added `stage`, and returns a tensor that stands for it."""
         self._steps.append(steps.Step(directive, subject, args))
-        field = stage._definition.fields[0]
+        field = stage._spec.definition.fields[0]
         extents = [span.extent for span in field.domain]
         shape = tuple(
             as_index(n.attr, "") if n.op == "const" else Variable("size", str(n)) for n in extents
@@ -243,7 +308,7 @@ class Schedule:
         if isinstance(key, tuple) and key and isinstance(key[0], Tensor):
             key = key[0]
         if isinstance(key, Stage) and key._schedule is self:
-            return key._definition.fields[0]
+            return key._spec.definition.fields[0]
         if isinstance(key, str) and key in self._fields:
             return self._fields[key]
         if isinstance(key, Tensor) and key in self._by_tensor:
@@ -257,18 +322,43 @@ class Schedule:
             f"{describe(key)} is not in this schedule, which has {listing(self._fields)}"
         )
 
-    def _readers(self, fields: Sequence[Field]) -> list[Stage]:
-        return [stage for stage in self.stages if not stage._inputs().isdisjoint(fields)]
+    @contextlib.contextmanager
+    def _redefining(self, stage: Stage) -> Iterator[None]:
+        for field in stage._spec.definition.inputs():
+            del self._read_by[field][stage]
+        yield
+        for field in stage._spec.definition.inputs():
+            self._read_by[field][stage] = None
 
-    def _downstream(self, producer: Stage) -> list[Stage]:
-        """The stages that depend on `producer`, directly or not."""
-        fields = set(producer._definition.fields)
-        found = []
-        for stage in self.stages:
-            if not fields.isdisjoint(stage._inputs()):
-                found.append(stage)
-                fields.update(stage._definition.fields)
+    def _reading(
+        self, reader: Stage, field: Field, along: Var | None, is_chosen: Callable[[Term], bool]
+    ) -> list[Stage]:
+        """Of `reader` and the stages inside it, those that make a chosen read."""
+        stages = (*reader.inner_stages, reader)
+        found = [s for s in stages if any(map(is_chosen, accesses(s._spec.definition.terms())))]
+        if not found and along is not None:
+            raise ScheduleError(f"no read of {field.name} in {reader.name} uses {along}")
+        if not found:
+            actual = listing(stage.name for stage in self._readers([field]))
+            raise ScheduleError(
+                f"{reader.name} does not read {field.name}; its readers are {actual}"
+            )
         return found
+
+    def _readers(self, fields: Sequence[Field]) -> list[Stage]:
+        found = {x for field in fields for x in self._read_by[field] if x._spec.definition.fields}
+        return sorted(found, key=self._stages.index)
+
+    def _downstream(self, producer: Stage) -> Iterator[Stage]:
+        """The stages that depend on `producer`, directly or not, nearest first."""
+        found, seen = [producer], {producer}
+        for stage in found:
+            for field in stage._spec.definition.fields:
+                for reader in self._read_by[field]:
+                    if reader not in seen and reader._spec.definition.fields:
+                        seen.add(reader)
+                        found.append(reader)
+                        yield reader
 
 
 def _replayed(

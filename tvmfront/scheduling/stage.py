@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .. import limits
-from ..analysis.definition import Definition, Field
+from ..analysis.definition import Definition
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..errors import ScheduleError, describe, listing, user_location
 from .layout import Layout
-from .loop_state import LoopState, check_unroll
+from .loop_state import LoopState
 from .loops import BLOCKS, THREADS, Fuse, Loop, Split
 from .micro_kernels import WMMA, MicroKernel
+from .specs import Place
 from .steps import Step
 from .summary import Summary, summarize
 
@@ -26,32 +27,16 @@ LoopLike: TypeAlias = "Loop | Expr | str"
 StageLike: TypeAlias = "Stage | Tensor | tuple[Tensor, ...] | str"
 
 
-class Place(NamedTuple):
-    """The body of a loop."""
-
-    stage: Stage
-    loop: Loop
-
-    def __str__(self) -> str:
-        return f"{self.stage.name}.{self.loop}"
-
-
 class Stage(LoopState):
     """How one tensor is computed: its loops, where they run, and where the result is kept.
 
     A loop is given as a handle, as the reduction axis itself, or by name.
     """
 
-    def __init__(self, schedule: Schedule, name: str, definition: Definition) -> None:
-        super().__init__(name, definition)
+    def __init__(self, schedule: Schedule, name: str, definition: Definition, scope: str) -> None:
+        is_output = not schedule._output_fields.isdisjoint(definition.fields)
+        super().__init__(name, definition, is_output, scope)
         self._schedule = schedule
-        # "root", "inline", a Place, or "auto": as deep in its readers as its indices need.
-        self._placement: str | Place = "auto" if definition.owner else "root"
-        self._store: Place | None = None
-        self._layout: Layout | None = None
-        self._scope = "global"
-        self._prefetches: list[tuple[Field, Loop, int]] = []
-        self._inputs_of: tuple[Definition | None, frozenset[Field]] = None, frozenset()
         self._summary_of: tuple[Definition, Summary] | None = None
 
     @property
@@ -62,52 +47,52 @@ class Stage(LoopState):
     @property
     def axes(self) -> tuple[Loop, ...]:
         """One loop for each dimension, as they were before any split or fuse."""
-        return tuple(self._axes)
+        return self._spec.axes
 
     @property
     def reduce_axes(self) -> tuple[Loop, ...]:
         """The reduction's loops, when the body is one reduction; a scatter's loops that collide."""
-        return tuple(self._reduce_axes)
+        return self._spec.reduce_axes
 
     @property
     def loops(self) -> tuple[Loop, ...]:
         """The loops as they now stand, outermost first."""
-        return tuple(self._order)
+        return self._spec.order
 
     @property
     def inner_stages(self) -> tuple[Stage, ...]:
         """The stages that were written inside this one's definition, inner ones first."""
-        fields, stages = self._definition.fields, self._schedule._stages
-        return tuple(s for s in stages if s._definition.owner in fields and s is not self)
+        owned = self._schedule._owned
+        return tuple(s for field in self._spec.definition.fields for s in owned.get(field, ()))
 
     @property
     def reductions(self) -> tuple[Stage, ...]:
         """The stages made from reductions inside this one's expression, inner ones first."""
-        return tuple(s for s in self.inner_stages if s._definition.fields[0].tensor is None)
+        return tuple(s for s in self.inner_stages if s._spec.definition.fields[0].tensor is None)
 
     @property
     def summary(self) -> Summary:
         """The stage's kind, reads and extents, for schedule functions to decide by."""
-        if self._summary_of is None or self._summary_of[0] is not self._definition:
-            self._summary_of = self._definition, self._summarize(self._definition)
+        if self._summary_of is None or self._summary_of[0] is not self._spec.definition:
+            self._summary_of = self._spec.definition, self._summarize(self._spec.definition)
         return self._summary_of[1]
 
     def _summarize(self, definition: Definition) -> Summary:
         makers, ranges = self._schedule._makers, (*definition.axes, *definition.reduced)
-        loops = dict(zip(self._axes + self._reduce_axes, ranges, strict=True))
+        loops = dict(zip(self._spec.ranges, ranges, strict=True))
         return summarize(definition, loops, lambda f: makers[f].name if f in makers else None)
 
     @property
     def readers(self) -> tuple[Stage, ...]:
         """The stages that read this one."""
-        return tuple(self._schedule._readers(self._definition.fields))
+        return tuple(self._schedule._readers(self._spec.definition.fields))
 
     @property
     def is_output(self) -> bool:
-        return not set(self._definition.fields).isdisjoint(self._schedule._program.outputs)
+        return self._spec.is_output
 
     def __repr__(self) -> str:
-        return f"<stage {self._name}: {listing(self._order)}>"
+        return f"<stage {self._name}: {listing(self._spec.order)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operator.getitem, (self._schedule, self._name)
@@ -139,31 +124,31 @@ class Stage(LoopState):
         sizes = [_count(factor, "a tile's size") for factor in (first_factor, second_factor)]
         if a is b:
             raise ScheduleError(f"tile needs two different loops of {self._name}, not {a} twice")
-        if self._is_time(a) and self._is_time(b):
+        if self._spec.is_time(a) and self._spec.is_time(b):
             raise ScheduleError(
                 f"tiling {a} with {b} would put the steps of the scan {self._name} out of order; "
                 "use split"
             )
-        start, stop = sorted(map(self._order.index, (a, b)))
+        start, stop = sorted(map(self._spec.order.index, (a, b)))
         if (a._reduces or b._reduces) and sum(
-            x._reduces for x in self._order[start : stop + 1]
+            x._reduces for x in self._spec.order[start : stop + 1]
         ) > 1:
             self._require_laws(f"tile {a} with {b}", regroups=False)
         self._record("tile", a.name, b.name, *sizes)
         (ao, ai), (bo, bi) = self._split(a, sizes[0]), self._split(b, sizes[1])
-        self._order = self._reordered([ao, bo, ai, bi])
+        self._change(order=self._reordered([ao, bo, ai, bi]))
         return ao, bo, ai, bi
 
     def fuse(self, *axes: LoopLike) -> Loop:
         """`for i in range(M): for j in range(N)` becomes `for i.j in range(M * N)`."""
         loops = [self._unmarked(axis, "fuse") for axis in axes]
-        start = self._order.index(loops[0]) if loops else 0
-        if not loops or self._order[start : start + len(loops)] != loops:
+        start = self._spec.order.index(loops[0]) if loops else 0
+        if not loops or self._spec.order[start : start + len(loops)] != tuple(loops):
             raise ScheduleError(
                 f"fuse takes adjacent loops, outermost first, not ({listing(loops)}); the loops "
-                f"of {self._name} are {listing(self._order)}. Use reorder first"
+                f"of {self._name} are {listing(self._spec.order)}. Use reorder first"
             )
-        if len({(loop._reduces, self._is_time(loop)) for loop in loops}) > 1:
+        if len({(loop._reduces, self._spec.is_time(loop)) for loop in loops}) > 1:
             raise ScheduleError(
                 f"cannot fuse {listing(loops)} of {self._name}: a reduction's or a scan's own "
                 "loops fuse only with each other"
@@ -175,9 +160,10 @@ class Stage(LoopState):
         for loop in loops[1:]:
             roots = (*fused._roots, *loop._roots)
             whole = self._new_loop(f"{fused}.{loop}", loop._reduces, roots)
-            self._relations.append(Fuse(whole, fused, loop))
+            self._change(relations=(*self._spec.relations, Fuse(whole, fused, loop)))
             fused = whole
-        self._order[start : start + len(loops)] = [fused]
+        order = self._spec.order
+        self._change(order=(*order[:start], fused, *order[start + len(loops) :]))
         return fused
 
     def reorder(self, *axes: LoopLike) -> None:
@@ -186,12 +172,14 @@ class Stage(LoopState):
         if len(set(loops)) != len(loops):
             raise ScheduleError(f"reorder takes each loop once, not ({listing(loops)})")
         order = self._reordered(loops)
-        self._check_steps(order, [loop for loop in self._order if self._is_time(loop)])
-        terms = [loop for loop in self._order if loop._reduces]
+        self._spec.check_steps(
+            order, [loop for loop in self._spec.order if self._spec.is_time(loop)]
+        )
+        terms = [loop for loop in self._spec.order if loop._reduces]
         if terms != [loop for loop in order if loop._reduces]:
             self._require_laws(f"reorder {listing(terms)}", regroups=False)
         self._record("reorder", *(loop.name for loop in loops))
-        self._order = order
+        self._change(order=order)
 
     def vectorize(self, axis: LoopLike) -> None:
         """Runs the loop in vector lanes. A long or run-time extent becomes a loop of vectors.
@@ -199,12 +187,12 @@ class Stage(LoopState):
         On a reduction's loop, each lane keeps a partial result, and they are combined at the end.
         """
         loop = self._loop(axis)
-        if loop._reduces and self._definition.targets is not None:
+        if loop._reduces and self._spec.definition.targets is not None:
             raise ScheduleError(
                 f"cannot vectorize {loop} of the scatter {self._name}: two lanes may write one "
-                f"element. Loops that can be vectorized: {listing(self._spatial_loops())}"
+                f"element. Loops that can be vectorized: {listing(self._spec.spatial_loops())}"
             )
-        for other, kind in self._kinds.items():
+        for other, kind in self._spec.kinds.items():
             if kind == "vectorize" and other is not loop:
                 raise ScheduleError(
                     f"{self._name} is already vectorized along {other}; unroll {loop}, or fuse "
@@ -217,9 +205,9 @@ class Stage(LoopState):
     def unroll(self, axis: LoopLike) -> None:
         """Writes the body out once for each iteration. The extent must have a constant bound."""
         loop = self._loop(axis)
-        for relation in self._relations:
+        for relation in self._spec.relations:
             if isinstance(relation, Split) and relation.inner is loop and not relation.counts_parts:
-                check_unroll(self, loop, relation.factor)
+                self._spec.check_unroll(loop, relation.factor)
         self._mark(loop, "unroll")
 
     def parallel(self, axis: LoopLike) -> None:
@@ -228,12 +216,12 @@ class Stage(LoopState):
         On a scatter's colliding loop, the updates become atomic.
         """
         loop = self._loop(axis)
-        if loop._reduces and self._definition.targets is None:
+        if loop._reduces and self._spec.definition.targets is None:
             self._require_laws(f"use parallel on {loop}", reorders=False)
             raise ScheduleError(
                 f"{loop} is a reduction loop of {self._name}, so its iterations update the same "
                 f"elements. Use s.rfactor({self._name}, {loop}) and run the new tensor's first "
-                f"axis in parallel, or choose from: {listing(self._spatial_loops())}"
+                f"axis in parallel, or choose from: {listing(self._spec.spatial_loops())}"
             )
         self._mark(loop, "parallel")
 
@@ -248,13 +236,13 @@ class Stage(LoopState):
             raise ScheduleError(
                 f"cannot bind to {describe(index)}; use {listing(BLOCKS + THREADS)}"
             )
-        if index in BLOCKS and loop._reduces and self._definition.targets is None:
+        if index in BLOCKS and loop._reduces and self._spec.definition.targets is None:
             raise ScheduleError(
                 f"{loop} is a reduction loop of {self._name}, so blocks would race to update the "
                 f"same elements. Bind it to threads, or use s.rfactor({self._name}, {loop}) and "
                 "bind the new tensor's first axis"
             )
-        for other, kind in self._kinds.items():
+        for other, kind in self._spec.kinds.items():
             if kind == index and other is not loop:
                 raise ScheduleError(
                     f"{other} of {self._name} is already bound to {index}; fuse it with {loop} "
@@ -266,30 +254,30 @@ class Stage(LoopState):
 
     def compute_at(self, stage: StageLike, axis: LoopLike) -> None:
         """Computes, at the top of each iteration of a consumer's loop, just the part it needs."""
-        self._placement = self._place("compute_at", stage, axis)
+        self._change(placement=self._place("compute_at", stage, axis))
 
     def store_at(self, stage: StageLike, axis: LoopLike) -> None:
         """Keeps the storage between iterations of the `compute_at` loop, which is inside `axis`.
 
         A window that slides with that loop computes only its new part, into a ring buffer.
         """
-        self._store = self._place("store_at", stage, axis)
+        self._change(store=self._place("store_at", stage, axis))
 
     def compute_inline(self) -> None:
         """Substitutes the expression into every reader. The tensor takes no memory."""
         self._require_intermediate("compute_inline")
-        if self._definition.reducer or self._definition.time is not None:
+        if self._spec.definition.reducer or self._spec.definition.time is not None:
             raise ScheduleError(
                 f"{self._name} has loops of its own (a reduction, scan or scatter), so it cannot "
                 "be inlined; use compute_at on its reader's innermost loop"
             )
         self._record("compute_inline")
-        self._placement, self._store = "inline", None
+        self._change(placement="inline", store=None)
 
     def compute_root(self) -> None:
         """Computes the whole tensor before its readers start."""
         self._record("compute_root")
-        self._placement, self._store = "root", None
+        self._change(placement="root", store=None)
 
     def accumulate_at(self, axis: LoopLike) -> None:
         """Keeps the elements that one iteration of the loop updates in a local accumulator.
@@ -297,14 +285,14 @@ class Stage(LoopState):
         With the spatial loops inside it unrolled or vectorized, that is a tile of registers.
         """
         loop = self._loop(axis)
-        if self._definition.reducer is None or self._definition.targets is not None:
+        if self._spec.definition.reducer is None or self._spec.definition.targets is not None:
             inner = f"; schedule one of {listing(s.name for s in self.reductions)}"
             raise ScheduleError(
                 f"accumulate_at needs a stage that is one reduction, and {self._name} is not"
                 + (inner if self.reductions else "")
             )
         self._record("accumulate_at", loop.name)
-        self._accumulate = loop
+        self._change(accumulate=loop)
 
     def layout(self, index_map: Callable[..., Any] | str) -> None:
         """Stores the element at `(i, j)` of the computed region at `index_map(i, j)`.
@@ -312,16 +300,16 @@ class Stage(LoopState):
         `lambda k, j: (j // 16, k, j % 16)` packs panels 16 wide, and pads the last.
         """
         self._require_intermediate("layout")
-        layout = Layout(index_map, len(self._definition.fields[0].domain), self._name)
+        layout = Layout(index_map, len(self._spec.definition.fields[0].domain), self._name)
         self._record("layout", layout.text)
-        self._layout = layout
+        self._change(layout=layout)
 
     def prefetch(self, tensor: StageLike, axis: LoopLike, distance: int = 1) -> None:
         """In each iteration, starts loading what is read of `tensor` `distance` iterations on."""
         loop, field = self._loop(axis), self._schedule._field(tensor)
         ahead = _count(distance, "a prefetch's distance")
         self._record("prefetch", field.name, loop.name, ahead)
-        self._prefetches.append((field, loop, ahead))
+        self._change(prefetches=(*self._spec.prefetches, (field, loop, ahead)))
 
     def pipeline(self, axis: LoopLike, stages: int = 2) -> None:
         """Fills the shared caches that are computed at the loop `stages - 1` iterations early.
@@ -334,7 +322,7 @@ class Stage(LoopState):
                 f"a pipeline has from 2 to {limits.MAX_PIPELINE_STAGES} stages, not {count}"
             )
         self._record("pipeline", loop.name, count)
-        self._pipelines[loop] = count
+        self._change(pipelines={**self._spec.pipelines, loop: count})
 
     def tensorize(self, axis: LoopLike, micro_kernel: MicroKernel | str) -> None:
         """Replaces the loop, and those inside it, by a `tv.micro_kernel` or by "wmma".
@@ -350,41 +338,39 @@ class Stage(LoopState):
             raise ScheduleError(
                 f'tensorize takes a tv.micro_kernel or "{WMMA}", not {describe(micro_kernel)}'
             )
-        if self._definition.time is not None or self._definition.targets is not None:
+        if self._spec.definition.time is not None or self._spec.definition.targets is not None:
             raise ScheduleError(f"{self._name} is a scan or a scatter, which cannot be tensorized")
         self._require_laws(f"tensorize {loop}")
         self._record("tensorize", loop.name, name)
-        self._tensorize = loop, micro_kernel
+        self._change(tensorize=(loop, micro_kernel))
         if isinstance(micro_kernel, MicroKernel):
             known[name] = micro_kernel
 
     def _record(self, directive: str, *args: object) -> None:
         self._schedule._steps.append(Step(directive, self._name, args))
-        self._lines[directive] = user_location()
-
-    def _inputs(self) -> frozenset[Field]:
-        if self._inputs_of[0] is not self._definition:
-            self._inputs_of = self._definition, frozenset(self._definition.inputs())
-        return self._inputs_of[1]
+        self._change(lines={**self._spec.lines, directive: user_location()})
 
     def _handle(self, axis: object) -> object:
         if isinstance(axis, Expr):
             sources = self._schedule._program.sources
-            return next((k for k, r in self._ranges().items() if sources.get(r.var) is axis), None)
+            return next(
+                (k for k, r in self._spec.ranges.items() if sources.get(r.var) is axis), None
+            )
         return self._known.get(axis) if isinstance(axis, str) else axis
 
     def _axis(self, axis: object) -> Loop:
         """One of the loops as first defined, whatever has become of it."""
-        if isinstance(loop := self._handle(axis), Loop) and loop in self._ranges():
+        if isinstance(loop := self._handle(axis), Loop) and loop in self._spec.ranges:
             return loop
         raise ScheduleError(
-            f"{describe(axis)} is not an axis of {self._name}, which has {listing(self._ranges())}"
+            f"{describe(axis)} is not an axis of {self._name}, which has "
+            + listing(self._spec.ranges)
         )
 
     def _loop(self, axis: object) -> Loop:
         self._require_loops("directive on a loop")
         loop = self._handle(axis)
-        if isinstance(loop, Loop) and loop in self._order:
+        if isinstance(loop, Loop) and loop in self._spec.order:
             return loop
         gone = isinstance(loop, Loop) and self._known.get(loop.name) is loop
         problem = "was split, fused or moved, and is no longer" if gone else "is not"
@@ -392,26 +378,42 @@ class Stage(LoopState):
         hint = f". Its reductions are stages of their own: {inner}" if self.reductions else ""
         raise ScheduleError(
             f"{describe(axis)} {problem} a loop of {self._name}, whose loops are "
-            f"{listing(self._order)}{hint}"
+            f"{listing(self._spec.order)}{hint}"
         )
 
     def _use_of(self, loop: Loop) -> str | None:
         """A directive that relies on `loop` staying as it is."""
-        if loop in self._kinds:
-            return self._kinds[loop]
-        if loop is self._accumulate:
+        if loop in self._spec.kinds:
+            return self._spec.kinds[loop]
+        if loop is self._spec.accumulate:
             return "accumulate_at"
-        if self._tensorize and loop is self._tensorize[0]:
+        if self._spec.tensorize and loop is self._spec.tensorize[0]:
             return "tensorize"
-        if loop in self._pipelines:
+        if loop in self._spec.pipelines:
             return "pipeline"
-        if any(loop is at for _, at, _ in self._prefetches):
+        if any(loop is at for _, at, _ in self._spec.prefetches):
             return "prefetch"
-        for stage in self._schedule._stages:
-            for directive, place in (("compute_at", stage._placement), ("store_at", stage._store)):
+        for stage in self._schedule._ever_placed.get(loop, ()):
+            for directive, place in (
+                ("compute_at", stage._spec.placement),
+                ("store_at", stage._spec.store),
+            ):
                 if isinstance(place, Place) and place.loop is loop:
                     return f"the {directive} of {stage.name}"
         return None
+
+    def _require_free(self, directive: str, loops: Sequence[Loop], untouched: bool) -> None:
+        """Before a directive that hands the reduction's `loops` to a new stage."""
+        if self._spec.definition.targets is not None:  # None of a scatter's loops survive.
+            loops = self._spec.order
+        uses = [f"{loop} is used by {use}" for loop in loops if (use := self._use_of(loop))]
+        uses += ["it has accumulate_at"] if self._spec.accumulate else []
+        uses += [] if untouched else ["they have been split or fused"]
+        if uses:
+            raise ScheduleError(
+                f"{directive} takes over the reduction loops of {self._name}, but {uses[0]}; "
+                f"use {directive} before that"
+            )
 
     def _unmarked(self, axis: object, directive: str) -> Loop:
         loop = self._loop(axis)
@@ -423,27 +425,27 @@ class Stage(LoopState):
         return loop
 
     def _splittable(self, axis: object) -> Loop:
-        if len(self._order) >= limits.MAX_LOOP_NESTING // 2:
+        if len(self._spec.order) >= limits.MAX_LOOP_NESTING // 2:
             raise ScheduleError(f"a stage is limited to {limits.MAX_LOOP_NESTING // 2} loops")
         return self._unmarked(axis, "split")
 
     def _mark(self, loop: Loop, directive: str, *index: str) -> None:
         (kind,) = index or (directive,)
-        if kind != "unroll" and self._is_time(loop):
+        if kind != "unroll" and self._spec.is_time(loop):
             raise ScheduleError(
                 f"cannot use {directive} on {loop}: each step of the scan {self._name} needs the "
-                f"one before. Choose from: {listing(self._spatial_loops())}"
+                f"one before. Choose from: {listing(self._spec.spatial_loops())}"
             )
-        if self._kinds.get(loop, kind) != kind:
+        if self._spec.kinds.get(loop, kind) != kind:
             raise ScheduleError(
-                f"{loop} of {self._name} already has {self._kinds[loop]}; split it first to use "
-                f"{kind} on one part"
+                f"{loop} of {self._name} already has {self._spec.kinds[loop]}; split it first to "
+                f"use {kind} on one part"
             )
         self._record(directive, loop.name, *index)
-        self._kinds[loop] = kind
+        self._change(kinds={**self._spec.kinds, loop: kind})
 
     def _require_loops(self, directive: str) -> None:
-        if call := self._definition.call:
+        if call := self._spec.definition.call:
             raise ScheduleError(
                 f"{self._name} is a {call.procedure.noun}, which runs whole and at root, so it "
                 f"takes no {directive}"
@@ -460,13 +462,14 @@ class Stage(LoopState):
     def _place(self, directive: str, stage: StageLike, axis: LoopLike) -> Place:
         self._require_intermediate(directive)
         host = self._schedule[stage]
-        consumers = self._schedule._downstream(self)
-        if host not in consumers:
+        if host not in self._schedule._downstream(self):
+            consumers = sorted(self._schedule._downstream(self), key=self._schedule._stages.index)
             raise ScheduleError(
                 f"{self._name} cannot be placed in {host.name}, which does not depend on it; "
                 f"choose from: {listing(consumer.name for consumer in consumers)}"
             )
-        place = Place(host, host._loop(axis))
+        place = Place(host.name, host._loop(axis))
+        self._schedule._ever_placed.setdefault(place.loop, []).append(self)
         self._record(directive, host.name, place.loop.name)
         return place
 

@@ -16,17 +16,17 @@ from ..analysis.term import ZERO, Term
 from ..errors import ScheduleError
 from .levels import Level, Use
 from .loops import BLOCKS, TEAM, THREADS
-from .stage import Stage
+from .specs import StageSpec
 
 # Past this constant, a bound comes from a type's range rather than from the program.
 _LONGEST_WIDENED_LOOP = 1 << 16
 
 
-def role_of(stage: Stage, definition: Definition, level: Level, uses: Sequence[Use]) -> str:
+def role_of(stage: StageSpec, definition: Definition, level: Level, uses: Sequence[Use]) -> str:
     """kernel, team or private."""
-    name, tags = stage.name, {kind: loop for loop, kind in stage._kinds.items()}
+    name, tags = stage.name, {kind: loop for loop, kind in stage.kinds.items()}
     if level.kernel is None:
-        if stage._scope == "shared":
+        if stage.scope == "shared":
             raise ScheduleError(
                 f"{name} is in shared memory, which lasts only as long as a block; place it with "
                 "compute_at at or inside a reader's loop that is bound to blocks or threads"
@@ -34,18 +34,18 @@ def role_of(stage: Stage, definition: Definition, level: Level, uses: Sequence[U
         return "kernel"
     for tag in set(BLOCKS).intersection(tags):
         raise ScheduleError(
-            f"{tags[tag]} of {name} is bound to {tag}{stage._line('bind')}, but {name} is computed "
+            f"{tags[tag]} of {name} is bound to {tag}{stage.line('bind')}, but {name} is computed "
             f"inside one block, at {level.label or level.kernel.stage.name}, and blocks cannot "
             "wait for each other; bind it to threads, or use compute_root"
         )
     bound = [tag for tag in THREADS if tag in tags]
     needed_by = [reader for use in uses if (reader := team_between(level, use.level))]
-    if stage._scope == "local" or definition.targets is not None:
-        why = "is local" if stage._scope == "local" else "is a scatter inside a kernel"
-        cure = 'use the "shared" scope' if stage._scope == "local" else "use compute_root"
-        if bound or needed_by or stage._scope == "shared":
+    if stage.scope == "local" or definition.targets is not None:
+        why = "is local" if stage.scope == "local" else "is a scatter inside a kernel"
+        cure = 'use the "shared" scope' if stage.scope == "local" else "use compute_root"
+        if bound or needed_by or stage.scope == "shared":
             problem = (
-                f"its loop {tags[bound[0]]} cannot be bound to {bound[0]}{stage._line('bind')}"
+                f"its loop {tags[bound[0]]} cannot be bound to {bound[0]}{stage.line('bind')}"
                 if bound
                 else f"the threads that compute {needed_by[0]} together cannot read it"
                 if needed_by
@@ -56,7 +56,7 @@ def role_of(stage: Stage, definition: Definition, level: Level, uses: Sequence[U
     spans_threads = any(
         _is_threaded(inner) for use in uses for inner in use.level.path_from(level) or ()
     )
-    return "team" if stage._scope == "shared" or bound or needed_by or spans_threads else "private"
+    return "team" if stage.scope == "shared" or bound or needed_by or spans_threads else "private"
 
 
 def team_between(outer: Level, inner: Level) -> str | None:
@@ -118,14 +118,14 @@ def uniform_facts(level: Level) -> Facts:
     return facts
 
 
-def require_barrier(level: Level, stage: Stage) -> None:
+def require_barrier(level: Level, stage: StageSpec) -> None:
     """Notes that the block's threads wait for each other in `level`, on behalf of `stage`."""
     for each in _within_team(level):
         each.synchronizes = True
         if each.loop is not None and each.loop.kind not in (*BLOCKS, *THREADS):
             if uniform_extent(each) is None:
                 raise ScheduleError(
-                    f"a block's threads compute {stage.name} together{stage._line('compute_at')}, "
+                    f"a block's threads compute {stage.name} together{stage.line('compute_at')}, "
                     f"but inside {each.label}, whose extent may differ from thread to thread; "
                     "compute it outside that loop"
                 )

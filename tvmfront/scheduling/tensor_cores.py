@@ -3,30 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
 
 from ..analysis.definition import Reducer
 from ..analysis.term import ONE, Term, const
 from ..errors import listing
-from .levels import PlannedLoop
 from .loops import BOUND, THREADS
+from .matching import require_plain_loops
 from .micro_kernels import WMMA
-from .tensorizing import computed_text, refusal, require_plain_loops
-
-if TYPE_CHECKING:
-    from .nest import Nest
+from .nest import Nest
+from .tensorizing import TensorCoreTile, computed_text, refusal
 
 WMMA_SIDE, WARP = 16, 32
 # More would not stay in registers.
 _MOST_FRAGMENTS = 16
-
-
-class TensorCoreTile(NamedTuple):
-    rows: PlannedLoop
-    columns: PlannedLoop
-    terms: PlannedLoop
-    left: Term
-    right: Term
 
 
 def match(nest: Nest) -> TensorCoreTile:
@@ -36,7 +25,7 @@ def match(nest: Nest) -> TensorCoreTile:
     kinds = {loop.kind for loop in nest.loops}
     if nest.role != "kernel" or THREADS[0] in kinds or nest.reduces_across_threads:
         raise refusal(
-            nest,
+            nest.stage,
             f"a warp does the work, as {THREADS[0]}; so the stage must be at root, with its "
             "other axes bound to blocks, threadIdx.y and threadIdx.z",
         )
@@ -44,12 +33,12 @@ def match(nest: Nest) -> TensorCoreTile:
     inner = {loop.var for loop in loops}
     if (len(spatial), len(reduced)) != (2, 1) or any(x.full.high > WMMA_SIDE for x in loops):
         raise refusal(
-            nest,
+            nest.stage,
             f"{WMMA} takes loops of {WMMA_SIDE} over two axes and a reduction, and these have "
             f"({listing(x.full for x in loops)})",
         )
     if any(x.guards or x.extent.free & inner or x.extent.reads for x in loops):
-        raise refusal(nest, "which terms count differs from one element of a tile to another")
+        raise refusal(nest.stage, "which terms count differs from one element of a tile to another")
     # Leaving a product unrounded is a fused multiply-add.
     product = _uncast(own.values[0])
     operands = [_uncast(x) for x in product.args] if product.op == "multiply" else []
@@ -63,7 +52,7 @@ def match(nest: Nest) -> TensorCoreTile:
         and rows.var not in operands[1].free
     ):
         raise refusal(
-            nest,
+            nest.stage,
             f"{WMMA} sums products of float16, one for each row by one for each column, in "
             f"float32; these loops compute {computed_text(own)}",
         )
@@ -75,7 +64,7 @@ def match(nest: Nest) -> TensorCoreTile:
         or math.prod(x.var.high + 1 for x in held) > _MOST_FRAGMENTS
     ):
         raise refusal(
-            nest,
+            nest.stage,
             f"a warp keeps at most {_MOST_FRAGMENTS} tiles for the whole reduction, so any loops "
             "over them must be unrolled, and accumulate_at must be outside the reduction's loops",
         )

@@ -2,49 +2,57 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from ..analysis.algebra import Substitution
 from ..analysis.definition import Definition
-from ..analysis.term import TRUE
+from ..analysis.term import Term, Var
 from ..errors import ScheduleError, listing
 from ..target import Target
+from .levels import PlannedLoop
 from .loops import Loop
 from .micro_kernels import MicroKernel
-
-if TYPE_CHECKING:
-    from .nest import Nest
+from .specs import StageSpec
 
 
-def replaced_on(nest: Nest, target: Target) -> tuple[Loop, MicroKernel | str] | None:
+class Matched(NamedTuple):
+    kernel: MicroKernel
+    # The loop that runs over each of the micro-kernel's axes.
+    loops: dict[Var, PlannedLoop]
+    # What each of its reads and scalars stands for. The reads are in terms of its own axes.
+    operands: dict[Term, Term]
+    # From its axes to the loops' variables.
+    at: Substitution
+
+
+class TensorCoreTile(NamedTuple):
+    rows: PlannedLoop
+    columns: PlannedLoop
+    terms: PlannedLoop
+    left: Term
+    right: Term
+
+
+def replaced_on(stage: StageSpec, target: Target) -> tuple[Loop, MicroKernel | str] | None:
     """What `tensorize` was given, unless that does not suit `target`."""
-    if nest.stage._tensorize is None:
+    if stage.tensorize is None:
         return None
-    kernel = nest.stage._tensorize[1]
+    kernel = stage.tensorize[1]
     has_tensor_cores = target._compute_capability >= 70
     if not (has_tensor_cores if isinstance(kernel, str) else kernel._code.suits(target)):
         return None
-    for loop in (x for x, kind in nest.stage._kinds.items() if kind == "vectorize"):
-        raise refusal(nest, f"it would replace the lanes of {loop}, which has vectorize")
-    return nest.stage._tensorize
+    for loop in (x for x, kind in stage.kinds.items() if kind == "vectorize"):
+        raise refusal(stage, f"it would replace the lanes of {loop}, which has vectorize")
+    return stage.tensorize
 
 
-def refusal(nest: Nest, problem: str) -> ScheduleError:
-    stage = nest.stage
-    assert stage._tensorize is not None
-    loop, kernel = stage._tensorize
+def refusal(stage: StageSpec, problem: str) -> ScheduleError:
+    assert stage.tensorize is not None
+    loop, kernel = stage.tensorize
     return ScheduleError(
         f"cannot tensorize {loop} of {stage.name} with {getattr(kernel, 'name', kernel)}"
-        f"{stage._line('tensorize')}: {problem}"
+        f"{stage.line('tensorize')}: {problem}"
     )
-
-
-def require_plain_loops(nest: Nest) -> None:
-    own = nest.definition
-    if own.checks or own.condition is not TRUE or nest.update_guards:
-        raise refusal(nest, "the stage checks indices, or leaves out terms, as it goes")
-    for loop in nest.loops[nest.tensorized_depth :]:
-        if loop.kind not in ("serial", "unroll"):
-            raise refusal(nest, f"it would replace {loop.var}, which has {loop.kind}")
 
 
 def computed_text(definition: Definition) -> str:
