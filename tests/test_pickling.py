@@ -12,6 +12,10 @@ from tvmfront import classic
 from tvmfront.classic import te
 
 
+def hypot(a, b):
+    return tv.sqrt(a * a + b * b)
+
+
 def pickled(thing):
     return pickle.loads(pickle.dumps(thing))
 
@@ -41,6 +45,12 @@ def test_a_schedule_takes_its_micro_kernels_along():
     s["B"].tensorize(s["B"].split("i", 4)[1], micro_kernel)
     kernel = tv.build(*pickled((s, [A])))
     assert kernel(np.arange(8, dtype=np.float32)).tolist() == [*range(1, 9)]
+
+
+def test_a_reducer_pickles():
+    A, k = tv.placeholder((N,)), tv.reduce_axis(N)
+    norm = pickled(tv.reducer(hypot, 0))
+    assert tv.evaluate(tv.compute((), lambda: norm(A[k], axis=k)), [A])(np.float32([3, 4])) == 5
 
 
 def test_what_cannot_be_pickled_says_so():

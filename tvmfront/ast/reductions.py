@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -266,32 +267,38 @@ def reducer(combine: Callable[[Any, Any], Any], identity: object) -> Callable[..
     vectors and threads share the terms. To reduce several values at once, pass tuples everywhere.
     `identity` may also be a function of the terms' dtypes.
     """
+    parameter_names(combine, 2, "a reducer's combine")
+    return functools.partial(_custom, combine, identity)  # Unlike a closure, it can be pickled.
+
+
+def _custom(
+    combine: Callable[[Any, Any], Any],
+    identity: object,
+    value: Any,
+    axis: Axes,
+    where: ExprLike | None = None,
+) -> Any:
     from .laws import laws_of  # It needs this module's classes.
 
-    parameter_names(combine, 2, "a reducer's combine")
     name = getattr(combine, "__name__", "").replace("<lambda>", "") or "the reducer"
+    several = isinstance(value, tuple | list)
+    terms = [settled(term) for term in as_tuple(value)]
+    if not terms:
+        raise DefinitionError(f"{name} needs at least one value to reduce")
+    types = [dtypes.widened(term.dtype) for term in terms]
+    neutral = identity
+    if callable(identity):
+        parameter_names(identity, len(types), f"the identity of {name}")
+        neutral = identity(*types)
 
-    def reduce(value: Any, axis: Axes, where: ExprLike | None = None) -> Any:
-        several = isinstance(value, tuple | list)
-        terms = [settled(term) for term in as_tuple(value)]
-        if not terms:
-            raise DefinitionError(f"{name} needs at least one value to reduce")
-        types = [dtypes.widened(term.dtype) for term in terms]
-        neutral = identity
-        if callable(identity):
-            parameter_names(identity, len(types), f"the identity of {name}")
-            neutral = identity(*types)
+    def on_tuples(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> Sequence[object]:
+        return as_tuple(combine(a, b) if several else combine(a[0], b[0]))
 
-        def on_tuples(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> Sequence[object]:
-            return as_tuple(combine(a, b) if several else combine(a[0], b[0]))
-
-        combiner = _combiner(name, types, on_tuples, as_tuple(neutral))
-        laws = laws_of(combiner, list(map(convert, terms, types)))
-        states = _reduce(combiner._replace(laws=laws), terms, axis, where)
-        results = tuple(convert(s, term.dtype) for s, term in zip(states, terms, strict=True))
-        return results if several else results[0]
-
-    return reduce
+    combiner = _combiner(name, types, on_tuples, as_tuple(neutral))
+    laws = laws_of(combiner, list(map(convert, terms, types)))
+    states = _reduce(combiner._replace(laws=laws), terms, axis, where)
+    results = tuple(convert(s, term.dtype) for s, term in zip(states, terms, strict=True))
+    return results if several else results[0]
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:
