@@ -23,7 +23,15 @@ cdef inline void put(Key *key, int64_t word) noexcept:
     key.used += 1
 
 
-cdef inline bint add_to_key(Key *key, value, bint with_value):
+cdef extern from *:
+    int __builtin_clrsbll(long long)
+
+
+cdef inline int64_t sign_and_length(int64_t value) noexcept:
+    return 2 * __builtin_clrsbll(value) + (value < 0)
+
+
+cdef inline bint add_to_key(Key *key, value, bint with_value, bint with_length=False):
     """False if it is not a kind of value that a key can stand for."""
     cdef cnp.ndarray array
     cdef Word word
@@ -46,7 +54,7 @@ cdef inline bint add_to_key(Key *key, value, bint with_value):
     elif type(value) is int or type(value) is bool:
         word.int64 = PyLong_AsLongLongAndOverflow(value, &overflow)
         put(key, AN_INT if type(value) is int else A_BOOL)
-        put(key, word.int64 if with_value else 0)
+        put(key, word.int64 if with_value else sign_and_length(word.int64) if with_length else 0)
     elif value is None:
         put(key, NOTHING)
     elif isinstance(value, Memory):
@@ -78,15 +86,35 @@ cdef inline bint add_output(Key *key, out, PyObject **args, Py_ssize_t count):
     return key.used < KEY_WORDS - 2
 
 
+cpdef Py_ssize_t first_change(list readings) except -2:
+    """The position of the first `captures.Reading` that no longer holds, or -1."""
+    cdef list values = []
+    cdef Py_ssize_t source
+    for each in readings:
+        reading = <tuple>each
+        source = reading[0]
+        try:
+            value = reading[1](None if source < 0 else values[source], reading[2])
+        except (LookupError, AttributeError, TypeError, ValueError):
+            return len(values)
+        if not (reading[4] is None or value is reading[3] or reading[4](value, reading[3])):
+            return len(values)
+        values.append(value)
+    return -1
+
+
 cdef class Dispatcher:
-    """A subclass has `_route(args, out)`, which finds a callable, and `_call_slowly(args, keywords)`
-    for calls that have no key."""
+    """A subclass has `_route(args, out)`, which finds a callable, `_call_slowly(args, keywords)`
+    for calls that have no key, and `_refresh()` for when one of `_readings` has changed."""
 
     cdef void *vectorcall_slot
     cdef dict routes
     # The positions of the scalars whose values count.
     cdef set watched
+    # Whether the signs and lengths of ints count.
+    cdef bint by_length
     cdef public bint _takes_out
+    cdef public list _readings
 
     def __cinit__(self):
         use_vectorcall(self, <PyTypeObject *>Dispatcher, &self.vectorcall_slot, <void *>dispatch)
@@ -95,17 +123,23 @@ cdef class Dispatcher:
     def __call__(self, /, *args, **keywords):
         return PyVectorcall_Call(self, args, keywords)
 
-    def _watch(self, set positions):
-        if not positions <= self.watched:
+    def _watch(self, set positions, bint by_length):
+        if not positions <= self.watched or by_length > self.by_length:
             self.watched |= positions
+            self.by_length |= by_length
             self.routes.clear()
+
+    def _forget_routes(self):
+        self.routes.clear()
 
     cdef bytes key_of(self, PyObject **args, Py_ssize_t count, tuple keywords):
         cdef Key key
         cdef Py_ssize_t n
         key.used = 0
         for n in range(count):
-            if not add_to_key(&key, <object>args[n], len(self.watched) and n in self.watched):
+            if not add_to_key(
+                &key, <object>args[n], len(self.watched) and n in self.watched, self.by_length
+            ):
                 return None
         if keywords:
             if len(keywords) > 1 or keywords[0] is not OUT or self._takes_out:
@@ -121,6 +155,8 @@ cdef class Dispatcher:
 cdef object dispatch(Dispatcher self, PyObject **args, size_t flagged, PyObject *names):
     cdef Py_ssize_t count = PyVectorcall_NARGS(flagged), n
     cdef tuple keywords = <tuple>names if names else ()
+    if self._readings and first_change(self._readings) >= 0:
+        self._refresh()
     cdef bytes key = self.key_of(args, count, keywords)
     cdef PyObject *known = PyDict_GetItemWithError(self.routes, key)
     if known:

@@ -109,7 +109,7 @@ def test_containers_keywords_and_methods():
 
 def test_jitted_functions_call_each_other_and_take_tensors():
     double = tv.jit(lambda x: x * 2)
-    assert tv.jit(lambda x: double(double(x)))([1, 2]).tolist() == [4, 8] and not double.kernels
+    assert tv.jit(lambda x: double(double(x)))(ones(2)).tolist() == [4, 4] and not double.kernels
     X = tv.placeholder((2,))
     assert tv.build(double(X), [X])([1, 2]).tolist() == [2, 4]
 
@@ -265,7 +265,7 @@ def test_equal_static_arguments_of_other_types_are_traced_again():
 
 
 def test_a_list_is_an_array_in_a_nested_call():
-    double = tv.jit(lambda p: p * 2)
+    double = tv.jit(lambda p: p * 2.0)
     assert tv.jit(lambda x: double([1.0, 2.0]) + x)(ones(2)).tolist() == [3, 5]
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import dataclasses
-from collections.abc import Sequence
+import types
+import weakref
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import arrays, dtypes
 from .ast import hooks
-from .ast.expr import Expr
+from .ast.expr import Expr, NoValueError
 from .ast.tensor import Tensor
 from .errors import CallError, describe
 from .runtime import devices
@@ -44,6 +48,41 @@ class Static(NamedTuple):
 
     value: Any
     kind: object
+    # Whether `value` is a weak reference to it.
+    is_weak: bool = False
+
+    def given(self) -> Any:
+        """What the function gets."""
+        if self.is_weak:
+            return self.value()
+        return copy.deepcopy(self.value.items) if isinstance(self.value, PlainList) else self.value
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainList:
+    """A list of numbers that stays a list, since Python needs its values."""
+
+    items: list[Any] = dataclasses.field(compare=False)
+
+
+class ListsNeeded(Exception):
+    """Python needs the values of the lists at the positions in `args`, so they cannot be arrays."""
+
+
+@contextlib.contextmanager
+def standing_for_lists(tensors: dict[int, Tensor], names: Sequence[str]) -> Iterator[None]:
+    """Around a call that has these tensors in the place of lists."""
+    for n, tensor in tensors.items():
+        tensor._list_name = names[n]
+    try:
+        yield
+    except NoValueError as error:
+        if needed := [n for n, tensor in tensors.items() if tensor in set(error.tensors)]:
+            raise ListsNeeded(*needed) from None
+        raise
+    finally:
+        for tensor in tensors.values():
+            tensor._list_name = None
 
 
 def is_traced(leaves: Sequence[object]) -> bool:
@@ -63,6 +102,8 @@ def as_argument(leaf: Any, name: str) -> Any:
     """Another library's array as NumPy's or as ours. Anything else is left alone."""
     if type(leaf) in READY_TYPES:
         return leaf
+    if isinstance(leaf, np.matrix):
+        raise CallError(f"{name} is an np.matrix, which has its own * and **; pass np.asarray(it)")
     if arrays.is_on_a_device(leaf):
         return devices.device(f"cuda:{leaf.__dlpack_device__()[1]}").from_dlpack(leaf)
     is_array = hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__") or type(leaf) is list
@@ -88,9 +129,18 @@ def kind_of(leaf: Any) -> Layout | Number | Static:
         raise CallError(
             f"an argument must be an array, a number or a hashable value, not {describe(leaf)}"
         ) from None
+    if _is_held_weakly(leaf):
+        return Static(weakref.ref(leaf), type(leaf), True)
     # Equal values may differ in the types of their parts, as 2 and 2.0 do.
     has_parts = dataclasses.is_dataclass(leaf) or isinstance(leaf, frozenset)
     return Static(leaf, repr(leaf) if has_parts else type(leaf))
+
+
+def _is_held_weakly(leaf: object) -> bool:
+    """An object that equals only itself, as a method's `self` mostly does, cannot come back."""
+    kind: Any = type(leaf)
+    is_code = kind is types.FunctionType or isinstance(leaf, type)
+    return kind.__eq__ is object.__eq__ and bool(kind.__weakrefoffset__) and not is_code
 
 
 def _layout_of(dtype: str, shape: Sequence[int], strides: Sequence[int] | None) -> Layout:

@@ -10,12 +10,13 @@ import numpy as np
 
 from . import dtypes, trees
 from .arguments import is_array_of_numbers, is_traced
+from .ast import writes
 from .ast.expr import Expr
 from .ast.tensor import Tensor
 from .errors import DefinitionError, describe
 from .jitting import Jitted, jit
-from .ops import shapes
-from .ops.elementwise import as_tensor, astype, at, full, made
+from .ops import shapes, updates
+from .ops.elementwise import as_tensor, astype, at, copy, full, made
 from .ops.reverse import gradients
 
 _Function = Callable[..., Any]
@@ -32,14 +33,15 @@ def grad(function: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = 
         value, result = both(*args, **keywords)
         return (result, value[1]) if has_aux else result
 
-    return _jitted(gradient, function, "grad")
+    return _jitted(gradient, grad, function, argnums, has_aux)
 
 
 def value_and_grad(
     function: _Function, argnums: int | Sequence[int] = 0, has_aux: bool = False
 ) -> Any:
     """As `grad`, but it returns `(what the function returns, gradient)`, from one kernel."""
-    return _jitted(_value_and_grad(function, argnums, has_aux), function, "value_and_grad")
+    both = _value_and_grad(function, argnums, has_aux)
+    return _jitted(both, value_and_grad, function, argnums, has_aux)
 
 
 def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
@@ -55,7 +57,12 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     sources = [_differentiable(leaf) for leaf in leaves]
     # Copies, so that other uses of the same tensors are not differentiated too.
     copies = [made(x.shape, functools.partial(at, x), f"{x.name}.varied") for x in sources]
-    result = function(*trees.unflatten(structure, copies))
+
+    def call(*given: Tensor) -> Any:
+        return function(*trees.unflatten(structure, given))
+
+    names = [x.name for x in sources]
+    result = updates.called(call, copies, names) if writes.active.get() else call(*copies)
     results, layout = trees.flatten(result)
     outputs = [as_tensor(each) for each in results]
 
@@ -66,10 +73,13 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
             for x, g in zip(outputs, given, strict=True)
             if g is not None and dtypes.is_float(x.dtype)
         ]
-        found = gradients([x for x, _ in pairs], [g for _, g in pairs], copies)
-        return trees.unflatten(structure, found)
+        seeds = [g for _, g in pairs]
+        with writes.using(None):  # Of the values as they were, whatever has been written since.
+            found = gradients([x for x, _ in pairs], seeds, copies)
+        return trees.unflatten(structure, [copy(x) if x in set(seeds) else x for x in found])
 
-    return trees.unflatten(layout, outputs), pullback
+    held = [x if isinstance(x, Tensor) else y for x, y in zip(results, outputs, strict=True)]
+    return trees.unflatten(layout, held), pullback
 
 
 def _value_and_grad(function: _Function, argnums: int | Sequence[int], has_aux: bool) -> _Function:
@@ -131,10 +141,12 @@ def _arranged(cotangent: object, layout: trees.Structure, count: int) -> list[An
     return given
 
 
-def _jitted(derived: _Function, function: _Function, prefix: str) -> Any:
-    derived.__name__ = f"{prefix}_{getattr(function, '__name__', 'function').strip('<>')}"
+def _jitted(derived: _Function, maker: _Function, function: _Function, *options: Any) -> Any:
+    derived.__name__ = f"{maker.__name__}_{getattr(function, '__name__', 'function').strip('<>')}"
     derived.__wrapped__ = function  # type: ignore[attr-defined]
-    return jit(derived, target=getattr(function, "_target", None))
+    jitted = jit(derived, target=getattr(function, "_target", None))
+    jitted._made_by = maker, (function, *options)
+    return jitted
 
 
 def _require_callable(function: object) -> None:

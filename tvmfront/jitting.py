@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import copy
 import functools
 import inspect
 import os
+import pkgutil
 import threading
+import types
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import tracing, trees
-from ._native import Dispatcher
+from ._native import Dispatcher, first_change
 from .arguments import (
     READY_TYPES,
     Layout,
+    ListsNeeded,
+    PlainList,
     Static,
     as_argument,
     is_array_of_numbers,
     is_traced,
     kind_of,
+    standing_for_lists,
 )
+from .ast import writes
 from .ast.expr import checked_name
 from .ast.signature import Signature, checked_outputs
 from .ast.tensor import Tensor
 from .builder import build_recipe, variants_for
 from .errors import CallError, DefinitionError, describe
+from .ops import updates
 from .ops.elementwise import as_tensor
-from .runtime import devices
+from .runtime import captures, devices
 from .runtime.device_arrays import DeviceArray
 from .runtime.kernel import Kernel
 from .scheduling.in_place import can_overwrite
@@ -39,6 +49,8 @@ from .tracing import Trace
 
 # A function that looks at a size is traced for each value; past this, the oldest go.
 _MOST_VARIANTS = 256
+# How often one global or attribute may change before a warning says what that costs.
+_QUIET_CHANGES = 4
 
 
 def jit(
@@ -82,7 +94,7 @@ class _Variant(NamedTuple):
 class _Caller(Dispatcher):
     """For one structure of arguments, whose leaves it takes, with None for the static ones.
 
-    `out` is the structure of `out=`, unless that is flat.
+    `out` is the structure of `out=`, unless that is flat. The arrays at `lists` were lists.
     """
 
     def __init__(
@@ -91,9 +103,16 @@ class _Caller(Dispatcher):
         structure: trees.Structure = None,
         statics: Sequence[tuple[int, Static]] = (),
         out: trees.Structure = None,
+        lists: Sequence[int] = (),
     ) -> None:
         self._owner, self._structure, self._statics = owner, structure, dict(statics)
-        self._out_structure = out
+        self._out_structure, self._lists = out, lists
+        # Those of `lists` that have turned out to be needed as lists.
+        self._plain_lists: set[int] = set()
+        # References that drop this caller when one of its static arguments is freed.
+        self._mortals: list[weakref.ref[Any]] = []
+        self._built: weakref.WeakSet[Kernel] = weakref.WeakSet()
+        self._changes: collections.Counter[str] = collections.Counter()
         self._variants: collections.deque[tuple[object, _Variant]] = collections.deque(
             maxlen=_MOST_VARIANTS
         )
@@ -117,8 +136,36 @@ class _Caller(Dispatcher):
             )
             if not any(each is variant for _, each in self._variants):
                 self._variants.append((key, variant))
-                self._watch(variant.trace.scalars_looked_at())
-        return _adapted(variant, len(leaves))
+                trace = variant.trace
+                self._watch(trace.scalars_looked_at(), trace.has_ranges_of_scalars())
+        call = _adapted(variant, len(leaves))
+        if not variant.trace.may_wrap_nearby(values):
+            return call
+        # The dispatcher sends here all ints of the same signs and lengths, and not all are safe.
+        fits = variant.trace.range_test(values)
+
+        def checked(*args: Any, **keywords: Any) -> Any:
+            return (call if fits(args) else self._route(args, keywords.get("out")))(
+                *args, **keywords
+            )
+
+        return checked
+
+    def _refresh(self) -> None:
+        """Something that the function reads has changed, so every trace is out of date."""
+        with self._owner._lock:
+            readings = self._readings or []
+            if (changed := first_change(readings)) < 0:
+                return
+            self._variants.clear()
+            self._forget_routes()
+            self._readings, name = None, readings[changed].name
+            self._changes[name] += 1
+        if self._changes[name] == _QUIET_CHANGES:
+            writes.warn(
+                f"{name} keeps changing, and {self._owner._name} is compiled again each time; "
+                "pass it as an argument"
+            )
 
     def _kinds(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
         """And each one's value, or shape in memory's order."""
@@ -138,7 +185,12 @@ class _Caller(Dispatcher):
     ) -> _Traced:
         owner = self._owner
         structure = self._structure or trees.flatten((tuple(range(len(kinds))), {}))[1]
-        trace = Trace(kinds, values, owner._names(structure, len(kinds)))
+        names = owner._names(structure, len(kinds))
+        trace = Trace(kinds, values, names)
+        if self._readings is None:
+            statics = {names[n]: each.value for n, each in self._statics.items()}
+            statics = {k: x for k, x in statics.items() if not isinstance(x, PlainList)}
+            self._readings = captures.readings(owner.__wrapped__, statics)
 
         def call(*leaves: object) -> Any:
             args, keywords = trees.unflatten(structure, leaves)
@@ -149,7 +201,11 @@ class _Caller(Dispatcher):
                 raise CallError(f"out= must be arranged like the results of {owner._name}")
             return trees.unflatten(self._out_structure, parts)
 
-        tensors, results = trace.run(call)
+        try:
+            with standing_for_lists({n: trace.arguments[n] for n in self._lists}, names):
+                tensors, results = trace.run(call)
+        finally:
+            self._readings = captures.without_changed(self._readings or [])
         if wanted and len(wanted) != len(tensors):
             raise CallError(
                 f"out= must have {len(tensors)} arrays for {owner._name}, not {len(wanted)}"
@@ -189,6 +245,7 @@ class _Caller(Dispatcher):
         signature = Signature(outputs, list(inputs.values()))
         kernel = build_recipe(Recipe(checked_name(owner._name), signature, variants), place)
         owner._kernels.append(kernel)
+        self._built.add(kernel)
         return _Variant(traced.trace, kernel, _takes(inputs, kinds), traced.orders, traced.results)
 
     def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
@@ -213,6 +270,7 @@ class Jitted(_Caller):
         self._target, self._records, self._lock = target, records, threading.RLock()
         self._callers: dict[object, _Caller] = {}
         self._backward: Any = None  # Set by `tv.vjp`.
+        self._made_by: tuple[Any, ...] = Jitted, (function, target, records)
         self._kernels: collections.deque[Kernel] = collections.deque(maxlen=_MOST_VARIANTS)
         try:
             self._parameters = list(inspect.signature(function).parameters.values())
@@ -231,8 +289,32 @@ class Jitted(_Caller):
     def __repr__(self) -> str:
         return f"<jitted {self._name}>"
 
-    def __reduce__(self) -> str:
-        return str(getattr(self, "__qualname__", self._name))
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Kernels stay behind, and the disk cache makes them quick to build again."""
+        name = getattr(self, "__qualname__", "")
+        if _found(self.__module__, name) is not self:
+            return self._made_by
+        if self.__module__ != "__main__" or not isinstance(self.__wrapped__, types.FunctionType):
+            return name
+        return _unpickled, (self._twin, self._target, self._records)
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        """The function, under a name that leads to it. Its own leads to this object.
+
+        So pickle can send it by name, and cloudpickle, which distrusts a script's names, by value.
+        """
+        own: Any = self.__wrapped__
+        twin = types.FunctionType(own.__code__, own.__globals__, None, None, own.__closure__)
+        functools.update_wrapper(twin, own)
+        twin.__defaults__, twin.__kwdefaults__ = own.__defaults__, own.__kwdefaults__
+        twin.__qualname__ += "._twin"
+        return twin
+
+    def __deepcopy__(self, memo: object = None) -> Jitted:
+        return self
+
+    __copy__ = __deepcopy__
 
     def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         out = None if self._takes_out else keywords.pop("out", None)
@@ -240,26 +322,55 @@ class Jitted(_Caller):
         if is_traced(leaves):
             if out is not None:
                 raise DefinitionError(f"{self._name} takes no out= while it is being traced")
-            leaves = [as_tensor(x) if type(x) is list else x for x in leaves]
-            args, keywords = trees.unflatten(structure, leaves)
-            return self.__wrapped__(*args, **keywords)
+            return self._call_on_tensors(leaves, structure)
         nesting = None
         if isinstance(out, tuple | list | dict):
             parts, nesting = trees.flatten(out, _is_none)
             is_flat = isinstance(out, tuple | list) and not any(nesting[2])
             parts, nesting = (parts, None) if is_flat else trees.flatten(out)
             out = tuple(parts)
-        key = structure, self._take_statics(leaves), nesting
-        if (caller := self._callers.get(key)) is None:
-            if len(self._callers) >= _MOST_VARIANTS:
-                self._callers.clear()
-            caller = self._callers.setdefault(key, _Caller(self, *key))
-        return caller(*leaves) if out is None else caller(*leaves, out=out)
+        lists: dict[int, list[Any]] = {}
+        statics = self._take_statics(leaves, lists)
+        while True:
+            key = structure, statics, nesting, tuple(lists)
+            caller = self._callers.get(key) or self._new_caller(key)
+            if not caller._plain_lists:
+                try:
+                    return caller(*leaves) if out is None else caller(*leaves, out=out)
+                except ListsNeeded as needed:
+                    caller._plain_lists |= set(needed.args)
+            for n in sorted(caller._plain_lists):
+                plain = PlainList(copy.deepcopy(lists.pop(n)))
+                statics, leaves[n] = (*statics, (n, Static(plain, repr(plain)))), None
+
+    def _call_on_tensors(self, leaves: Sequence[Any], structure: trees.Structure) -> Any:
+        def call(*given: Any) -> Any:
+            args, keywords = trees.unflatten(structure, given)
+            return self.__wrapped__(*args, **keywords)
+
+        names = self._names(structure, len(leaves))
+        lists = {n: as_tensor(x) for n, x in enumerate(leaves) if type(x) is list}
+        while True:
+            try:
+                with standing_for_lists(lists, names):
+                    return updates.called(
+                        call, [lists.get(n, x) for n, x in enumerate(leaves)], names
+                    )
+            except ListsNeeded as needed:
+                lists = {n: x for n, x in lists.items() if n not in needed.args}
+
+    def _new_caller(self, key: tuple[Any, ...]) -> _Caller:
+        if len(self._callers) >= _MOST_VARIANTS:
+            self._callers.clear()
+        made = _Caller(self, *key)
+        release = functools.partial(_release, weakref.ref(self), key)
+        made._mortals = [weakref.ref(x.given(), release) for _, x in key[1] if x.is_weak]
+        return self._callers.setdefault(key, made)
 
     def _program(self, args: Sequence[Any]) -> tuple[Any, list[Any], list[Any], Any]:
         """For `tv.tune`: the outputs, the inputs, their values in this call, and where it runs."""
         leaves, structure = trees.flatten((tuple(args), {}), is_array_of_numbers)
-        caller = _Caller(self, structure, self._take_statics(leaves))
+        caller = _Caller(self, structure, self._take_statics(leaves, {}))
         (kinds, values), place = caller._kinds(leaves), self._place(leaves)
         trace, outputs, *_ = caller._traced(leaves, kinds, values, place, ())
         takes = _takes(trace.inputs, kinds)
@@ -268,11 +379,15 @@ class Jitted(_Caller):
         ]
         return outputs, list(trace.inputs.values()), examples, place
 
-    def _take_statics(self, leaves: list[Any]) -> tuple[tuple[int, Static], ...]:
-        """Leaves None in their places, and converts the arrays."""
+    def _take_statics(
+        self, leaves: list[Any], lists: dict[int, list[Any]]
+    ) -> tuple[tuple[int, Static], ...]:
+        """Leaves None in their places, converts the arrays, and notes the `lists` among them."""
         statics: dict[int, Static] = {}
         for n, leaf in enumerate(leaves):
             if type(leaf) not in READY_TYPES:
+                if type(leaf) is list:
+                    lists[n] = leaf
                 leaves[n] = as_argument(leaf, f"an argument of {self._name}")
                 if not isinstance(leaves[n], np.ndarray | DeviceArray) and isinstance(
                     kind := kind_of(leaf), Static
@@ -294,6 +409,28 @@ class Jitted(_Caller):
             for name, value in (given | keywords).items()
             for n, _ in enumerate(trees.flatten(value)[0])
         ]
+
+
+def _release(reference: weakref.ref[Jitted], key: object, _: object) -> None:
+    """Drops the kernels of an object that is gone, since they hold copies of its arrays."""
+    if (owner := reference()) is not None and (caller := owner._callers.pop(key, None)):
+        for kernel in caller._built:
+            with contextlib.suppress(ValueError):
+                owner._kernels.remove(kernel)
+
+
+def _found(module: str, name: str) -> object:
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except (ImportError, AttributeError, ValueError):
+        return None
+
+
+def _unpickled(twin: Any, target: Any, records: Any) -> Jitted:
+    found = _found(twin.__module__, twin.__qualname__.removesuffix("._twin"))
+    if isinstance(found, Jitted) and vars(found).get("_twin") is twin:
+        return found
+    return Jitted(twin, target, records)
 
 
 def _same_array(out: object, leaves: Sequence[object]) -> int | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import dtypes, trees
 from .arguments import Layout, Number, Static
-from .ast import hooks
+from .ast import hooks, python_ints
 from .ast.compute import compute
 from .ast.expr import Expr, Variable
 from .ast.interpreter import Interpreter
@@ -19,7 +19,7 @@ from .ast.signature import operations
 from .ast.tensor import Tensor, placeholder
 from .errors import DefinitionError, describe
 from .graph import postorder
-from .ops import shapes
+from .ops import shapes, updates
 from .ops.arranging import transpose
 from .ops.elementwise import as_tensor, at
 
@@ -46,13 +46,17 @@ class Trace:
         # For each size and scalar, its argument and its dimension.
         self._sources: dict[Expr, tuple[int, int | None]] = {}
         self._guards: list[tuple[Expr, bytes]] = []
+        # Ints that must stay in a range.
+        self._ranges: dict[Expr, python_ints.Span] = {}
+        self._names = names
         self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
         self._replaced: dict[Expr, Expr] = {}
         for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
             self.arguments.append(
-                kind.value if isinstance(kind, Static) else self._input(n, kind, name)
+                kind.given() if isinstance(kind, Static) else self._input(n, kind, name)
             )
         self._now = self._interpreter(values)
+        self._exact = {var: value.item() for var, value in self._now._variables.items()}
 
     def _input(self, n: int, kind: Layout | Number, name: str) -> Tensor | Variable:
         if isinstance(kind, Number):
@@ -71,7 +75,9 @@ class Trace:
     def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
         token = hooks.trace.set(self)
         try:
-            results, structure = trees.flatten(function(*self.arguments))
+            results, structure = trees.flatten(
+                updates.called(function, self.arguments, self._names)
+            )
             for result in results or [None]:
                 if not (
                     isinstance(result, Tensor | Expr | int | float) or hasattr(result, "dtype")
@@ -87,6 +93,7 @@ class Trace:
             return tensors, structure
         finally:
             hooks.trace.reset(token)
+            self.arguments = []  # A trace outlives the objects that it was given.
 
     def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
         self._to_be_used.append((tensors, complaint))
@@ -99,7 +106,61 @@ class Trace:
     def fits(self, values: Sequence[Any]) -> bool:
         """Whether the function would do the same with these sizes and scalars."""
         interpreter = self._interpreter(values)
-        return all(_value(interpreter, expr).tobytes() == value for expr, value in self._guards)
+        if any(_value(interpreter, expr).tobytes() != value for expr, value in self._guards):
+            return False
+        return self.range_test(values)(values)
+
+    def range_test(self, values: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+        """Whether no int wraps, at the sizes in `values` and the scalars in what it is given."""
+        nodes = postorder(self._ranges, lambda node: node._args)
+        start = {var: x.item() for var, x in self._interpreter(values)._variables.items()}
+        steps = [(x, self._ranges.get(x)) for x in nodes if x not in start or x in self._ranges]
+        scalars = [(x, self._sources[x][0]) for x in nodes if x._op == "scalar"]
+
+        def test(given: Sequence[Any]) -> bool:
+            known = start | {x: given[n] for x, n in scalars}
+            for node, span in steps:
+                if node not in known:
+                    known[node] = python_ints.value_of(node, known)
+                if span and not span[0] <= known[node] <= span[1]:
+                    return False
+            return True
+
+        return test
+
+    def may_wrap_nearby(self, values: Sequence[Any]) -> bool:
+        """Whether some int might, with other int arguments of the same signs and lengths."""
+        spans: dict[Expr, python_ints.Span] = {}
+        for node in postorder(self._ranges, lambda node: node._args):
+            if node not in self._sources:
+                spans[node] = python_ints.span_of(node, spans)
+            elif (source := self._sources[node])[1] is not None:
+                spans[node] = (values[source[0]][source[1]],) * 2
+            elif type(values[source[0]]) is int:
+                spans[node] = python_ints.same_length(values[source[0]])
+            else:
+                spans[node] = python_ints.span_of(node, spans)
+            low, high = self._ranges.get(node, spans[node])
+            if spans[node][0] < low or spans[node][1] > high:
+                return True
+        return False
+
+    def has_ranges_of_scalars(self) -> bool:
+        return any(x._op == "scalar" for x in postorder(self._ranges, lambda node: node._args))
+
+    def exact(self, expr: Expr) -> Any:
+        known = self._exact
+        for node in postorder([expr], lambda x: () if x in known or x._op == "read" else x._args):
+            if node not in known:
+                is_open = isinstance(node, Variable) or node._op in ("read", "reduce")
+                is_open = is_open or any(known[arg] is None for arg in node._args)
+                known[node] = None if is_open else python_ints.value_of(node, known)
+        return known[expr]
+
+    def require_range(self, expr: Expr, dtype: str) -> None:
+        low, high = dtypes.integer_range(dtype)
+        least, most = self._ranges.get(expr, (low, high))
+        self._ranges[expr] = max(low, least), min(high, most)
 
     def scalars_looked_at(self) -> set[int]:
         nodes = postorder([expr for expr, _ in self._guards], lambda node: node._args)

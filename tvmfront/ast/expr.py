@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import dtypes, limits
 from ..errors import DefinitionError, describe
+from ..graph import postorder
 from . import hooks
 from .text import to_text
 
@@ -26,14 +27,59 @@ _OF_TENSORS |= {"sum", "prod", "max", "min", "any", "all", "mean"}
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 
 
+class NoValueError(DefinitionError):
+    """Python needs a value that is in `tensors`, and so exists only when the kernel runs."""
+
+    def __init__(self, message: str, *tensors: object) -> None:
+        super().__init__(message)
+        self.tensors = tensors
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return DefinitionError, self.args
+
+
+def tensors_read(exprs: Sequence[Expr]) -> list[Any]:
+    return [x._attr for x in postorder(exprs, lambda node: node._args) if x._op == "read"]
+
+
 def _operator(op: str, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]:
     def method(self: Expr, other: ExprLike) -> Expr:
         operands = (other, self) if swapped else (self, other)
         if _meets_a_whole(self, other):
             return hooks.whole_tensor["operator"](op, *operands)  # type: ignore[no-any-return]
-        return binary(op, *operands)
+        if op in COMPARISONS or op == "divide":
+            return binary(op, *operands)
+        return _as_in_python(op, operands, lambda: binary(op, *operands))  # type: ignore[no-any-return]
 
     return method
+
+
+def _as_in_python(op: str, operands: Sequence[object], make: Callable[[], Expr]) -> Any:
+    """In `tv.jit`, ints that leave int64 are Python's own, and the kernel is tied to them."""
+    trace = hooks.trace.get()
+    if trace is None or not all(map(_is_python_int, operands)):
+        return make()
+    values = [trace.exact(as_expr(x)) for x in operands]
+    if None in values or (op == "power" and values[1] < 0):
+        return make()
+    from . import python_ints  # It needs the reducers, which need this module.
+
+    low, high = dtypes.integer_range("int64")
+    value = python_ints.result(op, [int(x) for x in values])
+    if all(low <= x <= high for x in (*values, value)):
+        if (made := make())._dtype == "int64":
+            trace.require_range(made, "int64")
+        return made
+    for operand in operands:
+        if isinstance(operand, Expr) and operand._op != "const":
+            trace.look(operand)
+    return value
+
+
+def _is_python_int(value: object) -> bool:
+    if isinstance(value, Expr):
+        return value._weak and not value._free and not dtypes.is_float(value._dtype)
+    return isinstance(value, int)
 
 
 def _meets_a_whole(value: Expr, other: object) -> bool:
@@ -103,13 +149,17 @@ class Expr:
     def __neg__(self) -> Expr:
         if self._dtype == "bool":
             raise DefinitionError(f"cannot negate the bool {self}; use ~ to invert it")
-        return Expr("negative", self._dtype, (self,), weak=self._weak)
+        return self._unary("negative")
 
     def __pos__(self) -> Expr:
         return self
 
     def __abs__(self) -> Expr:
-        return Expr("absolute", self._dtype, (self,), weak=self._weak)
+        return self._unary("absolute")
+
+    def _unary(self, op: str) -> Expr:
+        made = Expr(op, self._dtype, (self,), weak=self._weak)
+        return _as_in_python(op, [self], lambda: made)  # type: ignore[no-any-return]
 
     def __invert__(self) -> Expr:
         if dtypes.is_float(self._dtype):
@@ -119,17 +169,19 @@ class Expr:
     def __bool__(self) -> bool:
         if (value := hooks.look(as_condition(self))) is not None:
             return bool(value)
-        raise DefinitionError(
+        raise NoValueError(
             f"{self} has no value until the kernel runs, so Python cannot test it. Write "
             "tv.where(c, a, b) for `if`; (a) & (b), (a) | (b) and ~(a) for `and`, `or` and `not`; "
-            "(a < b) & (b < c) for a < b < c; tv.maximum and tv.minimum for max and min"
+            "(a < b) & (b < c) for a < b < c; tv.maximum and tv.minimum for max and min",
+            *tensors_read([self]),
         )
 
     def _not_a_number(self, *_: object) -> NoReturn:
-        raise DefinitionError(
+        raise NoValueError(
             f"{self} has no value until the kernel runs, so Python cannot use it as a number. "
             "Write .astype(...) for int() and float(); tv.exp, tv.round and the like for math's "
-            "functions; tv.reduce_axis for range(); tv.constant(array)[i] to index an array"
+            "functions; tv.reduce_axis for range(); tv.constant(array)[i] to index an array",
+            *tensors_read([self]),
         )
 
     def _number(self) -> Any:
@@ -291,7 +343,14 @@ def convert(value: Expr, dtype: str) -> Expr:
     """`value` as an operand of type `dtype`."""
     if value._op == "const" and value._weak:
         return literal(value._attr, dtype, weak=dtype == value._dtype)
-    return value if value._dtype == dtype else Expr("cast", dtype, (value,))
+    if value._dtype == dtype:
+        return value
+    trace = hooks.trace.get()
+    if trace and value._dtype == "int64" and dtypes.is_integer(dtype) and _is_python_int(value):
+        if (now := trace.exact(value)) is not None:
+            literal(now, dtype)  # Refused as the same number would be if it were written out.
+            trace.require_range(value, dtype)
+    return Expr("cast", dtype, (value,))
 
 
 def settled(value: object) -> Expr:
@@ -340,7 +399,7 @@ def binary(op: str, left: object, right: object) -> Expr:
         raise DefinitionError(f"cannot subtract the bools {a} and {b}; use ^, or .astype(...)")
     elif dtype == "bool" and op in ("floor_divide", "remainder", "power", *_SHIFTS):
         dtype = "int64" if a._weak and b._weak else "int8"
-    if op == "power" and dtype == "int64" and a._weak and b._weak and _leaves_int64(a, b):
+    if op == "power" and dtype == "int64" and a._weak and b._weak and _is_negative(b):
         dtype = "float64"
     if op == "power" and dtypes.is_integer(dtype) and b._op == "const" and b._attr < 0:
         raise DefinitionError(f"cannot raise the integer {a} to a negative power; use a float")
@@ -349,12 +408,9 @@ def binary(op: str, left: object, right: object) -> Expr:
     return apply(op, (a, b), dtype)
 
 
-def _leaves_int64(base: Expr, exponent: Expr) -> bool:
-    """In `tv.jit`, a power of Python's ints may be a fraction, or huge."""
-    if not hooks.trace.get() or (exponent._op == "const" and 0 <= exponent._attr <= 2):
-        return False
-    size = abs(apply("power", (base, exponent), "float64"))
-    return bool(hooks.look((exponent < 0) | (size >= 2.0**63)))
+def _is_negative(exponent: Expr) -> bool:
+    """In `tv.jit`, a power of Python's ints may be a fraction."""
+    return bool(hooks.trace.get() and hooks.look(exponent < 0))
 
 
 def _compare(op: str, a: Expr, b: Expr) -> Expr:
@@ -372,7 +428,9 @@ def _compare(op: str, a: Expr, b: Expr) -> Expr:
         return literal(holds, "bool", weak=a._weak and b._weak)
     # One side may be negative, and the other may be beyond int64.
     signed = a if low_a < 0 else b
-    unsigned_result = apply(op, (a, b), "uint64", "bool")
+    wrapped = [x if x._op == "const" else x.astype("uint64") for x in (a, b)]
+    unsigned_result = apply(op, wrapped, "uint64", "bool")
+    unsigned_result._weak = a._weak and b._weak
     if op == "not_equal" or (op != "equal" and signed is a):
         return (signed < 0) | unsigned_result
     return (signed >= 0) & unsigned_result

@@ -62,7 +62,7 @@ def _bound(bound: ExprLike | None, x: Expr) -> Expr | None:
 
 def power(x: ExprLike, y: ExprLike) -> Expr:
     """`x ** y`."""
-    return binary("power", x, y)
+    return as_expr(as_expr(x) ** as_expr(y))
 
 
 def abs(x: ExprLike) -> Expr:
@@ -73,7 +73,7 @@ def abs(x: ExprLike) -> Expr:
 def square(x: ExprLike) -> Expr:
     """`x * x`."""
     value = settled(x)
-    return value * value if value.dtype != "bool" else value.astype("int8")
+    return as_expr(value * value) if value.dtype != "bool" else value.astype("int8")
 
 
 def sign(x: ExprLike) -> Expr:

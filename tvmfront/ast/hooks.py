@@ -23,6 +23,12 @@ class Trace(Protocol):
     def look(self, expr: Expr) -> Any:
         """The same, and the kernel is then used only where `expr` has that value."""
 
+    def exact(self, expr: Expr) -> Any:
+        """As `peek`, but with Python's ints, which do not wrap."""
+
+    def require_range(self, expr: Expr, dtype: str) -> None:
+        """Uses the kernel only where that exact value fits `dtype`, as it does now."""
+
     def equate(self, a: Expr, b: Expr) -> None:
         """Uses the kernel only where two dimensions are equal, as they are now."""
 

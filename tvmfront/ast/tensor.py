@@ -11,8 +11,8 @@ from .. import dtypes, limits
 from ..arrays import from_numbers, is_masked_array
 from ..errors import CallError, DefinitionError, describe, user_location
 from ..graph import postorder
-from . import hooks
-from .expr import Expr, ExprLike, Variable, as_index, checked_name
+from . import hooks, writes
+from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
 from .functions import where
 from .reductions import Combiner
 from .text import shape_text
@@ -151,6 +151,14 @@ def _operator(name: str, swapped: bool = False) -> Callable[..., Tensor]:
     return method
 
 
+def _in_place(name: str) -> Callable[..., Tensor]:
+    def method(self: Tensor, other: object) -> Tensor:
+        result: Tensor = hooks.whole_tensor["update"](self, _operator(name)(self, other), name)
+        return result
+
+    return method
+
+
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: object, **options: object) -> Tensor:
         result: Tensor = hooks.whole_tensor["function"](getattr(np, name), (self, *args), options)
@@ -168,6 +176,8 @@ class Tensor(Indexable):
 
     # What `a == b` is to Python's `in` and `if`: whether they are one tensor.
     _compares_the_same: bool | None = None
+    # If a jitted function was given a list for it, that argument's name.
+    _list_name: str | None = None
 
     def __init__(self, op: Operation, position: int, dtype: str, among: int) -> None:
         self._op = op
@@ -179,9 +189,13 @@ class Tensor(Indexable):
         given = key if isinstance(key, tuple) else (key,)
         if len(given) < self.ndim or any(map(_selects_several, given)):
             return hooks.whole_tensor["getitem"](self, key)
+        return writes.current(self)._element(key)
+
+    def _element(self, key: object) -> Expr:
+        """As it was defined, whatever has been written since."""
         indices = list(map(self._position_along, self._indices(key), self._op.shape))
         op = self._op
-        return op.view(indices) if op.view and op.is_permutation else self._read(indices)
+        return op.view(indices) if op.view and op.is_permutation else self._read_defined(indices)
 
     def _position_along(self, item: object, extent: Any) -> Expr:
         """A negative constant counts from the end. In `tv.jit`, so does any one fixed value."""
@@ -214,6 +228,13 @@ class Tensor(Indexable):
     __le__, __ge__ = _operator("less_equal"), _operator("greater_equal")
     __neg__, __pos__ = _operator("negative"), _operator("positive")
     __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ifloordiv__, __imod__ = _in_place("floor_divide"), _in_place("remainder")
+    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
+    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
+    __ilshift__, __irshift__ = _in_place("left_shift"), _in_place("right_shift")
+    __ixor__ = _in_place("bitwise_xor")
     __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> Any:
@@ -224,9 +245,11 @@ class Tensor(Indexable):
 
     def _compared(self, name: str, other: object, as_objects: bool) -> Any:
         """Outside `tv.jit`, two tensors also compare as objects, so that they work in lists."""
-        if not (isinstance(other, Tensor | Expr | int | float | list) or hasattr(other, "dtype")):
+        other = tuple(other) if isinstance(other, range) else other
+        is_numbers = isinstance(other, Tensor | Expr | int | float | list | tuple)
+        if not (is_numbers or hasattr(other, "dtype")):
             return NotImplemented
-        if not isinstance(other, Tensor) or hooks.trace.get():
+        if not isinstance(other, Tensor | tuple) or hooks.trace.get():
             return _operator(name)(self, other)
         try:
             result = _operator(name)(self, other)
@@ -241,9 +264,10 @@ class Tensor(Indexable):
         return self._compares_the_same
 
     def _has_no_value(self, *args: object, **options: object) -> NoReturn:
-        raise DefinitionError(
+        raise NoValueError(
             f"{self.name} has no values until the kernel runs, so Python cannot use them; "
-            "write tv.where for `if`, .astype(...) for a conversion, and tv.take to index an array"
+            "write tv.where for `if`, .astype(...) for a conversion, and tv.take to index an array",
+            self,
         )
 
     __array__ = __int__ = __float__ = __index__ = item = tolist = _has_no_value
@@ -270,9 +294,14 @@ class Tensor(Indexable):
     mean, var, std = _method("mean"), _method("var"), _method("std")
     clip, round, dot, take = _method("clip"), _method("round"), _method("dot"), _method("take")
     squeeze, swapaxes, copy = _method("squeeze"), _method("swapaxes"), _method("copy")
-    ravel = flatten = _method("ravel")
+    ravel = _method("ravel")
+
+    def flatten(self, order: str = "C") -> Tensor:
+        return hooks.whole_tensor["flatten"](self, order)  # type: ignore[no-any-return]
 
     def astype(self, dtype: object, copy: bool = True) -> Tensor:
+        if not copy and writes.active.get() and dtypes.parse(dtype) == self._dtype:
+            return self
         return hooks.whole_tensor["astype"](self, dtype)  # type: ignore[no-any-return]
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
@@ -313,6 +342,9 @@ class Tensor(Indexable):
         return Indexable._as_expr(culprit)
 
     def _read(self, indices: Sequence[Expr]) -> Expr:
+        return writes.current(self)._read_defined(indices)
+
+    def _read_defined(self, indices: Sequence[Expr]) -> Expr:
         if self._op.kind == "schedule":
             raise DefinitionError(f"{self.name} exists only in its schedule, and cannot be read")
         return Expr("read", self._dtype, (*indices, *self._op.captured), self)
@@ -331,8 +363,9 @@ def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
     dims = tuple(map(_with_scalars_looked_at, dims))
     for node in postorder(dims, lambda node: node._args):
         if node._op in ("read", "reduce", "scalar") or (node._free and not node._args):
-            raise DefinitionError(
-                f"the shape of {name} uses {node}, but a shape may use only ints and tv.size"
+            raise NoValueError(
+                f"the shape of {name} uses {node}, but a shape may use only ints and tv.size",
+                *tensors_read(dims),
             )
     for dim in dims:
         if dim._op == "const" and not 0 <= dim._attr <= limits.MAX_SIZE:

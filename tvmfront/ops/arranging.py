@@ -3,18 +3,33 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import dtypes
-from ..ast import functions
+from ..ast import functions, writes
 from ..ast.expr import Expr
 from ..ast.extend import extend
 from ..ast.tensor import Tensor
 from ..errors import DefinitionError, describe
 from . import shapes
-from .elementwise import as_tensor, at, broadcast_reader, made, view
+from .elementwise import as_tensor, at, broadcast_reader, copy, made, view
 from .shapes import Dim
+
+
+def viewing(
+    result: Tensor,
+    x: object,
+    read: Callable[[Tensor], Tensor] | None = None,
+    write: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> Tensor:
+    """`result`, which shares the memory of `x` in NumPy. Without `read` and `write`, it may."""
+    return writes.viewing(result, writes.View(x, read, write)) if isinstance(x, Tensor) else result
+
+
+def _same_array(x: object) -> Tensor:
+    """Unlike `as_tensor`'s result, it follows later writes."""
+    return x if isinstance(x, Tensor) else as_tensor(x)
 
 
 def transpose(x: object, axes: Sequence[int] | None = None) -> Tensor:
@@ -24,13 +39,14 @@ def transpose(x: object, axes: Sequence[int] | None = None) -> Tensor:
     if len(order) != tensor.ndim:
         raise DefinitionError(f"transpose needs all {tensor.ndim} axes, not {describe(axes)}")
     if order == sorted(order):
-        return tensor
+        return x if isinstance(x, Tensor) else tensor
+    back = [order.index(n) for n in range(len(order))]
     shape = [tensor.shape[n] for n in order]
-    result = view(
-        shape, lambda i: tensor[tuple(i[order.index(n)] for n in range(len(i)))], "transpose"
-    )
+    result = view(shape, lambda i: tensor._element(tuple(i[n] for n in back)), "transpose")
     result._op.is_permutation = True
-    return result
+    return viewing(
+        result, x, lambda base: transpose(base, order), lambda _, new: transpose(new, back)
+    )
 
 
 def swapaxes(x: object, axis1: int, axis2: int) -> Tensor:
@@ -52,7 +68,7 @@ def moveaxis(x: object, source: Any, destination: Any) -> Tensor:
 
 
 def flip(x: object, axis: Any = None) -> Tensor:
-    tensor = as_tensor(x)
+    tensor = _same_array(x)
     flipped = shapes.some_axes(axis, tensor.ndim, "flip")
     return as_tensor(
         tensor[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(tensor.ndim))]
@@ -65,18 +81,19 @@ def broadcast_to(x: object, shape: object) -> Tensor:
     if len(result) != len(wanted) or any(map(shapes.stretches, wanted, result)):
         given, asked = shapes.texts([tensor.shape]), shapes.texts([wanted])
         raise DefinitionError(f"cannot broadcast shape {given} to {asked}")
-    return view(result, broadcast_reader(tensor, result), "broadcast")
+    spread = view(result, broadcast_reader(tensor, result), "broadcast")
+    return viewing(spread, x, lambda base: broadcast_to(base, result))
 
 
 def expand_dims(x: object, axis: Any) -> Tensor:
-    tensor = as_tensor(x)
+    tensor = _same_array(x)
     rank = tensor.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added = shapes.some_axes(axis, rank, "expand_dims")
     return as_tensor(tensor[tuple(None if n in added else slice(None) for n in range(rank))])
 
 
 def squeeze(x: object, axis: Any = None) -> Tensor:
-    tensor = as_tensor(x)
+    tensor = _same_array(x)
     gone = shapes.some_axes(axis, tensor.ndim, "squeeze")
     gone = [n for n in gone if axis is not None or shapes.turns_out_one(tensor.shape[n])]
     if any(shapes.unified(tensor.shape[n], 1) is None for n in gone):
@@ -86,7 +103,22 @@ def squeeze(x: object, axis: Any = None) -> Tensor:
 
 def reshape(x: object, shape: object) -> Tensor:
     """The elements in row-major order, in a new shape. One dimension may be -1."""
-    tensor, wanted = as_tensor(x), shapes.dimensions(shape, "a dimension")
+    tensor = as_tensor(x)
+    result = reshaped(tensor, shape)
+    # Whether NumPy can join dimensions without a copy depends on their strides.
+    if any(len(sources) > 1 for sources, _ in _groups(tensor.shape, result.shape)):
+        return viewing(result, x)
+    return viewing(
+        result,
+        x,
+        lambda base: reshaped(base, result.shape),
+        lambda _, new: reshaped(new, tensor.shape),
+    )
+
+
+def reshaped(tensor: Tensor, shape: object) -> Tensor:
+    """As `reshape`, but always a copy."""
+    wanted = shapes.dimensions(shape, "a dimension")
     old = tensor.shape
     open_ = [n for n, dim in enumerate(wanted) if isinstance(dim, int) and dim < 0]
     new = list(wanted)
@@ -216,4 +248,4 @@ def pad(x: object, pad_width: Any, mode: str = "constant", constant_values: Any 
         moved = [x - a if p else x for x, (a, _), p in zip(i, widths, padded, strict=True)]
         return extended._read_beyond(moved, padded)
 
-    return made(shape, element, "pad") if any(padded) else tensor
+    return made(shape, element, "pad") if any(padded) else copy(x)

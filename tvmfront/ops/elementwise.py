@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ..ast import writes
 from ..ast.compute import compute
 from ..ast.expr import Expr, as_expr, settled
 from ..ast.tensor import Tensor, constant
+from ..errors import DefinitionError
 from . import shapes
 from .shapes import Dim
 
@@ -24,7 +26,9 @@ def is_whole(value: object) -> bool:
 def as_tensor(value: object) -> Tensor:
     """An array becomes a constant, and a number or an expression a tensor of no dimensions."""
     if isinstance(value, Tensor):
-        return value
+        return writes.current(value)
+    if isinstance(value, np.matrix) and writes.active.get():
+        raise DefinitionError("an np.matrix has its own * and **; use np.asarray(matrix), and @")
     if is_whole(value):
         return constant(value)
     return made((), lambda _: settled(value), "value")
@@ -45,7 +49,18 @@ def view(shape: Sequence[Dim], element: Callable[[Sequence[Expr]], Expr], name: 
 def at(tensor: Tensor, indices: Sequence[Any]) -> Expr:
     """An element, at indices that are known to be within the tensor's shape."""
     given = [settled(index) for index in indices]
-    return tensor._read(given) if tensor._op.view is None else tensor._op.view(given)
+    return tensor._read_defined(given) if tensor._op.view is None else tensor._op.view(given)
+
+
+def copy(x: object) -> Tensor:
+    """A tensor that writes to `x` do not reach. Where there are none, `x` itself serves."""
+    tensor, table = as_tensor(x), writes.active.get()
+    if table is None or not isinstance(x, Tensor):
+        return tensor
+    result = view(tensor.shape, functools.partial(at, tensor), "copy")
+    result._op.is_permutation = True
+    table.originals[result] = table.originals.get(tensor, tensor)
+    return result
 
 
 def broadcast_reader(tensor: Tensor, shape: Sequence[Dim]) -> Callable[[Sequence[Expr]], Expr]:

@@ -8,8 +8,8 @@ from types import EllipsisType
 from typing import Any
 
 from .. import dtypes
-from ..ast import functions, hooks
-from ..ast.expr import Expr, as_index
+from ..ast import functions, hooks, writes
+from ..ast.expr import Expr, as_expr, as_index
 from ..ast.tensor import Tensor
 from ..errors import DefinitionError
 from . import shapes
@@ -19,6 +19,39 @@ from .shapes import Dim
 
 def getitem(x: Tensor, key: object) -> Tensor:
     given = key if isinstance(key, tuple) else (key,)
+    result = _selected(as_tensor(x), given)
+    if any(is_whole(item) and getattr(item, "ndim", 1) for item in given):
+        return result
+    read, write = functools.partial(_selected, given=given), functools.partial(_replaced, given)
+    return writes.viewing(result, writes.View(x, read, write))
+
+
+def _replaced(given: tuple[Any, ...], x: Tensor, part: Tensor) -> Tensor:
+    """`x`, with `part` in the place that slices and single indices select."""
+
+    def element(i: Sequence[Expr]) -> Expr:
+        dims = zip(i, x.shape, strict=True)
+        inside, position = as_expr(True), list[Any]()
+        for item in _spelled_out(x, given):
+            if item is None:
+                position.append(0)
+                continue
+            index, extent = next(dims)
+            if not isinstance(item, slice):
+                inside &= index == x._position_along(item, extent)
+            elif item.start is item.stop is item.step is None:
+                position.append(index)
+            else:
+                begin, step, length = _sliced(item, extent)
+                offset = index - begin if step > 0 else begin - index
+                position.append(offset // abs(step))
+                inside &= (offset >= 0) & (offset % abs(step) == 0) & (position[-1] < length)
+        return functions.where(inside, at(part, position), at(x, i))
+
+    return made(x.shape, element, "write")
+
+
+def _selected(x: Tensor, given: tuple[Any, ...]) -> Tensor:
     items = _spelled_out(x, given)
     arrays = {n: _index_tensor(item, x) for n, item in enumerate(items) if is_whole(item)}
     picked = shapes.broadcast([each.shape for each in arrays.values()], "indexing")
@@ -51,7 +84,7 @@ def getitem(x: Tensor, key: object) -> Tensor:
     def element(i: Sequence[Expr]) -> Expr:
         indices = tuple(source(i) for source in sources)
         # Only a slice is sure to stay within x, which may itself be a view of more.
-        return x[indices] if single else at(x, indices)
+        return x._element(indices) if single else at(x, indices)
 
     return (made if arrays else view)(shape, element, "slice")
 
@@ -81,7 +114,7 @@ def take(x: object, indices: object, axis: int | None = None) -> Tensor:
     if axis is None:
         tensor, axis = tensor.reshape(-1), 0
     before = (slice(None),) * shapes.one_axis(axis, tensor.ndim, "take")
-    return getitem(tensor, (*before, as_tensor(indices)))
+    return _selected(tensor, (*before, as_tensor(indices)))
 
 
 def take_along_axis(x: object, indices: object, axis: int = -1) -> Tensor:

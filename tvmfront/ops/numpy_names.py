@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import functions, hooks
-from ..ast.expr import as_expr
+from ..ast import functions, hooks, writes
+from ..ast.expr import Expr, as_expr
 from ..errors import DefinitionError
-from . import arranging, elementwise, indexing, products, reductions, shapes
+from . import arranging, elementwise, indexing, products, reductions, shapes, updates
 from .elementwise import apply, as_tensor
 
 _UFUNC_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -49,13 +49,26 @@ def _diff(x: object, axis: int = -1) -> Any:
     return later != earlier if tensor.dtype == "bool" else later - earlier
 
 
+def _flatten(x: object, order: str = "C") -> Any:
+    if order != "C":
+        raise DefinitionError('flatten takes only order="C"; transpose first')
+    return arranging.reshaped(as_tensor(x), -1)
+
+
+def _einsum(subscripts: str, *operands: object, optimize: object = True) -> Any:
+    """NumPy gives a view of a single operand, if nothing is summed."""
+    result = products.einsum(subscripts, *operands)
+    is_view = len(operands) == 1 and all(x._op != "reduce" for x in result._op.nodes())
+    return arranging.viewing(result, operands[0]) if is_view else result
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: getattr(module, name)
     for module, names in (
         (reductions, "sum prod max min any all argmax argmin mean var std cumsum"),
         (arranging, "transpose swapaxes moveaxis flip broadcast_to expand_dims squeeze reshape"),
         (arranging, "concatenate stack pad"),
-        (products, "einsum matmul tensordot dot outer"),
+        (products, "matmul tensordot dot outer"),
         (indexing, "getitem take take_along_axis"),
         (elementwise, "astype"),
     )
@@ -66,8 +79,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": lambda condition, x, y: apply(functions.where, [condition, x, y], "where"),
     "clip": lambda x, low=None, high=None: apply(functions.clip, [x, low, high], "clip"),
     "round": _round,
-    "ravel": lambda x: arranging.reshape(x, -1),
-    "copy": as_tensor,
+    "einsum": _einsum,
+    "ravel": lambda x: arranging.viewing(_flatten(x), x),
+    "copy": elementwise.copy,
     "zeros_like": _like(0),
     "ones_like": _like(1),
     "full_like": _like(None),
@@ -80,7 +94,27 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def install() -> None:
-    hooks.whole_tensor.update(_FUNCTIONS, ufunc=_ufunc, function=_function, operator=_operator)
+    hooks.whole_tensor.update(_FUNCTIONS, ufunc=_ufunc, function=_function, flatten=_flatten)
+    hooks.whole_tensor.update(operator=_python_operator, update=updates.update)
+
+
+def _python_operator(name: str, *operands: object) -> Any:
+    """Warns where Python would have joined, repeated or compared lists."""
+    lists = [x for each in operands if (x := getattr(each, "_list_name", None))]
+    others = [each for each in operands if not getattr(each, "_list_name", None)]
+    if name == "multiply":
+        differs = any(
+            isinstance(x, int) or (isinstance(x, Expr) and "int" in x.dtype and x._weak)
+            for x in others
+        )
+    else:
+        differs = name in ("add", "equal", "not_equal") and all(type(x) is list for x in others)
+    if lists and differs:
+        writes.warn(
+            f"the list {lists[0]} became an array, so this acts on its elements and not on the "
+            "list. Pass an array if that is meant, and otherwise a tuple"
+        )
+    return _operator(name, *operands)
 
 
 def _operator(name: str, *operands: object) -> Any:

@@ -12,7 +12,7 @@ from ..analysis import algebra
 from ..analysis.facts import Facts
 from ..analysis.term import Term, Var, const
 from ..ast import hooks
-from ..ast.expr import Expr, as_index
+from ..ast.expr import Expr, NoValueError, as_index, tensors_read
 from ..ast.text import shape_text
 from ..errors import DefinitionError, describe
 from ..graph import postorder
@@ -140,6 +140,10 @@ def integer(value: Any, what: str) -> int:
 
 def dimension(value: Any, what: str) -> Dim:
     """An int or an expression of sizes. A scalar in `tv.jit` gives its value."""
+    if isinstance(value, Expr) and (tensors := tensors_read([value])):
+        raise NoValueError(
+            f"{what} uses {value}, but a shape may use only ints and tv.size", *tensors
+        )
     if isinstance(value, Expr) and not any(
         node._op == "scalar" for node in postorder([value], lambda node: node._args)
     ):

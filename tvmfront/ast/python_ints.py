@@ -1,0 +1,104 @@
+"""Arithmetic on sizes and int arguments as Python does it, where a kernel's int64 would wrap."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import dtypes
+from ..errors import DefinitionError
+from . import meaning
+
+if TYPE_CHECKING:
+    from .expr import Expr
+
+Span = tuple[int, int]
+_MOST_BITS = 1 << 16
+
+# With the other operand fixed, each of these only rises or only falls.
+_MONOTONE: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "invert": operator.invert,
+    "minimum": min,
+    "maximum": max,
+    "left_shift": lambda a, b: a << min(b, _MOST_BITS) if b >= 0 else 0,
+    "right_shift": lambda a, b: a >> (b if b >= 0 else 64),
+}
+_OPERATIONS: dict[str, Callable[..., int]] = _MONOTONE | {
+    "absolute": abs,
+    "floor_divide": lambda a, b: a // b if b else 0,
+    "remainder": lambda a, b: a % b if b else 0,
+    "power": lambda a, b: (
+        a ** min(b, _MOST_BITS // (a.bit_length() - 1) + 1) if abs(a) > 1 else a**b
+    ),
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+}
+
+
+def result(op: str, operands: Sequence[int]) -> int:
+    value = _OPERATIONS[op](*operands)
+    if value.bit_length() > _MOST_BITS:
+        raise DefinitionError(f"this {op} of ints passes the limit of {_MOST_BITS} bits")
+    return value
+
+
+def value_of(node: Expr, known: Mapping[Expr, Any]) -> Any:
+    """From the values of its operands. An int64 is a Python int, which may have left its range."""
+    if node._op == "const":
+        return node._attr
+    args = [known[arg] for arg in node._args]
+    if node._weak and node._dtype == "int64" and node._op in _OPERATIONS:
+        if node._op != "power" or args[1] >= 0:
+            return _OPERATIONS[node._op](*args)
+    typed = [np.array(x, dtypes.to_numpy(a._dtype)) for x, a in zip(args, node._args, strict=True)]
+    with np.errstate(all="ignore"):
+        return meaning.apply(node._op, node._dtype, typed).item()
+
+
+def span_of(node: Expr, known: Mapping[Expr, Span]) -> Span:
+    """Bounds on an int or a bool, from those on its operands."""
+    if dtypes.is_float(node._dtype):
+        return 0, 0  # Only a comparison or a cast leads on to an int, and they ignore this.
+    if node._op == "const":
+        return node._attr, node._attr
+    args = [known[arg] for arg in node._args]
+    if node._op == "where":
+        return min(args[1][0], args[2][0]), max(args[1][1], args[2][1])
+    if node._op == "cast" and node._args[0]._dtype == "bool":
+        return 0, 1
+    if not node._weak or node._dtype != "int64" or node._op not in _OPERATIONS:
+        return dtypes.integer_range(node._dtype)
+    low, high = args[-1]
+    if node._op == "remainder":
+        return min(low + 1, 0), max(high - 1, 0)
+    if node._op.startswith("bitwise"):
+        top = 1 << max(x.bit_length() for arg in args for x in arg)
+        masks = [most for least, most in args if least >= 0 and node._op == "bitwise_and"]
+        return (0, min(masks)) if masks else (-top * (min(low, args[0][0]) < 0), top - 1)
+    if node._op in ("absolute", "power") or (node._op == "floor_divide" and low <= 0 <= high):
+        most = max(map(abs, args[0]))
+        most = _OPERATIONS["power"](max(most, 1), max(high, 0)) if node._op == "power" else most
+        is_positive = node._op == "absolute" or min(args[0][0], low) >= 0
+        return 0 if is_positive else -most, most
+    if node._op.endswith("shift") and low < 0:
+        return -(2**64), 2**64
+    corners = [_OPERATIONS[node._op](*corner) for corner in itertools.product(*args)]
+    return min(corners), max(corners)
+
+
+def same_length(value: int) -> Span:
+    """The ints with the sign and the number of bits that `value` has."""
+    if value < 0:
+        low, high = same_length(~value)
+        return ~high, ~low
+    top = 1 << value.bit_length()
+    return top >> 1, top - 1
