@@ -176,7 +176,8 @@ class Steps:
             [
                 (f"np.flip({{0}}, {d})", [shape[d]]),
                 (f"{{0}}[{':, ' * d}::2]", [f"({shape[d]} + 1) // 2"]),
-                (f"{{0}}[{':, ' * d}-1]", []),
+                # Indexing a vector gives an expression, which only `tv.jit` takes as an output.
+                (f"{{0}}[{':, ' * d}-1]" if shape[1:] else "np.sum({0}[-1:], axis=0)", []),
             ]
         )
         return Step(text, (x,), (*shape[:d], *dims, *shape[d + 1 :]))
