@@ -12,7 +12,7 @@ import numpy as np
 from harness import Race, print_table
 
 import tvmfront as tv
-from tvmfront.units import duration
+from tvmfront.base.units import duration
 
 rng = np.random.default_rng(0)
 M, N, K = tv.sizes("M N K")

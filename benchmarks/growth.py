@@ -14,7 +14,7 @@ from collections.abc import Callable
 import numpy as np
 
 import tvmfront as tv
-from tvmfront.units import duration
+from tvmfront.base.units import duration
 
 M, N, K = tv.sizes("M N K")
 MATMUL = """

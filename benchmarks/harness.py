@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from tvmfront.units import duration
+from tvmfront.base.units import duration
 
 # OpenBLAS and OpenMP spin for a while after a call, and would steal cores from whoever is next.
 IDLE_SECONDS = 0.25

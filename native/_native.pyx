@@ -15,8 +15,8 @@ from posix.dlfcn cimport RTLD_LOCAL, RTLD_NOW, dlclose, dlerror, dlopen, dlsym
 
 import sys
 
-from . import arrays, dtypes
-from .errors import AllocationError, BoundsError, CallError, DeviceError, LoadError, listing
+from .base import arrays, dtypes
+from .base.errors import AllocationError, BoundsError, CallError, DeviceError, LoadError, listing
 
 cnp.import_array()
 

@@ -17,7 +17,7 @@ tvf_problem tvf_describe_problem(const char *format, ...) __attribute__((format(
 
 typedef struct {
     char name[256], arch[16];
-    char features[256]; /* names from tvmfront/target.py, each followed by a space */
+    char features[256]; /* names from tvmfront/base/target.py, each followed by a space */
     int64_t max_threads, max_block[3], max_grid[3], shared_bytes, max_buffers;
     int64_t memory_bytes, max_allocation;
     bool is_software;

@@ -77,7 +77,7 @@ bool tvf_may_overlap_itself(const tvf_array *, int32_t itemsize);
 /* Copies between an array and dense memory of the same shape. */
 void tvf_copy(const tvf_array *, int32_t itemsize, char *dense, bool to_dense);
 
-/* threads.c */
+/* pool.c */
 typedef int32_t (*tvf_task)(void *context, int64_t begin, int64_t end);
 int32_t tvf_share(tvf_task, void *context, int64_t count, int64_t work);
 /* Iteration n runs on thread tiles[n] modulo the thread count. Thread 0 is the caller. */

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ast.tensor import Tensor
-from ..errors import ScheduleError, listing
+from ..base.errors import ScheduleError, listing
+from ..base.target import Target
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..target import Target
 from . import gpu
 from .bands import BAND_ROWS, join_band, wants_band
 from .choices import Choices

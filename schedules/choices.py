@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from ..errors import ScheduleError, describe, listing
+from ..base.errors import ScheduleError, describe, listing
 from ..scheduling.stage import Stage
 
 Value = TypeVar("Value", bool, int, str)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from ..scheduling.loops import Loop
+from ..directives.loops import Loop
+from ..directives.summary import Read, Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Read, Summary
 from .graph import count, varying
 
 _FEWEST_COLUMNS = 4

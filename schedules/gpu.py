@@ -6,12 +6,12 @@ import contextlib
 import math
 from collections.abc import Sequence
 
-from ..errors import ScheduleError
-from ..scheduling.loops import Loop
+from ..base.errors import ScheduleError
+from ..base.target import Target
+from ..directives.loops import Loop
+from ..directives.summary import Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Summary
-from ..target import Target
 from .choices import Choices
 from .forms import Contraction
 from .graph import Graph, count, fused, item_bytes, varying

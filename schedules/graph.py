@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from .. import dtypes
-from ..scheduling.loops import Loop
+from ..base import dtypes
+from ..directives.loops import Loop
+from ..directives.summary import Read, Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Read, Summary
 
 # A reduction of no more terms than this is a stencil's window, and not a loop worth tiling.
 SHORT_REDUCTION = 32

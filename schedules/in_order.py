@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ..scheduling.loops import Loop
+from ..base.target import Target
+from ..directives.loops import Loop
+from ..directives.summary import Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Summary
-from ..target import Target
 from .choices import Choices
 from .graph import count, item_bytes
 from .loops import chain_lanes, spread, work_of

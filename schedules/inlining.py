@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from ..directives.summary import Read, Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Read, Summary
 from .choices import Choices
 from .graph import count, is_one_to_one, is_short, varying
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..errors import ScheduleError, describe
+from ..base.errors import ScheduleError, describe
+from ..base.target import Target
+from ..directives.loops import Loop
+from ..directives.summary import Summary
 from ..runtime.devices import TargetLike, resolve
-from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..scheduling.summary import Summary
-from ..target import Target
 from . import gpu
 from .choices import Choices
 from .graph import Graph, count, fused, varying

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 
-from ..errors import ScheduleError
-from ..scheduling.loops import Loop
+from ..base.errors import ScheduleError
+from ..base.target import Target
+from ..directives.loops import Loop
+from ..directives.summary import Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from ..scheduling.summary import Summary
-from ..target import Target
 from .choices import Choices
 from .graph import Graph, count, is_short, item_bytes, varying
 from .loops import (

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ..errors import ScheduleError
+from ..base.errors import ScheduleError
+from ..base.target import Target
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..target import Target
 from . import gpu
 from .choices import Choices
 from .forms import contraction_in

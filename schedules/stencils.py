@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..errors import ScheduleError
+from ..base.errors import ScheduleError
+from ..base.target import Target
+from ..directives.loops import Loop
+from ..directives.summary import Read, Summary
 from ..runtime.devices import TargetLike, resolve
-from ..scheduling.loops import Loop
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from ..scheduling.summary import Read, Summary
-from ..target import Target
 from . import gpu
 from .choices import Choices
 from .forms import contraction_in

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import ScheduleError
+from ..base.errors import ScheduleError
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from .forms import contraction_in

@@ -13,12 +13,13 @@ import numpy as np
 from guarded import guarded, poisoned
 
 import tvmfront as tv
-from tvmfront import _native, compiler
+from tvmfront import _native
 from tvmfront.ast.signature import Signature
+from tvmfront.compiling import compiler
 from tvmfront.lower import ir
-from tvmfront.lower.frame import Frame
-from tvmfront.lower.passes import optimized_loops
-from tvmfront.scheduling.plan import Plan
+from tvmfront.lower.emit.frame import Frame
+from tvmfront.lower.lowering import optimized_loops
+from tvmfront.planning.plan import Plan
 from tvmfront.scheduling.variants import Recipe, Variant
 
 ROOT = Path(__file__).parent.parent

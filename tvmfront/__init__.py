@@ -3,16 +3,13 @@
 import importlib as _importlib
 import typing as _typing
 
-from . import schedules
+from . import _moved, schedules
 from .ast.compute import compute, scan, scatter
-from .ast.evaluate import evaluate
 from .ast.expr import Expr, scalar, size, sizes
 from .ast.extend import extend
 from .ast.reductions import reduce_axis, reducer
 from .ast.tensor import Tensor, constant, placeholder
-from .builder import build
-from .custom_stages import custom
-from .errors import (
+from .base.errors import (
     AllocationError,
     BoundsError,
     BuildError,
@@ -24,8 +21,14 @@ from .errors import (
     ScheduleError,
     TuningError,
 )
-from .gradients import grad, value_and_grad, vjp
-from .jitting import jit
+from .base.target import Target
+from .building.builder import build
+from .directives.loops import Loop
+from .directives.micro_kernels import MicroKernel, micro_kernel
+from .frameworks.pytorch import torch_function
+from .jitting.custom_stages import custom
+from .jitting.gradients import grad, value_and_grad, vjp
+from .jitting.jitted import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
 from .ops.elementwise import arange, full, stop_gradient
 from .ops.functions import (
@@ -82,18 +85,15 @@ from .ops.networks import avg_pool2d, conv2d, layer_norm, log_softmax, max_pool2
 from .ops.products import einsum, matmul
 from .ops.reductions import all, any, argmax, argmin, cumsum, max, mean, min, prod, std, sum, var
 from .profiling.results import Profile
-from .pytorch import torch_function
 from .records.trials import Trial
+from .reference.evaluate import evaluate
 from .runtime.device_arrays import DeviceArray, Event
 from .runtime.devices import Device, device, devices
 from .runtime.kernel import Kernel
 from .runtime.loading import load
 from .runtime.plugins import Driver
-from .scheduling.loops import Loop
-from .scheduling.micro_kernels import MicroKernel, micro_kernel
 from .scheduling.schedule import Schedule
 from .scheduling.stage import Stage
-from .target import Target
 
 if _typing.TYPE_CHECKING:
     from . import threads, tile
@@ -104,7 +104,7 @@ else:
     _LATE = {"export": ".exporting.library", "tune": ".tuning.tuner", "Tuning": ".tuning.tuner"}
 
     def __getattr__(name):
-        if name in ("threads", "tile"):
+        if name in ("threads", "tile") or name in _moved.MOVED:
             return _importlib.import_module(f".{name}", __name__)
         if name not in _LATE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,6 @@
 from typing import Any
 
-from .arrays import Array
+from .base.arrays import Array
 
 def thread_count() -> int: ...
 def usable_cores(root: str) -> int: ...

@@ -14,7 +14,7 @@ from harness import interleaved
 
 import tvmfront as tv
 from tvmfront import _native
-from tvmfront.units import duration
+from tvmfront.base.units import duration
 
 from . import machine
 from .workload import Workload, aligned

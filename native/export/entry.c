@@ -9,7 +9,7 @@ enum { DL_CUDA_HOST = 3 };
 /* Far more than any array has, and far enough from overflow for sums of them. */
 #define MOST_BYTES (sizeof(void *) < 8 ? INT32_MAX : INT64_C(1) << 56)
 
-/* In the order of NAMES in tvmfront/dtypes.py. */
+/* In the order of NAMES in tvmfront/base/dtypes.py. */
 static const struct {
     char name[9];
     uint8_t dlpack_code;

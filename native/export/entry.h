@@ -11,7 +11,7 @@
 typedef struct {
     const char *target;
     const tvf_kernel *kernel;
-    const char *const *features; /* names from tvmfront/target.py, then NULL */
+    const char *const *features; /* names from tvmfront/base/target.py, then NULL */
     int64_t workspace_bytes;     /* only if freestanding */
     /* Only for a GPU. */
     int32_t cuda_version;

@@ -18,7 +18,7 @@ typedef struct {
 void TVMFFIErrorSetRaisedFromCStr(const char *kind, const char *message)
     __attribute__((weak, visibility("default")));
 
-/* Positions in NAMES in tvmfront/dtypes.py. */
+/* Positions in NAMES in tvmfront/base/dtypes.py. */
 enum { BOOL8, INT8, UINT8 = 5, FLOAT16 = 9, BFLOAT16, FLOAT32, FLOAT64 };
 
 /* The nearest 16-bit float that has `fraction` bits after its point. */

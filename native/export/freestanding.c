@@ -1,7 +1,7 @@
 /* The whole runtime of a freestanding library: no heap, no threads and no stdio. */
 #include "entry.h"
 
-/* As in tvmfront/lower/freestanding.py. */
+/* As in tvmfront/lower/passes/freestanding.py. */
 enum { ALIGNMENT = 16 };
 
 struct span {

@@ -1,4 +1,4 @@
-/* Stands in for threads.c, workspace.c and lifetime.c in WebAssembly, which has one thread. */
+/* Stands in for pool.c, workspace.c and lifetime.c in WebAssembly, which has one thread. */
 #include <inttypes.h>
 #include <stdlib.h>
 

@@ -4,7 +4,7 @@ import random
 from collections import Counter
 
 import tvmfront as tv
-from tvmfront.scheduling.specs import Place
+from tvmfront.directives.specs import Place
 
 WEIGHTS = {
     "split": 5,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 import tvmfront as tv
-from tvmfront import dtypes
+from tvmfront.base import dtypes
 
 SIZES = (0, 1, 2, 3, 5, 7, 8, 11, 13, 16, 17, 23, 31, 37)
 MODES = ("constant", "edge") * 3 + ("reflect", "symmetric", "wrap")

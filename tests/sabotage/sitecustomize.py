@@ -40,10 +40,10 @@ def sabotaged(recipe, target, binaries):
 
 if "tvmfront.tuning.processes" in "".join(sys.orig_argv):
     import tvmfront as tv
-    from tvmfront import compiler
-    from tvmfront.compiler import compile_library
-    from tvmfront.lower import passes
-    from tvmfront.lower.passes import optimized_loops
+    from tvmfront.compiling import compiler
+    from tvmfront.compiling.compiler import compile_library
+    from tvmfront.lower import lowering as passes
+    from tvmfront.lower.lowering import optimized_loops
     from tvmfront.scheduling.variants import Recipe, Variant
 
     compiler.compile_library = sabotaged

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from .. import dtypes, limits
+from ..base import dtypes, limits
 from .term import (
     BORDERS,
     FALSE,

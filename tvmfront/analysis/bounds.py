@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .. import limits
+from ..base import limits
 from .algebra import alternatives, greatest, least, product, quotient
 from .term import ZERO, Term, Var, combination, const, linear
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..ast.expr import Expr
 from ..ast.tensor import Operation
-from ..errors import DefinitionError
+from ..base.errors import DefinitionError
 from . import safety
 from .algebra import ReadRewriter, below, both, negate, nonneg, select
 from .bounds import Range

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .. import dtypes
+from ..base import dtypes
 from .term import Term, walk
 
 _FREE = ("const", "var", "sum", "product", "cast", "read")

@@ -74,7 +74,7 @@ class Reducer(NamedTuple):
         return [operands(term) for term in self.combined]
 
 
-class Call(NamedTuple):
+class ProcedureCall(NamedTuple):
     procedure: Procedure
     # Of a subprogram: it has an output for each of the stage's fields, apart from the cycles.
     program: Program | None
@@ -111,7 +111,7 @@ class Definition(NamedTuple):
     coupled: frozenset[int] = frozenset()
     # The stage in whose body this one was written.
     owner: Field | None = None
-    call: Call | None = None
+    call: ProcedureCall | None = None
 
     def body(self) -> list[Term]:
         """What is evaluated in the innermost loop."""

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
-from .. import dtypes
+from ..base import dtypes
 from .algebra import Rewriter, rebuild
 from .definition import Definition, Field
 from .term import Term, make, walk

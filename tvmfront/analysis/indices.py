@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import limits
+from ..base import limits
 from . import algebra
 from .term import Term, Var, factors, linear, make
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import dtypes, limits
 from ..ast.expr import Expr, Variable
 from ..ast.procedures import Procedure, Subprogram
 from ..ast.signature import operations
 from ..ast.tensor import Operation, Tensor
 from ..ast.text import shape_text
-from ..errors import DefinitionError
+from ..base import dtypes, limits
+from ..base.errors import DefinitionError
 from .algebra import cast
 from .bounds import Range
 from .checks import Body, Checker, Precondition
-from .definition import Call, Definition, Field, Site, Span
+from .definition import Definition, Field, ProcedureCall, Site, Span
 from .fusable import with_fusable_products
 from .indices import Indices
 from .scope import Scope
@@ -114,7 +114,7 @@ class Program:
         self.definitions += checker.definitions()
 
     def _call(self, procedure: Procedure, ops: Sequence[Operation]) -> Definition:
-        results, call = procedure.results, Call(procedure, None, len(self.sites))
+        results, call = procedure.results, ProcedureCall(procedure, None, len(self.sites))
         if isinstance(procedure, Subprogram):
             live = procedure.live(ops)
             results = (*(results[n] for n in live), *results[len(procedure.outputs) :])

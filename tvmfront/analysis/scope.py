@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from .. import dtypes
 from ..ast.expr import COMPARISONS, Expr, Variable
 from ..ast.reductions import NOWHERE, Combiner
 from ..ast.tensor import Operation, Tensor
-from ..graph import postorder
+from ..base import dtypes
+from ..base.graph import postorder
 from . import algebra
 from .algebra import below, both, either, negate, nonneg, select
 from .bounds import Range, relax, without_reads

@@ -16,8 +16,8 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from .. import dtypes
-from ..graph import postorder
+from ..base import dtypes
+from ..base.graph import postorder
 
 TermLike: TypeAlias = "Term | int | float"
 BORDERS = ("reflect", "symmetric", "wrap")

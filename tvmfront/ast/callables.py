@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 
-from ..errors import DefinitionError, describe
+from ..base.errors import DefinitionError, describe
 
 
 def parameter_names(function: object, count: int, what: str) -> list[str]:

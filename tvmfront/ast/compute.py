@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import DefinitionError, describe, listing
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe, listing
 from . import functions
 from .callables import parameter_names
 from .expr import Expr, ExprLike, Variable, as_expr, convert, literal, settled

@@ -11,9 +11,9 @@ from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from .. import dtypes, limits
-from ..errors import DefinitionError, describe
-from ..graph import postorder
+from ..base import dtypes, limits
+from ..base.errors import DefinitionError, describe
+from ..base.graph import postorder
 from . import hooks
 from .text import to_text
 

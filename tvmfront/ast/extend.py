@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ..errors import DefinitionError, describe, listing
+from ..base.errors import DefinitionError, describe, listing
 from . import functions
 from .expr import Expr, ExprLike, as_expr, convert
 from .tensor import Indexable, Tensor

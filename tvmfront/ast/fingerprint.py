@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from ..graph import postorder
+from ..base.graph import postorder
 from . import functions
 from .expr import Expr, Variable
 from .procedures import CustomStage, Procedure, TileMap

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from .. import dtypes
+from ..base import dtypes
 from .expr import (
     Expr,
     ExprLike,

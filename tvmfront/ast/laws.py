@@ -8,9 +8,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from .. import dtypes
-from ..arrays import Array
-from ..graph import postorder
+from ..base import dtypes
+from ..base.arrays import Array
+from ..base.graph import postorder
 from . import meaning
 from .expr import Expr
 from .reductions import Combiner, Flaw, Laws

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..arrays import Array
+from ..base import dtypes
+from ..base.arrays import Array
 from .reductions import NOWHERE
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..errors import DefinitionError, describe, user_location
-from ..graph import postorder
-from ..target import Target
+from ..base.errors import DefinitionError, describe, user_location
+from ..base.graph import postorder
+from ..base.target import Target
 from .compute import unbound_message
 from .expr import Expr, Variable
 from .signature import checked_outputs, operations

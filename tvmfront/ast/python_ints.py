@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import DefinitionError
+from ..base import dtypes
+from ..base.errors import DefinitionError
 from . import meaning
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from .. import dtypes, limits
-from ..errors import DefinitionError, describe
-from ..graph import postorder
+from ..base import dtypes, limits
+from ..base.errors import DefinitionError, describe
+from ..base.graph import postorder
 from . import functions
 from .callables import parameter_names
 from .expr import (

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from ..graph import postorder
+from ..base.graph import postorder
 from .expr import Expr, Variable
 from .procedures import Subprogram
 from .signature import operations

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .. import limits
-from ..errors import DefinitionError, describe
-from ..graph import postorder
+from ..base import limits
+from ..base.errors import DefinitionError, describe
+from ..base.graph import postorder
 from .compute import compute, unbound_message
 from .expr import Expr, Variable
 from .reductions import as_tuple

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .. import dtypes, limits
-from ..arrays import from_numbers, is_masked_array
-from ..errors import CallError, DefinitionError, describe, user_location
-from ..graph import postorder
+from ..base import dtypes, limits
+from ..base.arrays import from_numbers, is_masked_array
+from ..base.errors import CallError, DefinitionError, describe, user_location
+from ..base.graph import postorder
 from . import hooks, writes
 from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
 from .functions import where

@@ -46,7 +46,7 @@ class Branch(NamedTuple):
     otherwise: list[Statement]
 
 
-class Loop(NamedTuple):
+class ForRange(NamedTuple):
     """Over the variable's bounds."""
 
     variable: Variable
@@ -64,7 +64,7 @@ class Barrier(NamedTuple):
     location: str
 
 
-Statement: TypeAlias = Load | Write | Branch | Loop | Repeat | Barrier
+Statement: TypeAlias = Load | Write | Branch | ForRange | Repeat | Barrier
 
 
 def statements(block: Sequence[Statement]) -> Iterator[Statement]:
@@ -74,7 +74,7 @@ def statements(block: Sequence[Statement]) -> Iterator[Statement]:
         yield (statement := pending.pop())
         if isinstance(statement, Branch):
             pending += reversed(statement.otherwise)
-        if isinstance(statement, Branch | Loop | Repeat):
+        if isinstance(statement, Branch | ForRange | Repeat):
             pending += reversed(statement.body)
 
 
@@ -86,7 +86,7 @@ def own_expressions(statement: Statement) -> Sequence[Expr]:
             return (*access.indices, value, *([] if previous is None else [previous]))
         case Branch():
             return (statement.condition,)
-        case Loop(variable):
+        case ForRange(variable):
             return (variable, *variable._bounds)
     return ()
 
@@ -135,7 +135,7 @@ class ThreadKernel(Procedure):
                 details = number[each.access.array], getattr(each, "atomic", None)
             elif isinstance(each, Branch):
                 details = len(each.body), len(each.otherwise)
-            elif isinstance(each, Loop | Repeat):
+            elif isinstance(each, ForRange | Repeat):
                 details = len(each.body), isinstance(each, Repeat) and number[each.until]
             parts.append((type(each).__name__, *details))
         return parts

@@ -19,7 +19,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..errors import DefinitionError, user_location
+from ..base.errors import DefinitionError, user_location
 
 if TYPE_CHECKING:
     from .tensor import Tensor

@@ -6,7 +6,7 @@ An old script needs only new imports: `import tvmfront.classic as tvm` and
 
 from typing import TYPE_CHECKING
 
-from ..errors import Error as TVMError
+from ..base.errors import Error as TVMError
 from . import contrib, nd, runtime, target, te, testing, tir, transform
 from .driver import build, lower
 from .missing import refuse

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import tvmfront as tv
 
-from ..errors import BuildError, ScheduleError, describe
+from ..base.errors import BuildError, ScheduleError, describe
 from .expressions import Var
 from .missing import refuse
 from .modules import POSITION, Convention, Module

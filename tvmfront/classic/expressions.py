@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
-from .. import dtypes
-from ..errors import DefinitionError, describe
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe
 
 Operand: TypeAlias = "PrimExpr | bool | int | float | np.generic"
 

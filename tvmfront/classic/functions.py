@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from .. import dtypes
-from ..errors import DefinitionError
+from ..base import dtypes
+from ..base.errors import DefinitionError
 from .expressions import Operand, PrimExpr, as_condition, as_expr, binary, const, matched
 
 

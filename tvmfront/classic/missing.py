@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import NoReturn
 
-from ..errors import Error
+from ..base.errors import Error
 
 _TUNE = "tv.tune on a function from knobs to a tv.Schedule"
 _WHOLE = "tv.jit and tvmfront's whole-tensor operations, such as tv.matmul and tv.conv2d"

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import tvmfront as tv
 
-from ..errors import BuildError, CallError, LoadError, describe, listing
-from ..files import write_together
+from ..base.errors import BuildError, CallError, LoadError, describe, listing
+from ..base.files import write_together
 from ..runtime import metadata
 from .missing import ONE_LIBRARY, refuse
 from .nd import Device, NDArray, real_device

@@ -10,8 +10,8 @@ import numpy as np
 
 import tvmfront as tv
 
-from .. import dtypes
-from ..errors import CallError, DeviceError, describe
+from ..base import dtypes
+from ..base.errors import CallError, DeviceError, describe
 from .missing import refuse
 
 __all__ = ["Device", "NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack"]

@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import DefinitionError, describe
+from ..base.errors import DefinitionError, describe
 from .expressions import IterVar, PrimExpr, Var, as_condition, as_expr, as_integer, binary, const
 from .functions import max_value, min_value
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import tvmfront as tv
 
-from ..errors import ScheduleError, attributed_to, listing
+from ..base.errors import ScheduleError, attributed_to, listing
 from .expressions import IterVar
 from .stages import Loops, Rewrite, Schedule, Stage
 from .tensors import ComputeOp, PlaceholderOp, ScanOp, Tensor

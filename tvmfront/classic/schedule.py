@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ..errors import ScheduleError, describe
+from ..base.errors import ScheduleError, describe
 from .missing import refuse
 from .stages import Schedule, Stage
 from .tensors import ComputeOp

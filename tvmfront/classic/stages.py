@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..errors import ScheduleError, describe, listing, user_location
+from ..base.errors import ScheduleError, describe, listing, user_location
 from .expressions import IterVar, PrimExpr, const
 from .functions import ceildiv
 from .missing import refuse

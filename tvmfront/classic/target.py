@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import tvmfront as tv
 
-from ..errors import BuildError, DeviceError, describe
+from ..base.errors import BuildError, DeviceError, describe
 from .missing import refuse
 from .nd import KINDS
 

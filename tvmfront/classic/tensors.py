@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
-from .. import dtypes
-from ..errors import DefinitionError, describe, user_location
-from ..graph import postorder
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe, user_location
+from ..base.graph import postorder
 from .expressions import IterVar, PrimExpr, Var, as_expr, as_integer, const
 from .reducers import as_list, require_callable
 

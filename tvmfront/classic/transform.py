@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ..errors import BuildError
+from ..base.errors import BuildError
 from .missing import refuse
 
 __all__ = ["PassContext"]

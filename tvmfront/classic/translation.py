@@ -12,8 +12,8 @@ import numpy as np
 
 import tvmfront as tv
 
-from .. import dtypes
-from ..errors import DefinitionError, attributed_to
+from ..base import dtypes
+from ..base.errors import DefinitionError, attributed_to
 from .expressions import COMPARISONS, INDEX_TYPES, OPERATORS, IterVar, PrimExpr, Var
 from .tensors import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, cell_of, nodes, operations
 

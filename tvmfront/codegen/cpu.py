@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 import tvm
 
+from ..base.target import Target
 from ..lower.ir import Function
-from ..target import Target
 from . import helpers
 from .expressions import Node, integer
 from .statements import FunctionWriter

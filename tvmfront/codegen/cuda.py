@@ -9,10 +9,10 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 
-from ..errors import BuildError, DeviceError
+from ..base.errors import BuildError, DeviceError
+from ..base.target import Target
 from ..lower.ir import DeviceFunction
 from ..runtime import toolchain
-from ..target import Target
 from . import cuda_instructions
 from .device_statements import function_name, helpers_for, printed_by_tvm
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from tvm import ir, tirx
 from tvm.ir import prim
 
-from .. import dtypes
 from ..analysis.term import TRUE, Term, Var, walk
+from ..base import dtypes
 from ..lower.ir import Buffer
 from .expressions import NODES, Node, integer
 

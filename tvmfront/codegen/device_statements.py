@@ -9,14 +9,14 @@ import tvm
 from tvm import ir, tirx
 from tvm.ir import prim
 
-from .. import dtypes
 from ..analysis.algebra import greatest, least, select
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term, Var, const, make
+from ..base import dtypes
+from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
-from ..lower.barriers import synchronizes
-from ..lower.narrow_types import storage_type
-from ..scheduling.loops import BLOCKS, THREADS
+from ..lower.gpu.barriers import synchronizes
+from ..lower.passes.narrow_types import storage_type
 from .device_expressions import DeviceExpressions, Value, call, constant, is_small, narrowest
 from .expressions import Node, integer
 from .statements import sequence

@@ -14,12 +14,12 @@ from typing import Any, TypeAlias
 from tvm import ir, tirx
 from tvm.ir import prim
 
-from .. import dtypes
 from ..analysis.term import TRUE, Term, Var
-from ..graph import postorder
+from ..base import dtypes
+from ..base.graph import postorder
+from ..base.target import Target
 from ..lower.ir import Buffer, Lane
-from ..lower.vectorize import strided
-from ..target import Target
+from ..lower.passes.vectorize import strided
 
 Node: TypeAlias = Any
 

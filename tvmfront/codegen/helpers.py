@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .. import dtypes
+from ..base import dtypes
 
 # The members of `tvf_api` in include/tvmfront.h, after its version: result and parameter types.
 _TABLE = {

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..base.target import Target
 from ..lower.ir import DeviceFunction
-from ..target import Target
 from .device_statements import function_name, helpers_for, printed_by_tvm
 
 _HELPERS = {

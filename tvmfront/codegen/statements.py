@@ -7,13 +7,13 @@ import math
 from tvm import ir, tirx
 from tvm.ir import prim
 
-from .. import dtypes
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term
+from ..base import dtypes
+from ..base.target import Target
 from ..lower import ir as loops
-from ..lower.narrow_types import storage_type
-from ..lower.vectorize import strided
-from ..target import Target
+from ..lower.passes.narrow_types import storage_type
+from ..lower.passes.vectorize import strided
 from . import helpers
 from .expressions import (
     Expressions,
@@ -92,7 +92,7 @@ class FunctionWriter(Expressions):
                 read_into_cache = (integer(n, "int32") for n in (0, 3, 1))
                 call = tirx.op.call_llvm_intrin("void", "llvm.prefetch", address, *read_into_cache)
                 self.code.append(tirx.Evaluate(call))
-            case loops.Launch(task, count, work, frame, tiles):
+            case loops.RunTasks(task, count, work, frame, tiles):
                 args = *self.evaluate([count]), *self.evaluate([work])
                 args = (args[0], self._address(tiles)) if tiles else args
                 words, how = self._address(frame.at(ZERO)), "on_tiles" if tiles else "parallel_for"

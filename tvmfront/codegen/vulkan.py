@@ -12,13 +12,13 @@ from collections.abc import Iterator, Sequence
 from tvm import ir, tirx
 from tvm.ir import prim
 
-from .. import dtypes
-from ..errors import BuildError, DeviceError
+from ..base import dtypes
+from ..base.errors import BuildError, DeviceError
+from ..base.target import Target
+from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
-from ..lower.narrow_types import storage_type
+from ..lower.passes.narrow_types import storage_type
 from ..runtime import toolchain
-from ..scheduling.loops import BLOCKS, THREADS
-from ..target import Target
 from .device_statements import STATUS, function_name, helpers_for, prim_func, shares_global_memory
 from .expressions import Node
 

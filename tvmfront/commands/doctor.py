@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from ..ast.compute import compute
 from ..ast.expr import size
 from ..ast.tensor import placeholder
-from ..builder import build
-from ..errors import DeviceError, Error, listing
+from ..base.errors import DeviceError, Error, listing
+from ..building.builder import build
 from ..runtime import devices, toolchain
 
 

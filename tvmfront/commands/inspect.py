@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
+from ..base.target import FAULTY_DRIVERS
 from ..runtime import metadata
-from ..target import FAULTY_DRIVERS
 
 _FORMS = {
     "shared": "a shared library",

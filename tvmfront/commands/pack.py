@@ -15,20 +15,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..ast.evaluate import evaluate
-from ..ast.interpreter import Interpreter
 from ..ast.signature import Signature
 from ..ast.tensor import Tensor
 from ..ast.thread_code import ThreadKernel
-from ..builder import build
-from ..errors import BuildError, CallError, describe, listing
+from ..base import dtypes
+from ..base.errors import BuildError, CallError, describe, listing
+from ..base.files import write_atomically
+from ..base.target import Target
+from ..building.builder import build
 from ..exporting import checker, gpu_suite, targets
 from ..exporting.library import export
 from ..exporting.requests import requests
-from ..files import write_atomically
+from ..reference.evaluate import evaluate
+from ..reference.interpreter import Interpreter
 from ..runtime import metadata, toolchain
-from ..target import Target
 from .export import kernels_named
 
 _USUAL_TARGETS = {

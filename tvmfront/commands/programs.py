@@ -8,7 +8,7 @@ import runpy
 import sys
 from typing import Any
 
-from ..errors import DefinitionError, describe, listing
+from ..base.errors import DefinitionError, describe, listing
 
 
 def named(reference: str) -> tuple[str, Any]:

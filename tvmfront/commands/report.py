@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import os
 
-from ..errors import TuningError
-from ..files import write_atomically
+from ..base.errors import TuningError
+from ..base.files import write_atomically
 from ..records import files, report
 
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from ..errors import TuningError, describe
+from ..base.errors import TuningError, describe
 from ..tuning.tuner import tune
 from . import programs
 

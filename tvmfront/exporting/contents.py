@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..ast.signature import Signature
+from ..base.target import Target
 from ..runtime.custom_code import Unit
-from ..target import Target
 
 if TYPE_CHECKING:
-    from ..compiler import Compiled
+    from ..compiling.compiler import Compiled
 
 
 class Build(NamedTuple):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
+from ..base.target import _GPU_LIMITS, Target
 from ..runtime import metadata
 from ..runtime.description import CSource, Description, Symbols, array, braced, string
 from ..runtime.metadata import Metadata
-from ..target import _GPU_LIMITS, Target
 from . import interface
 from .contents import Build, Contents, Member
 

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator
 
-from .. import dtypes
+from ..base import dtypes
 from ..runtime.metadata import FORMAT
 from . import interface
 from .contents import Contents, Member

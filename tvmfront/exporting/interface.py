@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .. import dtypes
 from ..ast.tensor import Tensor
+from ..base import dtypes
 from .contents import Contents, Member
 from .names import Names
 
@@ -41,7 +41,7 @@ def entry_name(number: int) -> str:
 
 def workspace_bytes(member: Member) -> int:
     """With room to align it."""
-    from ..lower.freestanding import ALIGNMENT
+    from ..lower.passes.freestanding import ALIGNMENT
 
     most = max(build.code.workspace_bytes for build in member.builds)
     return most and most + ALIGNMENT - 1

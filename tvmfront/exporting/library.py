@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import BuildError, describe, listing
-from ..files import write_together
+from ..base.errors import BuildError, describe, listing
+from ..base.files import write_together
+from ..base.target import Target
 from ..runtime import metadata
-from ..target import Target
 from . import interface, targets
 from .contents import Build, Contents, Member
 from .glue import glue
@@ -123,7 +123,7 @@ def _freestanding(request: Request) -> Request:
 
 
 def _compile(wanted: Sequence[Request], prefix: str, form: str, machine: Target) -> Contents:
-    from ..compiler import compile_object
+    from ..compiling.compiler import compile_object
 
     preferred = [function_name(each.recipe.name) for each in wanted]
     # A kernel with the library's name shares this one function with it.

@@ -8,7 +8,7 @@ import pathlib
 import tempfile
 from collections.abc import Mapping, Sequence
 
-from ..errors import BuildError
+from ..base.errors import BuildError
 from ..runtime import cache, custom_code, linking
 from ..runtime.tools import write_files
 from .contents import Contents

@@ -9,11 +9,11 @@ from .. import schedules
 from ..ast.expr import checked_name
 from ..ast.signature import Signature, checked_outputs
 from ..ast.tensor import Tensor
-from ..errors import BuildError, describe
+from ..base.errors import BuildError, describe
+from ..base.target import Target
 from ..runtime.kernel import Kernel
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
-from ..target import Target
 from . import targets
 
 # Choices that spend memory to suit a cache, which a microcontroller can neither spare nor use.

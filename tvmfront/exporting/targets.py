@@ -6,9 +6,9 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from ..errors import BuildError, DeviceError, describe, listing
+from ..base.errors import BuildError, DeviceError, describe, listing
+from ..base.target import FAULTY_DRIVERS, Target
 from ..runtime import devices
-from ..target import FAULTY_DRIVERS, Target
 
 _V2 = frozenset(("ssse3", "sse4.1", "sse4.2", "popcnt"))
 _V3 = _V2 | {"avx", "avx2", "bmi", "bmi2", "f16c", "fma"}

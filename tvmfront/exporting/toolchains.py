@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..base.target import Target
 from ..runtime import linking
 from ..runtime.tools import run_tool
-from ..target import Target
 
 _FPUS = {"cortex-m4": "fpv4-sp-d16", "cortex-m7": "fpv5-sp-d16", "cortex-m33": "fpv5-sp-d16"}
 _DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}

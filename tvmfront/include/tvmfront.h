@@ -51,7 +51,7 @@ typedef struct {
     const char *name;
     const char *shape; /* as the user wrote it */
     int32_t role;
-    int32_t dtype; /* a position in NAMES in tvmfront/dtypes.py */
+    int32_t dtype; /* a position in NAMES in tvmfront/base/dtypes.py */
     int32_t itemsize;
     int32_t rank;
     int32_t pitched; /* this many leading dimensions may have any stride; the rest are dense */

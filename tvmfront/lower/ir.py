@@ -148,7 +148,7 @@ class Call(NamedTuple):
     values: tuple[Term, ...] = ()
 
 
-class Launch(NamedTuple):
+class RunTasks(NamedTuple):
     """A `Parallel` whose body has become function number `task`, with `frame` as its argument."""
 
     task: int
@@ -211,7 +211,7 @@ class Dispatch(NamedTuple):
 
 Statement: TypeAlias = (
     (For | If | Store | Let | Allocate | Free | Pointer | Check)
-    | (Parallel | Prefetch | Launch | Note | Call)
+    | (Parallel | Prefetch | RunTasks | Note | Call)
     | (Grid | Together | Repeat | Barrier | Copy | Dispatch)
 )
 
@@ -253,7 +253,7 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
         case For(extent=extent, window=window):
             part = window and (rewrite(window[0]), rewrite(window[1]))
             return statement._replace(extent=rewrite(extent), window=part)
-        case Parallel() | Launch():
+        case Parallel() | RunTasks():
             return statement._replace(
                 iterations=rewrite(statement.iterations),
                 work=rewrite(statement.work),

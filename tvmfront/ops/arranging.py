@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import dtypes
 from ..ast import functions, writes
 from ..ast.expr import Expr
 from ..ast.extend import extend
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError, describe
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe
 from . import shapes
 from .elementwise import as_tensor, at, broadcast_reader, copy, made, view
 from .shapes import Dim

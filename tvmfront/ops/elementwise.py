@@ -12,7 +12,7 @@ from ..ast import writes
 from ..ast.compute import compute
 from ..ast.expr import Expr, as_expr, settled
 from ..ast.tensor import Tensor, constant
-from ..errors import DefinitionError
+from ..base.errors import DefinitionError
 from . import shapes
 from .shapes import Dim
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import Any
 
-from .. import dtypes
 from ..ast import functions, hooks, writes
 from ..ast.expr import Expr, as_expr, as_index
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError
+from ..base import dtypes
+from ..base.errors import DefinitionError
 from . import shapes
 from .elementwise import as_tensor, at, broadcast_reader, is_whole, made, view
 from .shapes import Dim

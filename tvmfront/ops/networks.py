@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import dtypes
 from ..ast import functions, hooks, reductions
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError, describe
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe
 from . import reductions as whole
 from . import shapes
 from .arranging import pad

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ast import functions, hooks, writes
 from ..ast.expr import Expr, as_expr
-from ..errors import DefinitionError
+from ..base.errors import DefinitionError
 from . import arranging, elementwise, indexing, products, reductions, shapes, updates
 from .elementwise import apply, as_tensor
 

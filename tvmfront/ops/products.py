@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .. import dtypes
 from ..ast import reductions
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError, describe
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe
 from . import shapes
 from .elementwise import as_tensor, at, made
 from .shapes import Dim

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import dtypes
 from ..ast import functions, reductions
 from ..ast.compute import scan
 from ..ast.expr import Expr, Variable
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError
+from ..base import dtypes
+from ..base.errors import DefinitionError
 from . import shapes
 from .arranging import broadcast_to, reshape
 from .elementwise import apply, as_tensor, astype, at, is_whole, made

@@ -14,9 +14,9 @@ from ..analysis.term import Term, Var, const
 from ..ast import hooks
 from ..ast.expr import Expr, NoValueError, as_index, tensors_read
 from ..ast.text import shape_text
-from ..errors import DefinitionError, describe
-from ..graph import postorder
-from ..limits import MAX_SIZE
+from ..base.errors import DefinitionError, describe
+from ..base.graph import postorder
+from ..base.limits import MAX_SIZE
 
 # An int, or an expression of sizes.
 Dim = Any

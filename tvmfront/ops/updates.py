@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes, trees
 from ..ast import writes
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError
+from ..base import dtypes, trees
+from ..base.errors import DefinitionError
 from . import shapes
 from .elementwise import astype, copy
 

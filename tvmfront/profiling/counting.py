@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from .. import dtypes
 from ..analysis.algebra import substitute
 from ..analysis.definition import Definition, Field
 from ..analysis.term import Term, Var, const, walk
+from ..base import dtypes
 
 _NOT_ARITHMETIC = ("const", "var", "read", "cast", "where")
 # Along an axis on which a reduction's bounds depend.

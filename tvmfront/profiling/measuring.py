@@ -11,13 +11,13 @@ import numpy as np
 
 from .._native import use_log
 from ..analysis.term import Term, Var, const
-from ..errors import CallError
-from ..lower import notes
+from ..base.errors import CallError
+from ..base.target import Target
+from ..lower.emit import notes
+from ..planning.nest import Nest
+from ..planning.plan import Plan
 from ..runtime.kernel import Kernel
-from ..scheduling.nest import Nest
-from ..scheduling.plan import Plan
 from ..scheduling.variants import Recipe
-from ..target import Target
 from . import counting
 from .results import Profile, Slice, StageProfile
 

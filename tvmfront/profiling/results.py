@@ -8,9 +8,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..errors import Error
-from ..files import write_atomically
-from ..units import amount, duration
+from ..base.errors import Error
+from ..base.files import write_atomically
+from ..base.units import amount, duration
 
 
 @dataclasses.dataclass(frozen=True)

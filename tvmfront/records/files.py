@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO, TypeAlias
 
-from ..errors import TuningError, describe
+from ..base.errors import TuningError, describe
 from .trials import START, Trial, from_line, to_line
 
 Path: TypeAlias = "str | os.PathLike[str]"

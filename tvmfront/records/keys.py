@@ -11,8 +11,8 @@ from typing import Any
 from .._native import thread_count
 from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
+from ..base.target import Target
 from ..runtime import devices
-from ..target import Target
 
 _DIGITS = 16
 

@@ -6,7 +6,7 @@ import html
 import math
 from collections.abc import Sequence
 
-from ..units import duration
+from ..base.units import duration
 from . import winners
 from .trials import Trial
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
-from ..scheduling import steps
-from ..units import duration
+from ..base.units import duration
+from ..directives import steps
 from . import keys, plot, winners
 from .trials import FAILED, Trial, moment
 

@@ -8,9 +8,9 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..errors import ScheduleError, describe, listing
-from ..limits import MAX_SIZE
-from ..scheduling import steps
+from ..base.errors import ScheduleError, describe, listing
+from ..base.limits import MAX_SIZE
+from ..directives import steps
 
 FORMAT = "tvmfront.trial"
 VERSION = 1

@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..ast.signature import Signature
-from ..errors import ScheduleError, TuningError, listing
-from ..limits import MAX_VARIANTS
+from ..base.errors import ScheduleError, TuningError, listing
+from ..base.limits import MAX_VARIANTS
+from ..base.target import Target
 from ..runtime.devices import Device
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Variant
-from ..target import Target
 from . import files, keys
 from .trials import Trial, moment
 

@@ -14,7 +14,7 @@ import re
 import stat
 import time
 
-from ..files import write_atomically
+from ..base.files import write_atomically
 
 MOST_BYTES = 512 << 20
 _DIGEST_BYTES = 32

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..target import Target
+from ..base.target import Target
 from .tools import run_tool, write_files
 
 _FLAGS = ["-O3", "-g0", "-fPIC", "-fvisibility=hidden"]

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from .. import arrays, dtypes
 from .._native import Marker, Memory
-from ..errors import CallError, DeviceError, describe
+from ..base import arrays, dtypes
+from ..base.errors import CallError, DeviceError, describe
 
 if TYPE_CHECKING:
     from .devices import Device

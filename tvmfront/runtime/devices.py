@@ -13,10 +13,10 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from .. import arrays, dtypes, limits
 from .._native import Queue, device_count
-from ..errors import BuildError, CallError, DefinitionError, DeviceError, describe, listing
-from ..target import Target
+from ..base import arrays, dtypes, limits
+from ..base.errors import BuildError, CallError, DefinitionError, DeviceError, describe, listing
+from ..base.target import Target
 from . import plugins
 from .device_arrays import DLPACK_DEVICE_TYPES, DeviceArray, Event
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._native import Exported, Library
-from ..errors import BuildError, Error, LoadError
-from ..notebook import Section, as_html
-from ..target import Target
+from ..base.errors import BuildError, Error, LoadError
+from ..base.notebook import Section, as_html
+from ..base.target import Target
 from . import devices
 from .device_arrays import DeviceArray
 

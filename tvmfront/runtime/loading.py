@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from .._native import Exported, thread_count
-from ..errors import DeviceError, Error, LoadError, describe, listing
-from ..target import Target
+from ..base.errors import DeviceError, Error, LoadError, describe, listing
+from ..base.target import Target
 from . import devices, metadata
 from .kernel import Kernel
 from .metadata import Metadata

@@ -17,7 +17,7 @@ import stat
 import struct
 from typing import Any, TypeAlias
 
-from ..errors import BuildError, LoadError, describe
+from ..base.errors import BuildError, LoadError, describe
 
 Metadata: TypeAlias = dict[str, Any]
 

@@ -6,8 +6,8 @@ import abc
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..errors import DeviceError, describe
-from ..target import Target
+from ..base.errors import DeviceError, describe
+from ..base.target import Target
 
 ENTRY_POINTS = "tvmfront.devices"
 

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 from collections.abc import Mapping, Sequence
 
-from ..errors import BuildError
+from ..base.errors import BuildError
 
 
 def write_files(folder: str, files: Mapping[str, bytes]) -> None:

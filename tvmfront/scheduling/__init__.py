@@ -1,1 +1,1 @@
-"""Schedules: checked directives kept as data, and the plan of loops that they add up to."""
+"""`tv.Schedule` and its stages, whose methods are the directives."""

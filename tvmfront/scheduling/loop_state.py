@@ -9,9 +9,9 @@ from collections.abc import Container
 from typing import Any
 
 from ..analysis.definition import Definition
-from ..errors import ScheduleError, listing
-from .loops import Loop, Split, extents_of
-from .specs import StageSpec
+from ..base.errors import ScheduleError, listing
+from ..directives.loops import Loop, Split, extents_of
+from ..directives.specs import StageSpec
 
 
 class Namer:

@@ -17,17 +17,17 @@ from ..ast.extend import Extended
 from ..ast.reductions import as_tuple
 from ..ast.signature import checked_outputs, operations
 from ..ast.tensor import Operation, Tensor
-from ..errors import ScheduleError, describe, listing
-from ..notebook import Section, as_html
+from ..base.errors import ScheduleError, describe, listing
+from ..base.notebook import Section, as_html
+from ..base.target import Target
+from ..directives import rewrites, steps
+from ..directives.inlining import ScheduleSpec
+from ..directives.loops import Loop
+from ..directives.micro_kernels import WMMA, MicroKernel
+from ..directives.summary import Summary
 from ..runtime.devices import TargetLike, resolve
-from ..target import Target
-from . import rewrites, steps
-from .inlining import ScheduleSpec
 from .loop_state import Namer
-from .loops import Loop
-from .micro_kernels import WMMA, MicroKernel
 from .stage import LoopLike, Stage, StageLike
-from .summary import Summary
 
 SCOPES = ("global", "shared", "local")
 
@@ -191,8 +191,8 @@ class Schedule:
     def to_text(self, target: TargetLike) -> str:
         """The loops that `target` would run, or a ScheduleError if it cannot."""
         # A build that hits the cache is spared these imports.
-        from .plan import Plan
-        from .printing import loops_text
+        from ..planning.plan import Plan
+        from ..planning.printing import loops_text
 
         return loops_text(Plan(self, resolve(target)))
 
@@ -218,7 +218,7 @@ class Schedule:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes `to_json()` to a file. An earlier file survives if the writing fails."""
-        from ..files import write_atomically
+        from ..base.files import write_atomically
 
         try:
             write_atomically(os.path.realpath(path), self.to_json().encode())

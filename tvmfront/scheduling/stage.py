@@ -7,18 +7,18 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from .. import limits
 from ..analysis.definition import Definition
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
-from ..errors import ScheduleError, describe, listing, user_location
-from .layout import Layout
+from ..base import limits
+from ..base.errors import ScheduleError, describe, listing, user_location
+from ..directives.layout import Layout
+from ..directives.loops import BLOCKS, THREADS, Fuse, Loop, Split
+from ..directives.micro_kernels import WMMA, MicroKernel
+from ..directives.specs import Place
+from ..directives.steps import Step
+from ..directives.summary import Summary, summarize
 from .loop_state import LoopState
-from .loops import BLOCKS, THREADS, Fuse, Loop, Split
-from .micro_kernels import WMMA, MicroKernel
-from .specs import Place
-from .steps import Step
-from .summary import Summary, summarize
 
 if TYPE_CHECKING:
     from .schedule import Schedule

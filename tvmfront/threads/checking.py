@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..ast import thread_code as code
 from ..ast.expr import Expr
-from ..errors import DefinitionError
+from ..base.errors import DefinitionError
 
 
 def check(kernel: code.ThreadKernel) -> None:
@@ -34,7 +34,7 @@ def _check_scopes(
             )
         for inner in getattr(statement, "body", ()), getattr(statement, "otherwise", ()):
             _check_scopes(kernel, inner, known)
-        known -= {bound} if isinstance(statement, code.Loop) else set()
+        known -= {bound} if isinstance(statement, code.ForRange) else set()
 
 
 def _spread(block: Sequence[code.Statement], varying: set[object], divergent: bool) -> None:
@@ -49,7 +49,7 @@ def _spread(block: Sequence[code.Statement], varying: set[object], divergent: bo
                     varying.add(access.array)
             case code.Branch(_, body, otherwise):
                 _spread([*body, *otherwise], varying, divergent or differs)
-            case code.Loop(variable, body):
+            case code.ForRange(variable, body):
                 varying.update([variable] * differs)
                 _spread(body, varying, divergent or differs)
             case code.Repeat(body, until):

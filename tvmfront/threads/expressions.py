@@ -14,12 +14,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import dtypes
 from ..ast import functions
 from ..ast import thread_code as code
 from ..ast.expr import Expr, as_condition, as_expr, common_type, convert
 from ..ast.tensor import Tensor
-from ..errors import DefinitionError, describe
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe
 from .recording import Array, Recorder
 
 # The name under which rewritten code finds its `Operators`.

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import dtypes
-from ..arguments import Layout, Number, as_argument, is_traced, kind_of
 from ..ast import hooks
 from ..ast.expr import Expr, Variable, as_index
 from ..ast.tensor import Tensor, checked_shape, placeholder
 from ..ast.thread_code import ThreadKernel
-from ..builder import build
-from ..errors import CallError, DefinitionError, DeviceError, describe
+from ..base import dtypes
+from ..base.errors import CallError, DefinitionError, DeviceError, describe
+from ..building.builder import build
+from ..jitting.arguments import ArrayKind, Number, as_argument, is_traced, kind_of
 from ..ops import shapes
 from ..ops.elementwise import as_tensor
 from ..runtime import devices
@@ -145,7 +145,7 @@ class ThreadFunction:
             n for x in given.values() if isinstance(x, np.ndarray | DeviceArray) for n in x.shape
         ]
         kinds = [kind_of(x) for x in given.values()]
-        kinds = [(x.dtype, len(x.order)) if isinstance(x, Layout) else x for x in kinds]  # type: ignore[misc]
+        kinds = [(x.dtype, len(x.order)) if isinstance(x, ArrayKind) else x for x in kinds]  # type: ignore[misc]
         # Dimensions that are equal share a size, so that one test of an index covers them all.
         key = where, *block, *kinds, *map(type, given.values()), *map(dims.index, dims)
         if (built := self._built.get(key)) is None:
@@ -163,7 +163,7 @@ class ThreadFunction:
         sizes: dict[int, Variable] = {}
         inputs: dict[str, Tensor | Variable] = {}
         for name, value in given.items():
-            if isinstance(kind := kind_of(value), Layout):
+            if isinstance(kind := kind_of(value), ArrayKind):
                 named = ((n, f"{name}.shape[{dim}]") for dim, n in enumerate(value.shape))
                 shape = [sizes.setdefault(n, Variable("size", label)) for n, label in named]
                 inputs[name] = placeholder(shape, kind.dtype, name)

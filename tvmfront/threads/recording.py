@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from .. import dtypes, limits
 from ..ast import thread_code as code
 from ..ast.expr import Expr, Variable, as_expr, as_index, convert, literal
 from ..ast.procedures import held
 from ..ast.tensor import Tensor, checked_shape
 from ..ast.text import shape_text
-from ..errors import DefinitionError, describe, user_location
-from ..graph import postorder
+from ..base import dtypes, limits
+from ..base.errors import DefinitionError, describe, user_location
+from ..base.graph import postorder
 from ..ops import shapes
 
 _MOST_ELEMENTS = 1 << 24

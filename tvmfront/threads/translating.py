@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from ..ast import thread_code as code
 from ..ast.expr import Expr, Variable, as_condition, as_expr, as_index
 from ..ast.functions import where
-from ..errors import DefinitionError, describe
+from ..base.errors import DefinitionError, describe
 from .expressions import OPERATORS, Operators, Range, Rewriter, is_dynamic, is_number, joint_type
 from .recording import Array, Recorder
 
@@ -298,7 +298,7 @@ class Translator:
             isinstance(x, ast.Break | ast.Return) for x in _own_exits(node.body)
         ):
             item = Variable("index", "i", bounds=(recorder.pure(low), recorder.pure(high)))
-            recorder.add(code.Loop(item, body))
+            recorder.add(code.ForRange(item, body))
             recorder.out = body
             self._reload(changed)
         else:

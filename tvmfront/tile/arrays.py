@@ -7,26 +7,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .. import arrays, limits
-from ..arguments import is_traced
 from ..ast.procedures import TileMap
 from ..ast.tensor import Tensor, placeholder
 from ..ast.text import shape_text
-from ..errors import DefinitionError, describe, listing
-from ..graph import postorder
-from ..jitting import jit
+from ..base import arrays, limits
+from ..base.errors import DefinitionError, describe, listing
+from ..base.graph import postorder
+from ..jitting.arguments import is_traced
+from ..jitting.jitted import jit
 from ..ops import shapes
 from ..ops.arranging import broadcast_to
 from ..ops.elementwise import as_tensor
 from ..runtime.device_arrays import DeviceArray
 
 
-class Step:
+class MapStep:
     """One map: the steps whose shards it reads, the arrays that it reads, and its results."""
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.earlier: list[Step] = []
+        self.earlier: list[MapStep] = []
         self.bindings: list[tuple[Tensor, Tensor]] = []
         self.results: list[TileArray] = []
 
@@ -68,7 +68,7 @@ class TileArray:
     _tiles: tuple[int, ...]
     _array: Any
     # Of a map's result that nothing has needed whole: its step, and one shard.
-    _pending: tuple[Step, Tensor] | None = None
+    _pending: tuple[MapStep, Tensor] | None = None
     # What every shard is, if that is known to be one tensor.
     _replica: Tensor | None = None
     _stand_in: tuple[Tensor, Tensor] | None = None

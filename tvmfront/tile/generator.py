@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import statistics
 
-from .. import dtypes
 from ..ast.expr import Expr, ExprLike, as_expr, literal
 from ..ast.functions import maximum, where
 from ..ast.tensor import Tensor, constant
-from ..errors import DefinitionError
+from ..base import dtypes
+from ..base.errors import DefinitionError
 from ..ops.elementwise import lifted
 
 # Threefry-2x32 with 20 rounds: Salmon, Moraes, Dror and Shaw, "Parallel random numbers" (2011).

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from .. import trees
-from ..arguments import is_traced
 from ..ast.expr import Expr
 from ..ast.procedures import CustomStage, Procedure, require_closed
 from ..ast.signature import operations
 from ..ast.tensor import Operation, Tensor, constant
-from ..errors import DefinitionError, describe, listing
-from ..jitting import jit
+from ..base import trees
+from ..base.errors import DefinitionError, describe, listing
+from ..jitting.arguments import is_traced
+from ..jitting.jitted import jit
 from ..ops import shapes
 from ..ops.elementwise import as_tensor, at, is_whole, made
-from .arrays import Step, TileArray, checked_tiles
+from .arrays import MapStep, TileArray, checked_tiles
 
 
 def map(function: Callable[..., Any], *arrays: Any, cycles: bool = False) -> Any:
@@ -35,7 +35,7 @@ def map(function: Callable[..., Any], *arrays: Any, cycles: bool = False) -> Any
         return jit(lambda *given: map(function, *given, cycles=cycles))(*arrays)
     for each in placed if cycles else ():
         each._as_tree()  # Earlier maps must not be fused into what is timed.
-    step, tiles = Step(name), placed[0].tiles
+    step, tiles = MapStep(name), placed[0].tiles
     shards = [step.shard_of(x) if isinstance(x, TileArray) else x for x in arrays]
     leaves, structure = trees.flatten(function(*shards))
     if not leaves:

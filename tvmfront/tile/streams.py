@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arguments import is_traced
 from ..ast import hooks
 from ..ast.expr import Expr
 from ..ast.functions import where
 from ..ast.tensor import Tensor, constant
-from ..errors import DefinitionError, describe
-from ..jitting import jit
+from ..base.errors import DefinitionError, describe
+from ..jitting.arguments import is_traced
+from ..jitting.jitted import jit
 from ..ops import shapes
 from ..ops.elementwise import as_tensor, made
 from . import generator, operations

@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import arrays, dtypes
-from ..arrays import Array
-from ..ast.evaluate import bind
 from ..ast.expr import Expr
-from ..ast.interpreter import Interpreter
 from ..ast.signature import Signature
 from ..ast.tensor import Operation, Tensor
-from ..ast.tolerance import Expected, Reference
-from ..errors import TuningError
-from ..graph import postorder
+from ..base import arrays, dtypes
+from ..base.arrays import Array
+from ..base.errors import TuningError
+from ..base.graph import postorder
+from ..reference.evaluate import bind
+from ..reference.interpreter import Interpreter
+from ..reference.tolerance import Expected, Reference
 from .jobs import Sample
 
 # For each sample. The first round is finished however long it takes.

@@ -24,7 +24,7 @@ def set_up(job: Job) -> None:
 
 
 def library(steps: str) -> bytes:
-    from ..compiler import compile_library
+    from ..compiling.compiler import compile_library
 
     job, signature = _job
     recipe = Recipe(job.name, signature, [Variant(Schedule.from_json(signature.outputs, steps))])

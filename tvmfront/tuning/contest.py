@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import TuningError
+from ..base.errors import TuningError
 from ..records import keys, winners
 from ..records.trials import Trial, now
 from .jobs import Candidate, Job, Outcome, Timing

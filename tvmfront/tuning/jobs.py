@@ -6,11 +6,11 @@ import pickle
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..arrays import Array
 from ..ast.signature import Signature, operations
 from ..ast.tensor import Tensor
+from ..base.arrays import Array
+from ..base.target import Target
 from ..runtime import devices
-from ..target import Target
 from .processes import Failure
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays
-from ..arrays import Array
+from ..base import arrays
+from ..base.arrays import Array
 from ..runtime.kernel import Kernel
 from ..scheduling.schedule import Schedule
 from . import checking, racing

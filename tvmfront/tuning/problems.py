@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays
-from ..ast.evaluate import bind
 from ..ast.signature import Signature
-from ..errors import CallError, TuningError, describe, listing
+from ..base import arrays
+from ..base.errors import CallError, TuningError, describe, listing
+from ..reference.evaluate import bind
 from ..runtime.device_arrays import DeviceArray
 from .jobs import Sample
 

@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple
 
 from .._native import thread_count
-from ..errors import Error, ScheduleError, TuningError
+from ..base.errors import Error, ScheduleError, TuningError
 
 # A fresh interpreter never runs the user's script again. TVM would import PyTorch, for seconds.
 _START = (

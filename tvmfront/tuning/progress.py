@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from ..base.units import duration
 from ..records.trials import FAILED, Trial
-from ..units import duration
 
 
 class Progress:

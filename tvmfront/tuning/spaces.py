@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
-from ..errors import Error, TuningError, describe
+from ..base.errors import Error, TuningError, describe
+from ..base.target import Target
 from ..schedules.automatic import schedule_by
 from ..schedules.choices import Choices
 from ..scheduling.schedule import Schedule
-from ..target import Target
 from .processes import Failure, ending, limit_memory
 
 # Picks one of a knob's options, of which the first is the usual one.

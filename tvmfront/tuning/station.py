@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from .._native import usable_cores
-from ..errors import TuningError
+from ..base.errors import TuningError
 from . import compiling, measuring
 from .jobs import Candidate, Job, Outcome, Timing
 from .processes import Failure, Worker, cores, first_to_answer

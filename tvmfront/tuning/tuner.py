@@ -12,9 +12,11 @@ from typing import Any
 
 from ..ast.expr import checked_name
 from ..ast.signature import Signature, checked_outputs
-from ..builder import build_recipe, check_can_run
-from ..errors import TuningError, describe
-from ..jitting import Jitted
+from ..base.errors import TuningError, describe
+from ..base.target import Target
+from ..base.units import duration
+from ..building.builder import build_recipe, check_can_run
+from ..jitting.jitted import Jitted
 from ..records import files, keys, winners
 from ..records.trials import Trial
 from ..runtime import devices
@@ -22,8 +24,6 @@ from ..runtime.kernel import Kernel
 from ..schedules import default
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
-from ..target import Target
-from ..units import duration
 
 _USUAL_SECONDS = 30.0
 # For each sample, to race its winner against the automatic schedule.

@@ -14,10 +14,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._native import usable_cores
-from ..errors import Error, TuningError, describe, listing
+from ..base.errors import Error, TuningError, describe, listing
+from ..base.target import Target
 from ..records import keys
 from ..runtime import devices
-from ..target import Target
 from .contest import Contest
 from .jobs import Candidate, Job, Outcome
 from .station import Incumbents, Station, batch_size

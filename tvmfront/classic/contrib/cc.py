@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from ...errors import BuildError
+from ...base.errors import BuildError
 from ...runtime import metadata
 from ..missing import refuse
 from ..modules import write_file

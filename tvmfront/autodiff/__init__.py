@@ -1,0 +1,1 @@
+"""Reverse-mode derivatives, written as `tv.compute`."""

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, limits, element types, targets and small helpers."""

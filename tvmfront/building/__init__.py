@@ -1,0 +1,1 @@
+"""`tv.build`, and the kernels that it returns."""

@@ -1,0 +1,88 @@
+"""The definitions that cache_read, cache_write and rfactor make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..analysis.algebra import Substitution, below, greatest
+from ..analysis.bounds import Range, relax
+from ..analysis.definition import Definition, Field, Span
+from ..analysis.term import ZERO, Term, Var
+from ..base.errors import ScheduleError, user_location
+from .loops import Loop, extents_of, positions_of
+from .specs import StageSpec
+
+
+def copy_of(field: Field, scope: str, axis_names: Sequence[str]) -> Definition:
+    copy = Field(f"{field.name}.{scope}", field.dtype, field.domain)
+    axes = _axes_over(field.domain, axis_names)
+    values = (field.read([each.var for each in axes]),)
+    return Definition(copy.name, user_location(), (copy,), axes, values)
+
+
+def written_through(stage: StageSpec, scope: str) -> tuple[Definition, Definition]:
+    """A new stage that does the work, and what is left of the old one."""
+    old = stage.definition
+    fields = tuple(Field(f"{f.name}.{scope}", f.dtype, f.domain) for f in old.fields)
+    moved = old._replace(name=f"{stage.name}.{scope}", fields=fields, owner=None)
+    axes = _remaining_axes(old)
+    values = tuple(field.read([each.var for each in axes]) for field in fields)
+    return moved, Definition(old.name, old.location, old.fields, axes, values, owner=old.owner)
+
+
+def factored(stage: StageSpec, loop: Loop) -> tuple[Definition, Definition]:
+    """A new stage of partial results, and what is left of the old one."""
+    old, ranges = stage.definition, stage.ranges
+    assert old.reducer is not None
+    loops = [each for each in stage.order if each._reduces]
+    extents = extents_of(stage.relations, {root: each.extent for root, each in ranges.items()})
+    leaves: dict[Loop, Term] = {x: Var(x.name, (0, extents[x].high - 1)) for x in loops}
+    relations = [relation for relation in stage.relations if relation.whole._reduces]
+    positions, tails = positions_of(relations, extents, leaves)
+    roots: dict[Var, Term] = {}
+    for root in stage.reduce_axes:
+        roots[ranges[root].var] = Substitution(roots)(ranges[root].start) + positions[root]
+    at = Substitution(roots)
+
+    count = None if extents[loop].reads else relax(extents[loop], [*ranges.values()], upper=True)
+    if count is None or any(each.start.reads or each.extent.reads for each in old.reduced[1:]):
+        raise ScheduleError(
+            f"cannot rfactor {loop} of {stage.name}: the number of partial results depends on "
+            "data. Split the loop, and rfactor the inner part"
+        )
+    variables = {x: var for x, var in leaves.items() if isinstance(var, Var)}
+    part = Range(variables[loop], ZERO, greatest(count, 0))
+    limits = [limit for _, limit in tails]
+    limits += [below(part.var, extents[loop])] if count is not extents[loop] else []
+    domain = (Span(ZERO, part.extent), *old.fields[0].domain)
+    name = f"{stage.name}.partial"
+    fields = tuple(Field(name, operand.dtype, domain) for operand in old.reducer.left)
+    partial = old._replace(
+        name=name,
+        fields=fields,
+        axes=(part, *old.axes),
+        reduced=tuple(Range(variables[x], ZERO, extents[x]) for x in loops if x is not loop),
+        finish=old.reducer.left,
+        limits=(*limits, *old.limits),
+        targets=None if old.targets is None else (part.var, *old.targets),
+        owner=None,
+    ).rewritten(at)
+
+    axes = _remaining_axes(old)
+    values = tuple(field.read([part.var, *(each.var for each in axes)]) for field in fields)
+    total = Definition(old.name, old.location, old.fields, axes, values, owner=old.owner)
+    return partial, total._replace(reduced=(part,), reducer=old.reducer, finish=old.finish)
+
+
+def _axes_over(domain: Sequence[Span], names: Sequence[str] = ()) -> tuple[Range, ...]:
+    if len(names) != len(domain):
+        names = [f"i{n}" for n in range(len(domain))]
+    return tuple(
+        Range(Var(name, (span.start.low, span.last.high)), *span)
+        for name, span in zip(names, domain, strict=True)
+    )
+
+
+def _remaining_axes(old: Definition) -> tuple[Range, ...]:
+    """The axes of a stage once another has taken over its work."""
+    return old.axes if old.targets is None else _axes_over(old.fields[0].domain)

@@ -1,0 +1,72 @@
+"""`tv.torch_function`: a function of tensors as a `torch.autograd.Function`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base.errors import CallError, DefinitionError, describe
+from ..jitting.gradients import vjp
+from ..jitting.jitted import jit
+
+
+def torch_function(function: Callable[..., Any]) -> Any:
+    """A subclass of `torch.autograd.Function`, whose forward and backward passes are kernels.
+
+    Call its `apply` with tensors and numbers. `function` returns a tensor or a tuple of them.
+    """
+    import torch
+
+    if not callable(function):
+        raise DefinitionError(f"torch_function takes a function, not {describe(function)}")
+    kernel = jit(function, target=getattr(function, "_target", None))
+    pullbacks: dict[tuple[int, tuple[bool, ...]], Any] = {}
+
+    def forward(context: Any, *args: Any) -> Any:
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        context.save_for_backward(*tensors)
+        context.others = {n: x for n, x in enumerate(args) if not isinstance(x, torch.Tensor)}
+        result = kernel(*(x.detach() if isinstance(x, torch.Tensor) else x for x in args))
+        return tuple(map(_to_torch, result)) if isinstance(result, tuple) else _to_torch(result)
+
+    def backward(context: Any, *cotangents: Any) -> Any:
+        needed, saved = tuple(context.needs_input_grad), iter(context.saved_tensors)
+        args = [
+            context.others[n] if n in context.others else next(saved) for n in range(len(needed))
+        ]
+        if (key := (len(cotangents), needed)) not in pullbacks:
+            # Itself such a function, so that PyTorch can differentiate again.
+            pullbacks[key] = torch_function(_pullback(function, needed))
+        found = iter(pullbacks[key].apply(*args, *cotangents))
+        return tuple(next(found) if wanted else None for wanted in needed)
+
+    members = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    return type(getattr(function, "__name__", "function"), (torch.autograd.Function,), members)
+
+
+def _pullback(function: Callable[..., Any], needed: Sequence[bool]) -> Callable[..., Any]:
+    def pullback(*args: Any) -> Any:
+        def partial(*primals: Any) -> Any:
+            varied = iter(primals)
+            result = function(
+                *(next(varied) if w else x for w, x in zip(needed, args, strict=False))
+            )
+            return result if isinstance(result, tuple) else (result,)
+
+        chosen = (x for wanted, x in zip(needed, args, strict=False) if wanted)
+        return vjp(partial, *chosen)[1](args[len(needed) :])
+
+    return pullback
+
+
+def _to_torch(array: Any) -> Any:
+    import torch
+    from torch.utils import dlpack
+
+    if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if not hasattr(array, "__dlpack__"):
+        raise CallError(f"for PyTorch, return a tensor or a tuple of them, not {describe(array)}")
+    return torch.from_numpy(array) if isinstance(array, np.ndarray) else dlpack.from_dlpack(array)

@@ -1,0 +1,1 @@
+"""Functions of whole tensors: `tv.jit`, `tv.grad` and `tv.custom`."""

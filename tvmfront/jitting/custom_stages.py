@@ -1,0 +1,137 @@
+"""`@tv.custom`: a C or C++ function as a stage, with a portable definition for other targets."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..ast.expr import Expr, settled
+from ..ast.procedures import (
+    CFunction,
+    CustomStage,
+    Parameter,
+    c_function,
+    require_closed,
+    require_no_elements,
+)
+from ..ast.tensor import Tensor, checked_shape, constant, placeholder
+from ..base import dtypes, trees
+from ..base.errors import CallError, DefinitionError, describe, listing
+from ..base.target import Target
+from ..ops import shapes
+from ..ops.elementwise import as_tensor, is_whole
+from .arguments import is_traced
+from .jitted import jit
+
+# A list, or a function from a call's arguments to one.
+_Extras: TypeAlias = "Sequence[Any] | Callable[..., Sequence[Any]]"
+
+
+def custom(
+    source: str,
+    *,
+    language: str = "c",
+    function: str | None = None,
+    constants: _Extras = (),
+    scratch: _Extras = (),
+    needs: Target | None = None,
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Decorates a function of tensors, whose work a function in `source` then does on the CPU.
+
+    That one has the same name, unless `function` gives another. It takes the arguments, the
+    outputs, the arrays in `constants`, memory for each `(shape, dtype)` in `scratch`, and then the
+    dimensions of the arguments. A target that lacks what `needs` has uses the Python definition.
+    """
+    c_function(source, language, "unnamed" if function is None else function, needs)
+
+    def decorate(portable: Callable[..., Any]) -> Callable[..., Any]:
+        if not callable(portable):
+            raise DefinitionError(f"tv.custom decorates a function, not {describe(portable)}")
+        code = c_function(source, language, function or getattr(portable, "__name__", ""), needs)
+
+        @functools.wraps(portable)
+        def stage(*positional: Any, **keywords: Any) -> Any:
+            args = _in_order(portable, code, positional, keywords)
+            if not is_traced(args):
+                return jitted(*args)
+            given = [as_tensor(x) if is_whole(x) else settled(x) for x in args]
+            extras = [_listed(each, given, code) for each in (constants, scratch)]
+            return _call(code, portable, given, *extras)
+
+        jitted = jit(stage)
+        return stage
+
+    return decorate
+
+
+def _in_order(
+    portable: Callable[..., Any], code: CFunction, args: Sequence[Any], keywords: dict[str, Any]
+) -> Sequence[Any]:
+    """Every argument, with the defaults, since C has neither those nor keywords."""
+    try:
+        bound = inspect.signature(portable).bind(*args, **keywords)
+    except ValueError:  # It has no signature.
+        bound = inspect.signature(lambda *args, **keywords: None).bind(*args, **keywords)
+    except TypeError as error:
+        raise CallError(f"{code.function}: {error}") from None
+    bound.apply_defaults()
+    if bound.kwargs:
+        raise CallError(
+            f"{code.function} cannot have keyword-only arguments: {listing(bound.kwargs)}"
+        )
+    return bound.args
+
+
+def _listed(extras: _Extras, args: Sequence[Tensor | Expr], code: CFunction) -> Sequence[Any]:
+    items = extras(*args) if callable(extras) else extras
+    if not isinstance(items, list | tuple):
+        raise DefinitionError(
+            f"the constants and the scratch of {code.function} are lists, not {describe(items)}"
+        )
+    return items
+
+
+def _call(
+    code: CFunction,
+    portable: Callable[..., Any],
+    args: Sequence[Tensor | Expr],
+    constants: Sequence[Any],
+    scratch: Sequence[Any],
+) -> Any:
+    name = code.function
+    bindings: list[tuple[Tensor, Tensor]] = []
+    values: list[Expr] = []
+
+    def array(tensor: Tensor) -> Parameter:
+        bindings.append((placeholder(tensor.shape, tensor.dtype, tensor.name), tensor))
+        return Parameter("array", len(bindings) - 1, tensor.dtype)
+
+    def value(expr: Expr, role: str = "value", dtype: str = "") -> Parameter:
+        values.append(expr)
+        return Parameter(role, len(values) - 1, dtype or expr.dtype)
+
+    parameters = [array(x) if isinstance(x, Tensor) else value(x) for x in args]
+    own = [
+        bindings[p.position][0] if p.role == "array" else x
+        for p, x in zip(parameters, args, strict=True)
+    ]
+    require_no_elements(name, values)
+    leaves, structure = trees.flatten(portable(*own))
+    if not leaves:
+        raise DefinitionError(f"the Python definition of {name} must return its outputs")
+    outputs = list(map(as_tensor, leaves))
+    require_closed(name, outputs, [inner for inner, _ in bindings], "pass it as one")
+    parameters += [Parameter("result", n, x.dtype) for n, x in enumerate(outputs)]
+    parameters += [array(constant(np.asarray(x), name=f"{name}.constant")) for x in constants]
+    for item in scratch:
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise DefinitionError(f"scratch for {name} is (shape, dtype), not {describe(item)}")
+        elements = shapes.product(checked_shape(item[0], f"the scratch of {name}"))
+        parameters.append(value(settled(elements), "scratch", dtypes.parse(item[1])))
+    parameters += [value(dim) for x in args if isinstance(x, Tensor) for dim in x._op.shape]
+    procedure = CustomStage(code, parameters, bindings, outputs, values)
+    return trees.unflatten(structure, procedure.results)

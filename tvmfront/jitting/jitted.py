@@ -1,0 +1,499 @@
+"""`@tv.jit`: finds or builds the kernel for a call. `_native.Dispatcher` remembers the answer."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+import functools
+import inspect
+import os
+import pkgutil
+import threading
+import types
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._native import Dispatcher, first_change
+from ..ast import writes
+from ..ast.expr import checked_name
+from ..ast.signature import Signature, checked_outputs
+from ..ast.tensor import Tensor
+from ..base import trees
+from ..base.errors import CallError, DefinitionError, describe
+from ..base.target import Target
+from ..building.builder import build_recipe, variants_for
+from ..ops import updates
+from ..ops.elementwise import as_tensor
+from ..runtime import captures, devices
+from ..runtime.device_arrays import DeviceArray
+from ..runtime.kernel import Kernel
+from ..scheduling.in_place import can_overwrite
+from ..scheduling.variants import Recipe
+from . import tracing
+from .arguments import (
+    READY_TYPES,
+    ArrayKind,
+    ListsNeeded,
+    PlainList,
+    Static,
+    as_argument,
+    is_array_of_numbers,
+    is_traced,
+    kind_of,
+    standing_for_lists,
+)
+from .tracing import Trace
+
+# A function that looks at a size is traced for each value; past this, the oldest go.
+_MOST_VARIANTS = 256
+# How often one global or attribute may change before a warning says what that costs.
+_QUIET_CHANGES = 4
+
+
+def jit(
+    function: Callable[..., Any] | None = None,
+    *,
+    target: devices.TargetLike | None = None,
+    records: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Compiles a function of whole tensors, at its first call with each kind of arguments.
+
+    With no `target`, it runs on the device of its arguments, or else on the CPU. `records` is a
+    file from `tv.tune`, which is read whenever a kernel is built.
+    """
+    if function is None:
+        return functools.partial(jit, target=target, records=records)
+    if not callable(function):
+        raise DefinitionError(f"tv.jit takes a function, not {describe(function)}")
+    return Jitted(function, target, records)
+
+
+def _is_none(item: object) -> bool:
+    return item is None
+
+
+class _Traced(NamedTuple):
+    trace: Trace
+    outputs: Sequence[Tensor]
+    orders: Sequence[tuple[int, ...] | None]
+    results: trees.Structure
+
+
+class _Specialization(NamedTuple):
+    trace: Trace
+    kernel: Kernel
+    # The arguments that the kernel takes, and each one's order of dimensions if that is unusual.
+    takes: Sequence[tuple[int, tuple[int, ...] | None]]
+    orders: Sequence[tuple[int, ...] | None]
+    results: trees.Structure
+
+
+class _Caller(Dispatcher):
+    """For one structure of arguments, whose leaves it takes, with None for the static ones.
+
+    `out` is the structure of `out=`, unless that is flat. The arrays at `lists` were lists.
+    """
+
+    def __init__(
+        self,
+        owner: Jitted,
+        structure: trees.Structure = None,
+        statics: Sequence[tuple[int, Static]] = (),
+        out: trees.Structure = None,
+        lists: Sequence[int] = (),
+    ) -> None:
+        self._owner, self._structure, self._statics = owner, structure, dict(statics)
+        self._out_structure, self._lists = out, lists
+        # Those of `lists` that have turned out to be needed as lists.
+        self._plain_lists: set[int] = set()
+        # References that drop this caller when one of its static arguments is freed.
+        self._mortals: list[weakref.ref[Any]] = []
+        self._built: weakref.WeakSet[Kernel] = weakref.WeakSet()
+        self._changes: collections.Counter[str] = collections.Counter()
+        self._variants: collections.deque[tuple[object, _Specialization]] = collections.deque(
+            maxlen=_MOST_VARIANTS
+        )
+
+    def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
+        owner = self._owner
+        given = [] if out is None else trees.flatten(out, _is_none)[0]
+        kinds, values = self._kinds(leaves)
+        place = owner._place([*leaves, *given])
+        wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
+        reused = tuple(_same_array(x, leaves) for x in given)
+        key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
+        with owner._lock:
+            found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
+            variant = next(found, None) or self._build(
+                self._traced([*leaves, *given], kinds, values, place, wanted),
+                kinds,
+                place,
+                wanted,
+                reused,
+            )
+            if not any(each is variant for _, each in self._variants):
+                self._variants.append((key, variant))
+                trace = variant.trace
+                self._watch(trace.scalars_looked_at(), trace.has_ranges_of_scalars())
+        call = _adapted(variant, len(leaves))
+        if not variant.trace.may_wrap_nearby(values):
+            return call
+        # The dispatcher sends here all ints of the same signs and lengths, and not all are safe.
+        fits = variant.trace.range_test(values)
+
+        def checked(*args: Any, **keywords: Any) -> Any:
+            return (call if fits(args) else self._route(args, keywords.get("out")))(
+                *args, **keywords
+            )
+
+        return checked
+
+    def _refresh(self) -> None:
+        """Something that the function reads has changed, so every trace is out of date."""
+        with self._owner._lock:
+            readings = self._readings or []
+            if (changed := first_change(readings)) < 0:
+                return
+            self._variants.clear()
+            self._forget_routes()
+            self._readings, name = None, readings[changed].name
+            self._changes[name] += 1
+        if self._changes[name] == _QUIET_CHANGES:
+            writes.warn(
+                f"{name} keeps changing, and {self._owner._name} is compiled again each time; "
+                "pass it as an argument"
+            )
+
+    def _kinds(self, leaves: Sequence[Any]) -> tuple[tuple[Any, ...], list[Any]]:
+        """And each one's value, or shape in memory's order."""
+        kinds = tuple(self._statics.get(n) or kind_of(leaf) for n, leaf in enumerate(leaves))
+        return kinds, [
+            [leaf.shape[d] for d in kind.order] if isinstance(kind, ArrayKind) else leaf
+            for leaf, kind in zip(leaves, kinds, strict=True)
+        ]
+
+    def _traced(
+        self,
+        leaves: Sequence[object],
+        kinds: Sequence[Any],
+        values: Sequence[Any],
+        place: Target | devices.Device,
+        wanted: Sequence[Any],
+    ) -> _Traced:
+        owner = self._owner
+        structure = self._structure or trees.flatten((tuple(range(len(kinds))), {}))[1]
+        names = owner._names(structure, len(kinds))
+        trace = Trace(kinds, values, names)
+        if self._readings is None:
+            statics = {names[n]: each.value for n, each in self._statics.items()}
+            statics = {k: x for k, x in statics.items() if not isinstance(x, PlainList)}
+            self._readings = captures.readings(owner.__wrapped__, statics)
+
+        def call(*leaves: object) -> Any:
+            args, keywords = trees.unflatten(structure, leaves)
+            result = owner.__wrapped__(*args, **keywords)
+            if self._out_structure is None:
+                return result
+            if (parts := trees.flatten_like(self._out_structure, result)) is None:
+                raise CallError(f"out= must be arranged like the results of {owner._name}")
+            return trees.unflatten(self._out_structure, parts)
+
+        try:
+            with standing_for_lists({n: trace.arguments[n] for n in self._lists}, names):
+                tensors, results = trace.run(call)
+        finally:
+            self._readings = captures.without_changed(self._readings or [])
+        if wanted and len(wanted) != len(tensors):
+            raise CallError(
+                f"out= must have {len(tensors)} arrays for {owner._name}, not {len(wanted)}"
+            )
+        machine = devices.resolve(place)
+        on_cpu = machine.kind == "cpu"
+        most = len(tensors) if on_cpu else machine.max_buffers // 2
+        # Only NumPy's arrays can be handed back as transposed views.
+        foreign = any(hasattr(x, "__dlpack__") and type(x) is not np.ndarray for x in leaves)
+        followed = () if foreign else kinds
+        orders = [
+            _order(tensor, wanted[n] if wanted else None, followed)
+            for n, tensor in enumerate(tensors)
+        ]
+        trace.settle(tensors)  # First so that results of equal shapes can share a stage.
+        outputs = checked_outputs(tracing.as_stored(tensors, orders, most))
+        trace.settle(outputs)
+        return _Traced(trace, outputs, list(map(_unusual, orders)), results)
+
+    def _build(
+        self,
+        traced: _Traced,
+        kinds: Sequence[Any],
+        place: Target | devices.Device,
+        wanted: Sequence[Any],
+        reused: Sequence[int | None],
+    ) -> _Specialization:
+        owner, outputs, inputs = self._owner, traced.outputs, dict(traced.trace.inputs)
+        variants = variants_for(Signature(outputs, list(inputs.values())), place, owner._records)
+        for output, layout, n in zip(outputs, wanted, reused, strict=False):
+            if n is None or layout != kinds[n] or layout.strided:
+                continue
+            if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
+                if all(can_overwrite(each.schedule, source, output) for each in variants):
+                    source._op.lives_in = output
+                    del inputs[n]
+        signature = Signature(outputs, list(inputs.values()))
+        kernel = build_recipe(Recipe(checked_name(owner._name), signature, variants), place)
+        owner._kernels.append(kernel)
+        self._built.add(kernel)
+        return _Specialization(
+            traced.trace, kernel, _takes(inputs, kinds), traced.orders, traced.results
+        )
+
+    def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """With arguments that the dispatcher cannot remember."""
+        return self._route(args, keywords.get("out"))(*args, **keywords)
+
+
+class Jitted(_Caller):
+    """What `tv.jit` returns. Call it like the function, with `out=` if the function has none."""
+
+    __wrapped__: Callable[..., Any]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        target: devices.TargetLike | None,
+        records: str | os.PathLike[str] | None,
+    ) -> None:
+        super().__init__(self)
+        functools.update_wrapper(self, function, updated=())
+        self._name = getattr(function, "__name__", "function").strip("<>")
+        self._target, self._records, self._lock = target, records, threading.RLock()
+        self._callers: dict[object, _Caller] = {}
+        self._backward: Any = None  # Set by `tv.vjp`.
+        self._made_by: tuple[Any, ...] = Jitted, (function, target, records)
+        self._kernels: collections.deque[Kernel] = collections.deque(maxlen=_MOST_VARIANTS)
+        try:
+            self._parameters = list(inspect.signature(function).parameters.values())
+        except ValueError:
+            self._parameters = []
+        self._takes_out = any(each.name == "out" for each in self._parameters)
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        """Those that have been built so far, oldest first."""
+        return tuple(self._kernels)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._name}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Kernels stay behind, and the disk cache makes them quick to build again."""
+        name = getattr(self, "__qualname__", "")
+        if _found(self.__module__, name) is not self:
+            return self._made_by
+        if self.__module__ != "__main__" or not isinstance(self.__wrapped__, types.FunctionType):
+            return name
+        return _unpickled, (self._twin, self._target, self._records)
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        """The function, under a name that leads to it. Its own leads to this object.
+
+        So pickle can send it by name, and cloudpickle, which distrusts a script's names, by value.
+        """
+        own: Any = self.__wrapped__
+        twin = types.FunctionType(own.__code__, own.__globals__, None, None, own.__closure__)
+        functools.update_wrapper(twin, own)
+        twin.__defaults__, twin.__kwdefaults__ = own.__defaults__, own.__kwdefaults__
+        twin.__qualname__ += "._twin"
+        return twin
+
+    def __deepcopy__(self, memo: object = None) -> Jitted:
+        return self
+
+    __copy__ = __deepcopy__
+
+    def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        out = None if self._takes_out else keywords.pop("out", None)
+        leaves, structure = trees.flatten((tuple(args), keywords), is_array_of_numbers)
+        if is_traced(leaves):
+            if out is not None:
+                raise DefinitionError(f"{self._name} takes no out= while it is being traced")
+            return self._call_on_tensors(leaves, structure)
+        nesting = None
+        if isinstance(out, tuple | list | dict):
+            parts, nesting = trees.flatten(out, _is_none)
+            is_flat = isinstance(out, tuple | list) and not any(nesting[2])
+            parts, nesting = (parts, None) if is_flat else trees.flatten(out)
+            out = tuple(parts)
+        lists: dict[int, list[Any]] = {}
+        statics = self._take_statics(leaves, lists)
+        while True:
+            key = structure, statics, nesting, tuple(lists)
+            caller = self._callers.get(key) or self._new_caller(key)
+            if not caller._plain_lists:
+                try:
+                    return caller(*leaves) if out is None else caller(*leaves, out=out)
+                except ListsNeeded as needed:
+                    caller._plain_lists |= set(needed.args)
+            for n in sorted(caller._plain_lists):
+                plain = PlainList(copy.deepcopy(lists.pop(n)))
+                statics, leaves[n] = (*statics, (n, Static(plain, repr(plain)))), None
+
+    def _call_on_tensors(self, leaves: Sequence[Any], structure: trees.Structure) -> Any:
+        def call(*given: Any) -> Any:
+            args, keywords = trees.unflatten(structure, given)
+            return self.__wrapped__(*args, **keywords)
+
+        names = self._names(structure, len(leaves))
+        lists = {n: as_tensor(x) for n, x in enumerate(leaves) if type(x) is list}
+        while True:
+            try:
+                with standing_for_lists(lists, names):
+                    return updates.called(
+                        call, [lists.get(n, x) for n, x in enumerate(leaves)], names
+                    )
+            except ListsNeeded as needed:
+                lists = {n: x for n, x in lists.items() if n not in needed.args}
+
+    def _new_caller(self, key: tuple[Any, ...]) -> _Caller:
+        if len(self._callers) >= _MOST_VARIANTS:
+            self._callers.clear()
+        made = _Caller(self, *key)
+        release = functools.partial(_release, weakref.ref(self), key)
+        made._mortals = [weakref.ref(x.given(), release) for _, x in key[1] if x.is_weak]
+        return self._callers.setdefault(key, made)
+
+    def _program(self, args: Sequence[Any]) -> tuple[Any, list[Any], list[Any], Any]:
+        """For `tv.tune`: the outputs, the inputs, their values in this call, and where it runs."""
+        leaves, structure = trees.flatten((tuple(args), {}), is_array_of_numbers)
+        caller = _Caller(self, structure, self._take_statics(leaves, {}))
+        (kinds, values), place = caller._kinds(leaves), self._place(leaves)
+        trace, outputs, *_ = caller._traced(leaves, kinds, values, place, ())
+        takes = _takes(trace.inputs, kinds)
+        examples = [
+            leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes
+        ]
+        return outputs, list(trace.inputs.values()), examples, place
+
+    def _take_statics(
+        self, leaves: list[Any], lists: dict[int, list[Any]]
+    ) -> tuple[tuple[int, Static], ...]:
+        """Leaves None in their places, converts the arrays, and notes the `lists` among them."""
+        statics: dict[int, Static] = {}
+        for n, leaf in enumerate(leaves):
+            if type(leaf) not in READY_TYPES:
+                if type(leaf) is list:
+                    lists[n] = leaf
+                leaves[n] = as_argument(leaf, f"an argument of {self._name}")
+                if not isinstance(leaves[n], np.ndarray | DeviceArray) and isinstance(
+                    kind := kind_of(leaf), Static
+                ):
+                    statics[n], leaves[n] = kind, None
+        return tuple(statics.items())
+
+    def _place(self, leaves: Sequence[object]) -> Target | devices.Device:
+        if self._target is not None:
+            return devices.place(self._target)
+        return next((x.device for x in leaves if isinstance(x, DeviceArray)), Target.host())
+
+    def _names(self, structure: trees.Structure, count: int) -> list[str]:
+        args, keywords = trees.unflatten(structure, range(count))
+        named = [x.name for x in self._parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+        given = {named[n] if n < len(named) else f"arg{n}": arg for n, arg in enumerate(args)}
+        return [
+            name if isinstance(value, int) else f"{name}[{n}]"
+            for name, value in (given | keywords).items()
+            for n, _ in enumerate(trees.flatten(value)[0])
+        ]
+
+
+def _release(reference: weakref.ref[Jitted], key: object, _: object) -> None:
+    """Drops the kernels of an object that is gone, since they hold copies of its arrays."""
+    if (owner := reference()) is not None and (caller := owner._callers.pop(key, None)):
+        for kernel in caller._built:
+            with contextlib.suppress(ValueError):
+                owner._kernels.remove(kernel)
+
+
+def _found(module: str, name: str) -> object:
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except (ImportError, AttributeError, ValueError):
+        return None
+
+
+def _unpickled(twin: Any, target: Any, records: Any) -> Jitted:
+    found = _found(twin.__module__, twin.__qualname__.removesuffix("._twin"))
+    if isinstance(found, Jitted) and vars(found).get("_twin") is twin:
+        return found
+    return Jitted(twin, target, records)
+
+
+def _same_array(out: object, leaves: Sequence[object]) -> int | None:
+    """The argument that is exactly this dense, well-behaved array."""
+    if not (isinstance(out, np.ndarray) and out.flags.aligned and out.dtype.isnative and out.size):
+        return None
+    for n, leaf in enumerate(leaves):
+        if isinstance(leaf, np.ndarray) and leaf.__array_interface__ == out.__array_interface__:
+            return n
+    return None
+
+
+def _order(tensor: Tensor, wanted: ArrayKind | None, kinds: Sequence[object]) -> tuple[int, ...]:
+    """As in NumPy, an elementwise result follows its operands' order in memory."""
+    if wanted is not None and len(wanted.order) == tensor.ndim:
+        return wanted.order
+    whole = [x for x in kinds if isinstance(x, ArrayKind) and len(x.order) == tensor.ndim]
+    orders = {x.order for x in whole if x.ones.count(False) > 1}
+    follows = len(orders) == 1 and tracing.is_elementwise(tensor)
+    return orders.pop() if follows else tuple(range(tensor.ndim))
+
+
+def _takes(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:
+    return [
+        (n, _unusual(kinds[n].order) if isinstance(kinds[n], ArrayKind) else None) for n in inputs
+    ]
+
+
+def _unusual(order: tuple[int, ...]) -> tuple[int, ...] | None:
+    return None if order == tuple(sorted(order)) else order
+
+
+def _in_order(out: object, order: tuple[int, ...] | None) -> object:
+    """Whatever does not fit is left for the kernel to refuse."""
+    fits = order and isinstance(out, np.ndarray) and out.ndim == len(order)
+    return out.transpose(order) if fits else out  # type: ignore[attr-defined]
+
+
+def _adapted(variant: _Specialization, count: int) -> Callable[..., Any]:
+    """The kernel itself, if it takes and returns just what the function does."""
+    _, kernel, takes, orders, results = variant
+    flat = None if len(orders) == 1 else (tuple, (), (None,) * len(orders))
+    if list(takes) == [(n, None) for n in range(count)] and results == flat and not any(orders):
+        return kernel
+    undo = [order and tracing.inverse(order) for order in orders]
+
+    def call(*leaves: Any, out: Any = None) -> Any:
+        args = [leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes]
+        if out is None:
+            made, given = kernel(*args), None
+        else:
+            given = trees.flatten(out, _is_none)[0]
+            made = kernel(*args, out=list(map(_in_order, given, orders)))
+        if results is None:
+            return given[0] if given else made.transpose(undo[0]) if undo[0] else made
+        parts = zip(
+            made if len(orders) > 1 else [made], undo, given or [None] * len(undo), strict=True
+        )
+        return trees.unflatten(
+            results, [own if own is not None else x.transpose(o) if o else x for x, o, own in parts]
+        )
+
+    return call

@@ -1,0 +1,255 @@
+"""Runs a function on placeholders, and notes what its result assumes about their sizes."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..ast import hooks, python_ints
+from ..ast.compute import compute
+from ..ast.expr import Expr, Variable
+from ..ast.rewriting import replace_sizes
+from ..ast.signature import operations
+from ..ast.tensor import Tensor, placeholder
+from ..base import dtypes, trees
+from ..base.errors import DefinitionError, describe
+from ..base.graph import postorder
+from ..ops import shapes, updates
+from ..ops.arranging import transpose
+from ..ops.elementwise import as_tensor, at
+from ..reference.interpreter import Interpreter
+from .arguments import ArrayKind, Number, Static
+
+
+class _Argument(Variable):
+    """A size or a scalar. In the user's own sets and dicts it stands for its value."""
+
+    __slots__ = ()
+
+    def __hash__(self) -> int:
+        if hooks.trace.get() and not sys._getframe(1).f_globals.get("__name__", "").startswith(
+            ("tvmfront.", "collections", "weakref")
+        ):
+            return hash(self._number())
+        return object.__hash__(self)
+
+
+class Trace:
+    """`values` are each argument's shape, in its layout's order, or its value."""
+
+    def __init__(self, kinds: Sequence[Any], values: Sequence[Any], names: Sequence[str]) -> None:
+        self.inputs: dict[int, Tensor | Variable] = {}
+        self.arguments: list[Any] = []
+        # For each size and scalar, its argument and its dimension.
+        self._sources: dict[Expr, tuple[int, int | None]] = {}
+        self._guards: list[tuple[Expr, bytes]] = []
+        # Ints that must stay in a range.
+        self._ranges: dict[Expr, python_ints.Span] = {}
+        self._names = names
+        self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
+        self._replaced: dict[Expr, Expr] = {}
+        for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
+            self.arguments.append(
+                kind.given() if isinstance(kind, Static) else self._input(n, kind, name)
+            )
+        self._now = self._interpreter(values)
+        self._exact = {var: value.item() for var, value in self._now._variables.items()}
+
+    def _input(self, n: int, kind: ArrayKind | Number, name: str) -> Tensor | Variable:
+        if isinstance(kind, Number):
+            scalar = self.inputs[n] = _Argument("scalar", name, kind.dtype)
+            scalar._weak, self._sources[scalar] = kind.weak, (n, None)
+            return scalar
+        shape = [
+            1 if one else _Argument("size", f"{name}.shape[{dim}]")
+            for dim, one in zip(kind.order, kind.ones, strict=True)
+        ]
+        self._sources |= {size: (n, d) for d, size in enumerate(shape) if isinstance(size, Expr)}
+        tensor = self.inputs[n] = placeholder(shape, kind.dtype, name)
+        tensor._op.strided_dims = kind.strided
+        return transpose(tensor, inverse(kind.order))
+
+    def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
+        token = hooks.trace.set(self)
+        try:
+            results, structure = trees.flatten(
+                updates.called(function, self.arguments, self._names)
+            )
+            for result in results or [None]:
+                if not (
+                    isinstance(result, Tensor | Expr | int | float) or hasattr(result, "dtype")
+                ):
+                    raise DefinitionError(
+                        f"a jitted function must return tensors or numbers, not {describe(result)}"
+                    )
+            tensors = [as_tensor(result) for result in results]
+            needed = set(operations(tensors) if self._to_be_used else ())
+            for made, complaint in self._to_be_used:
+                if needed.isdisjoint(each._op for each in made):
+                    raise DefinitionError(complaint)
+            return tensors, structure
+        finally:
+            hooks.trace.reset(token)
+            self.arguments = []  # A trace outlives the objects that it was given.
+
+    def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
+        self._to_be_used.append((tensors, complaint))
+
+    def settle(self, outputs: Sequence[Tensor]) -> None:
+        """Gives dimensions that turned out to be equal one size."""
+        arrays = [each for each in self.inputs.values() if isinstance(each, Tensor)]
+        replace_sizes([*arrays, *outputs], {x: self._resolved(x) for x in self._replaced})
+
+    def fits(self, values: Sequence[Any]) -> bool:
+        """Whether the function would do the same with these sizes and scalars."""
+        interpreter = self._interpreter(values)
+        if any(_value(interpreter, expr).tobytes() != value for expr, value in self._guards):
+            return False
+        return self.range_test(values)(values)
+
+    def range_test(self, values: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+        """Whether no int wraps, at the sizes in `values` and the scalars in what it is given."""
+        nodes = postorder(self._ranges, lambda node: node._args)
+        start = {var: x.item() for var, x in self._interpreter(values)._variables.items()}
+        steps = [(x, self._ranges.get(x)) for x in nodes if x not in start or x in self._ranges]
+        scalars = [(x, self._sources[x][0]) for x in nodes if x._op == "scalar"]
+
+        def test(given: Sequence[Any]) -> bool:
+            known = start | {x: given[n] for x, n in scalars}
+            for node, span in steps:
+                if node not in known:
+                    known[node] = python_ints.value_of(node, known)
+                if span and not span[0] <= known[node] <= span[1]:
+                    return False
+            return True
+
+        return test
+
+    def may_wrap_nearby(self, values: Sequence[Any]) -> bool:
+        """Whether some int might, with other int arguments of the same signs and lengths."""
+        spans: dict[Expr, python_ints.Span] = {}
+        for node in postorder(self._ranges, lambda node: node._args):
+            if node not in self._sources:
+                spans[node] = python_ints.span_of(node, spans)
+            elif (source := self._sources[node])[1] is not None:
+                spans[node] = (values[source[0]][source[1]],) * 2
+            elif type(values[source[0]]) is int:
+                spans[node] = python_ints.same_length(values[source[0]])
+            else:
+                spans[node] = python_ints.span_of(node, spans)
+            low, high = self._ranges.get(node, spans[node])
+            if spans[node][0] < low or spans[node][1] > high:
+                return True
+        return False
+
+    def has_ranges_of_scalars(self) -> bool:
+        return any(x._op == "scalar" for x in postorder(self._ranges, lambda node: node._args))
+
+    def exact(self, expr: Expr) -> Any:
+        known = self._exact
+        for node in postorder([expr], lambda x: () if x in known or x._op == "read" else x._args):
+            if node not in known:
+                is_open = isinstance(node, Variable) or node._op in ("read", "reduce")
+                is_open = is_open or any(known[arg] is None for arg in node._args)
+                known[node] = None if is_open else python_ints.value_of(node, known)
+        return known[expr]
+
+    def require_range(self, expr: Expr, dtype: str) -> None:
+        low, high = dtypes.integer_range(dtype)
+        least, most = self._ranges.get(expr, (low, high))
+        self._ranges[expr] = max(low, least), min(high, most)
+
+    def scalars_looked_at(self) -> set[int]:
+        nodes = postorder([expr for expr, _ in self._guards], lambda node: node._args)
+        return {self._sources[node][0] for node in nodes if node._op == "scalar"}
+
+    def peek(self, expr: Expr) -> Any:
+        for node in postorder([expr], lambda node: node._args):
+            if node._op == "read" or (isinstance(node, Variable) and node not in self._sources):
+                return None
+        return _value(self._now, expr).item()
+
+    def look(self, expr: Expr) -> Any:
+        if (value := self.peek(expr)) is not None:
+            self._guards.append((expr, _value(self._now, expr).tobytes()))
+        return value
+
+    def equate(self, a: Expr, b: Expr) -> None:
+        pair = self._resolved(a), self._resolved(b)
+        if shapes.provably_equal(*pair):
+            return
+        self.look(a == b)
+        for size, other in sorted((pair, pair[::-1]), key=lambda x: -getattr(x[0], "_serial", 0)):
+            if size._op == "size" and size not in set(postorder([other], lambda x: x._args)):
+                self._replaced[size] = other
+                return
+
+    def _resolved(self, expr: Expr) -> Expr:
+        done: dict[Expr, Expr] = {}
+        for node in postorder(
+            [expr], lambda x: [self._replaced[x]] if x in self._replaced else x._args
+        ):
+            args = tuple(done[arg] for arg in node._args)
+            copy = Expr(node._op, node.dtype, args, node._attr, node._weak) if args else node
+            done[node] = done[self._replaced[node]] if node in self._replaced else copy
+        return done[expr]
+
+    def _interpreter(self, values: Sequence[Any]) -> Interpreter:
+        variables = {
+            var: np.array(values[n] if dim is None else values[n][dim], dtypes.to_numpy(var.dtype))
+            for var, (n, dim) in self._sources.items()
+        }
+        return Interpreter(variables, {})
+
+
+def _value(interpreter: Interpreter, expr: Expr) -> np.ndarray[Any, Any]:
+    with np.errstate(all="ignore"):
+        return interpreter._values([expr], {})[0].data
+
+
+def inverse(order: Sequence[int]) -> tuple[int, ...]:
+    return tuple(order.index(n) for n in range(len(order)))
+
+
+def is_elementwise(tensor: Tensor) -> bool:
+    return all(op.is_elementwise or op.view or not op.is_computed for op in operations([tensor]))
+
+
+def as_stored(
+    tensors: Sequence[Tensor], orders: Sequence[Sequence[int]], most: int
+) -> list[Tensor]:
+    """Each result in memory's order. Up to `most` elementwise ones of one shape share a stage."""
+    stored = [transpose(tensor, order) for tensor, order in zip(tensors, orders, strict=True)]
+    # One that is read by other than elementwise work is best kept as a stage of its own.
+    needed = (
+        {
+            producer
+            for op in operations(tensors)
+            if op.is_computed and not (op.is_elementwise or op.is_permutation)
+            for producer in operations([x for each in op.producers() for x in each.outputs])
+        }
+        if len(tensors) > 1
+        else set()
+    )
+    groups: list[list[int]] = []
+    for n, tensor in enumerate(tensors):
+        if tensor._op.is_elementwise and tensor._op not in needed:
+            shape = stored[n].shape
+            alike = (g for g in groups if _same_shape(stored[g[0]].shape, shape) and len(g) < most)
+            group = next(alike, None)
+            groups.append([n]) if group is None else group.append(n)
+    for group in [each for each in groups if len(each) > 1]:
+        parts = [stored[n] for n in group]
+        together = compute(
+            parts[0].shape, lambda *i, xs=parts: tuple(at(x, i) for x in xs), "results"
+        )
+        for n, tensor in zip(group, together, strict=True):
+            stored[n] = tensor
+    return stored
+
+
+def _same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
+    return len(a) == len(b) and all(map(shapes.provably_equal, a, b))

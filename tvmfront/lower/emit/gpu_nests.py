@@ -1,0 +1,273 @@
+"""Writes a GPU's plan out as launches. A bound loop becomes a guard on the thread's own index."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...analysis.algebra import (
+    Substitution,
+    below,
+    both,
+    cast,
+    ceil_quotient,
+    greatest,
+    modulo,
+    product,
+    quotient,
+)
+from ...analysis.bounds import Range
+from ...analysis.term import ONE, ZERO, Term, Var, accesses, const, make
+from ...base import dtypes
+from ...base.target import Target
+from ...directives.loops import BLOCKS, BOUND, TEAM, THREADS
+from ...planning import teams
+from ...planning.levels import Level, PlannedLoop
+from ...planning.nest import Nest
+from ...planning.tensorizing import TensorCoreTile
+from ..ir import (
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    For,
+    Grid,
+    If,
+    Statement,
+    Store,
+    Together,
+    all_terms,
+    rewrite_terms,
+    scoped,
+)
+from .frame import dense_strides
+from .memory import flat_offset
+from .nests import Places, Writer, atomic_operation, guarded, over_ranges, ranges_of, room_for
+from .pipelines import pipelined
+from .tensor_cores import TensorCores
+
+_FLAT_THREADS = 256
+_MOST_UNROLLED_ROUNDS = 4
+
+
+def flat_thread(threads: Sequence[Var]) -> tuple[Term, int]:
+    """A thread's number among those that differ only in `threads`, and how many there are."""
+    number, count = ZERO, 1
+    for var in threads:
+        number, count = number + var * count if var.high else number, count * (var.high + 1)
+    return number, count
+
+
+class GpuWriter(Writer):
+    _threads: tuple[Var, ...] = ()
+    _barrier = Barrier()
+    _tensor_cores: TensorCores | None = None
+
+    def producers(self, level: Level, threaded: bool) -> list[Block]:
+        code: list[Block] = []
+        unready: set[Buffer] = set()
+        # Some threads may still be reading what the last iteration left.
+        in_use = _is_repeated(level)
+        for nest in (each for each in level.producers if not each.is_pipelined):
+            body = self._producer(nest, threaded)
+            is_team = nest.role == "team"
+            if (is_team and in_use) or any(x.attr in unready for x in accesses(all_terms(body))):
+                body, unready, in_use = (self._barrier, *body), set(), False
+            if is_team:
+                unready.update(map(self._memory.buffer, nest.definition.fields))
+            code.append(body)
+        return [*code, (self._barrier,)] if unready else code
+
+    def _producer(self, nest: Nest, threaded: bool) -> Block:
+        return rewrite_terms(self._noted(nest, self._stage(nest, threaded)), self._memory.loads)
+
+    def _stage(self, nest: Nest, threaded: bool) -> Block:
+        body = super()._stage(nest, threaded)
+        return (Together(self._without_idle_threads(nest, body)),) if nest.role == "team" else body
+
+    def _own_work(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
+        if nest.role != "kernel" or depth != nest.host_depth:
+            body = super()._own_work(nest, depth, places, threaded)
+            return (*body, self._barrier) if 0 < depth == nest.step_depth else body
+        nests, shape = self._plan.launched_with(nest), self._plan.block_shapes[nest]
+        self._threads = tuple(_thread(*each, nests) for each in zip(THREADS, shape, strict=True))
+        has_scan = any(each.definition.time is not None for each in nests)
+        self._barrier = Barrier("global" if has_scan else "shared")
+        self._tensor_cores = None
+        if isinstance(nest.tensorized, TensorCoreTile):
+            self._tensor_cores = TensorCores(
+                nest, nest.tensorized, self._plan, self._memory, self._threads
+            )
+        body = self._without_idle_threads(nest, super()._own_work(nest, depth, places, threaded))
+        bound = {loop.kind: (loop.var, loop.full) for loop in nest.loops}
+        blocks, extents = zip(*(bound.get(x) or (Var(x, (0, 0)), ONE) for x in BLOCKS), strict=True)
+        return (Grid(nest.stage.name, blocks, extents, self._threads, body),)
+
+    def _without_idle_threads(self, nest: Nest, body: Block) -> Block:
+        """Along a dimension that the stage does not use, only the first thread works."""
+        kinds = {loop.kind for loop in nest.loops} | set(THREADS[:1] if nest.tensorized else ())
+        idle = [x for tag, x in zip(THREADS, self._threads, strict=True) if tag not in kinds]
+        return body if TEAM in kinds else (If(both(*(below(x, 1) for x in idle)), body),)
+
+    def _next_loop(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
+        if nest.tensorized and self._tensor_cores and depth == self._tensor_cores.depth:
+            return self._tensor_cores.update(places[0])
+        level = nest.levels[depth + 1] if depth < len(nest.loops) else None
+        if not (level and level.loop and level.synchronizes) or level.loop.kind in BOUND:
+            return super()._next_loop(nest, depth, places, threaded)
+        loop, extent = level.loop, teams.uniform_extent(level)
+        assert extent is not None
+        body = guarded(loop.guards, self._from_depth(nest, depth + 1, places, threaded))
+        body = (*body, *self._carry_at(nest, depth))
+        body = body if extent is loop.extent else (If(below(loop.var, loop.extent), body),)
+        written = For(loop.var, extent, body, "serial" if loop.kind == "serial" else "unroll")
+        if level.stages == 1:
+            return (written,)
+        early = (
+            x
+            for nest in level.producers
+            if nest.is_pipelined
+            for x in self._producer(nest, threaded)
+        )
+        # The loop's variable is replaced, and a cache's slot depends on it.
+        written = written._replace(body=rewrite_terms(body, self._memory.loads))
+        fill = guarded(loop.guards, tuple(early))
+        return (pipelined(written, fill, level.stages, self._barrier, self._plan.target),)
+
+    def _accumulated(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
+        if not (nest.tensorized and self._tensor_cores):
+            return super()._accumulated(nest, depth, places, threaded)
+        return self._tensor_cores.accumulated(
+            places[0],
+            lambda total: self._next_loop(nest, depth, (total,), threaded),
+            lambda loops, body: self._spatial(loops, body, threaded),
+        )
+
+    def _turn(self, loop: PlannedLoop) -> Term:
+        return quotient(loop.var, flat_thread(self._threads)[1]) if loop.kind == TEAM else loop.var
+
+    def _loop(self, loop: PlannedLoop, extent: Term, body: Block, threaded: bool) -> Statement:
+        if loop.kind not in BOUND:
+            return super()._loop(loop, extent, body, threaded)
+        body = rewrite_terms((If(below(loop.var, extent), body),), self._memory.loads)
+        if loop.kind in BLOCKS:
+            return body[0]
+        threads = self._threads if loop.kind == TEAM else [self._threads[THREADS.index(loop.kind)]]
+        number, count = flat_thread(threads)
+        if loop.kind != TEAM:
+            # The guard is made anew, since the block may have more threads than this loop.
+            inside = rewrite_terms(body, Substitution({loop.var: number}))
+            return If(below(number, loop.var.high + 1), inside)
+        rounds = ceil_quotient(extent, count)
+        turn = Var(loop.var.name, (0, -(-(loop.var.high + 1) // count) - 1))
+        turn.order, position = loop.var.order, turn * count + number
+        inside = rewrite_terms(body, Substitution({loop.var: position}))
+        kind = "unroll" if turn.high < _MOST_UNROLLED_ROUNDS else "serial"
+        return For(turn, rounds, (If(below(position, loop.var.high + 1), inside),), kind)
+
+    def _across_threads(
+        self, nest: Nest, loops: Sequence[PlannedLoop], totals: Places, finish: Block
+    ) -> Block:
+        """Combines the threads' totals by halves. The first thread of each group finishes."""
+        assert nest.definition.reducer is not None
+        kinds = {loop.kind for loop in nest.loops if loop.reduces}
+        tagged = zip(THREADS, self._threads, strict=True)
+        along = [var for tag, var in tagged if tag in kinds or TEAM in kinds]
+        member, count = flat_thread(along)
+        group, groups = flat_thread([var for var in self._threads if var not in along])
+        buffers = [Buffer(x.attr.name, x.dtype, scope="shared") for x in totals]
+
+        def cells(offset: int) -> Places:
+            return tuple(buffer.at(group * count + member + offset) for buffer in buffers)
+
+        body: Block = (Store(cells(0), totals), self._barrier)
+        remaining = count
+        while remaining > 1:
+            half, remaining = remaining // 2, remaining - remaining // 2
+            combined = nest.definition.reducer.combine(cells(0), cells(remaining))
+            body += (If(below(member, half), (Store(cells(0), tuple(combined)),)), self._barrier)
+        body += (If(below(member, 1), (Store(totals, cells(0)),)),)
+        for loop in reversed(loops):
+            body = (For(loop.var, room_for(loop), body),)
+        shared = [Allocate(buffer, (const(count * groups),)) for buffer in buffers]
+        return (*scoped(shared, body), If(below(member, 1), finish))
+
+    def _update(self, nest: Nest, places: Places) -> Block:
+        definition = nest.definition
+        if definition.reducer is None or not _collides(nest):
+            return super()._update(nest, places)
+        (place,), (value,) = places, definition.values
+        value = value if dtypes.is_float(value.dtype) else cast(value, place.dtype)
+        masked = place.attr.at(place.args[1], definition.condition)
+        return (
+            *definition.checks,
+            Store((masked,), (value,), atomic_operation(definition.reducer)),
+        )
+
+    def _scatter(self, nest: Nest, threaded: bool) -> Block:
+        """Atomics work on integers of 32 and 64 bits, so other totals are held as those."""
+        definition, reducer = nest.definition, nest.definition.reducer
+        assert reducer is not None and definition.targets is not None
+        (field,), (state,) = definition.fields, reducer.left
+        bits, is_float = dtypes.bits(state.dtype), dtypes.is_float(state.dtype)
+        if not _collides(nest) or (bits >= 32 and not is_float):
+            return super()._scatter(nest, threaded)
+        held = Buffer(field.name, f"uint{bits}" if is_float else "int32", scope="global")
+
+        def converted(value: Term, dtype: str) -> Term:
+            return make("bits", dtype, value) if is_float else cast(value, dtype)
+
+        shape, everywhere = [span.extent for span in field.domain], ranges_of(field.domain)
+        here = [each.var for each in everywhere]
+        total, target = (
+            held.at(flat_offset(indices, dense_strides(shape)))
+            for indices in (here, definition.targets)
+        )
+        start = Store((total,), (converted(reducer.identity[0], held.dtype),))
+        result = Substitution({state: converted(total, state.dtype)})(definition.finish[0])
+        finish = Store((self._memory.element(field, here),), (result,))
+        work = If(nest.nonempty, self._from_depth(nest, 0, (target,), threaded))
+        ends = [self._everywhere(nest, everywhere, store) for store in (start, finish)]
+        return scoped([Allocate(held, tuple(shape))], (*ends[0], work, *ends[1]))
+
+    def _everywhere(self, nest: Nest, ranges: Sequence[Range], store: Store) -> Block:
+        if nest.role != "kernel":
+            return over_ranges(ranges, (store,))
+        return flat_grid(nest.stage.name, ranges, store, self._plan.target)
+
+
+def flat_grid(name: str, ranges: Sequence[Range], store: Store, target: Target) -> Block:
+    """A launch with a thread for each point of `ranges`."""
+    count = min(_FLAT_THREADS, target.max_threads, target.max_block[0])
+    extents = [greatest(each.extent, 0) for each in ranges]
+    total = product(extents)
+    blocks = ceil_quotient(total, count)
+    block, thread = Var("block", (0, blocks.high - 1)), Var("thread", (0, count - 1))
+    rest, indices = block * count + thread, {}
+    for n in reversed(range(len(ranges))):
+        indices[ranges[n].var] = ranges[n].start + (modulo(rest, extents[n]) if n else rest)
+        rest = quotient(rest, extents[n])
+    body = If(below(block * count + thread, total), rewrite_terms((store,), Substitution(indices)))
+    y, z, ty, tz = (Var("unused", (0, 0)) for _ in range(4))
+    return (Grid(name, (block, y, z), (blocks, ONE, ONE), (thread, ty, tz), (body,)),)
+
+
+def _thread(tag: str, count: int, nests: Sequence[Nest]) -> Var:
+    var = Var(tag, (0, count - 1))
+    # Proofs work from the inside out, so it takes the place of the first loop that it stands for.
+    orders = [loop.var.order for nest in nests for loop in nest.loops if loop.kind == tag]
+    var.order = min(orders, default=var.order)
+    return var
+
+
+def _collides(nest: Nest) -> bool:
+    scatters = nest.definition.targets is not None
+    return scatters and any(loop.reduces and loop.kind in BOUND for loop in nest.loops)
+
+
+def _is_repeated(level: Level) -> bool:
+    while level.kernel is not None:
+        loop = level.loop
+        if loop and loop.kind not in (*BLOCKS, *THREADS) and loop.full is not ONE:
+            return True
+        level = level.outer()
+    return False

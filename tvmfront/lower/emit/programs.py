@@ -1,0 +1,98 @@
+"""Writes out a whole plan: its stages at root, their memory, and the programs that they call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from ...analysis.algebra import ReadRewriter, product
+from ...analysis.definition import Definition
+from ...analysis.program import Program
+from ...analysis.term import ZERO, Term, Var, accesses
+from ...ast.procedures import CustomStage, Subprogram, TileMap
+from ...base.target import Target
+from ...planning.nest import Nest
+from ...planning.plan import Plan
+from ...schedules.automatic import complete
+from ...schedules.choices import Choices
+from ...scheduling.schedule import Schedule
+from ..ir import Block, Buffer, Free, If, Statement, all_terms, rewrite_terms
+from .custom_calls import custom_call
+from .frame import Frame
+from .gpu_nests import GpuWriter
+from .memory import Memory
+from .nests import Writer, over_ranges
+from .thread_kernels import thread_kernel
+from .tiles import on_tiles
+
+
+def write_loops(plan: Plan, frame: Frame) -> Block:
+    checks = [
+        If(each.suspect, over_ranges(each.ranges, (each.check,)))
+        for each in plan.program.preconditions
+    ]
+    memory = Memory(plan, frame.buffers, frame.strides)
+    return (*frame.unpack, *checks, *_stages(plan, memory, frame.timed, False))
+
+
+def _stages(plan: Plan, memory: Memory, timed: dict[Nest, int], threaded: bool) -> Block:
+    call = functools.partial(_call, plan, memory, threaded)
+    writer = (Writer if plan.target.kind == "cpu" else GpuWriter)(plan, memory, call)
+    writer.timed = timed
+    stages = [rewrite_terms(code, memory.loads) for code in writer.producers(plan.root, threaded)]
+    # A long pipeline needs memory only for the stages that are still to be read.
+    last_use = {load.attr: n for n, code in enumerate(stages) for load in accesses(all_terms(code))}
+    frees: list[list[Statement]] = [[] for _ in stages]
+    body: list[Statement] = []
+    for n, (nest, code) in enumerate(zip(plan.root.producers, stages, strict=True)):
+        allocations = memory.allocations(nest.definition.fields)
+        for each in allocations:
+            frees[max(n, last_use.get(each.buffer, n))].append(Free(each.buffer))
+        body += [*allocations, *code, *frees[n]]
+    return tuple(body)
+
+
+def _call(plan: Plan, memory: Memory, threaded: bool, nest: Nest) -> Block:
+    definition, target = nest.definition, plan.target
+    assert definition.call is not None
+    procedure, program, _ = definition.call
+    if not isinstance(procedure, Subprogram) or program is None:
+        return thread_kernel(definition, plan, memory)
+    if isinstance(procedure, CustomStage) and procedure.code.suits(target):
+        return custom_call(definition, procedure, memory)
+    if not isinstance(procedure, TileMap):
+        return _subprogram(definition, procedure, program, target, memory, ZERO, threaded)
+    tile = Var("tile", (0, len(procedure.tiles) - 1))
+    body = _subprogram(definition, procedure, program, target, memory, tile, True)
+    tiles = memory.buffer(definition.values[len(procedure.inputs)].attr)
+    cycles = memory.buffer(definition.fields[-1]) if procedure.timed else None
+    return on_tiles(nest.stage.name, tile, body, tiles, cycles, target)
+
+
+def _subprogram(
+    definition: Definition,
+    procedure: Subprogram,
+    program: Program,
+    target: Target,
+    outer: Memory,
+    tile: Term,
+    threaded: bool,
+) -> Block:
+    """Under the automatic schedule, with its inputs and outputs at `tile` in the call's arrays."""
+    inner = [*map(program.field, procedure.inputs), *program.outputs]
+    arrays = [*(x.attr for x in definition.values[: len(procedure.inputs)]), *definition.fields]
+    given, homes = {}, {}
+    for field, array in zip(inner, arrays, strict=False):
+        home, sharded = outer.buffer(array), len(array.domain) > len(field.domain)
+        given[field] = Buffer(field.name, field.dtype, scope=home.scope)
+        homes[given[field]] = home, tile * product(x.extent for x in field.domain) * sharded
+    plan = Plan(complete(Schedule._of(program), target, Choices(None)), target)
+    body = _stages(plan, Memory(plan, given, {}), {}, threaded)
+    return rewrite_terms(body, ReadRewriter(functools.partial(_at_home, homes)))
+
+
+def _at_home(homes: Mapping[Buffer, tuple[Buffer, Term]], load: Term) -> Term:
+    if load.attr not in homes:
+        return load
+    home, start = homes[load.attr]
+    return home.at(start + load.args[1], load.args[0])

@@ -1,0 +1,94 @@
+"""Runs a program once on each tile: a thread of the pool, or one block of a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...analysis.algebra import Substitution, below, modulo, quotient
+from ...analysis.term import ONE, ZERO, Term, Var, const
+from ...base.errors import DeviceError
+from ...base.target import Target
+from ..gpu.barriers import synchronizes
+from ..ir import (
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    Call,
+    For,
+    Grid,
+    If,
+    Parallel,
+    Statement,
+    Store,
+    Together,
+    rewrite_terms,
+    scoped,
+    statements,
+    transform,
+)
+from .gpu_nests import flat_thread
+
+
+def on_tiles(
+    name: str, tile: Var, body: Block, tiles: Buffer, cycles: Buffer | None, target: Target
+) -> Block:
+    """`body` is the host's code for position `tile` in the list `tiles`."""
+    if cycles and not (target._runs_linux or target.kind == "cuda"):
+        raise DeviceError(
+            f"{name} counts cycles, and {target.arch} has no clock that a kernel can read; leave "
+            "out cycles=True, or use x86-64, AArch64 or CUDA"
+        )
+    count = const(tile.high + 1)
+    if target.kind == "cpu":
+        body = _timed(body, cycles.at(tile), ZERO) if cycles else body
+        return (Parallel(tile, Var("end"), count, ZERO, body, tiles.at(ZERO)),)
+    grids = [each for each in statements(body) if isinstance(each, Grid)]
+    threads = max((flat_thread(each.threads)[1] for each in grids), default=1)
+    across = min(threads, target.max_block[0])
+    x, y = Var("thread", (0, across - 1)), Var("thread", (0, -(-threads // across) - 1))
+    z, *unused = (Var("unused", (0, 0)) for _ in range(3))
+    thread = flat_thread([x, y])[0]
+    body = _in_one_block(body, thread)
+    body = _timed(body, cycles.at(tile), thread) if cycles else body
+    return (Grid(name, (tile, *unused), (count, ONE, ONE), (x, y, z), body),)
+
+
+def _timed(body: Block, result: Term, thread: Term) -> Block:
+    readings = Buffer("clock", "int64", scope=result.attr.scope and "private")
+    start, end = readings.at(ZERO), readings.at(ONE)
+    elapsed = If(below(thread, 1), (Store((result,), (end - start,)),))
+    timed = Call("clock", (start,)), *body, Call("clock", (end,)), elapsed
+    return scoped([Allocate(readings, (const(2),))], timed)
+
+
+def _in_one_block(host: Block, thread: Term) -> Block:
+    """Each launch becomes loops over its blocks, and the host's allocations become the block's."""
+    every = list(statements(host))
+    atomic = {x.places[0].attr for x in every if isinstance(x, Store) and x.atomic}
+    for each in every:
+        if isinstance(each, Allocate) and each.buffer.scope == "global":
+            each.buffer.scope = "global" if each.buffer in atomic else "team"
+
+    def rule(grid: Statement) -> Sequence[Statement]:
+        return _as_loops(grid, thread) if isinstance(grid, Grid) else (grid,)
+
+    return transform(host, rule)
+
+
+def _as_loops(grid: Grid, thread: Term) -> Block:
+    active, rest, positions = below(thread, flat_thread(grid.threads)[1]), thread, {}
+    for var in grid.threads:
+        positions[var], rest = modulo(rest, var.high + 1), quotient(rest, var.high + 1)
+
+    def without_spare_threads(statement: Statement) -> Sequence[Statement]:
+        if isinstance(statement, Together):
+            return (Together((If(active, statement.body),)),)
+        return (statement,)
+
+    body = transform(rewrite_terms(grid.body, Substitution(positions)), without_spare_threads)
+    # The next block will use the same shared memory.
+    body = (If(active, body), *[Barrier()] * synchronizes(grid))
+    for var, extent in zip(grid.blocks, grid.extents, strict=True):
+        body = (For(var, extent, body),)
+    return (*body, Barrier("global"))

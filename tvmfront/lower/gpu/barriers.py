@@ -1,0 +1,46 @@
+"""Takes barriers out from under the guards that differ between threads: all must reach them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ...analysis.algebra import both, conjuncts
+from ...analysis.term import Var
+from ..ir import Barrier, Block, For, Grid, If, Statement, Together, statements, transform
+
+
+def sink_guards(block: Block) -> Block:
+    def rule(statement: Statement) -> Sequence[Statement]:
+        if not isinstance(statement, Grid) or statement.explicit:
+            return (statement,)
+        return (statement._replace(body=_sunk(statement.body, (), frozenset(statement.threads))),)
+
+    return transform(block, rule)
+
+
+def synchronizes(statement: Statement) -> bool:
+    return any(isinstance(each, Barrier | Together) for each in statements((statement,)))
+
+
+def _sunk(block: Block, guards: tuple[If, ...], threads: frozenset[Var]) -> Block:
+    """`block` as run by the threads that pass `guards`, in code that every thread runs."""
+    result: list[Statement] = []
+    for waits, run in itertools.groupby(block, synchronizes):
+        body = tuple(run)
+        for guard in () if waits else reversed(guards):
+            body = (guard._replace(body=body),)
+        for statement in body:
+            if isinstance(statement, Together):
+                result += _sunk(statement.body, (), threads)
+            elif waits and isinstance(statement, If):
+                parts = conjuncts(statement.condition)
+                uniform = [x for x in parts if not x.reads and x.free.isdisjoint(threads)]
+                rest = statement._replace(condition=both(*(x for x in parts if x not in uniform)))
+                result.append(If(both(*uniform), _sunk(statement.body, (*guards, rest), threads)))
+            elif waits and isinstance(statement, For):
+                assert statement.extent.free.isdisjoint(threads) and not statement.extent.reads
+                result.append(statement._replace(body=_sunk(statement.body, guards, threads)))
+            else:
+                result.append(statement)
+    return tuple(result)

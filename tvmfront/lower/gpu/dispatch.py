@@ -1,0 +1,137 @@
+"""Moves each grid's body into a device function, and leaves the host a loop that launches it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...analysis.algebra import Rewriter, least, quotient
+from ...analysis.definition import Check
+from ...analysis.term import ONE, ZERO, Term, Var, const, make, walk
+from ...base.graph import postorder
+from ...base.target import Target
+from ..emit.frame import from_word, to_word
+from ..ir import (
+    Allocate,
+    Block,
+    Buffer,
+    DeviceFunction,
+    Dispatch,
+    For,
+    Free,
+    Grid,
+    If,
+    Let,
+    Repeat,
+    Statement,
+    Store,
+    all_terms,
+    rewrite_terms,
+    statements,
+    transform,
+)
+from ..passes.outline import captured
+
+# Well under the 65,535 at which lavapipe ends a thread's loops, since math functions have some too.
+_FEW_ITERATIONS = 256
+
+
+def outline_grids(block: Block, target: Target) -> tuple[Block, list[DeviceFunction]]:
+    functions: list[DeviceFunction] = []
+
+    def rule(grid: Statement) -> Sequence[Statement]:
+        return _outlined(grid, target, functions) if isinstance(grid, Grid) else (grid,)
+
+    return transform(block, rule), functions
+
+
+def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Block:
+    """A grid that is larger than the device allows takes several launches."""
+    most = [const(n) for n in target.max_grid] if grid.slots is None else [grid.slots, ONE, ONE]
+    positions, counts, start = [], [], []
+    loops: list[For | Let] = []
+    for var, extent, limit in zip(grid.blocks, grid.extents, most, strict=True):
+        positions.append(Var("block", (0, min(var.high, limit.high - 1))))
+        first: Term = ZERO
+        if extent.high > limit.low:
+            launches = quotient(extent + limit - 1, limit)
+            loops.append(For(Var("launch", (0, var.high)), launches, ()))
+            loops.append(Let(first := Var("first", (0, var.high)), loops[-1].var * limit))
+        counts.append(least(extent - first, limit))
+        start.append(Let(var, first + positions[-1]))
+    start += [Let(grid.slot, positions[0])] if grid.slot else []
+    body, computed = _with_host_floats((*start, *grid.body), {*positions, *grid.threads})
+
+    used = captured(body, (*positions, *grid.threads))
+    buffers = [item for item in used if isinstance(item, Buffer)]
+    values = [item for item in used if isinstance(item, Var)]
+    words = [x if x.dtype == "int64" else Var(x.name) for x in values]
+    unpack = [
+        Let(x, from_word(w, x.dtype)) for x, w in zip(values, words, strict=True) if x is not w
+    ]
+    checked = any(isinstance(each, Check) for each in statements(body)) or (
+        "lavapipe" in target.features and _iterations(body) > _FEW_ITERATIONS
+    )
+    functions.append(
+        DeviceFunction(
+            grid.name,
+            tuple(buffers),
+            tuple(words),
+            tuple(positions),
+            grid.threads,
+            (*unpack, *body),
+            checked,
+        )
+    )
+
+    arguments = [
+        *counts,
+        *(make("address", "int64", attr=x) for x in buffers),
+        *map(to_word, values),
+    ]
+    frame = Buffer("frame", "int64")
+    host: Block = (
+        *computed,
+        Allocate(frame, (const(len(arguments)),)),
+        Store(tuple(frame.at(const(n)) for n in range(len(arguments))), tuple(arguments)),
+        Dispatch(len(functions) - 1, frame),
+        Free(frame),
+    )
+    for each in reversed(loops):
+        host = (each._replace(body=host),) if isinstance(each, For) else (each, *host)
+    return host
+
+
+def _with_host_floats(body: Block, given: set[Var]) -> tuple[Block, list[Let]]:
+    """Leaves float64 arithmetic on sizes and scalars to the host: a device may lack it."""
+    inner = given | {each.var for each in statements(body) if isinstance(each, For | Let)}
+    doubles: set[Term] = set()
+    for term in walk(all_terms(body)):
+        if term.dtype == "float64" or not doubles.isdisjoint(term.args):
+            doubles.add(term)
+
+    def is_for_host(term: Term) -> bool:
+        return (
+            term in doubles and bool(term.args) and not term.reads and inner.isdisjoint(term.free)
+        )
+
+    found = postorder(all_terms(body), lambda term: () if is_for_host(term) else term.args)
+    lets = [Let(Var("value", dtype=x.dtype, outermost=True), x) for x in found if is_for_host(x)]
+    rewriter = Rewriter(lambda term: term, doubles.__contains__)
+    for let in lets:
+        let.var.low, let.var.high = let.value.low, let.value.high
+        rewriter.replace(let.value, let.var)
+    return rewrite_terms(body, rewriter), lets
+
+
+def _iterations(block: Block) -> int:
+    """The most that one thread's loops can add up to."""
+    total = 0
+    for each in block:
+        if isinstance(each, For):
+            total += (each.var.high + 1) * (1 + _iterations(each.body))
+        elif isinstance(each, If):
+            total += _iterations(each.body) + _iterations(each.otherwise)
+        elif isinstance(each, Repeat) or (isinstance(each, Store) and each.atomic):
+            # An atomic may have to try again and again.
+            total += _FEW_ITERATIONS + 1
+    return total

@@ -1,0 +1,122 @@
+"""Rewrites a kernel as one loop around one barrier, which is a shape that PoCL compiles correctly.
+
+PoCL makes a loop over threads from the code between two barriers. With barriers in several loops or
+branches, it can give every thread the first one's path. So the stretches between barriers become
+numbered states, and each turn of the loop runs as far as the next barrier.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from ...analysis.algebra import below, select
+from ...analysis.term import ZERO, Term, const, make
+from ..ir import (
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    For,
+    Grid,
+    If,
+    Let,
+    Repeat,
+    Statement,
+    Store,
+    transform,
+)
+from .barriers import synchronizes
+
+_DONE = -1
+
+
+def flatten_barriers(block: Block) -> Block:
+    def rule(grid: Statement) -> Sequence[Statement]:
+        if not isinstance(grid, Grid) or not synchronizes(grid):
+            return (grid,)
+        return (grid._replace(body=_Machine().run(grid.body)),)
+
+    return transform(block, rule)
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self._allocations: list[Statement] = []
+        # Where to go on from in this turn, and in the next.
+        self._now, self._later = self._cell("int32"), self._cell("int32")
+        self._states: list[list[Statement]] = []
+
+    def run(self, block: Block) -> Block:
+        self._start([])
+        self._add(block, [])
+        self._states[-1].append(self._jump(_number(_DONE), waits=True))
+        states = (
+            If(make("equal", "bool", self._now, _number(n)), tuple(body))
+            for n, body in enumerate(self._states)
+        )
+        # PoCL adds barriers of its own to inner loops, unless they seem to differ between threads.
+        turn = Store((self._now,), (self._later,)), If(make("any_thread", "bool"), tuple(states))
+        done = make("equal", "bool", self._later, _number(_DONE))
+        start = Store((self._later,), (_number(0),))
+        return (*self._allocations, start, Repeat((*turn, Barrier("global")), done))
+
+    def _cell(self, dtype: str) -> Term:
+        buffer = Buffer("state", dtype, scope="private")
+        self._allocations.append(Allocate(buffer, (const(1),)))
+        return buffer.at(ZERO)
+
+    def _start(self, counters: list[Let]) -> Term:
+        self._states.append([*counters])
+        return _number(len(self._states) - 1)
+
+    def _jump(self, state: Term, waits: bool = False) -> Store:
+        return Store((self._now, self._later), (_number(_DONE) if waits else state, state))
+
+    def _add(self, block: Block, counters: list[Let]) -> None:
+        for waits, run in itertools.groupby(block, synchronizes):
+            if not waits:
+                self._states[-1] += (plain := list(run))
+                for let in [each for each in plain if isinstance(each, Let)]:
+                    cell = self._cell(let.var.dtype)
+                    self._states[-1].append(Store((cell,), (let.var,)))
+                    counters = [*counters, Let(let.var, cell)]
+                continue
+            for statement in run:
+                before = self._states[-1]
+                if isinstance(statement, For):
+                    self._add_loop(statement, counters)
+                elif isinstance(statement, If):
+                    self._add_branches(statement, counters)
+                elif isinstance(statement, Repeat):
+                    before.append(self._jump(first := self._start(counters)))
+                    self._add(statement.body, counters)
+                    last, after = self._states[-1], self._start(counters)
+                    last.append(self._jump(select(statement.until, after, first)))
+                else:
+                    before.append(self._jump(self._start(counters), waits=True))
+
+    def _add_branches(self, branch: If, counters: list[Let]) -> None:
+        before, firsts, lasts = self._states[-1], [], []
+        for block in (branch.body, branch.otherwise) if branch.otherwise else (branch.body,):
+            firsts.append(self._start(counters))
+            self._add(block, counters)
+            lasts.append(self._states[-1])
+        after = self._start(counters)
+        before.append(self._jump(select(branch.condition, *(*firsts, after)[:2])))
+        for last in lasts:
+            last.append(self._jump(after))
+
+    def _add_loop(self, loop: For, counters: list[Let]) -> None:
+        count, before = self._cell("int64"), self._states[-1]
+        inside = [*counters, Let(loop.var, count)]
+        first = self._start(inside)
+        self._add(loop.body, inside)
+        last, after = self._states[-1], self._start(counters)
+        for state, position in (before, ZERO), (last, loop.var + 1):
+            state.append(Store((count,), (position,)))
+            state.append(self._jump(select(below(position, loop.extent), first, after)))
+
+
+def _number(state: int) -> Term:
+    return const(state, "int32")

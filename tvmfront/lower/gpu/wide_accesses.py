@@ -1,0 +1,66 @@
+"""A GPU's vectorized loops: adjacent elements move in one access, and arithmetic is unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...analysis.algebra import ReadRewriter
+from ...analysis.term import TRUE, ZERO, Term, accesses, const
+from ...base.target import Target
+from ..ir import (
+    Allocate,
+    Block,
+    Buffer,
+    Copy,
+    For,
+    Statement,
+    Store,
+    all_terms,
+    rewrite_terms,
+    transform,
+)
+
+
+def widen_accesses(block: Block, target: Target) -> Block:
+    def rule(loop: Statement) -> Sequence[Statement]:
+        if not isinstance(loop, For) or loop.kind != "vectorize":
+            return (loop,)
+        loop = loop._replace(kind="unroll", lanes=1)
+        whole = loop.extent.op == "const" and loop.extent.attr in (2, 4)
+        # GLSL cannot read an array of scalars as vectors.
+        if whole and target.kind != "vulkan" and all(_is_plain_store(x) for x in loop.body):
+            return _staged(loop)
+        return (loop,)
+
+    return transform(block, rule)
+
+
+def _is_plain_store(statement: Statement) -> bool:
+    return isinstance(statement, Store) and not statement.atomic
+
+
+def _staged(loop: For) -> Block:
+    """The loop, with what it reads and writes of global memory passing through registers."""
+    count: int = loop.extent.attr
+    stores = [each for each in loop.body if isinstance(each, Store)]
+    written = [place for store in stores for place in store.places]
+    read = accesses([x for store in stores for x in store.values])
+    both_ways = {x.attr for x in read} & {x.attr for x in written}
+    before: list[Statement] = []
+    after: list[Statement] = []
+    replaced: dict[Term, Term] = {}
+    for access in accesses(all_terms(loop.body)):
+        (mask, offset), buffer = access.args, access.attr
+        base = offset - loop.var
+        if buffer.scope != "global" or buffer in both_ways:
+            continue
+        if mask is TRUE and loop.var not in base.free and not base.reads:
+            registers = Buffer(buffer.name, buffer.dtype, scope="private")
+            replaced[access] = registers.at(loop.var)
+            before.append(Allocate(registers, (const(count),)))
+            if access in written:
+                after.append(Copy(buffer.at(base), registers.at(ZERO), count))
+            else:
+                before.append(Copy(registers.at(ZERO), buffer.at(base), count))
+    body = rewrite_terms(loop.body, ReadRewriter(lambda access: replaced.get(access, access)))
+    return (*before, loop._replace(body=body), *after)

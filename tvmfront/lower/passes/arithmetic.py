@@ -1,0 +1,205 @@
+"""Spells out NumPy's meaning in primitives that behave alike on every machine and in every lane.
+
+What is left: wrapping add, subtract and multiply; division that cannot trap; shifts by less than
+the width; conversions that are in range; comparisons, selects and bit operations; IEEE functions.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...analysis.algebra import Rewriter, both, cast, either, negate, rebuild, select
+from ...analysis.term import BORDERS, Term, TermLike, const, like, linear, make
+from ...base import dtypes
+from ..ir import Block, rewrite_terms
+
+
+def spell_out_arithmetic(block: Block) -> Block:
+    return rewrite_terms(block, _Speller(_primitive, lambda term: bool(term.args)))
+
+
+class _Speller(Rewriter):
+    def _finish(self, term: Term, args: list[Term]) -> Term:
+        if term.op == "nonneg" and (test := self._without_saturation(term.args[0])):
+            return test
+        # Normalising a division again could split off new divisions, which nothing would spell out.
+        plain = term.op in ("quotient", "modulo", *BORDERS)
+        result = _primitive(make(term.op, term.dtype, *args) if plain else rebuild(term, args))
+        if result.args:  # The primitives hide what was known, such as that it is not negative.
+            result.low, result.high = max(result.low, term.low), min(result.high, term.high)
+        return result
+
+    def _without_saturation(self, index: Term) -> Term | None:
+        """`index >= 0` as one comparison, when it only compares a saturated value."""
+        for atom, k in linear(index)[0].items():
+            if atom.op != "saturate" or abs(k) != 1:
+                continue
+            rest = index - atom * k
+            if max(-rest.low, rest.high) < atom.attr:
+                pair = (
+                    (self(-rest), self(atom.args[0])) if k > 0 else (self(atom.args[0]), self(rest))
+                )
+                return make("less_equal", "bool", *pair)
+        return None
+
+
+def less(a: TermLike, b: TermLike) -> Term:
+    model = a if isinstance(a, Term) else b
+    assert isinstance(model, Term)
+    return make("less", "bool", like(a, model), like(b, model))
+
+
+def equal(a: Term, b: TermLike) -> Term:
+    return make("equal", "bool", a, like(b, a))
+
+
+def operate(op: str, a: Term, *others: TermLike) -> Term:
+    """`op` in the type of `a`. On int64 it wraps, unlike Python's operators."""
+    return make(op, a.dtype, a, *(like(other, a) for other in others))
+
+
+def choose(condition: Term, a: TermLike, b: Term) -> Term:
+    return select(condition, like(a, b), b)
+
+
+def _primitive(term: Term) -> Term:
+    op, args, dtype = term.op, term.args, term.dtype
+    if op == "cast":
+        return _converted(args[0], dtype)
+    if op == "not_equal":
+        return negate(equal(*args))
+    if op == "saturate":
+        return operate("maximum", operate("minimum", args[0], term.attr), -term.attr)
+    if op in BORDERS:
+        return _folded(op, *args)
+    if op in ("quotient", "modulo"):
+        return _divided(*args)[op == "modulo"]
+    return _of_floats(term) if dtypes.is_float(dtype) else _of_integers(term)
+
+
+def _of_integers(term: Term) -> Term:
+    op, args = term.op, term.args
+    if op in ("floor_divide", "remainder"):
+        return _divided(*args)[op == "remainder"]
+    if op in ("negative", "absolute"):
+        opposite = operate("subtract", const(0, term.dtype), args[0])
+        return opposite if op == "negative" else select(less(args[0], 0), opposite, args[0])
+    if op in ("left_shift", "right_shift"):
+        return _shifted(op, *args)
+    return _integer_power(*args) if op == "power" else term
+
+
+def _divided(x: Term, d: Term) -> tuple[Term, Term]:
+    """`divmod`, rounding down. Dividing by 0 gives (0, 0), and by -1 it wraps."""
+    dtype, zero = x.dtype, const(0, x.dtype)
+    if d.op == "const" and d.attr > 0 and d.attr & (d.attr - 1) == 0:
+        return operate("right_shift", x, d.attr.bit_length() - 1), operate(
+            "bitwise_and", x, d.attr - 1
+        )
+    by_zero = equal(d, 0) if d.low <= 0 <= d.high else const(0, "bool")
+    by_minus_one = equal(d, -1) if d.low <= -1 <= d.high else const(0, "bool")
+    safe = choose(either(by_zero, by_minus_one), 1, d)
+    if x.low >= 0 and d.low >= 0:
+        unsigned = dtype if not dtypes.is_signed(dtype) else "u" + dtype
+        whole = cast(make("divide", unsigned, cast(x, unsigned), cast(safe, unsigned)), dtype)
+    else:
+        whole = operate("divide", x, safe)
+    rest = operate("subtract", x, operate("multiply", whole, safe))
+    if x.low < 0 or d.low < 0:
+        opposed = less(operate("bitwise_xor", rest, safe), 0) if d.low < 0 else less(rest, 0)
+        over = both(opposed, negate(equal(rest, 0))) if d.low < 0 else opposed
+        whole = operate("subtract", whole, cast(over, dtype))
+        rest = select(over, operate("add", rest, safe), rest)
+    whole = select(by_minus_one, operate("subtract", zero, x), whole)
+    return select(by_zero, zero, whole), rest
+
+
+def _folded(mode: str, x: Term, n: Term) -> Term:
+    if mode == "wrap":
+        return _divided(x, n)[1]
+    mirror = n * 2 - (2 if mode == "reflect" else 1)
+    position = _divided(x, operate("maximum", mirror if mode == "reflect" else n * 2, 1))[1]
+    return select(less(position, n), position, operate("subtract", mirror, position))
+
+
+def _shifted(op: str, x: Term, count: Term) -> Term:
+    """A count that is negative, or at least the width, shifts every bit out."""
+    width = dtypes.bits(x.dtype)
+    if count.low >= 0 and count.high < width:
+        return operate(op, x, count)
+    fits = less(cast(count, f"uint{width}"), width)
+    shifted = operate(op, x, select(fits, count, const(width - 1, x.dtype)))
+    if op == "right_shift" and dtypes.is_signed(x.dtype):
+        return shifted
+    return select(fits, shifted, const(0, x.dtype))
+
+
+def _repeated(base: Term, exponent: int) -> Term:
+    result = None
+    while exponent:
+        if exponent & 1:
+            result = base if result is None else operate("multiply", result, base)
+        base, exponent = operate("multiply", base, base), exponent >> 1
+    return result or const(1, base.dtype)
+
+
+def _integer_power(base: Term, exponent: Term) -> Term:
+    if exponent.op == "const" and exponent.attr >= 0:
+        return _repeated(base, exponent.attr)
+    result, square = const(1, base.dtype), base
+    for bit in range(max(exponent.high, 1).bit_length()):
+        clear = equal(operate("bitwise_and", exponent, 1 << bit), 0)
+        result = select(clear, result, operate("multiply", result, square))
+        square = operate("multiply", square, square)
+    if exponent.low >= 0:
+        return result
+    vanishes = both(less(exponent, 0), negate(either(equal(base, 1), equal(base, -1))))
+    return choose(vanishes, 0, result)
+
+
+def _of_floats(term: Term) -> Term:
+    op, args = term.op, term.args
+    if op in ("maximum", "minimum"):
+        a, b = args
+        # The inner select is the machine's own instruction, which gives b when either is NaN.
+        return select(equal(a, a), select(less(b, a) if op == "maximum" else less(a, b), a, b), a)
+    if op in ("floor_divide", "remainder"):
+        return _float_divided(*args)[op == "remainder"]
+    if op == "rsqrt":
+        return operate("divide", const(1, term.dtype), operate("sqrt", args[0]))
+    if op == "power" and args[1].op == "const" and args[1].attr in (0, 1, 2, 3, 4):
+        return _repeated(args[0], int(args[1].attr))
+    return term
+
+
+def _float_divided(x: Term, d: Term) -> tuple[Term, Term]:
+    """Python's `divmod`: the remainder is exact, and has the sign of the divisor."""
+    zero, exact = const(0, x.dtype), operate("fmod", x, d)
+    opposed = both(negate(equal(exact, 0)), make("bitwise_xor", "bool", less(d, 0), less(exact, 0)))
+    rest = select(equal(exact, 0), operate("copysign", zero, d), select(opposed, exact + d, exact))
+    near = operate("divide", x - exact, d) - cast(opposed, x.dtype)
+    floor, plain = operate("floor", near), operate("divide", x, d)
+    whole = select(less(0.5, near - floor), floor + 1, floor)
+    whole = select(equal(near, 0), operate("copysign", zero, plain), whole)
+    return select(equal(d, 0), plain, whole), rest
+
+
+def _converted(x: Term, dtype: str) -> Term:
+    if dtype == "bool":
+        return negate(equal(x, 0))
+    if not dtypes.is_float(x.dtype):
+        # Few machines convert vectors of 64-bit integers.
+        narrow = (
+            dtypes.is_float(dtype) and dtypes.bits(x.dtype) == 64 and max(-x.low, x.high) < 2**31
+        )
+        return cast(cast(x, "int32") if narrow else x, dtype)
+    if dtypes.is_float(dtype):
+        return cast(x, dtype)
+    low, high = dtypes.integer_range(dtype)
+    exact = dtypes.rounded(high, x.dtype) == high
+    ceiling = high if exact else float(np.nextafter(*np.array([high, 0], x.dtype)))
+    inside = select(less(low, x), x, const(low, x.dtype))  # NaN goes to `low` here.
+    inside = select(less(inside, ceiling), inside, const(ceiling, x.dtype))
+    result = cast(cast(inside, "int32") if dtypes.bits(dtype) < 32 else inside, dtype)
+    result = result if exact else choose(less(ceiling, x), high, result)
+    return select(equal(x, x), result, const(0, dtype)) if low else result

@@ -1,0 +1,23 @@
+"""Fuses each product that `analysis/fusable.py` marked with the addition that it has come to."""
+
+from __future__ import annotations
+
+from ...analysis.algebra import Rewriter
+from ...analysis.fusable import FUSABLE
+from ...analysis.term import Term, make
+from ...base.target import Target
+from ..ir import Block, rewrite_terms
+
+
+def fuse_multiply_adds(block: Block, target: Target) -> Block:
+    if not target._fuses_multiply_add:
+        return block
+    return rewrite_terms(block, Rewriter(_fused, lambda term: bool(term.args)))
+
+
+def _fused(term: Term) -> Term:
+    if term.op == "add":
+        for product, other in term.args[::-1], term.args:
+            if product.attr == FUSABLE:
+                return make("multiply_add", term.dtype, *product.args, other)
+    return term

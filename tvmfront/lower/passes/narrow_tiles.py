@@ -1,0 +1,81 @@
+"""Gives a tile of accumulators a copy of half the width, for an edge that fits in one.
+
+A masked vector costs as much as a whole one. Where a result has few columns, every tile is an edge.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...analysis.algebra import Substitution, both, least, negate, nonneg
+from ...analysis.term import Var
+from ...base.target import Target
+from ..ir import (
+    Allocate,
+    Block,
+    Buffer,
+    Call,
+    For,
+    Free,
+    If,
+    Let,
+    Statement,
+    Store,
+    rewrite_terms,
+    statements,
+    transform,
+    with_blocks,
+)
+
+
+def narrow_edge_tiles(block: Block, target: Target) -> Block:
+    result: list[Statement] = []
+    rest = tuple(with_blocks(x, lambda body: narrow_edge_tiles(body, target)) for x in block)
+    while rest:
+        first, length = rest[0], 1
+        if isinstance(first, Allocate) and first.buffer.accumulator:
+            length = rest.index(Free(first.buffer)) + 1
+            result += _with_narrow_copy(rest[:length], first.buffer, target)
+        else:
+            result.append(first)
+        rest = rest[length:]
+    return tuple(result)
+
+
+def _with_narrow_copy(tile: Block, totals: Buffer, target: Target) -> Block:
+    inner = list(statements(tile))
+    loops = [x for x in inner if isinstance(x, For) and x.kind == "vectorize"]
+    start = next((loop for loop in loops if _starts(loop, totals)), None)
+    if start is None or start.lanes % (2 * target.lanes(totals.dtype)):
+        return tile
+    half = start.lanes // 2
+    uses = [loop for loop in loops if loop.var is start.var and not _starts(loop, totals)]
+    fits = both(*(nonneg(half - loop.extent) for loop in uses))
+    if (
+        not all(loop.overrun_is_unused for loop in uses)
+        or any(isinstance(x, Call) for x in inner)
+        or any(isinstance(x, For | Let) and x.var in fits.free for x in inner)
+        or fits.op == "const"
+        or fits.reads
+    ):
+        return tile
+    lane = Var(start.var.name, (0, half - 1))
+
+    def narrowed(loop: Statement) -> Sequence[Statement]:
+        if not isinstance(loop, For) or loop.var is not start.var:
+            return (loop,)
+        body = rewrite_terms(loop.body, Substitution({loop.var: lane}))
+        return (loop._replace(var=lane, extent=least(loop.extent, half), body=body, lanes=half),)
+
+    # Versioning leaves the second branch alone, so the narrow tile adds one copy and not two.
+    return (If(negate(fits), tile, transform(tile, narrowed)),)
+
+
+def _starts(loop: For, totals: Buffer) -> bool:
+    """Whether it only sets the totals to the reducer's identity."""
+    return all(
+        isinstance(x, Store)
+        and x.places[0].attr is totals
+        and not any(value.reads for value in x.values)
+        for x in loop.body
+    )

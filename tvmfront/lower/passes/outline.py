@@ -1,0 +1,71 @@
+"""Moves each parallel loop's body into a function of its own, which the runtime's threads call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from ...analysis.term import Term, Var, const, make, walk
+from ..emit.frame import from_word, to_word
+from ..ir import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Free,
+    Function,
+    Let,
+    Parallel,
+    Pointer,
+    RunTasks,
+    Statement,
+    Store,
+    all_terms,
+    statements,
+    transform,
+)
+
+
+def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function]]:
+    tasks: list[Function] = []
+
+    def rule(statement: Statement) -> Sequence[Statement]:
+        if not isinstance(statement, Parallel):
+            return (statement,)
+        outside, inside = Buffer("frame", "int64"), Buffer("frame", "int64")
+        words: list[Term] = []
+        unpack: list[Statement] = []
+        for n, item in enumerate(captured(statement.body, (statement.begin, statement.end))):
+            word = inside.at(const(n))
+            if isinstance(item, Var):
+                words.append(to_word(item))
+                unpack.append(Let(item, from_word(word, item.dtype)))
+            else:
+                words.append(make("address", "int64", attr=item))
+                unpack.append(Pointer(item, word))
+        number = first_number + len(tasks)
+        tasks.append(Function(inside, statement.begin, statement.end, (*unpack, *statement.body)))
+        return (
+            Allocate(outside, (const(len(words)),)),
+            Store(tuple(outside.at(const(n)) for n in range(len(words))), tuple(words)),
+            RunTasks(number, statement.iterations, statement.work, outside, statement.tiles),
+            Free(outside),
+        )
+
+    return transform(block, rule), tasks
+
+
+def captured(body: Block, given: Iterable[Var]) -> list[Var | Buffer]:
+    """What the body uses and does not define, in order of first use."""
+    defined: set[Var | Buffer] = set(given)
+    for statement in statements(body):
+        if isinstance(statement, For | Let):
+            defined.add(statement.var)
+        elif isinstance(statement, Allocate):
+            defined.add(statement.buffer)
+    used: Iterator[Any] = (
+        term.attr if term.op in ("load", "address") else term
+        for term in walk(all_terms(body))
+        if term.op in ("load", "address") or (term.op == "var" and term.lanes == 1)
+    )
+    return [item for item in dict.fromkeys(used) if item not in defined]

@@ -1,0 +1,73 @@
+"""Turns the gathers of an unrolled square into loads of its rows, transposed in registers."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from ...analysis.algebra import ReadRewriter, substitute
+from ...analysis.term import TRUE, Term, accesses, const, linear, make
+from ..ir import Block, Lane, Store, with_blocks
+from .vectorize import strided
+
+_SIDES = (4, 8, 16)
+
+
+def transpose_in_registers(block: Block) -> Block:
+    inner = (with_blocks(statement, transpose_in_registers) for statement in block)
+    runs = itertools.groupby(inner, lambda x: isinstance(x, Store) and not x.atomic)
+    return tuple(x for plain, run in runs for x in (_joined(tuple(run)) if plain else run))
+
+
+def _joined(run: Block) -> Block:
+    """The stores become one, so that they share the shuffles."""
+    stores = [each for each in run if isinstance(each, Store)]
+    if len(stores) < _SIDES[0]:
+        return run
+    places = tuple(place for store in stores for place in store.places)
+    values = tuple(value for store in stores for value in store.values)
+    loads = accesses([*values, *(arg for place in places for arg in place.args)])
+    if not {x.attr for x in places}.isdisjoint(x.attr for x in loads):
+        return run
+    columns: dict[Term, Term] = {}
+    for lane, square in _squares(loads):
+        first = square[0]
+        starts = (substitute(first.args[1], {lane: const(n)}) for n in range(lane.lanes))
+        rows = [make("load", first.dtype, TRUE, x + lane, attr=first.attr) for x in starts]
+        columns |= zip(square, _transposed(rows), strict=True)
+    if not columns:
+        return run
+    return (Store(places, tuple(map(ReadRewriter(lambda x: columns.get(x, x)), values))),)
+
+
+def _squares(loads: Sequence[Term]) -> Iterator[tuple[Lane, list[Term]]]:
+    """Sets of as many gathers as they have lanes, each one element after the one before."""
+    groups: dict[tuple[object, Term], dict[int, Term]] = {}
+    for load in loads:
+        mask, offset = load.args
+        form, shift = strided(offset), linear(offset)[1]
+        apart = form is None or abs(form[1]) >= load.lanes
+        if mask is TRUE and load.lanes in _SIDES and apart and not offset.reads:
+            groups.setdefault((load.attr, offset - shift), {})[shift] = load
+    for (_, offset), found in groups.items():
+        lanes = [var for var in offset.free if isinstance(var, Lane)]
+        for first in sorted(found) if len(lanes) == 1 else ():
+            shifts = range(first, first + lanes[0].lanes)
+            if all(shift in found for shift in shifts):
+                yield lanes[0], [found.pop(shift) for shift in shifts]
+
+
+def _transposed(rows: list[Term]) -> list[Term]:
+    """Swaps blocks across the diagonal, from the largest down to single elements."""
+    side = len(rows)
+    step = side // 2
+    while step:
+        upper = tuple(side + n - step if n & step else n for n in range(side))
+        lower = tuple(n + step for n in upper)
+        for n in (n for n in range(side) if not n & step):
+            pair = rows[n], rows[n + step]
+            rows[n], rows[n + step] = (
+                make("shuffle", pair[0].dtype, *pair, attr=order) for order in (upper, lower)
+            )
+        step //= 2
+    return rows

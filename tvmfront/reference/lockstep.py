@@ -1,0 +1,111 @@
+"""Runs a thread-level kernel on NumPy arrays, each statement for all threads at once."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..ast.expr import Expr
+from ..ast.thread_code import (
+    Access,
+    Array,
+    Branch,
+    ForRange,
+    Load,
+    Repeat,
+    Statement,
+    ThreadKernel,
+    Write,
+)
+from ..base import arrays
+from ..base.errors import BoundsError
+from .interpreter import Interpreter, Scope, Value
+
+_ATOMICS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+
+
+class Lockstep:
+    def __init__(self, kernel: ThreadKernel, interpreter: Interpreter) -> None:
+        self._kernel, self._interpreter = kernel, interpreter
+        self._scope: Scope = {}
+        grid = [max(n, 0) for n in self._integers(kernel.values)]
+        shape = (*reversed(grid), *reversed(kernel.block_shape))
+        self._count = math.prod(shape)
+        threads = np.arange(self._count)
+        variables = (*reversed(kernel.blocks), *reversed(kernel.threads))
+        indices = np.indices(shape).reshape(len(shape), self._count)
+        self._scope |= dict(zip(variables, map(Value, indices), strict=True))
+        # Which copy of an array each thread sees.
+        self._owners = {"global": threads * 0, "private": threads}
+        self._owners["shared"] = threads // math.prod(kernel.block_shape)
+        self._memory = {array: self._allocate(array) for array in kernel.memory}
+
+    def run(self) -> None:
+        self._block(self._kernel.body, np.ones(self._count, bool))
+        for array, data in self._memory.items():
+            if array.result is not None:
+                self._interpreter.arrays[array.result] = data[0, ...]
+
+    def _integers(self, values: Sequence[Expr]) -> list[int]:
+        return [int(x.data) for x in self._interpreter._values(values, {})]
+
+    def _allocate(self, array: Array) -> arrays.Array:
+        copies = int(self._owners[array.scope].max(initial=0)) + 1
+        data = arrays.allocate((copies, *self._integers(array.shape)), array.name, array.dtype)
+        data[...] = 0 if array.initial is None else self._interpreter.arrays[array.initial]
+        return data
+
+    def _each(self, value: Expr) -> arrays.Array:
+        """One for each thread."""
+        (found,) = self._interpreter._values([value], self._scope)
+        return np.broadcast_to(found.data, self._count)
+
+    def _block(self, block: Sequence[Statement], active: NDArray[np.bool_]) -> None:
+        for statement in block if active.any() else ():
+            match statement:
+                case Load(variable, access):
+                    data = self._memory[access.array]
+                    self._scope[variable] = Value(loaded := np.zeros(self._count, data.dtype))
+                    loaded[active] = data[self._where(access, active)]
+                case Write():
+                    self._write(statement, active)
+                case Branch(condition, body, otherwise):
+                    holds = self._each(condition)
+                    self._block(body, active & holds)
+                    self._block(otherwise, active & ~holds)
+                case ForRange(variable, body):
+                    index, stop = map(self._each, variable._bounds)
+                    while (running := active & (index < stop)).any():
+                        self._scope[variable], index = Value(index), index + 1
+                        self._block(body, running)
+                case Repeat(body, until):
+                    running = active
+                    while running.any():
+                        self._block(body, running)
+                        running = running & ~self._memory[until]
+
+    def _where(self, access: Access, active: NDArray[np.bool_]) -> tuple[Any, ...]:
+        array, indices = access.array, [self._each(x)[active] for x in access.indices]
+        extents = self._memory[array].shape[1:]
+        for dim, (index, extent) in enumerate(zip(indices, extents, strict=True)):
+            if (outside := (index < 0) | (index >= extent)).any():
+                raise BoundsError(
+                    f"{array.name} in {self._kernel.name} ({access.location}) is out of bounds in "
+                    f"dimension {dim}: the index is {index[outside][0]}, and there are {extent}"
+                )
+        return self._owners[array.scope][active], *indices
+
+    def _write(self, write: Write, active: NDArray[np.bool_]) -> None:
+        data, where = self._memory[write.access.array], self._where(write.access, active)
+        values = self._each(write.value)[active]
+        if write.atomic is None or write.previous is None:
+            data[where] = values
+            return
+        self._scope[write.previous] = Value(previous := np.zeros(self._count, data.dtype))
+        for thread, value, *place in zip(np.flatnonzero(active), values, *where, strict=True):
+            previous[thread] = data[*place]
+            data[*place] = _ATOMICS[write.atomic](data[*place], value)
