@@ -14,7 +14,7 @@ from .bounds import Range
 from .definition import Check, Definition, Site
 from .facts import Facts
 from .scope import Access, Scope, enclosing_ranges, union_of_guards
-from .term import FALSE, TRUE, ZERO, Term, Var, accesses
+from .term import FALSE, TRUE, ZERO, Term, Var, accesses, const
 
 
 class Precondition(NamedTuple):
@@ -136,7 +136,7 @@ class Checker:
                 "makes the read, or read through tv.extend"
             )
         self._sites.append(Site(text, op.location))
-        check = Check(len(self._sites) - 1, failed, access.value, access.extent)
+        check = Check(const(len(self._sites) - 1), failed, access.value, access.extent)
         if not known_early:
             return check
         # An extended tensor that is empty fails at any index, even one that is still to be read.
@@ -151,7 +151,7 @@ class Checker:
         stage = Definition(f"{op.name}.check", op.location, (), (), (), (check,), reduced=ranges)
         if op.state and any(f.earlier_values_of or f in self._inner_fields for f in stage.inputs()):
             raise DefinitionError(
-                f"cannot tell whether {self._sites[check.site].text} (defined at {op.location}), "
+                f"cannot tell whether {self._sites[-1].text} (defined at {op.location}), "
                 "since that depends on the scan's own state; clamp the index with tv.clip"
             )
         self._checking_stages.append(stage)

@@ -52,13 +52,13 @@ class Site(NamedTuple):
 class Check(NamedTuple):
     """Raise, naming site number `site`, wherever `failed` holds."""
 
-    site: int
+    site: Term
     failed: Term
     value: Term
     extent: Term
 
     def rewritten(self, rewrite: Callable[[Term], Term]) -> Check:
-        return Check(self.site, rewrite(self.failed), rewrite(self.value), rewrite(self.extent))
+        return Check(*map(rewrite, self))
 
 
 class Reducer(NamedTuple):

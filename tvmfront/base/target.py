@@ -141,6 +141,11 @@ class Target:
         return int(self.arch[3:]) if self.kind == "cuda" else 0
 
     @property
+    def _host(self) -> Target:
+        """The CPU that runs a kernel's own functions. For a GPU, they only launch its work."""
+        return self if self.kind == "cpu" else Target(arch=Target.host().arch)
+
+    @property
     def _fuses_multiply_add(self) -> bool:
         """Whether one instruction does it, in float32 and in float64."""
         x86 = not self.features.isdisjoint(("fma", "avx512f"))

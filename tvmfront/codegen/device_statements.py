@@ -15,7 +15,7 @@ from ..analysis.term import TRUE, ZERO, Term, Var, const, make
 from ..base import dtypes
 from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
-from ..lower.gpu.barriers import synchronizes
+from ..lower.ir import synchronizes
 from ..lower.passes.narrow_types import storage_type
 from .device_expressions import DeviceExpressions, Value, call, constant, is_small, narrowest
 from .expressions import Node, integer
@@ -251,7 +251,7 @@ class _Writer(DeviceExpressions):
         writes = [
             tirx.BufferStore(status, x, [integer(n, "int32")]) for n, x in enumerate(halves, 1)
         ]
-        none, site = (constant(n, "uint32").to("uint32") for n in (0, check.site + 1))
+        none, site = (x.to("uint32") for x in self.evaluate([ZERO, check.site + 1]))
         claim = call(
             "uint32",
             "tvf_swap_uint32",

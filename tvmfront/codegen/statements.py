@@ -96,7 +96,11 @@ class FunctionWriter(Expressions):
                 args = *self.evaluate([count]), *self.evaluate([work])
                 args = (args[0], self._address(tiles)) if tiles else args
                 words, how = self._address(frame.at(ZERO)), "on_tiles" if tiles else "parallel_for"
-                status = self._runtime("int32", how, integer(task), *args, words)
+                status = self._runtime("int32", how, *self.evaluate([task]), *args, words)
+                self._return_if(prim.NE(status, integer(0, "int32")), [])
+            case loops.RunGroup(symbol, frame):
+                args = self._api, self._call, integer(0), integer(0), self._address(frame.at(ZERO))
+                status = tirx.op.call_extern("int32", symbol, *args)
                 self._return_if(prim.NE(status, integer(0, "int32")), [])
             case loops.Call(function, places, values):
                 args = *map(self._address, places), *self.evaluate(values)
@@ -107,10 +111,10 @@ class FunctionWriter(Expressions):
                 self.code.append(tirx.Evaluate(call))
             case loops.Dispatch(function, frame):
                 words = address_of(self.buffers[frame], integer(0))
-                status = self._runtime("int32", "dispatch", integer(function), words)
+                status = self._runtime("int32", "dispatch", *self.evaluate([function]), words)
                 self._return_if(prim.NE(status, integer(0, "int32")), [])
             case loops.Note(kind, subject, value):
-                args = integer(kind), integer(subject), *self.evaluate([value])
+                args = integer(kind), *self.evaluate([subject, value])
                 self.code.append(tirx.Evaluate(self._runtime("int32", "note", *args)))
             case Check():
                 self._check(statement)
@@ -209,12 +213,12 @@ class FunctionWriter(Expressions):
         return prim.And(mask, prim.LE(zero, numbers))
 
     def _check(self, check: Check) -> None:
-        failed, value, extent = self.evaluate([check.failed, check.value, check.extent])
+        site, failed, value, extent = self.evaluate(check)
         lanes = max(check.failed.lanes, check.value.lanes)
         failed = self.named(spread(failed, check.failed.lanes, lanes), "bool", lanes)
         if lanes > 1:
             lowest = spread(integer(-(2**63)), 1, lanes)
             bad = prim.Select(failed, spread(value, check.value.lanes, lanes), lowest)
             value = tirx.op.call_llvm_pure_intrin("int64", "llvm.vector.reduce.smax", bad)
-        report = tirx.Evaluate(self._runtime("int32", "fail", integer(check.site), value, extent))
+        report = tirx.Evaluate(self._runtime("int32", "fail", site, value, extent))
         self._return_if(self.any(failed, lanes), [report])

@@ -58,7 +58,7 @@ def compile_object(
         lowered = lower(recipe, target, freestanding)
         from ..codegen import cpu
 
-        host = target if target.kind == "cpu" else Target(arch=Target.host().arch)
+        host = target._host
         code = None if target.kind == "cpu" else _device_code(lowered, target, binaries)
         with _one_at_a_time:
             machine_code = cpu.object_code(lowered.functions, host, prefix)

@@ -120,7 +120,7 @@ class Note(NamedTuple):
     """Adds a row to the profiler's log."""
 
     kind: int
-    subject: int
+    subject: Term
     value: Term = ZERO
 
 
@@ -151,11 +151,18 @@ class Call(NamedTuple):
 class RunTasks(NamedTuple):
     """A `Parallel` whose body has become function number `task`, with `frame` as its argument."""
 
-    task: int
+    task: Term
     iterations: Term
     work: Term
     frame: Buffer
     tiles: Term | None = None
+
+
+class RunGroup(NamedTuple):
+    """Calls the code of a group, which is linked in as `symbol`, with `frame` as its argument."""
+
+    symbol: str
+    frame: Buffer
 
 
 class Grid(NamedTuple):
@@ -205,13 +212,13 @@ class Copy(NamedTuple):
 class Dispatch(NamedTuple):
     """A `Grid` that has become a device function. `frame` has the grid and the arguments."""
 
-    function: int
+    function: Term
     frame: Buffer
 
 
 Statement: TypeAlias = (
     (For | If | Store | Let | Allocate | Free | Pointer | Check)
-    | (Parallel | Prefetch | RunTasks | Note | Call)
+    | (Parallel | Prefetch | RunTasks | RunGroup | Note | Call)
     | (Grid | Together | Repeat | Barrier | Copy | Dispatch)
 )
 
@@ -254,6 +261,8 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             part = window and (rewrite(window[0]), rewrite(window[1]))
             return statement._replace(extent=rewrite(extent), window=part)
         case Parallel() | RunTasks():
+            if isinstance(statement, RunTasks):
+                statement = statement._replace(task=rewrite(statement.task))
             return statement._replace(
                 iterations=rewrite(statement.iterations),
                 work=rewrite(statement.work),
@@ -282,8 +291,10 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return Allocate(statement.buffer, tuple(map(rewrite, statement.shape)))
         case Pointer():
             return Pointer(statement.buffer, rewrite(statement.address))
-        case Note():
-            return statement._replace(value=rewrite(statement.value))
+        case Note(kind, subject, value):
+            return Note(kind, rewrite(subject), rewrite(value))
+        case Dispatch(function, frame):
+            return Dispatch(rewrite(function), frame)
         case Prefetch():
             return Prefetch(rewrite(statement.place))
         case Check():
@@ -342,3 +353,7 @@ def statements(block: Block) -> Iterator[Statement]:
 
 def all_terms(block: Block) -> list[Term]:
     return [term for statement in statements(block) for term in terms_of(statement)]
+
+
+def synchronizes(statement: Statement) -> bool:
+    return any(isinstance(each, Barrier | Together) for each in statements((statement,)))

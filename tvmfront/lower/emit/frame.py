@@ -63,7 +63,7 @@ class Frame:
                 field, home = program.field(op.outputs[0]), program.field(op.lives_in)
                 self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]
         # For `kernel.profile`: the stages to time, and the numbers by which the log knows them.
-        self.timed: dict[Nest, int] = {}
+        self.timed: dict[Nest, Term] = {}
         self.sites = list(program.sites)
         # The sites from here on are about sizes, not indices.
         self.first_size_site = len(self.sites)
@@ -121,7 +121,7 @@ class Frame:
 
     def _refusal(self, failed: Term, text: str) -> Check:
         self.sites.append(Site(text, ""))
-        return Check(len(self.sites) - 1, failed, ZERO, ZERO)
+        return Check(const(len(self.sites) - 1), failed, ZERO, ZERO)
 
 
 def dense_strides(shape: list[Term]) -> list[Term]:

@@ -59,7 +59,7 @@ class Writer:
     def __init__(self, plan: Plan, memory: Memory, call: Callable[[Nest], Block]) -> None:
         """`call` writes the stages that are procedures."""
         self._plan, self._memory, self._call = plan, memory, call
-        self.timed: dict[Nest, int] = {}
+        self.timed: dict[Nest, Term] = {}
         self._carries: dict[Var, tuple[int, Block]] = {}
 
     def _noted(self, nest: Nest, code: Block) -> Block:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from ...analysis.algebra import product
-from ...analysis.term import const
+from ...analysis.term import Term, const
 from ...base import dtypes
 from ..ir import Allocate, Block, Buffer, Free, Grid, Note, Parallel, Statement, with_blocks
 
@@ -40,11 +40,11 @@ def timed_stages(plan: Plan, nested: bool) -> list[Nest]:
     ]
 
 
-def between_notes(stage: int, code: Block) -> Block:
+def between_notes(stage: Term, code: Block) -> Block:
     return (Note(ENTER, stage), *code, Note(LEAVE, stage))
 
 
-def note_tasks_and_memory(block: Block, numbers: Mapping[Nest, int], nested: bool) -> Block:
+def note_tasks_and_memory(block: Block, numbers: Mapping[Nest, Term], nested: bool) -> Block:
     owners = {field.name: n for nest, n in numbers.items() for field in nest.definition.fields}
     noted: dict[Buffer, Note] = {}
 
@@ -55,14 +55,14 @@ def note_tasks_and_memory(block: Block, numbers: Mapping[Nest, int], nested: boo
         if isinstance(statement, Allocate) and memory and not statement.buffer.accumulator:
             size = product(statement.shape) * dtypes.itemsize(statement.buffer.dtype)
             if size.high >= _FEWEST_BYTES:
-                owner = owners.get(statement.buffer.name, NO_STAGE)
+                owner = owners.get(statement.buffer.name, const(NO_STAGE))
                 noted[statement.buffer] = Note(MEMORY, owner, -size)
                 return statement, Note(MEMORY, owner, size)
         if isinstance(statement, Free) and statement.buffer in noted:
             return noted.pop(statement.buffer), statement
         if isinstance(statement, Parallel):
             body = visit(statement.body, nested)
-            return (statement._replace(body=between_notes(TASK, body)),)
+            return (statement._replace(body=between_notes(const(TASK), body)),)
         if isinstance(statement, Grid):
             return (statement,)
         return (with_blocks(statement, lambda body: visit(body, memory)),)
@@ -71,4 +71,4 @@ def note_tasks_and_memory(block: Block, numbers: Mapping[Nest, int], nested: boo
 
 
 def note_sizes(frame: Buffer, count: int) -> Block:
-    return tuple(Note(SIZE, n, frame.at(const(n))) for n in range(count))
+    return tuple(Note(SIZE, const(n), frame.at(const(n))) for n in range(count))

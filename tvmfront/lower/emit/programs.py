@@ -35,7 +35,7 @@ def write_loops(plan: Plan, frame: Frame) -> Block:
     return (*frame.unpack, *checks, *_stages(plan, memory, frame.timed, False))
 
 
-def _stages(plan: Plan, memory: Memory, timed: dict[Nest, int], threaded: bool) -> Block:
+def _stages(plan: Plan, memory: Memory, timed: dict[Nest, Term], threaded: bool) -> Block:
     call = functools.partial(_call, plan, memory, threaded)
     writer = (Writer if plan.target.kind == "cpu" else GpuWriter)(plan, memory, call)
     writer.timed = timed

@@ -10,7 +10,7 @@ from ...analysis.algebra import below, both, greatest, negate, nonneg, product
 from ...analysis.definition import Check, Definition, Span
 from ...analysis.fusable import Marker, only_added, products
 from ...analysis.scope import Scope
-from ...analysis.term import ONE, TRUE, ZERO, Term, Var, make
+from ...analysis.term import ONE, TRUE, ZERO, Term, Var, const, make
 from ...ast import thread_code as code
 from ...ast.expr import Variable
 from ...base import dtypes
@@ -162,7 +162,7 @@ class _Writer:
         for value, index, extent in zip(given, indices, shape, strict=True):
             inside = scope.facts.simplify(both(nonneg(index), below(index, extent)))
             if inside is not TRUE:
-                checks.append(Check(self._site, negate(inside), value, extent))
+                checks.append(Check(const(self._site), negate(inside), value, extent))
             self._site, mask = self._site + 1, both(mask, inside)
         offset = flat_offset(indices, dense_strides(shape))
         return checks, self.buffers[access.array].at(offset, mask)

@@ -8,7 +8,6 @@ from ...analysis.algebra import Substitution, below, modulo, quotient
 from ...analysis.term import ONE, ZERO, Term, Var, const
 from ...base.errors import DeviceError
 from ...base.target import Target
-from ..gpu.barriers import synchronizes
 from ..ir import (
     Allocate,
     Barrier,
@@ -25,6 +24,7 @@ from ..ir import (
     rewrite_terms,
     scoped,
     statements,
+    synchronizes,
     transform,
 )
 from .gpu_nests import flat_thread

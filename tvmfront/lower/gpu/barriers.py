@@ -7,7 +7,16 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import both, conjuncts
 from ...analysis.term import Var
-from ..ir import Barrier, Block, For, Grid, If, Statement, Together, statements, transform
+from ..ir import (
+    Block,
+    For,
+    Grid,
+    If,
+    Statement,
+    Together,
+    synchronizes,
+    transform,
+)
 
 
 def sink_guards(block: Block) -> Block:
@@ -17,10 +26,6 @@ def sink_guards(block: Block) -> Block:
         return (statement._replace(body=_sunk(statement.body, (), frozenset(statement.threads))),)
 
     return transform(block, rule)
-
-
-def synchronizes(statement: Statement) -> bool:
-    return any(isinstance(each, Barrier | Together) for each in statements((statement,)))
 
 
 def _sunk(block: Block, guards: tuple[If, ...], threads: frozenset[Var]) -> Block:

@@ -35,16 +35,22 @@ from ..passes.outline import captured
 _FEW_ITERATIONS = 256
 
 
-def outline_grids(block: Block, target: Target) -> tuple[Block, list[DeviceFunction]]:
+def outline_grids(
+    block: Block, target: Target, first_number: Term
+) -> tuple[Block, list[DeviceFunction]]:
     functions: list[DeviceFunction] = []
 
     def rule(grid: Statement) -> Sequence[Statement]:
-        return _outlined(grid, target, functions) if isinstance(grid, Grid) else (grid,)
+        if not isinstance(grid, Grid):
+            return (grid,)
+        host, function = _outlined(grid, target, first_number + len(functions))
+        functions.append(function)
+        return host
 
     return transform(block, rule), functions
 
 
-def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Block:
+def _outlined(grid: Grid, target: Target, number: Term) -> tuple[Block, DeviceFunction]:
     """A grid that is larger than the device allows takes several launches."""
     most = [const(n) for n in target.max_grid] if grid.slots is None else [grid.slots, ONE, ONE]
     positions, counts, start = [], [], []
@@ -71,16 +77,14 @@ def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Bl
     checked = any(isinstance(each, Check) for each in statements(body)) or (
         "lavapipe" in target.features and _iterations(body) > _FEW_ITERATIONS
     )
-    functions.append(
-        DeviceFunction(
-            grid.name,
-            tuple(buffers),
-            tuple(words),
-            tuple(positions),
-            grid.threads,
-            (*unpack, *body),
-            checked,
-        )
+    function = DeviceFunction(
+        grid.name,
+        tuple(buffers),
+        tuple(words),
+        tuple(positions),
+        grid.threads,
+        (*unpack, *body),
+        checked,
     )
 
     arguments = [
@@ -93,12 +97,12 @@ def _outlined(grid: Grid, target: Target, functions: list[DeviceFunction]) -> Bl
         *computed,
         Allocate(frame, (const(len(arguments)),)),
         Store(tuple(frame.at(const(n)) for n in range(len(arguments))), tuple(arguments)),
-        Dispatch(len(functions) - 1, frame),
+        Dispatch(number, frame),
         Free(frame),
     )
     for each in reversed(loops):
         host = (each._replace(body=host),) if isinstance(each, For) else (each, *host)
-    return host
+    return host, function
 
 
 def _with_host_floats(body: Block, given: set[Var]) -> tuple[Block, list[Let]]:

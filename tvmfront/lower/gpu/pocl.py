@@ -24,9 +24,9 @@ from ..ir import (
     Repeat,
     Statement,
     Store,
+    synchronizes,
     transform,
 )
-from .barriers import synchronizes
 
 _DONE = -1
 

@@ -26,7 +26,7 @@ from ..ir import (
 )
 
 
-def outline_tasks(block: Block, first_number: int) -> tuple[Block, list[Function]]:
+def outline_tasks(block: Block, first_number: Term) -> tuple[Block, list[Function]]:
     tasks: list[Function] = []
 
     def rule(statement: Statement) -> Sequence[Statement]:
