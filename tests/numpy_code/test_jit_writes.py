@@ -5,6 +5,7 @@ import pytest
 from support import whole_numbers
 
 import tvmfront as tv
+from tvmfront import tile
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -185,6 +186,26 @@ def test_gradients_go_through_writes():
 
     assert tv.grad(f)(np.float32([1, 2, 3])).tolist() == [6, 13, 12]
     assert tv.jit(written_before_the_pullback)(np.ones((2, 2))).tolist() == [[6, 6]] * 2
+
+
+def test_writes_do_not_reach_tile_arrays():
+    def bumped(shard):
+        bump(shard)
+        return shard
+
+    def twice(x):
+        placed = tile.map(abs, tile.put_sharded(x, [0, 1]))
+        return tile.map(bumped, placed).array, tile.map(bumped, placed).array
+
+    def written_later(x):
+        placed = tile.put_sharded(y := x * 2, [0, 1])
+        bump(y)
+        return placed.array
+
+    with pytest.warns(UserWarning, match="copy of the argument"):
+        assert [x.tolist() for x in tv.jit(twice)(np.ones((2, 1)))] == [[[2], [2]]] * 2
+    with pytest.raises(tv.DefinitionError, match="is on tiles"):
+        tv.jit(written_later)(np.ones((2, 1)))
 
 
 def test_outside_jit_a_name_is_rebound():

@@ -46,6 +46,8 @@ class Writes:
         self.values: dict[Tensor, Tensor | Unknown] = {}
         # The value that each copy was made from, which a result can be in its place.
         self.originals: dict[Tensor, Tensor] = {}
+        # Tile arrays are immutable, and hold these without a copy.
+        self.on_tiles: set[Tensor] = set()
         # The names of the arguments of the calls in progress.
         self._arguments: dict[Tensor, str] = {}
         self._views: dict[Tensor, View] = {}
@@ -115,6 +117,10 @@ class Writes:
     def write(self, tensor: Tensor, new: Tensor) -> None:
         value: Tensor | Unknown = new
         root = self.root(tensor)
+        if root in self.on_tiles:
+            raise DefinitionError(
+                f"{root.name} is on tiles, so it cannot be changed; write x = x + y for x += y"
+            )
         if root in self._arguments and root not in self._warned:
             self._warned.add(root)
             warn(

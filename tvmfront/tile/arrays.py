@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ..ast import writes
 from ..ast.procedures import TileMap
 from ..ast.tensor import Tensor, placeholder
 from ..ast.text import shape_text
@@ -175,7 +176,10 @@ def _own(x: object) -> Any:
     """A tensor, or a copy that the caller cannot change."""
     x = x.array if isinstance(x, TileArray) else x
     if is_traced([x]):
-        return as_tensor(x)
+        tensor = as_tensor(x)
+        if table := writes.active.get():
+            table.on_tiles.add(table.root(tensor))
+        return tensor
     return _copy(x) if isinstance(x, DeviceArray) else arrays.as_array(x, "the array").copy()
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ast import writes
 from ..ast.expr import Expr
 from ..ast.procedures import CustomStage, Procedure, require_closed
 from ..ast.signature import operations
@@ -16,7 +17,7 @@ from ..base import trees
 from ..base.errors import DefinitionError, describe, listing
 from ..jitting.arguments import is_traced
 from ..jitting.jitted import jit
-from ..ops import shapes
+from ..ops import shapes, updates
 from ..ops.elementwise import as_tensor, at, is_whole, made
 from .arrays import MapStep, TileArray, checked_tiles
 
@@ -37,7 +38,10 @@ def map(function: Callable[..., Any], *arrays: Any, cycles: bool = False) -> Any
         each._as_tree()  # Earlier maps must not be fused into what is timed.
     step, tiles = MapStep(name), placed[0].tiles
     shards = [step.shard_of(x) if isinstance(x, TileArray) else x for x in arrays]
-    leaves, structure = trees.flatten(function(*shards))
+    # Later maps read the same shards, so a write to one must stay in this call.
+    names = [f"shard of {name}"] * len(shards)
+    mapped = updates.called(function, shards, names) if writes.active.get() else function(*shards)
+    leaves, structure = trees.flatten(mapped)
     if not leaves:
         raise DefinitionError(
             f"{name} returns nothing; a map's function returns its tile's results"
