@@ -28,12 +28,12 @@ from ..base.target import Target
 from ..building.builder import build_recipe, variants_for
 from ..ops import updates
 from ..ops.elementwise import as_tensor
-from ..runtime import captures, devices
+from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
 from ..scheduling.in_place import can_overwrite
 from ..scheduling.variants import Recipe
-from . import tracing
+from . import captures, tracing
 from .arguments import (
     READY_TYPES,
     ArrayKind,
