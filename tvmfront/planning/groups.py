@@ -1,0 +1,34 @@
+"""Cuts a schedule into groups: each stage at root, with the stages that run inside it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TypeAlias
+
+from ..analysis.definition import Field
+from ..directives.inlining import ScheduleSpec
+from ..directives.specs import Place, StageSpec
+
+# Producers first. Only the results of the last stage are read by other groups.
+Group: TypeAlias = tuple[StageSpec, ...]
+
+
+def groups_of(schedule: ScheduleSpec) -> list[Group]:
+    """In the order that they run. A schedule that cannot be cut is illegal, and is one group."""
+    root_of: dict[StageSpec, StageSpec] = {}
+    needed_by: defaultdict[Field, set[StageSpec]] = defaultdict(set)
+    for stage, definition in reversed(schedule.live.items()):
+        readers = {root for field in definition.fields for root in needed_by[field]}
+        is_inside = stage.placement != "root" and len(readers) == 1
+        root_of[stage] = readers.pop() if is_inside else stage
+        for field in definition.inputs():
+            needed_by[field].add(root_of[stage])
+    members: dict[StageSpec, list[StageSpec]] = {x: [] for x in schedule.live if root_of[x] is x}
+    for stage, definition in schedule.live.items():
+        places = [x for x in (stage.placement, stage.store) if isinstance(x, Place)]
+        scans = [x.earlier_values_of for x in definition.inputs() if x.earlier_values_of]
+        tied = [*(schedule.named[x.stage] for x in places), *(schedule.makers[x] for x in scans)]
+        if any(root_of.get(other) is not root_of[stage] for other in tied):
+            return [tuple(schedule.live)]
+        members[root_of[stage]].append(stage)
+    return list(map(tuple, members.values()))
