@@ -10,6 +10,8 @@ import pytest
 from support import run_python, whole_numbers
 
 import tvmfront as tv
+from tvmfront.lower.emit.frame import Frame
+from tvmfront.planning.plan import Plan
 
 
 def counted(function, **options):
@@ -171,6 +173,17 @@ def test_an_output_may_be_an_input(dtype):
     add(shared, shared, out=shared)
     add(shared[1:], shared[:-1], out=shared[1:])
     assert shared[1:].tolist() == [4 * n - 2 for n in range(1, 40)]
+
+
+def test_only_a_strided_output_has_strides_of_its_own():
+    def pitched(kernel):
+        (variant,), signature = kernel._recipe.variants, kernel._recipe.signature
+        return Frame(Plan(variant.schedule, tv.Target.host()), signature).pitched
+
+    f, x, wide = tv.jit(lambda x: x + x[0]), whole_numbers((3, 5)), np.zeros((3, 9), "float32")
+    for out in None, np.empty_like(x), wide[:, :5]:
+        np.testing.assert_array_equal(f(x, out=out), x + x[0])
+    assert list(map(pitched, f.kernels)) == [[0, 0], [0, 0], [0, 1]] and not wide[:, 5:].any()
 
 
 @pytest.mark.slow

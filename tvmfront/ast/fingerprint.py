@@ -31,7 +31,13 @@ def fingerprint(signature: Signature, with_memory: bool = True) -> str:
     that must never change.
     """
     inputs = [p for p in signature.inputs if isinstance(p, Tensor)]
-    return _digest(signature.parameters, inputs, signature.operations, with_memory)
+    digest = _digest(signature.parameters, inputs, signature.operations, with_memory)
+    if not with_memory:
+        return digest
+    places = {op: n for n, op in enumerate(signature.operations)}
+    homes = {output: places.get(x._op) for x, output in signature.lives_in.items()}
+    memory = [(homes.get(output), output in signature.dense) for output in signature.outputs]
+    return hashlib.sha256(f"{digest}{memory}".encode()).hexdigest()
 
 
 def _digest(
@@ -62,7 +68,7 @@ def _digest(
             record(number(procedure, *procedure.results))
         record(op.kind, op.name, op.time, op.reducer and op.reducer.name, len(op.shape))
         if with_memory:
-            record(op.strided_dims, op.lives_in is not None and number(op.lives_in))
+            record(op.strided_dims)
         record(number(*op.outputs), [tensor.dtype for tensor in op.outputs])
         record(number(*op.axes), [axis.name for axis in op.axes], number(*op.captured))
         record(number(*op.state.outputs) if op.state else None)

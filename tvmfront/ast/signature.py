@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..base import limits
@@ -52,10 +52,21 @@ def operations(outputs: Iterable[Tensor]) -> list[Operation]:
 
 
 class Signature:
-    """Inputs, then outputs, then sizes in order of first appearance in their shapes."""
+    """Inputs, then outputs, then sizes in order of first appearance in their shapes.
 
-    def __init__(self, outputs: Sequence[Tensor], inputs: object) -> None:
+    `lives_in` has the placeholders that are not among `inputs`, since each arrives in the memory of
+    an output. The outputs in `dense` are known to be contiguous, so they need no strides.
+    """
+
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        inputs: object,
+        lives_in: Mapping[Tensor, Tensor] | None = None,
+        dense: Iterable[Tensor] = (),
+    ) -> None:
         self.outputs = tuple(outputs)
+        self.lives_in, self.dense = dict(lives_in or {}), frozenset(dense)
         self.inputs: tuple[Tensor | Variable, ...] = as_tuple(inputs)
         self.parameters = (*self.inputs, *self.outputs)
         self.operations = operations(outputs)
@@ -87,7 +98,7 @@ class Signature:
         return f"({', '.join(map(text, self.inputs))}) -> {', '.join(map(text, self.outputs))}"
 
     def _check_inputs(self, leaves: Sequence[Expr]) -> None:
-        listed: set[object] = set()
+        listed: set[object] = set(self.lives_in)
         for item in self.inputs:
             is_array = isinstance(item, Tensor) and item._op.kind == "placeholder"
             if not is_array and not (isinstance(item, Variable) and item._op == "scalar"):
@@ -99,9 +110,7 @@ class Signature:
                 raise DefinitionError(f"{item.name} is listed twice among the inputs")
             listed.add(item)
         needed: list[Tensor | Variable] = [
-            op.outputs[0]
-            for op in self.operations
-            if op.kind == "placeholder" and op.lives_in is None
+            op.outputs[0] for op in self.operations if op.kind == "placeholder"
         ]
         needed += [node for node in leaves if isinstance(node, Variable) and node._op == "scalar"]
         for item in needed:

@@ -48,10 +48,8 @@ class Operation:
         self.targets: tuple[Expr, ...] = ()
         self.reducer: Combiner | None = None
 
-    # Of a placeholder that `tv.jit` made: how many leading dimensions have strides of their own,
-    # and the output in whose memory it arrives.
+    # Of a placeholder that `tv.jit` made: how many leading dimensions have strides of their own.
     strided_dims: int | None = None
-    lives_in: Tensor | None = None
     # Of a whole-tensor operation. A view's function reads its source in its place.
     view: Callable[[Sequence[Expr]], Expr] | None = None
     is_permutation = is_elementwise = stops_gradient = False

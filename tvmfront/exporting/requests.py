@@ -93,7 +93,7 @@ def _recipe_of(kernel: Kernel) -> Recipe:
     recipe = kernel._recipe
     if recipe is None:
         raise kernel._has_no_program()
-    if any(op.lives_in is not None for op in recipe.signature.operations):
+    if recipe.signature.lives_in:
         raise BuildError(
             f"tv.jit made this {kernel.name} to overwrite an input; export one that was called "
             "without out="

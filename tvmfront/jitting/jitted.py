@@ -7,6 +7,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import itertools
 import os
 import pkgutil
 import threading
@@ -132,7 +133,7 @@ class _Caller(Dispatcher):
                 self._traced([*leaves, *given], kinds, values, place, wanted),
                 kinds,
                 place,
-                wanted,
+                given,
                 reused,
             )
             if not any(each is variant for _, each in self._variants):
@@ -231,19 +232,23 @@ class _Caller(Dispatcher):
         traced: _Traced,
         kinds: Sequence[Any],
         place: Target | devices.Device,
-        wanted: Sequence[Any],
+        given: Sequence[Any],
         reused: Sequence[int | None],
     ) -> _Specialization:
         owner, outputs, inputs = self._owner, traced.outputs, dict(traced.trace.inputs)
-        variants = variants_for(Signature(outputs, list(inputs.values())), place, owner._records)
-        for output, layout, n in zip(outputs, wanted, reused, strict=False):
-            if n is None or layout != kinds[n] or layout.strided:
+        dense = [x for x, y in itertools.zip_longest(outputs, given) if _is_dense(y)]
+        lives_in = {}
+        signature = Signature(outputs, list(inputs.values()), dense=dense)
+        variants = variants_for(signature, place, owner._records)
+        for output, n in zip(outputs, reused, strict=False):
+            if n is None or kinds[n].strided:
                 continue
             if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
                 if all(can_overwrite(each.schedule, source, output) for each in variants):
-                    source._op.lives_in = output
+                    lives_in[source] = output
                     del inputs[n]
-        signature = Signature(outputs, list(inputs.values()))
+        if lives_in:
+            signature = Signature(outputs, list(inputs.values()), lives_in, dense)
         kernel = build_recipe(Recipe(checked_name(owner._name), signature, variants), place)
         owner._kernels.append(kernel)
         self._built.add(kernel)
@@ -434,6 +439,12 @@ def _unpickled(twin: Any, target: Any, records: Any) -> Jitted:
     if isinstance(found, Jitted) and vars(found).get("_twin") is twin:
         return found
     return Jitted(twin, target, records)
+
+
+def _is_dense(out: object) -> bool:
+    """In some order of its dimensions. One that is not given will be allocated so."""
+    kind = kind_of(out) if isinstance(out, np.ndarray | DeviceArray) else None
+    return out is None or (isinstance(kind, ArrayKind) and not kind.strided)
 
 
 def _same_array(out: object, leaves: Sequence[object]) -> int | None:

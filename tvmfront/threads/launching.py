@@ -11,17 +11,19 @@ import numpy as np
 
 from ..ast import hooks
 from ..ast.expr import Expr, Variable, as_index
+from ..ast.signature import Signature
 from ..ast.tensor import Tensor, checked_shape, placeholder
 from ..ast.thread_code import ThreadKernel
 from ..base import dtypes
 from ..base.errors import CallError, DefinitionError, DeviceError, describe
-from ..building.builder import build
+from ..building.builder import build_recipe, variants_for
 from ..jitting.arguments import ArrayKind, Number, as_argument, is_traced, kind_of
 from ..ops import shapes
 from ..ops.elementwise import as_tensor
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
+from ..scheduling.variants import Recipe
 from . import checking, recording, translating
 
 _MOST_KERNELS = 256
@@ -174,10 +176,14 @@ class ThreadFunction:
         results = self._stage(grid, block, {**given, **inputs})
         for name, result in results.items():
             result._name = name
-            if isinstance(given[name], DeviceArray):
-                inputs.pop(name)._op.lives_in = result  # type: ignore[union-attr]
-        made = build(list(results.values()), list(inputs.values()), where, self._name)
-        return _Built(made, list(inputs), list(results))
+        lives_in: dict[Any, Tensor] = {
+            inputs.pop(name): x
+            for name, x in results.items()
+            if isinstance(given[name], DeviceArray)
+        }
+        signature = Signature(list(results.values()), list(inputs.values()), lives_in)
+        recipe = Recipe(self._name, signature, variants_for(signature, where, None))
+        return _Built(build_recipe(recipe, where), list(inputs), list(results))
 
 
 def _three(extents: Sequence[Any], what: str, least: int) -> tuple[Any, ...]:

@@ -50,7 +50,8 @@ class Frame:
             if isinstance(parameter, Tensor):
                 field = program.field(parameter)
                 best_dense = field in across_rows
-                unpack += self._array(field, best_dense, field in dense or bool(self._scope))
+                is_dense = field in dense or parameter in signature.dense or bool(self._scope)
+                unpack += self._array(field, best_dense, is_dense)
             else:
                 unpack.append(
                     Let(program.parameter(parameter), from_word(self._next(), parameter.dtype))
@@ -58,10 +59,9 @@ class Frame:
                 self.pitched.append(0)
         unpack += [self._pointer(program.field(tensor)) for tensor in self.constants]
         self.unpack = tuple(unpack)
-        for op in signature.operations:
-            if op.lives_in is not None:
-                field, home = program.field(op.outputs[0]), program.field(op.lives_in)
-                self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]
+        for guest, output in signature.lives_in.items():
+            field, home = program.field(guest), program.field(output)
+            self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]
         # For `kernel.profile`: the stages to time, and the numbers by which the log knows them.
         self.timed: dict[Nest, Term] = {}
         self.sites = list(program.sites)
