@@ -16,6 +16,7 @@ import pytest
 import tvmfront as tv
 from tvmfront.ast import python_ints
 from tvmfront.ast.expr import Expr, Variable
+from tvmfront.ast.table import Op
 
 pytestmark = pytest.mark.filterwarnings("error")
 X = np.float32([1, 2, 3])
@@ -74,8 +75,8 @@ def test_an_int_must_fit_the_type_that_it_meets(function, good, bad):
 
 @pytest.mark.parametrize("op", python_ints._OPERATIONS)
 def test_bounds_on_ints_hold(op):
-    count = 1 if op in ("negative", "invert", "absolute") else 2
-    args = tuple(Variable("scalar", "n") for _ in range(count))
+    count = op.arity
+    args = tuple(Variable(Op.SCALAR, "n") for _ in range(count))
     node = Expr(op, "int64", args, weak=True)
     for spans in itertools.product([(-8, -5), (-3, 2), (0, 0), (0, 1), (4, 7)], repeat=count):
         low, high = python_ints.span_of(node, dict(zip(args, spans, strict=True)))

@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from ..ast.table import Op
 from ..base import dtypes, limits
 from .term import (
     BORDERS,
@@ -56,17 +57,17 @@ def quotient(x: Term, divisor: Term | int) -> Term:
     d = index(divisor)
     if x is ZERO or d is ZERO:
         return ZERO
-    if d.op != "const":
-        return make("quotient", "int64", x, d)
+    if d.op is not Op.CONST:
+        return make(Op.QUOTIENT, "int64", x, d)
     n: int = d.attr
     whole, rest = _divide_out(x, n)
     if rest.low // n == rest.high // n:
         return whole + rest.low // n
     if split := _coarser(rest, n):
         return whole + quotient(split[1], n // split[0])
-    if rest.op == "quotient" and rest.args[1].op == "const":
+    if rest.op is Op.QUOTIENT and rest.args[1].op is Op.CONST:
         return whole + quotient(rest.args[0], rest.args[1].attr * n)
-    return whole + make("quotient", "int64", rest, d)
+    return whole + make(Op.QUOTIENT, "int64", rest, d)
 
 
 def modulo(x: Term, divisor: Term | int) -> Term:
@@ -74,30 +75,30 @@ def modulo(x: Term, divisor: Term | int) -> Term:
     d = index(divisor)
     if x is ZERO or d is ZERO:
         return ZERO
-    if d.op != "const":
-        return make("modulo", "int64", x, d)
+    if d.op is not Op.CONST:
+        return make(Op.MODULO, "int64", x, d)
     n: int = d.attr
     rest = _divide_out(x, n)[1]
     if rest.low // n == rest.high // n:
         return rest - rest.low // n * n
     if split := _coarser(rest, n):
         return modulo(split[1], n // split[0]) * split[0] + split[2]
-    return make("modulo", "int64", rest, d)
+    return make(Op.MODULO, "int64", rest, d)
 
 
 def ceil_quotient(x: Term, d: int) -> Term:
     return quotient(x + (d - 1), d)
 
 
-def alternatives(value: Term, op: str) -> list[Term]:
+def alternatives(value: Term, op: Op) -> list[Term]:
     """Terms whose least (or greatest, by `op`) is `value`."""
     for atom, k in linear(value)[0].items():
-        if atom.op in ("least", "greatest") and (atom.op == op) == (k > 0):
+        if atom.op in (Op.LEAST, Op.GREATEST) and (atom.op == op) == (k > 0):
             return [combination(((1, value), (-k, atom), (k, arg))) for arg in atom.args]
     return [value]
 
 
-def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term], bool]) -> Term:
+def extreme(op: Op, values: Iterable[Term], never_above: Callable[[Term, Term], bool]) -> Term:
     """The least or greatest of `values`, less those that `never_above` shows cannot be it."""
     given = list(values)
     if len(given) == 1:
@@ -106,7 +107,7 @@ def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term],
     kept: list[Term] = []
 
     def covers(a: Term, b: Term) -> bool:
-        return a is b or (never_above(a, b) if op == "least" else never_above(b, a))
+        return a is b or (never_above(a, b) if op is Op.LEAST else never_above(b, a))
 
     for value in sorted(flat if len(flat) <= _MOST_ALTERNATIVES else given, key=order_of):
         if not any(covers(other, value) for other in kept):
@@ -115,7 +116,7 @@ def extreme(op: str, values: Iterable[Term], never_above: Callable[[Term, Term],
         return kept[0]
     # What they all share goes outside, where a vector's lanes can still be seen to be adjacent.
     shared = set.intersection(*(set(linear(value)[0].items()) for value in kept))
-    outside = combination((k, atom) for atom, k in shared if atom.op == "var" and atom.order[0])
+    outside = combination((k, atom) for atom, k in shared if atom.op is Op.VAR and atom.order[0])
     return make(op, "int64", *sorted((value - outside for value in kept), key=order_of)) + outside
 
 
@@ -136,14 +137,14 @@ def _plainly_not_above(a: Term, b: Term) -> bool:
 
 
 def least(*values: Term | int) -> Term:
-    return extreme("least", map(index, values), _plainly_not_above)
+    return extreme(Op.LEAST, map(index, values), _plainly_not_above)
 
 
 def greatest(*values: Term | int) -> Term:
-    return extreme("greatest", map(index, values), _plainly_not_above)
+    return extreme(Op.GREATEST, map(index, values), _plainly_not_above)
 
 
-def border(mode: str, x: Term, extent: Term) -> Term:
+def border(mode: Op, x: Term, extent: Term) -> Term:
     """`x` folded into `range(extent)` as `np.pad` does."""
     return x if x.low >= 0 and x.high < extent.low else make(mode, "int64", x, extent)
 
@@ -160,10 +161,10 @@ def nonneg(x: Term) -> Term:
         return nonneg(from_linear({a: k // g for a, k in coefficients.items()}, constant // g))
     if len(coefficients) == 1:
         ((atom, k),) = coefficients.items()
-        if atom.op == "quotient" and atom.args[1].op == "const":
+        if atom.op is Op.QUOTIENT and atom.args[1].op is Op.CONST:
             inner, d = atom.args[0], atom.args[1].attr
             return nonneg(inner * k + (constant * d + (d - 1 if k < 0 else 0)))
-    return make("nonneg", "bool", x)
+    return make(Op.NONNEG, "bool", x)
 
 
 def below(a: Term | int, b: Term | int) -> Term:
@@ -172,23 +173,23 @@ def below(a: Term | int, b: Term | int) -> Term:
 
 
 def negate(condition: Term) -> Term:
-    if condition.op == "const":
+    if condition.op is Op.CONST:
         return FALSE if condition.attr else TRUE
-    if condition.op == "nonneg":
+    if condition.op is Op.NONNEG:
         return nonneg(-1 - condition.args[0])
-    if condition.op == "invert":
+    if condition.op is Op.INVERT:
         return condition.args[0]
-    if condition.op in ("bitwise_and", "bitwise_or") and condition.order[1] < 16:
+    if condition.op in (Op.BITWISE_AND, Op.BITWISE_OR) and condition.order[1] < 16:
         if not condition.reads:  # De Morgan, so that an else branch has facts too.
-            join = either if condition.op == "bitwise_and" else both
+            join = either if condition.op is Op.BITWISE_AND else both
             return join(*map(negate, condition.args))
-    return make("invert", "bool", condition)
+    return make(Op.INVERT, "bool", condition)
 
 
-def _join(op: str, conditions: Sequence[Term], neutral: Term) -> Term:
+def _join(op: Op, conditions: Sequence[Term], neutral: Term) -> Term:
     result = neutral
     for condition in conditions:
-        if condition.op == "const" and condition is not neutral:
+        if condition.op is Op.CONST and condition is not neutral:
             return condition
         if result is neutral:
             result = condition
@@ -198,11 +199,11 @@ def _join(op: str, conditions: Sequence[Term], neutral: Term) -> Term:
 
 
 def both(*conditions: Term) -> Term:
-    return _join("bitwise_and", conditions, TRUE)
+    return _join(Op.BITWISE_AND, conditions, TRUE)
 
 
 def either(*conditions: Term) -> Term:
-    return _join("bitwise_or", conditions, FALSE)
+    return _join(Op.BITWISE_OR, conditions, FALSE)
 
 
 def conjuncts(condition: Term) -> list[Term]:
@@ -212,25 +213,25 @@ def conjuncts(condition: Term) -> list[Term]:
         term = pending.pop()
         if term not in found:
             found[term] = None
-            pending += reversed(term.args) if term.op == "bitwise_and" else ()
-    return [term for term in found if term.op != "bitwise_and" and term is not TRUE]
+            pending += reversed(term.args) if term.op is Op.BITWISE_AND else ()
+    return [term for term in found if term.op is not Op.BITWISE_AND and term is not TRUE]
 
 
 def select(condition: Term, a: Term, b: Term) -> Term:
     if condition is TRUE or a is b:
         return a
-    return b if condition is FALSE else make("where", a.dtype, condition, a, b)
+    return b if condition is FALSE else make(Op.WHERE, a.dtype, condition, a, b)
 
 
 def cast(value: Term, dtype: str) -> Term:
     if value.dtype == dtype:
         return value
-    if value.op == "const" and not dtypes.is_float(value.dtype):
+    if value.op is Op.CONST and not dtypes.is_float(value.dtype):
         if dtype == "bool":
             return TRUE if value.attr else FALSE
         if dtypes.is_integer(dtype):
             return const(dtypes.wrap(value.attr, dtype), dtype)
-    return make("cast", dtype, value)
+    return make(Op.CAST, dtype, value)
 
 
 def rebuild(term: Term, args: Sequence[Term]) -> Term:
@@ -238,31 +239,31 @@ def rebuild(term: Term, args: Sequence[Term]) -> Term:
     if all(new is old for new, old in zip(args, term.args, strict=True)):
         return term
     match term.op:
-        case "sum":
+        case Op.SUM:
             return combination(zip(term.attr[0], args, strict=True), term.attr[1])
-        case "product":
+        case Op.PRODUCT:
             return product(args)
-        case "quotient":
+        case Op.QUOTIENT:
             return quotient(*args)
-        case "modulo":
+        case Op.MODULO:
             return modulo(*args)
-        case "least":
+        case Op.LEAST:
             return least(*args)
-        case "greatest":
+        case Op.GREATEST:
             return greatest(*args)
-        case "nonneg":
+        case Op.NONNEG:
             return nonneg(args[0])
-        case "where":
+        case Op.WHERE:
             return select(*args)
-        case "cast":
+        case Op.CAST:
             return cast(args[0], term.dtype)
-        case "bitwise_and" if term.dtype == "bool":
+        case Op.BITWISE_AND if term.dtype == "bool":
             return both(*args)
-        case "bitwise_or" if term.dtype == "bool":
+        case Op.BITWISE_OR if term.dtype == "bool":
             return either(*args)
-        case "invert" if term.dtype == "bool":
+        case Op.INVERT if term.dtype == "bool":
             return negate(args[0])
-        case "read" | "load" if args[0] is FALSE:
+        case Op.READ | Op.LOAD if args[0] is FALSE:
             return const(0, term.dtype)
         case mode if mode in BORDERS:
             return border(mode, *args)
@@ -315,7 +316,7 @@ class ReadRewriter(Rewriter):
 
     def _finish(self, term: Term, args: list[Term]) -> Term:
         rebuilt = rebuild(term, args)
-        return self._rule(rebuilt) if term.op == rebuilt.op in ("read", "load") else rebuilt
+        return self._rule(rebuilt) if term.op == rebuilt.op in (Op.READ, Op.LOAD) else rebuilt
 
 
 def substitute(term: Term, values: Mapping[Var, Term]) -> Term:

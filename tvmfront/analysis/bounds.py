@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..ast.table import Op
 from ..base import limits
 from .algebra import alternatives, greatest, least, product, quotient
 from .term import ZERO, Term, Var, combination, const, linear
@@ -67,16 +68,16 @@ class _Bounder:
 
     def _by_structure(self, term: Term, upper: bool, depth: int) -> Term | None:
         op, args = term.op, term.args
-        if op == "var":
+        if op is Op.VAR:
             assert self._span is not None
             return self._span.last if upper else self._span.start
-        if op == "sum":
+        if op is Op.SUM:
             return self._of_sum(term, upper, depth)
-        if op in ("least", "greatest"):
+        if op in (Op.LEAST, Op.GREATEST):
             return self._of_extreme(op, args, upper, depth)
-        if op == "where":
-            return self._of_extreme("greatest" if upper else "least", args[1:], upper, depth)
-        if op == "product" and all(arg.low >= 0 for arg in args):
+        if op is Op.WHERE:
+            return self._of_extreme(Op.GREATEST if upper else Op.LEAST, args[1:], upper, depth)
+        if op is Op.PRODUCT and all(arg.low >= 0 for arg in args):
             parts = [self.bound(arg, upper, depth) for arg in args]
             known = [part for part in parts if part is not None]
             if len(known) < len(parts):
@@ -87,34 +88,34 @@ class _Bounder:
         if len(args) != 2 or self._varies(args[1]):
             return None
         x, n = args
-        if op == "quotient":
+        if op is Op.QUOTIENT:
             inner = self.bound(x, upper, depth)
             return None if inner is None else quotient(inner, n)
-        if op in ("modulo", "wrap"):
+        if op in (Op.MODULO, Op.WRAP):
             return greatest(n - 1, 0) if upper else ZERO
-        if op in ("reflect", "symmetric") and x.op in ("sum", "var"):
-            gap = int(op == "symmetric")
+        if op in (Op.REFLECT, Op.SYMMETRIC) and x.op in (Op.SUM, Op.VAR):
+            gap = int(op is Op.SYMMETRIC)
             mirrored = greatest(x, -gap - x, 0) if upper else least(x, n * 2 - 2 + gap - x)
             return self.bound(mirrored, upper, depth)
         return None
 
-    def _of_extreme(self, op: str, args: Sequence[Term], upper: bool, depth: int) -> Term | None:
+    def _of_extreme(self, op: Op, args: Sequence[Term], upper: bool, depth: int) -> Term | None:
         parts = [self.bound(arg, upper, depth) for arg in args]
         known = [part for part in parts if part is not None]
-        if not known or (len(known) < len(parts) and (op == "greatest") == upper):
+        if not known or (len(known) < len(parts) and (op is Op.GREATEST) == upper):
             return None
-        return least(*known) if op == "least" else greatest(*known)
+        return least(*known) if op is Op.LEAST else greatest(*known)
 
     def _of_sum(self, term: Term, upper: bool, depth: int) -> Term | None:
         coefficients, constant = linear(term)
         varying = [atom for atom in coefficients if self._varies(atom)]
         # In `8 * i + min(8, N - 8 * i)` the two uses of i must meet to cancel.
-        clamps = [atom for atom in coefficients if atom.op in ("least", "greatest")]
+        clamps = [atom for atom in coefficients if atom.op in (Op.LEAST, Op.GREATEST)]
         if len(varying) > 1 and len(clamps) <= 3 and any(atom in varying for atom in clamps):
-            for op in ("least", "greatest"):
+            for op in (Op.LEAST, Op.GREATEST):
                 if len(parts := alternatives(term, op)) > 1:
                     return self._of_extreme(op, parts, upper, depth)
-        quotients = [atom for atom in varying if atom.op == "quotient"]
+        quotients = [atom for atom in varying if atom.op is Op.QUOTIENT]
         for a in quotients:
             for b in quotients:
                 k, d = coefficients[a], a.args[1]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..ast.expr import Expr
+from ..ast.table import Op
 from ..ast.tensor import Operation
 from ..base.errors import DefinitionError
 from . import safety
@@ -94,7 +95,7 @@ class Checker:
             active = both(guard, narrowed)
             if child := scope.children.get(node):
                 self._used_when[child] = union_of_guards(self._used_when.get(child, FALSE), active)
-            if node._op == "read" and node._attr._op.kind == "state":
+            if node._op is Op.READ and node._attr._op.kind == "state":
                 self._check_state_read(scope, node, active)
             found += [(access, active, loops) for access in scope.unproved.get(node, ())]
         return found

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..ast.table import Op
 from ..base import dtypes
 from .term import Term, walk
 
-_FREE = ("const", "var", "sum", "product", "cast", "read")
+_FREE = (Op.CONST, Op.VAR, Op.SUM, Op.PRODUCT, Op.CAST, Op.READ)
 _QUICK = (
-    "add",
-    "subtract",
-    "multiply",
-    "negative",
-    "absolute",
-    "where",
-    "maximum",
-    "minimum",
-    "load",
+    Op.ADD,
+    Op.SUBTRACT,
+    Op.MULTIPLY,
+    Op.NEGATIVE,
+    Op.ABSOLUTE,
+    Op.WHERE,
+    Op.MAXIMUM,
+    Op.MINIMUM,
+    Op.LOAD,
 )
-_QUICK_TOO = ("floor", "ceil", "trunc", "rint", "copysign", "bits")
-_DIVISIONS = ("divide", "sqrt", "rsqrt", "floor_divide", "remainder", "quotient", "modulo")
+_QUICK_TOO = (Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN, Op.BITS)
+_DIVISIONS = (Op.DIVIDE, Op.SQRT, Op.RSQRT, Op.FLOOR_DIVIDE, Op.REMAINDER, Op.QUOTIENT, Op.MODULO)
 
 
 def cost_of(terms: Iterable[Term]) -> int:
@@ -31,5 +32,5 @@ def _cost(term: Term) -> int:
     if term.op in _DIVISIONS:
         return 5
     is_function = dtypes.is_float(term.dtype) and term.op not in (*_QUICK, *_QUICK_TOO)
-    squares = term.op == "power" and term.args[1].op == "const" and term.args[1].attr in (2, 3)
+    squares = term.op is Op.POWER and term.args[1].op is Op.CONST and term.args[1].attr in (2, 3)
     return 20 if is_function and not squares else 1

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..ast.procedures import Procedure
 from ..ast.reductions import Laws
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range
@@ -39,7 +40,7 @@ class Field:
 
     def read(self, indices: Sequence[Term], mask: Term = TRUE) -> Term:
         """The element at `indices` where `mask` holds. Elsewhere 0, and no memory is touched."""
-        return make("read", self.dtype, mask, *indices, attr=self)
+        return make(Op.READ, self.dtype, mask, *indices, attr=self)
 
 
 class Site(NamedTuple):
@@ -140,6 +141,6 @@ class Definition(NamedTuple):
         if self.checks:  # They must still run where the condition fails.
             return self
         parts = conjuncts(self.condition)
-        limits = [part for part in parts if part.op == "nonneg" and not part.reads]
+        limits = [part for part in parts if part.op is Op.NONNEG and not part.reads]
         rest = both(*(part for part in parts if part not in limits))
         return self._replace(limits=(*self.limits, *limits), condition=rest)

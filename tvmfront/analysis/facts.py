@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from ..ast.table import Op
 from .algebra import Rewriter, alternatives, conjuncts, extreme, nonneg, product
 from .term import BORDERS, FALSE, TRUE, ZERO, Term, from_linear, linear, order_of
 
@@ -31,7 +32,7 @@ class Facts:
         by_atom = dict(self._by_atom)
         for condition in conditions:
             for part in conjuncts(condition):
-                if part.op == "nonneg":
+                if part.op is Op.NONNEG:
                     _file(by_atom, part.args[0], 3)
         return Facts(by_atom)
 
@@ -59,7 +60,7 @@ class Facts:
 
     def constant_bound(self, index: Term) -> int | None:
         """The smallest constant, not below 0, that `index` provably never exceeds."""
-        if index.op == "const":
+        if index.op is Op.CONST:
             return max(index.high, 0)
         high = min(index.high, _LARGEST_CONSTANT_BOUND)
         if not self.nonneg(high - index):
@@ -80,13 +81,13 @@ class Facts:
 
     def _simplify_top(self, term: Term) -> Term:
         op, args = term.op, term.args
-        if op == "nonneg":
+        if op is Op.NONNEG:
             return TRUE if self.nonneg(args[0]) else FALSE if self.nonneg(-1 - args[0]) else term
-        if op in ("least", "greatest"):
+        if op in (Op.LEAST, Op.GREATEST):
             return extreme(op, args, self._not_above)
-        if op in ("quotient", "modulo", *BORDERS):
+        if op in (Op.QUOTIENT, Op.MODULO, *BORDERS):
             if self.nonneg(args[1] - 1 - args[0]) and self.nonneg(args[0]):
-                return ZERO if op == "quotient" else args[0]
+                return ZERO if op is Op.QUOTIENT else args[0]
         return term
 
 
@@ -98,11 +99,11 @@ def _file(by_atom: dict[Term, tuple[Term, ...]], fact: Term, expansions: int) ->
     known = by_atom.get(lead, ())
     if fact not in known:
         by_atom[lead] = (fact, *known)
-    if expansions and lead.op in ("least", "greatest"):
-        parts = alternatives(fact, "least")
+    if expansions and lead.op in (Op.LEAST, Op.GREATEST):
+        parts = alternatives(fact, Op.LEAST)
         for part in parts if len(parts) > 1 else ():
             condition = nonneg(part)
-            if condition.op == "nonneg":
+            if condition.op is Op.NONNEG:
                 _file(by_atom, condition.args[0], expansions - 1)
 
 
@@ -138,7 +139,9 @@ class _Proof:
         if key in self._failed:  # Different routes often reach the same goal.
             return False
         # Splitting into cases that must all hold loses nothing, so it comes before any choice.
-        splits = [a for a, k in coefficients.items() if a.op == ("least" if k > 0 else "greatest")]
+        splits = [
+            a for a, k in coefficients.items() if a.op is (Op.LEAST if k > 0 else Op.GREATEST)
+        ]
         lead = max(splits or coefficients, key=order_of)
         for parts in self._ways(goal, lead, depth + 1):
             if all(self.shows(part, depth + 1) for part in parts):
@@ -165,29 +168,29 @@ class _Proof:
         for fact in self._by_atom.get(lead, ()):
             yield from eliminated_by(fact)
         op, args = lead.op, lead.args
-        if op in ("least", "greatest"):
-            if (op == "least") == (k > 0):
+        if op in (Op.LEAST, Op.GREATEST):
+            if (op is Op.LEAST) == (k > 0):
                 yield [replaced_by(arg) for arg in args]
                 return
             yield from ([replaced_by(arg)] for arg in reversed(args))
             return
-        if op == "where":
+        if op is Op.WHERE:
             yield [replaced_by(args[1]), replaced_by(args[2])]
             return
-        if op in ("quotient", "modulo", *BORDERS):
+        if op in (Op.QUOTIENT, Op.MODULO, *BORDERS):
             x, d = args
             largest_remainder = _mix(1, linear(d), -1, ({}, 1))
             positive = self.shows(largest_remainder, depth)
-            if positive and op == "quotient":
+            if positive and op is Op.QUOTIENT:
                 # d * goal > -d, with d * quotient between x - (d - 1) and x.
-                if d.op == "const":
+                if d.op is Op.CONST:
                     scaled = _mix(d.attr, rest, k, linear(x))
                 else:
                     scaled = _mix(1, linear(from_linear(*rest) * d), k, linear(x))
                 yield [_mix(1, scaled, 1 - max(k, 0), largest_remainder)]
             elif positive and k < 0:
                 yield [_mix(1, rest, k, largest_remainder)]
-        elif op == "product":
+        elif op is Op.PRODUCT:
             inner, others = args[-1], product(args[:-1])
             if self.shows(linear(others), depth):
                 for fact in (*self._by_atom.get(inner, ()), inner - inner.low):

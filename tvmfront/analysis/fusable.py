@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
 
+from ..ast.table import Op
 from ..base import dtypes
 from .algebra import Rewriter, rebuild
 from .definition import Definition, Field
@@ -34,7 +35,7 @@ def with_fusable_products(
             summed = [value for value, field in pairs if uses[field] == [True]]
         added.append(only_added(definition.terms(), summed))
         for term, is_added in added[-1].items():
-            if term.op == "read":
+            if term.op is Op.READ:
                 uses[term.attr].append(is_added)
     added.reverse()
 
@@ -68,14 +69,14 @@ def only_added(roots: Sequence[Term], summed: Collection[Term]) -> dict[Term, bo
     for term in walk(roots):
         uses[term] = []
         for arg in term.args:
-            uses[arg].append(term.op == "add")
+            uses[arg].append(term.op is Op.ADD)
     for root in roots:
         uses[root].append(root in summed)
     return {term: found == [True] for term, found in uses.items()}
 
 
 def products(terms: Iterable[Term]) -> list[Term]:
-    return [term for term in terms if term.op == "multiply" and dtypes.is_float(term.dtype)]
+    return [term for term in terms if term.op is Op.MULTIPLY and dtypes.is_float(term.dtype)]
 
 
 class Marker(Rewriter):
@@ -87,7 +88,7 @@ class Marker(Rewriter):
 
     def _finish(self, term: Term, args: list[Term]) -> Term:
         if term in self._chosen:
-            return make("multiply", term.dtype, *args, attr=FUSABLE)
+            return make(Op.MULTIPLY, term.dtype, *args, attr=FUSABLE)
         return rebuild(term, args)
 
 
@@ -111,7 +112,7 @@ class _Forms:
             self.of[field] = values[n] if _is_plain(definition) else self._number(n, *values)
 
     def _form(self, term: Term) -> int:
-        if term.op == "read":
+        if term.op is Op.READ:
             tensor = term.attr.tensor
             is_input = tensor is not None and tensor._op.kind == "placeholder"
             return self.of.get(term.attr, self._number(term.attr if is_input else "array"))

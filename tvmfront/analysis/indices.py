@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..ast.table import Op
 from ..base import limits
 from . import algebra
 from .term import Term, Var, factors, linear, make
@@ -18,9 +19,9 @@ _LEAST_GENEROUS_LIMIT = 2**28
 _MOST_TERMS = 32
 _MOST_FACTORS = 3
 _DEEPEST = 32
-_EXACT = ("sum", "product", "quotient", "modulo", "least", "greatest", "var")
-ARITHMETIC = ("add", "subtract", "multiply", "negative", "floor_divide", "remainder")
-ARITHMETIC_AND_CLAMPS = (*ARITHMETIC, "minimum", "maximum")
+_EXACT = (Op.SUM, Op.PRODUCT, Op.QUOTIENT, Op.MODULO, Op.LEAST, Op.GREATEST, Op.VAR)
+ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.NEGATIVE, Op.FLOOR_DIVIDE, Op.REMAINDER)
+ARITHMETIC_AND_CLAMPS = (*ARITHMETIC, Op.MINIMUM, Op.MAXIMUM)
 
 # `(c, d, sizes)`: the term's magnitude is at most `c * max(1, *sizes) ** d`.
 _Growth = tuple[int, int, frozenset[Var]]
@@ -52,28 +53,28 @@ class Indices:
 
     def saturated(self, term: Term) -> Term:
         """`term` as an exact index. Values too large to be in any tensor stay too large."""
-        return term if self.is_exact(term) else make("saturate", "int64", term, attr=_SAFE)
+        return term if self.is_exact(term) else make(Op.SATURATE, "int64", term, attr=_SAFE)
 
-    def apply(self, op: str, args: Sequence[Term], may_limit_sizes: bool) -> Term | None:
+    def apply(self, op: Op, args: Sequence[Term], may_limit_sizes: bool) -> Term | None:
         """The operation as exact arithmetic, or None if it has to wrap."""
-        if op in ("minimum", "maximum") and any(map(self.is_moderate, args)):
+        if op in (Op.MINIMUM, Op.MAXIMUM) and any(map(self.is_moderate, args)):
             # The end of the other operand that would be clamped is one that cannot be chosen.
             reach = (
-                -arg.low if op == "minimum" else arg.high for arg in args if not self.is_exact(arg)
+                -arg.low if op is Op.MINIMUM else arg.high for arg in args if not self.is_exact(arg)
             )
             args = [self.saturated(arg) for arg in args] if max(reach, default=0) <= _SAFE else args
         if not all(self.is_exact(arg) and arg.order[1] < _DEEPEST for arg in args):
             return None
         a, b = args[0], args[-1]
-        if op in ("minimum", "maximum"):
-            return algebra.least(a, b) if op == "minimum" else algebra.greatest(a, b)
-        if op in ("floor_divide", "remainder"):
-            divide = algebra.quotient if op == "floor_divide" else algebra.modulo
+        if op in (Op.MINIMUM, Op.MAXIMUM):
+            return algebra.least(a, b) if op is Op.MINIMUM else algebra.greatest(a, b)
+        if op in (Op.FLOOR_DIVIDE, Op.REMAINDER):
+            divide = algebra.quotient if op is Op.FLOOR_DIVIDE else algebra.modulo
             return divide(a, b) if b.low >= 0 else None
-        if op == "multiply" and len(linear(a)[0]) * len(linear(b)[0]) > _MOST_TERMS:
+        if op is Op.MULTIPLY and len(linear(a)[0]) * len(linear(b)[0]) > _MOST_TERMS:
             return None
-        result = a + b if op == "add" else a - b if op == "subtract" else a * b
-        result = -a if op == "negative" else result
+        result = a + b if op is Op.ADD else a - b if op is Op.SUBTRACT else a * b
+        result = -a if op is Op.NEGATIVE else result
         atoms = linear(result)[0]
         if len(atoms) > _MOST_TERMS or any(len(factors(atom)) > _MOST_FACTORS for atom in atoms):
             return None
@@ -98,13 +99,13 @@ class Indices:
             return max(_magnitude(term), 1), 0, frozenset()
         parts = [self._growth_of(arg) for arg in term.args]
         sizes = frozenset().union(*(part[2] for part in parts))
-        if term.op == "product":
+        if term.op is Op.PRODUCT:
             scale = 1
             for part in parts:
                 scale *= part[0]
             return scale, sum(part[1] for part in parts), sizes
         degree = max(part[1] for part in parts)
-        if term.op == "sum":
+        if term.op is Op.SUM:
             weighted = zip(term.attr[0], parts, strict=True)
             scale = sum(abs(k) * c for k, (c, d, _) in weighted if d or not degree)
             fixed = zip(term.attr[0], parts, strict=True)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ..ast.expr import Expr, Variable
 from ..ast.procedures import Procedure, Subprogram
 from ..ast.signature import operations
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..ast.text import shape_text
 from ..base import dtypes, limits
@@ -52,7 +53,7 @@ class Program:
     def parameter(self, variable: Variable) -> Var:
         """The term for a size or a scalar."""
         if variable not in self.parameters:
-            span = (0, limits.MAX_SIZE) if variable._op == "size" else None
+            span = (0, limits.MAX_SIZE) if variable._op is Op.SIZE else None
             var = self.parameters[variable] = Var(variable.name, span, variable.dtype, True)
             if span:
                 self.indices.declare_size(var)
@@ -202,6 +203,6 @@ class Program:
 
 def _plain_result(value: Expr) -> Expr | None:
     """The reduction result that `value` is, apart from its final conversion."""
-    if value._op == "position" or (value._op == "cast" and value.dtype in dtypes.HALVES):
+    if value._op is Op.POSITION or (value._op is Op.CAST and value.dtype in dtypes.HALVES):
         value = value._args[0]
-    return value if value._op == "result" else None
+    return value if value._op is Op.RESULT else None

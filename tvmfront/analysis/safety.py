@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+from ..ast.table import Op
 from .algebra import Substitution, below, both, conjuncts, least, negate, nonneg
 from .bounds import Range, relax
 from .facts import Facts
@@ -29,7 +30,7 @@ def _points(failed: Term, ranges: Sequence[Range]) -> Iterator[tuple[Substitutio
     varying = [each for each in relevant if each.extent is not ONE]
     if len(varying) > _MOST_CORNER_VARIABLES:
         return
-    fixed = all(each.extent.op == "const" for each in varying)
+    fixed = all(each.extent.op is Op.CONST for each in varying)
     every = fixed and math.prod(max(each.extent.attr, 0) for each in varying) <= _MOST_POINTS
     choices = [range(each.extent.attr) if every else (0, -1) for each in varying]
     for chosen in itertools.product(*choices):
@@ -61,6 +62,6 @@ def may_fail(inside: Term, ranges: Sequence[Range]) -> Term:
     """A test of sizes alone that is false only if `inside` holds over all of `ranges`."""
     always = []
     for part in conjuncts(inside):
-        lowest = relax(part.args[0], ranges, upper=False) if part.op == "nonneg" else None
+        lowest = relax(part.args[0], ranges, upper=False) if part.op is Op.NONNEG else None
         always.append(FALSE if lowest is None else nonneg(lowest))
     return negate(both(*always))

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from ..ast.expr import COMPARISONS, Expr, Variable
 from ..ast.reductions import NOWHERE, Combiner
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.graph import postorder
@@ -95,10 +96,12 @@ class Scope:
         for given, clamped in (low, start), (high, stop):
             if clamped is not given:
                 subject, problem = f"a bound of {axis.name}", "is beyond the limit of 2**60"
-                fits = make("equal", "bool", given, clamped)
+                fits = make(Op.EQUAL, "bool", given, clamped)
                 self.wild_bounds.append(Access(subject, problem, given, const(-1), fits))
         if start is not low and stop is not high:  # The check needs an iteration to run in.
-            stop = select(make("less", "bool", low, high), algebra.greatest(stop, start + 1), start)
+            stop = select(
+                make(Op.LESS, "bool", low, high), algebra.greatest(stop, start + 1), start
+            )
         return start, stop
 
     def reducer(self, combiner: Combiner) -> Reducer:
@@ -114,7 +117,7 @@ class Scope:
         nodes = postorder(roots, lambda node: () if node in self.terms else local_operands(node))
         indexing = set(roots if as_indices else ())
         for node in reversed(nodes):
-            if node in indexing or node._op == "read" or node._op in COMPARISONS:
+            if node in indexing or node._op is Op.READ or node._op in COMPARISONS:
                 indexing.update(arg for arg in local_operands(node) if arg.dtype == "int64")
         for node in nodes:
             if node not in self.terms:
@@ -126,20 +129,20 @@ class Scope:
         op, dtype, indices = node._op, node.dtype, self._context.indices
         if isinstance(node, Variable):
             return self.variables.get(node) or self._context.parameter(node)
-        if op == "const":
+        if op is Op.CONST:
             return const(node._attr, dtype)
-        if op == "read":
+        if op is Op.READ:
             return self._read(node, args)
-        if op == "result":
+        if op is Op.RESULT:
             child = self.children[node] = self._context.inner(self, node._args[0])
             return child.fields[node._attr].read([each.var for each in child.captured])  # type: ignore[no-any-return]
-        if op == "cast":
+        if op is Op.CAST:
             return algebra.cast(args[0], dtype)
-        if op == "where":
+        if op is Op.WHERE:
             return select(*args)
-        if op == "position":
-            return select(make("equal", "bool", args[0], const(NOWHERE)), const(-1), args[0])
-        if op == "edge":
+        if op is Op.POSITION:
+            return select(make(Op.EQUAL, "bool", args[0], const(NOWHERE)), const(-1), args[0])
+        if op is Op.EDGE:
             return algebra.greatest(algebra.least(indices.saturated(args[0]), args[1] - 1), 0)
         if op in BORDERS:
             return algebra.border(op, *args)
@@ -149,21 +152,21 @@ class Scope:
             return _logic(op, args)
         if dtype == "int64" and op in ARITHMETIC_AND_CLAMPS:
             return indices.apply(op, args, indexing) or make(op, dtype, *args)
-        if op == "absolute" and dtypes.is_integer(dtype) and args[0].low >= 0:
+        if op is Op.ABSOLUTE and dtypes.is_integer(dtype) and args[0].low >= 0:
             return args[0]
         return make(op, dtype, *args)
 
-    def _compare(self, op: str, a: Term, b: Term) -> Term:
+    def _compare(self, op: Op, a: Term, b: Term) -> Term:
         if a.dtype == "bool":
             a, b = algebra.cast(a, "uint8"), algebra.cast(b, "uint8")
         if a.dtype != "int64" or not any(map(self._context.indices.is_moderate, (a, b))):
             return make(op, "bool", a, b)
         a, b = self.exact([a, b])
-        if op == "equal":
+        if op is Op.EQUAL:
             return both(nonneg(a - b), nonneg(b - a))
-        if op == "not_equal":
+        if op is Op.NOT_EQUAL:
             return either(below(a, b), below(b, a))
-        return below(a, b) if op == "less" else nonneg(b - a)
+        return below(a, b) if op is Op.LESS else nonneg(b - a)
 
     def _read(self, node: Expr, indices: list[Term]) -> Term:
         tensor: Tensor = node._attr
@@ -209,7 +212,7 @@ class Scope:
             use(root, guard)
         for node in reversed(postorder(list(guards), local_operands)):
             guard = guards[node]
-            if node._op == "where":
+            if node._op is Op.WHERE:
                 test = self.terms[node._args[0]]
                 branches = guard, both(guard, test), both(guard, negate(test))
                 for arg, narrowed in zip(node._args, branches, strict=True):
@@ -222,7 +225,7 @@ class Scope:
 
 def union_of_guards(a: Term, b: Term) -> Term:
     """`a or b`, with what they share kept outside, where it can serve as a fact."""
-    if a is b or a.op == "const" or b.op == "const":
+    if a is b or a.op is Op.CONST or b.op is Op.CONST:
         return either(a, b)
     left, right = algebra.conjuncts(a), algebra.conjuncts(b)
     shared = set(left).intersection(right)
@@ -233,9 +236,9 @@ def union_of_guards(a: Term, b: Term) -> Term:
 
 def local_operands(node: Expr) -> Sequence[Expr]:
     """The operands that belong to the same scope as `node`."""
-    if node._op == "read":
+    if node._op is Op.READ:
         return node._args[: node._attr.ndim]
-    return () if node._op == "result" else node._args
+    return () if node._op is Op.RESULT else node._args
 
 
 def enclosing_ranges(variables: Iterable[Var], ranges: dict[Var, Range]) -> list[Range]:
@@ -250,12 +253,12 @@ def enclosing_ranges(variables: Iterable[Var], ranges: dict[Var, Range]) -> list
     return [ranges[var] for var in loops_among(postorder(loops_among(variables), needed))]
 
 
-def _logic(op: str, args: list[Term]) -> Term:
+def _logic(op: Op, args: list[Term]) -> Term:
     """Arithmetic on bools, as NumPy defines it."""
-    if op in ("bitwise_and", "multiply", "minimum"):
+    if op in (Op.BITWISE_AND, Op.MULTIPLY, Op.MINIMUM):
         return both(*args)
-    if op in ("bitwise_or", "add", "maximum"):
+    if op in (Op.BITWISE_OR, Op.ADD, Op.MAXIMUM):
         return either(*args)
-    if op == "invert":
+    if op is Op.INVERT:
         return negate(args[0])
-    return args[0] if op == "absolute" else make(op, "bool", *args)
+    return args[0] if op is Op.ABSOLUTE else make(op, "bool", *args)

@@ -16,13 +16,14 @@ import zlib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
+from ..ast.table import Op
 from ..base import dtypes
 from ..base.graph import postorder
 
 TermLike: TypeAlias = "Term | int | float"
-BORDERS = ("reflect", "symmetric", "wrap")
+BORDERS = (Op.REFLECT, Op.SYMMETRIC, Op.WRAP)
 # Operations that facts about their operands can remove.
-_CONDITIONAL = frozenset(("least", "greatest", "nonneg", "quotient", "modulo", *BORDERS))
+_CONDITIONAL = frozenset((Op.LEAST, Op.GREATEST, Op.NONNEG, Op.QUOTIENT, Op.MODULO, *BORDERS))
 _NO_VARS: frozenset[Var] = frozenset()
 
 
@@ -42,11 +43,11 @@ class Term:
         "reads",
     )
 
-    def __init__(self, op: str, dtype: str, args: tuple[Term, ...], attr: Any, label: str) -> None:
+    def __init__(self, op: Op, dtype: str, args: tuple[Term, ...], attr: Any, label: str) -> None:
         self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
         self.free: frozenset[Var] = _NO_VARS
         self.lanes: int = 1
-        self.reads: bool = op in ("read", "load")
+        self.reads: bool = op in (Op.READ, Op.LOAD)
         self.conditional: bool = op in _CONDITIONAL
         level, depth, digest = 0, 0, zlib.crc32(f"{op}{dtype}{label}".encode())
         for arg in args:
@@ -57,7 +58,7 @@ class Term:
             self.conditional |= arg.conditional
             level, depth = max(level, arg.order[0]), max(depth, arg.order[1] + 1)
             digest = (digest * 1000003 + arg.order[2]) & 0xFFFFFFFFFFFF
-        if op == "any":  # Of the lanes of a vector.
+        if op is Op.ANY:  # Of the lanes of a vector.
             self.lanes = 1
         # Sorts by innermost variable, then by size; the same in every process.
         self.order: tuple[int, int, int] = (level, depth, digest)
@@ -67,21 +68,21 @@ class Term:
 
     def __add__(self, other: TermLike) -> Term:
         if self.dtype != "int64":
-            return make("add", self.dtype, self, like(other, self))
+            return make(Op.ADD, self.dtype, self, like(other, self))
         if not isinstance(other, Term):
             return combination(((1, self),), int(other)) if other else self
         return combination(((1, self), (1, other)))
 
     def __sub__(self, other: TermLike) -> Term:
         if self.dtype != "int64":
-            return make("subtract", self.dtype, self, like(other, self))
+            return make(Op.SUBTRACT, self.dtype, self, like(other, self))
         if not isinstance(other, Term):
             return self + -other
         return combination(((1, self), (-1, other)))
 
     def __mul__(self, other: TermLike) -> Term:
         if self.dtype != "int64":
-            return make("multiply", self.dtype, self, like(other, self))
+            return make(Op.MULTIPLY, self.dtype, self, like(other, self))
         if not isinstance(other, Term):
             return combination(((int(other), self),))
         return _product(self, other)
@@ -92,7 +93,7 @@ class Term:
         return like(other, self) - self
 
     def __neg__(self) -> Term:
-        return self * -1 if self.dtype == "int64" else make("negative", self.dtype, self)
+        return self * -1 if self.dtype == "int64" else make(Op.NEGATIVE, self.dtype, self)
 
     def __repr__(self) -> str:
         return _text(self, 8)
@@ -111,7 +112,7 @@ class Var(Term):
         dtype: str = "int64",
         outermost: bool = False,
     ) -> None:
-        super().__init__("var", dtype, (), None, name)
+        super().__init__(Op.VAR, dtype, (), None, name)
         self.name = name
         self.free = frozenset([self])
         self.order = (0 if outermost else next(Var._levels), 0, self.order[2])
@@ -122,7 +123,7 @@ class Var(Term):
 _interned: weakref.WeakValueDictionary[object, Term] = weakref.WeakValueDictionary()
 
 
-def make(op: str, dtype: str, *args: Term, attr: Any = None) -> Term:
+def make(op: Op, dtype: str, *args: Term, attr: Any = None) -> Term:
     """The term as given, with no simplification."""
     # By its bits, since 0.0 == -0.0 and NaN != NaN.
     identity = struct.pack("<d", attr) if isinstance(attr, float) else attr
@@ -136,7 +137,7 @@ def make(op: str, dtype: str, *args: Term, attr: Any = None) -> Term:
 
 def const(value: float, dtype: str = "int64") -> Term:
     stored = dtypes.rounded(value, dtype) if dtypes.is_float(dtype) else int(value)
-    return make("const", dtype, attr=stored)
+    return make(Op.CONST, dtype, attr=stored)
 
 
 def like(value: TermLike, model: Term) -> Term:
@@ -145,9 +146,9 @@ def like(value: TermLike, model: Term) -> Term:
 
 def linear(index: Term) -> tuple[dict[Term, int], int]:
     """An index's coefficients by atom, and its constant."""
-    if index.op == "const":
+    if index.op is Op.CONST:
         return {}, index.attr
-    if index.op == "sum":
+    if index.op is Op.SUM:
         return dict(zip(index.args, index.attr[0], strict=True)), index.attr[1]
     return {index: 1}, 0
 
@@ -158,7 +159,7 @@ def from_linear(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
         return const(constant)
     if len(atoms) == 1 and constant == 0 and coefficients[atoms[0]] == 1:
         return atoms[0]
-    return make("sum", "int64", *atoms, attr=(tuple(coefficients[a] for a in atoms), constant))
+    return make(Op.SUM, "int64", *atoms, attr=(tuple(coefficients[a] for a in atoms), constant))
 
 
 def combination(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
@@ -173,7 +174,7 @@ def combination(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
 
 
 def factors(atom: Term) -> tuple[Term, ...]:
-    return atom.args if atom.op == "product" else (atom,)
+    return atom.args if atom.op is Op.PRODUCT else (atom,)
 
 
 def order_of(term: Term) -> tuple[int, int, int]:
@@ -188,7 +189,7 @@ def walk(roots: Iterable[Term]) -> list[Term]:
 def accesses(roots: Iterable[Term]) -> list[Term]:
     """The reads and loads in `roots`."""
     found = postorder(roots, lambda term: term.args if term.reads else ())
-    return [term for term in found if term.op in ("read", "load")]
+    return [term for term in found if term.op in (Op.READ, Op.LOAD)]
 
 
 def _product(a: Term, b: Term) -> Term:
@@ -196,7 +197,7 @@ def _product(a: Term, b: Term) -> Term:
     parts = [(left_constant, b), *((k * right_constant, atom) for atom, k in left.items())]
     for x, kx in left.items():
         for y, ky in right.items():
-            atom = make("product", "int64", *sorted(factors(x) + factors(y), key=order_of))
+            atom = make(Op.PRODUCT, "int64", *sorted(factors(x) + factors(y), key=order_of))
             parts.append((kx * ky, atom))
     return combination(parts)
 
@@ -205,59 +206,59 @@ def _interval(term: Term) -> tuple[int, int]:
     """Bounds that hold wherever the term is evaluated."""
     op, args = term.op, term.args
     whole = dtypes.integer_range(term.dtype)
-    if op == "const":
+    if op is Op.CONST:
         return term.attr, term.attr
-    if op == "sum":
+    if op is Op.SUM:
         low = high = term.attr[1]
         for k, atom in zip(term.attr[0], args, strict=True):
             low += k * (atom.low if k > 0 else atom.high)
             high += k * (atom.high if k > 0 else atom.low)
         return low, high
-    if op == "product":
+    if op is Op.PRODUCT:
         low = high = 1
         for arg in args:
             corners = [x * y for x in (low, high) for y in (arg.low, arg.high)]
             low, high = min(corners), max(corners)
         return low, high
-    if op in ("least", "minimum"):
+    if op in (Op.LEAST, Op.MINIMUM):
         return min(arg.low for arg in args), min(arg.high for arg in args)
-    if op in ("greatest", "maximum"):
+    if op in (Op.GREATEST, Op.MAXIMUM):
         return max(arg.low for arg in args), max(arg.high for arg in args)
-    if op == "where":
+    if op is Op.WHERE:
         return min(args[1].low, args[2].low), max(args[1].high, args[2].high)
-    if op == "quotient":
+    if op is Op.QUOTIENT:
         x, d = args
         corners = [v // max(w, 1) for v in (x.low, x.high) for w in (d.low, d.high)]
         corners += [0] * (d.low == 0)
         return min(corners), max(corners)
-    if op in ("modulo", *BORDERS) or (op == "remainder" and args[1].low >= 0):
+    if op in (Op.MODULO, *BORDERS) or (op is Op.REMAINDER and args[1].low >= 0):
         return 0, max(args[1].high - 1, 0)
-    if op == "saturate":
+    if op is Op.SATURATE:
         return max(args[0].low, -term.attr), min(args[0].high, term.attr)
-    if op == "bitwise_and" and any(arg.low >= 0 for arg in args):
+    if op is Op.BITWISE_AND and any(arg.low >= 0 for arg in args):
         return 0, min(arg.high for arg in args if arg.low >= 0)
-    if op == "right_shift" and args[1].op == "const" and 0 <= args[1].attr < 64:
+    if op is Op.RIGHT_SHIFT and args[1].op is Op.CONST and 0 <= args[1].attr < 64:
         return args[0].low >> args[1].attr, args[0].high >> args[1].attr
-    if op == "cast" and not dtypes.is_float(args[0].dtype) and term.dtype != "bool":
+    if op is Op.CAST and not dtypes.is_float(args[0].dtype) and term.dtype != "bool":
         if whole[0] <= args[0].low and args[0].high <= whole[1]:
             return args[0].low, args[0].high
     return whole
 
 
-_FUNCTION_NAMES = {"least": "min", "greatest": "max"}
-_SYMBOLS = {"quotient": " // ", "modulo": " % ", "product": " * ", "bitwise_and": " and "}
+_FUNCTION_NAMES = {Op.LEAST: "min", Op.GREATEST: "max"}
+_SYMBOLS = {Op.QUOTIENT: " // ", Op.MODULO: " % ", Op.PRODUCT: " * ", Op.BITWISE_AND: " and "}
 
 
 def _text(term: Term, levels: int, bracket: bool = False) -> str:
     if isinstance(term, Var):
         return term.name
-    if term.op == "const":
+    if term.op is Op.CONST:
         return str(term.attr)
-    if term.op in ("cast", "saturate"):
+    if term.op in (Op.CAST, Op.SATURATE):
         return _text(term.args[0], levels, bracket)
     if levels == 0:
         return "..."
-    if term.op == "sum":
+    if term.op is Op.SUM:
         text = ""
         for k, atom in sorted(zip(term.attr[0], term.args, strict=True), key=lambda p: p[0] < 0):
             scaled = abs(k) != 1
@@ -267,11 +268,11 @@ def _text(term: Term, levels: int, bracket: bool = False) -> str:
             text += f" {'-' if constant < 0 else '+'} {abs(constant)}"
         text = text[3:] if text[1] == "+" else "-" + text[3:]
     elif term.op in _SYMBOLS:
-        inner = term.op != "bitwise_and"
+        inner = term.op is not Op.BITWISE_AND
         text = _SYMBOLS[term.op].join(_text(arg, levels - 1, inner) for arg in term.args)
-    elif term.op == "nonneg":
+    elif term.op is Op.NONNEG:
         text = f"{_text(term.args[0], levels - 1)} >= 0"
-    elif term.op in ("read", "load"):
+    elif term.op in (Op.READ, Op.LOAD):
         return f"{term.attr.name}[{', '.join(_text(a, levels - 1) for a in term.args[1:])}]"
     else:
         name = _FUNCTION_NAMES.get(term.op, term.op)

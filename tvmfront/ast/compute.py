@@ -13,6 +13,7 @@ from . import functions
 from .callables import parameter_names
 from .expr import Expr, ExprLike, Variable, as_expr, convert, literal, settled
 from .reductions import Axes, as_tuple, checked_axes, standard, typed_term
+from .table import Op
 from .tensor import Operation, ShapeLike, Tensor, checked_shape
 
 _SCATTER_REDUCTIONS = {"add": "sum", "min": "min", "max": "max"}
@@ -119,7 +120,7 @@ def scatter(
 def _indices(op: Operation, names: Sequence[str]) -> tuple[Variable, ...]:
     zero = literal(0, "int64", weak=True)
     return tuple(
-        Variable("index", name, bounds=(zero, extent))
+        Variable(Op.INDEX, name, bounds=(zero, extent))
         for name, extent in zip(names, op.shape, strict=True)
     )
 
@@ -145,7 +146,7 @@ def _require_closed(op: Operation) -> None:
 
 def unbound_message(op: Operation, variable: Variable) -> str:
     start = f"{op.name} (defined at {op.location}) uses {variable.name}"
-    if variable._op == "axis":
+    if variable._op is Op.AXIS:
         return f"{start} outside any reduction over it; write tv.sum(..., axis={variable.name})"
     if op.kind != "compute":
         return f"{start}, an enclosing index; give the {op.kind} a dimension for it instead"

@@ -15,13 +15,14 @@ from ..base import dtypes, limits
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
 from . import hooks
+from .table import Op
 from .text import to_text
 
 ExprLike: TypeAlias = "Expr | bool | int | float | np.generic"
 
-COMPARISONS = ("equal", "not_equal", "less", "less_equal")
-_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
-_SHIFTS = ("left_shift", "right_shift")
+COMPARISONS = (Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL)
+_BITWISE = (Op.BITWISE_AND, Op.BITWISE_OR, Op.BITWISE_XOR)
+_SHIFTS = (Op.LEFT_SHIFT, Op.RIGHT_SHIFT)
 _OF_TENSORS = {"shape", "ndim", "size", "T", "reshape", "ravel", "squeeze", "clip", "round"}
 _OF_TENSORS |= {"sum", "prod", "max", "min", "any", "all", "mean"}
 _NO_VARIABLES: frozenset[Variable] = frozenset()
@@ -39,28 +40,28 @@ class NoValueError(DefinitionError):
 
 
 def tensors_read(exprs: Sequence[Expr]) -> list[Any]:
-    return [x._attr for x in postorder(exprs, lambda node: node._args) if x._op == "read"]
+    return [x._attr for x in postorder(exprs, lambda node: node._args) if x._op is Op.READ]
 
 
-def _operator(op: str, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]:
+def _operator(op: Op, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]:
     def method(self: Expr, other: ExprLike) -> Expr:
         operands = (other, self) if swapped else (self, other)
         if _meets_a_whole(self, other):
             return hooks.whole_tensor["operator"](op, *operands)  # type: ignore[no-any-return]
-        if op in COMPARISONS or op == "divide":
+        if op in COMPARISONS or op is Op.DIVIDE:
             return binary(op, *operands)
         return _as_in_python(op, operands, lambda: binary(op, *operands))  # type: ignore[no-any-return]
 
     return method
 
 
-def _as_in_python(op: str, operands: Sequence[object], make: Callable[[], Expr]) -> Any:
+def _as_in_python(op: Op, operands: Sequence[object], make: Callable[[], Expr]) -> Any:
     """In `tv.jit`, ints that leave int64 are Python's own, and the kernel is tied to them."""
     trace = hooks.trace.get()
     if trace is None or not all(map(_is_python_int, operands)):
         return make()
     values = [trace.exact(as_expr(x)) for x in operands]
-    if None in values or (op == "power" and values[1] < 0):
+    if None in values or (op is Op.POWER and values[1] < 0):
         return make()
     from . import python_ints  # It needs the reducers, which need this module.
 
@@ -71,7 +72,7 @@ def _as_in_python(op: str, operands: Sequence[object], make: Callable[[], Expr])
             trace.require_range(made, "int64")
         return made
     for operand in operands:
-        if isinstance(operand, Expr) and operand._op != "const":
+        if isinstance(operand, Expr) and operand._op is not Op.CONST:
             trace.look(operand)
     return value
 
@@ -94,7 +95,7 @@ class Expr:
     __slots__ = ("__weakref__", "_args", "_attr", "_depth", "_dtype", "_free", "_op", "_weak")
 
     def __init__(
-        self, op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None, weak: bool = False
+        self, op: Op, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None, weak: bool = False
     ) -> None:
         self._op = op
         self._dtype = dtype
@@ -126,45 +127,45 @@ class Expr:
     def astype(self, dtype: object) -> Expr:
         """Convert as NumPy does; from float to integer it saturates, and NaN becomes 0."""
         name = dtypes.parse(dtype)
-        return self if name == self._dtype and not self._weak else Expr("cast", name, (self,))
+        return self if name == self._dtype and not self._weak else Expr(Op.CAST, name, (self,))
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
-    __xor__, __rxor__ = _operator("bitwise_xor"), _operator("bitwise_xor", True)
-    __lshift__, __rlshift__ = _operator("left_shift"), _operator("left_shift", True)
-    __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", True)
-    __lt__, __gt__ = _operator("less"), _operator("less", True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", True)
-    __eq__ = _operator("equal")  # type: ignore[assignment]
-    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __add__, __radd__ = _operator(Op.ADD), _operator(Op.ADD, True)
+    __sub__, __rsub__ = _operator(Op.SUBTRACT), _operator(Op.SUBTRACT, True)
+    __mul__, __rmul__ = _operator(Op.MULTIPLY), _operator(Op.MULTIPLY, True)
+    __truediv__, __rtruediv__ = _operator(Op.DIVIDE), _operator(Op.DIVIDE, True)
+    __floordiv__, __rfloordiv__ = _operator(Op.FLOOR_DIVIDE), _operator(Op.FLOOR_DIVIDE, True)
+    __mod__, __rmod__ = _operator(Op.REMAINDER), _operator(Op.REMAINDER, True)
+    __pow__, __rpow__ = _operator(Op.POWER), _operator(Op.POWER, True)
+    __and__, __rand__ = _operator(Op.BITWISE_AND), _operator(Op.BITWISE_AND, True)
+    __or__, __ror__ = _operator(Op.BITWISE_OR), _operator(Op.BITWISE_OR, True)
+    __xor__, __rxor__ = _operator(Op.BITWISE_XOR), _operator(Op.BITWISE_XOR, True)
+    __lshift__, __rlshift__ = _operator(Op.LEFT_SHIFT), _operator(Op.LEFT_SHIFT, True)
+    __rshift__, __rrshift__ = _operator(Op.RIGHT_SHIFT), _operator(Op.RIGHT_SHIFT, True)
+    __lt__, __gt__ = _operator(Op.LESS), _operator(Op.LESS, True)
+    __le__, __ge__ = _operator(Op.LESS_EQUAL), _operator(Op.LESS_EQUAL, True)
+    __eq__ = _operator(Op.EQUAL)  # type: ignore[assignment]
+    __ne__ = _operator(Op.NOT_EQUAL)  # type: ignore[assignment]
     __hash__ = object.__hash__
 
     def __neg__(self) -> Expr:
         if self._dtype == "bool":
             raise DefinitionError(f"cannot negate the bool {self}; use ~ to invert it")
-        return self._unary("negative")
+        return self._unary(Op.NEGATIVE)
 
     def __pos__(self) -> Expr:
         return self
 
     def __abs__(self) -> Expr:
-        return self._unary("absolute")
+        return self._unary(Op.ABSOLUTE)
 
-    def _unary(self, op: str) -> Expr:
+    def _unary(self, op: Op) -> Expr:
         made = Expr(op, self._dtype, (self,), weak=self._weak)
         return _as_in_python(op, [self], lambda: made)  # type: ignore[no-any-return]
 
     def __invert__(self) -> Expr:
         if dtypes.is_float(self._dtype):
             raise DefinitionError(f"~ needs a bool or an integer, but {self} is {self._dtype}")
-        return Expr("invert", self._dtype, (self,), weak=self._weak)
+        return Expr(Op.INVERT, self._dtype, (self,), weak=self._weak)
 
     def __bool__(self) -> bool:
         if (value := hooks.look(as_condition(self))) is not None:
@@ -253,13 +254,13 @@ class Variable(Expr):
     _serials = itertools.count()
 
     def __init__(
-        self, kind: str, name: str, dtype: str = "int64", bounds: tuple[Expr, ...] = ()
+        self, kind: Op, name: str, dtype: str = "int64", bounds: tuple[Expr, ...] = ()
     ) -> None:
-        super().__init__(kind, dtype, attr=name, weak=kind in ("size", "index", "axis"))
+        super().__init__(kind, dtype, attr=name, weak=kind in (Op.SIZE, Op.INDEX, Op.AXIS))
         self._name = name
         self._bounds = bounds
         self._serial = next(Variable._serials)
-        if kind not in ("size", "scalar"):
+        if kind not in (Op.SIZE, Op.SCALAR):
             self._free = frozenset([self])
 
     @property
@@ -268,7 +269,7 @@ class Variable(Expr):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """A size that is copied or unpickled is still the one size of its name."""
-        return (size, (self._name,)) if self._op == "size" else super().__reduce_ex__(protocol)
+        return (size, (self._name,)) if self._op is Op.SIZE else super().__reduce_ex__(protocol)
 
 
 _sizes: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()
@@ -284,7 +285,7 @@ def size(name: str) -> Variable:
     """A size that is known only at the call. Sizes with the same name are the same size."""
     if checked_name(name) == "out":
         raise DefinitionError('a size cannot be named "out": calls use that keyword for outputs')
-    return _sizes.setdefault(name, Variable("size", name))
+    return _sizes.setdefault(name, Variable(Op.SIZE, name))
 
 
 def sizes(names: str) -> tuple[Variable, ...]:
@@ -294,7 +295,7 @@ def sizes(names: str) -> tuple[Variable, ...]:
 
 def scalar(name: str, dtype: object = "float32") -> Variable:
     """A value that is passed at the call. List it among the kernel's inputs."""
-    return Variable("scalar", checked_name(name), dtypes.parse(dtype))
+    return Variable(Op.SCALAR, checked_name(name), dtypes.parse(dtype))
 
 
 def literal(value: float, dtype: str, weak: bool = False) -> Expr:
@@ -313,7 +314,7 @@ def literal(value: float, dtype: str, weak: bool = False) -> Expr:
             f"{describe(value)} does not fit in {dtype}; convert the other operand to a wider "
             "type with .astype(...)"
         )
-    return Expr("const", dtype, attr=stored, weak=weak)
+    return Expr(Op.CONST, dtype, attr=stored, weak=weak)
 
 
 def as_expr(value: object) -> Expr:
@@ -328,7 +329,7 @@ def as_expr(value: object) -> Expr:
         return literal(value, "bool", weak=True)
     if isinstance(value, int):
         # Checked only where it meets a type, since uint64 and the floats go beyond int64.
-        return Expr("const", "int64", attr=int(value), weak=True)
+        return Expr(Op.CONST, "int64", attr=int(value), weak=True)
     if isinstance(value, float):
         return literal(value, "float64", weak=True)
     if hasattr(value, "_as_expr"):
@@ -341,7 +342,7 @@ def as_expr(value: object) -> Expr:
 
 def convert(value: Expr, dtype: str) -> Expr:
     """`value` as an operand of type `dtype`."""
-    if value._op == "const" and value._weak:
+    if value._op is Op.CONST and value._weak:
         return literal(value._attr, dtype, weak=dtype == value._dtype)
     if value._dtype == dtype:
         return value
@@ -350,7 +351,7 @@ def convert(value: Expr, dtype: str) -> Expr:
         if (now := trace.exact(value)) is not None:
             literal(now, dtype)  # Refused as the same number would be if it were written out.
             trace.require_range(value, dtype)
-    return Expr("cast", dtype, (value,))
+    return Expr(Op.CAST, dtype, (value,))
 
 
 def settled(value: object) -> Expr:
@@ -375,36 +376,38 @@ def common_type(operands: Sequence[Expr]) -> str:
     return result
 
 
-def apply(op: str, operands: Sequence[Expr], dtype: str, result: str | None = None) -> Expr:
+def apply(op: Op, operands: Sequence[Expr], dtype: str, result: str | None = None) -> Expr:
     """`op` on `operands`, all converted to `dtype`. It is weak when all of them are."""
     args = tuple(convert(operand, dtype) for operand in operands)
     return Expr(op, result or dtype, args, weak=all(operand._weak for operand in operands))
 
 
-def binary(op: str, left: object, right: object) -> Expr:
+def binary(op: Op, left: object, right: object) -> Expr:
     a, b = as_expr(left), as_expr(right)
     if op in COMPARISONS:
         return _compare(op, a, b)
     dtype = common_type((a, b))
-    if op == "divide" and not dtypes.is_float(dtype):
+    if op is Op.DIVIDE and not dtypes.is_float(dtype):
         dtype = "float64"
     elif (op in _BITWISE or op in _SHIFTS) and dtypes.is_float(dtype):
         raise DefinitionError(
             f"{op} needs integers with a common type, not {a} ({a._dtype}) and {b} ({b._dtype}); "
             "convert with .astype(...). Comparisons need brackets: (a < b) & (c < d)"
         )
-    elif dtype == "bool" and op in ("add", "subtract") and a._weak and b._weak:
+    elif dtype == "bool" and op in (Op.ADD, Op.SUBTRACT) and a._weak and b._weak:
         dtype = "int64"  # As in Python.
-    elif dtype == "bool" and op == "subtract":
+    elif dtype == "bool" and op is Op.SUBTRACT:
         raise DefinitionError(f"cannot subtract the bools {a} and {b}; use ^, or .astype(...)")
-    elif dtype == "bool" and op in ("floor_divide", "remainder", "power", *_SHIFTS):
+    elif dtype == "bool" and op in (Op.FLOOR_DIVIDE, Op.REMAINDER, Op.POWER, *_SHIFTS):
         dtype = "int64" if a._weak and b._weak else "int8"
-    if op == "power" and dtype == "int64" and a._weak and b._weak and _is_negative(b):
+    if op is Op.POWER and dtype == "int64" and a._weak and b._weak and _is_negative(b):
         dtype = "float64"
-    if op == "power" and dtypes.is_integer(dtype) and b._op == "const" and b._attr < 0:
+    if op is Op.POWER and dtypes.is_integer(dtype) and b._op is Op.CONST and b._attr < 0:
         raise DefinitionError(f"cannot raise the integer {a} to a negative power; use a float")
-    if op == "power" and b._op == "const" and b._attr == 0.5:  # As in NumPy: (-0.0) ** 0.5 is -0.0.
-        return Expr("sqrt", dtype, (convert(a, dtype),), weak=a._weak and b._weak)
+    if (
+        op is Op.POWER and b._op is Op.CONST and b._attr == 0.5
+    ):  # As in NumPy: (-0.0) ** 0.5 is -0.0.
+        return Expr(Op.SQRT, dtype, (convert(a, dtype),), weak=a._weak and b._weak)
     return apply(op, (a, b), dtype)
 
 
@@ -413,7 +416,7 @@ def _is_negative(exponent: Expr) -> bool:
     return bool(hooks.trace.get() and hooks.look(exponent < 0))
 
 
-def _compare(op: str, a: Expr, b: Expr) -> Expr:
+def _compare(op: Op, a: Expr, b: Expr) -> Expr:
     if dtypes.is_float(a._dtype) or dtypes.is_float(b._dtype):
         return apply(op, (a, b), common_type((a, b)), "bool")
     # Integers compare exactly, so neither side may wrap into the other's type.
@@ -424,20 +427,20 @@ def _compare(op: str, a: Expr, b: Expr) -> Expr:
             if low <= min(low_a, low_b) and max(high_a, high_b) <= high:
                 return apply(op, (a, b), dtype, "bool")
     if high_a < low_b or high_b < low_a:
-        holds = op == "not_equal" or (op != "equal" and high_a < low_b)
+        holds = op is Op.NOT_EQUAL or (op is not Op.EQUAL and high_a < low_b)
         return literal(holds, "bool", weak=a._weak and b._weak)
     # One side may be negative, and the other may be beyond int64.
     signed = a if low_a < 0 else b
-    wrapped = [x if x._op == "const" else x.astype("uint64") for x in (a, b)]
+    wrapped = [x if x._op is Op.CONST else x.astype("uint64") for x in (a, b)]
     unsigned_result = apply(op, wrapped, "uint64", "bool")
     unsigned_result._weak = a._weak and b._weak
-    if op == "not_equal" or (op != "equal" and signed is a):
+    if op is Op.NOT_EQUAL or (op is not Op.EQUAL and signed is a):
         return (signed < 0) | unsigned_result
     return (signed >= 0) & unsigned_result
 
 
 def _value_range(value: Expr) -> tuple[int, int]:
-    if value._op == "const":
+    if value._op is Op.CONST:
         return value._attr, value._attr
     return dtypes.integer_range(value._dtype)
 
@@ -450,14 +453,14 @@ def as_index(value: object, what: str) -> Expr:
             f"{what} must be an integer, but {expr} is {expr._dtype}; use // for division, "
             'or .astype("int64")'
         )
-    if expr._op == "const":
+    if expr._op is Op.CONST:
         return literal(expr._attr, "int64", expr._weak)
     if expr._dtype == "uint64":  # Beyond int64 it must stay out of range, not wrap into it.
-        expr = binary("minimum", expr, 2**63 - 1)
+        expr = binary(Op.MINIMUM, expr, 2**63 - 1)
     return convert(expr, "int64")
 
 
 def as_condition(value: object) -> Expr:
     """`value != 0`, as NumPy reads a condition."""
     expr = as_expr(value)
-    return expr if expr._dtype == "bool" else binary("not_equal", expr, 0)
+    return expr if expr._dtype == "bool" else binary(Op.NOT_EQUAL, expr, 0)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ..base.errors import DefinitionError, describe, listing
 from . import functions
 from .expr import Expr, ExprLike, as_expr, convert
+from .table import Op
 from .tensor import Indexable, Tensor
 
 MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
@@ -31,7 +32,7 @@ class Extended(Indexable):
             inside = functools.reduce(Expr.__and__, tests, as_expr(True))
             return functions.where(inside, self._tensor._read(indices), self._value)
         return self._tensor._read(
-            [Expr(self._mode, "int64", (i, n)) if out else i for i, n, out in pairs]
+            [Expr(Op.named(self._mode), "int64", (i, n)) if out else i for i, n, out in pairs]
         )
 
 

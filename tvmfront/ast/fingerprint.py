@@ -12,6 +12,7 @@ from . import functions
 from .expr import Expr, Variable
 from .procedures import CustomStage, Procedure, TileMap
 from .signature import Signature, operations
+from .table import Op
 from .tensor import Operation, Tensor, operands
 from .thread_code import ThreadKernel
 
@@ -21,7 +22,7 @@ def or_nan(test: Expr, value: Expr) -> Expr:
 
     Records that are stored for a gradient have the key of the plain test, and must still apply.
     """
-    return Expr("bitwise_or", "bool", (test, functions.isnan(value)), "correction")
+    return Expr(Op.BITWISE_OR, "bool", (test, functions.isnan(value)), "correction")
 
 
 def fingerprint(signature: Signature, with_memory: bool = True) -> str:
@@ -50,7 +51,7 @@ def _digest(
     numbers: dict[object, int] = {}
 
     def counted(thing: Any) -> Any:
-        is_correction = isinstance(thing, Expr) and thing._op == "bitwise_or" and thing._attr
+        is_correction = isinstance(thing, Expr) and thing._op is Op.BITWISE_OR and thing._attr
         return thing._args[0] if is_correction and not with_memory else thing
 
     def number(*things: object) -> list[int]:
@@ -74,9 +75,9 @@ def _digest(
         record(number(*op.state.outputs) if op.state else None)
         for node in postorder(op.expressions(), lambda x: [*map(counted, operands(x))]):
             attr = node._attr
-            if node._op == "read":
+            if node._op is Op.READ:
                 attr = number(attr)
-            elif node._op == "reduce":
+            elif node._op is Op.REDUCE:
                 reducer = attr.reducer
                 parts = (*reducer.left, *reducer.right, *reducer.combined, *reducer.identity)
                 attr = reducer.name, number(*attr.axes, *parts), [axis.name for axis in attr.axes]

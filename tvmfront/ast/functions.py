@@ -20,6 +20,7 @@ from .expr import (
     literal,
     settled,
 )
+from .table import Op
 
 
 def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
@@ -27,17 +28,17 @@ def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
     test, a, b = as_condition(condition), as_expr(x), as_expr(y)
     dtype = common_type((a, b))
     weak = test._weak and a._weak and b._weak
-    return Expr("where", dtype, (test, convert(a, dtype), convert(b, dtype)), weak=weak)
+    return Expr(Op.WHERE, dtype, (test, convert(a, dtype), convert(b, dtype)), weak=weak)
 
 
 def maximum(x: ExprLike, y: ExprLike) -> Expr:
     """The larger of two values; NaN if either is."""
-    return binary("maximum", x, y)
+    return binary(Op.MAXIMUM, x, y)
 
 
 def minimum(x: ExprLike, y: ExprLike) -> Expr:
     """The smaller of two values; NaN if either is."""
-    return binary("minimum", x, y)
+    return binary(Op.MINIMUM, x, y)
 
 
 def clip(x: ExprLike, low: ExprLike | None, high: ExprLike | None) -> Expr:
@@ -55,7 +56,7 @@ def _bound(bound: ExprLike | None, x: Expr) -> Expr | None:
     if value is None or not value._weak or value.dtype != "int64" or not dtypes.is_integer(x.dtype):
         return value
     least, most = dtypes.integer_range(x.dtype)
-    if value._op == "const":
+    if value._op is Op.CONST:
         return as_expr(min(max(value._attr, least), most))
     return value if x.dtype == "int64" else minimum(maximum(value, least), min(most, 2**63 - 1))
 
@@ -108,12 +109,12 @@ def logical_not(x: ExprLike) -> Expr:
 def isnan(x: ExprLike) -> Expr:
     """Whether `x` is NaN."""
     value = settled(x)
-    return binary("not_equal", value, value)
+    return binary(Op.NOT_EQUAL, value, value)
 
 
 def isinf(x: ExprLike) -> Expr:
     """Whether `x` is infinite."""
-    return binary("equal", _magnitude(x), float("inf"))
+    return binary(Op.EQUAL, _magnitude(x), float("inf"))
 
 
 def isfinite(x: ExprLike) -> Expr:
@@ -131,10 +132,10 @@ def signbit(x: ExprLike) -> Expr:
 
 def _magnitude(x: ExprLike) -> Expr:
     value = settled(x)
-    return apply("absolute", (value,), dtypes.float_for(value.dtype))
+    return apply(Op.ABSOLUTE, (value,), dtypes.float_for(value.dtype))
 
 
-def _rounding(op: str, doc: str) -> Callable[[ExprLike], Expr]:
+def _rounding(op: Op, doc: str) -> Callable[[ExprLike], Expr]:
     def function(x: ExprLike) -> Expr:
         value = settled(x)
         return apply(op, (value,), value.dtype) if dtypes.is_float(value.dtype) else value
@@ -143,7 +144,7 @@ def _rounding(op: str, doc: str) -> Callable[[ExprLike], Expr]:
     return function
 
 
-def _math(op: str, doc: str) -> Callable[[ExprLike], Expr]:
+def _math(op: Op, doc: str) -> Callable[[ExprLike], Expr]:
     def function(x: ExprLike) -> Expr:
         value = as_expr(x)
         return apply(op, (value,), dtypes.float_for(value.dtype))
@@ -152,7 +153,7 @@ def _math(op: str, doc: str) -> Callable[[ExprLike], Expr]:
     return function
 
 
-def _math2(op: str, doc: str) -> Callable[[ExprLike, ExprLike], Expr]:
+def _math2(op: Op, doc: str) -> Callable[[ExprLike, ExprLike], Expr]:
     def function(x: ExprLike, y: ExprLike) -> Expr:
         operands = as_expr(x), as_expr(y)
         dtype = dtypes.float_for(common_type(operands))
@@ -164,39 +165,39 @@ def _math2(op: str, doc: str) -> Callable[[ExprLike, ExprLike], Expr]:
     return function
 
 
-round = _rounding("rint", "The nearest whole number; ties go to the even one.")
-floor = _rounding("floor", "The largest whole number that is not above `x`.")
-ceil = _rounding("ceil", "The smallest whole number that is not below `x`.")
-trunc = _rounding("trunc", "`x` rounded toward zero.")
+round = _rounding(Op.RINT, "The nearest whole number; ties go to the even one.")
+floor = _rounding(Op.FLOOR, "The largest whole number that is not above `x`.")
+ceil = _rounding(Op.CEIL, "The smallest whole number that is not below `x`.")
+trunc = _rounding(Op.TRUNC, "`x` rounded toward zero.")
 
-sqrt = _math("sqrt", "The square root.")
-rsqrt = _math("rsqrt", "`1 / sqrt(x)`.")
-cbrt = _math("cbrt", "The cube root.")
-exp = _math("exp", "`e ** x`.")
-exp2 = _math("exp2", "`2 ** x`.")
-expm1 = _math("expm1", "`exp(x) - 1`, accurate near 0.")
-log = _math("log", "The natural logarithm.")
-log2 = _math("log2", "The logarithm to base 2.")
-log10 = _math("log10", "The logarithm to base 10.")
-log1p = _math("log1p", "`log(1 + x)`, accurate near 0.")
-sin = _math("sin", "The sine.")
-cos = _math("cos", "The cosine.")
-tan = _math("tan", "The tangent.")
-arcsin = _math("arcsin", "The inverse sine.")
-arccos = _math("arccos", "The inverse cosine.")
-arctan = _math("arctan", "The inverse tangent.")
-sinh = _math("sinh", "The hyperbolic sine.")
-cosh = _math("cosh", "The hyperbolic cosine.")
-tanh = _math("tanh", "The hyperbolic tangent.")
-arcsinh = _math("arcsinh", "The inverse hyperbolic sine.")
-arccosh = _math("arccosh", "The inverse hyperbolic cosine.")
-arctanh = _math("arctanh", "The inverse hyperbolic tangent.")
-erf = _math("erf", "The error function.")
-sigmoid = _math("sigmoid", "`1 / (1 + exp(-x))`.")
+sqrt = _math(Op.SQRT, "The square root.")
+rsqrt = _math(Op.RSQRT, "`1 / sqrt(x)`.")
+cbrt = _math(Op.CBRT, "The cube root.")
+exp = _math(Op.EXP, "`e ** x`.")
+exp2 = _math(Op.EXP2, "`2 ** x`.")
+expm1 = _math(Op.EXPM1, "`exp(x) - 1`, accurate near 0.")
+log = _math(Op.LOG, "The natural logarithm.")
+log2 = _math(Op.LOG2, "The logarithm to base 2.")
+log10 = _math(Op.LOG10, "The logarithm to base 10.")
+log1p = _math(Op.LOG1P, "`log(1 + x)`, accurate near 0.")
+sin = _math(Op.SIN, "The sine.")
+cos = _math(Op.COS, "The cosine.")
+tan = _math(Op.TAN, "The tangent.")
+arcsin = _math(Op.ARCSIN, "The inverse sine.")
+arccos = _math(Op.ARCCOS, "The inverse cosine.")
+arctan = _math(Op.ARCTAN, "The inverse tangent.")
+sinh = _math(Op.SINH, "The hyperbolic sine.")
+cosh = _math(Op.COSH, "The hyperbolic cosine.")
+tanh = _math(Op.TANH, "The hyperbolic tangent.")
+arcsinh = _math(Op.ARCSINH, "The inverse hyperbolic sine.")
+arccosh = _math(Op.ARCCOSH, "The inverse hyperbolic cosine.")
+arctanh = _math(Op.ARCTANH, "The inverse hyperbolic tangent.")
+erf = _math(Op.ERF, "The error function.")
+sigmoid = _math(Op.SIGMOID, "`1 / (1 + exp(-x))`.")
 
-arctan2 = _math2("arctan2", "The angle of the point whose ordinate is `x` and abscissa is `y`.")
-hypot = _math2("hypot", "`sqrt(x * x + y * y)`, without overflow on the way.")
-copysign = _math2("copysign", "The magnitude of `x` with the sign of `y`.")
+arctan2 = _math2(Op.ARCTAN2, "The angle of the point whose ordinate is `x` and abscissa is `y`.")
+hypot = _math2(Op.HYPOT, "`sqrt(x * x + y * y)`, without overflow on the way.")
+copysign = _math2(Op.COPYSIGN, "The magnitude of `x` with the sign of `y`.")
 
 
 _OPERATORS: dict[str, Callable[..., Any]] = {

@@ -14,6 +14,7 @@ from ..base.graph import postorder
 from . import meaning
 from .expr import Expr
 from .reductions import Combiner, Flaw, Laws
+from .table import Op
 
 _State: TypeAlias = "list[Array]"
 _Combine: TypeAlias = "Callable[[_State, _State], _State]"
@@ -77,7 +78,7 @@ def _samples(terms: Sequence[Expr], ordinary: bool) -> list[_State]:
     random = np.random.default_rng(0)
     known: dict[Expr, Array] = {}
     for node in postorder(terms, _operands):
-        if node._op in ("read", "result"):
+        if node._op in (Op.READ, Op.RESULT):
             if ordinary:
                 drawn = random.permuted(np.tile(_ORDINARY, (_TRIALS, 1)), axis=1).T[:_TERMS]
             else:
@@ -86,7 +87,7 @@ def _samples(terms: Sequence[Expr], ordinary: bool) -> list[_State]:
             known[node] = meaning.cast(
                 drawn % 2 if node.dtype == "bool" else drawn, _precise(node.dtype)
             )
-        elif node._op in ("axis", "index"):
+        elif node._op in (Op.AXIS, Op.INDEX):
             known[node] = np.arange(_TERMS)[:, None] + random.integers(0, 4, _TRIALS)
     values = [np.broadcast_to(value, (_TERMS, _TRIALS)) for value in _values(terms, known)]
     return [list(state) for state in zip(*values, strict=True)]
@@ -96,9 +97,9 @@ def _values(roots: Sequence[Expr], given: Mapping[Expr, Array]) -> _State:
     known = dict(given)
     for node in postorder(roots, _operands):
         dtype = _precise(node.dtype)
-        if node._op == "const":
+        if node._op is Op.CONST:
             known[node] = np.array(node._attr, dtype)
-        elif node._op in ("size", "scalar"):
+        elif node._op in (Op.SIZE, Op.SCALAR):
             known[node] = np.array(_SIZE_OR_SCALAR, dtype)
         elif node not in known:
             known[node] = meaning.apply(node._op, dtype, [known[arg] for arg in node._args])
@@ -106,7 +107,7 @@ def _values(roots: Sequence[Expr], given: Mapping[Expr, Array]) -> _State:
 
 
 def _operands(node: Expr) -> Sequence[Expr]:
-    return () if node._op in ("read", "result") else node._args
+    return () if node._op in (Op.READ, Op.RESULT) else node._args
 
 
 def _precise(dtype: str) -> str:

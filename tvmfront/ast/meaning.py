@@ -11,6 +11,7 @@ import numpy as np
 from ..base import dtypes
 from ..base.arrays import Array
 from .reductions import NOWHERE
+from .table import Op
 
 
 def cast(values: Array, dtype: str) -> Array:
@@ -53,16 +54,16 @@ def _sigmoid(x: Array) -> Array:
 
 
 _OURS: dict[str, Callable[..., Any]] = {
-    "where": np.where,
-    "power": _power,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "erf": _in_float64(np.vectorize(math.erf, otypes=[np.float64])),
-    "sigmoid": _in_float64(_sigmoid),
-    "position": lambda found: np.where(found == NOWHERE, -1, found),
-    "edge": lambda index, n: np.maximum(np.minimum(index, n - 1), 0),
-    "wrap": lambda index, n: _folded(index, n, n, n),
-    "reflect": lambda index, n: _folded(index, n, 2 * n - 2, 2 * n - 2),
-    "symmetric": lambda index, n: _folded(index, n, 2 * n, 2 * n - 1),
+    Op.WHERE: np.where,
+    Op.POWER: _power,
+    Op.RSQRT: lambda x: 1 / np.sqrt(x),
+    Op.ERF: _in_float64(np.vectorize(math.erf, otypes=[np.float64])),
+    Op.SIGMOID: _in_float64(_sigmoid),
+    Op.POSITION: lambda found: np.where(found == NOWHERE, -1, found),
+    Op.EDGE: lambda index, n: np.maximum(np.minimum(index, n - 1), 0),
+    Op.WRAP: lambda index, n: _folded(index, n, n, n),
+    Op.REFLECT: lambda index, n: _folded(index, n, 2 * n - 2, 2 * n - 2),
+    Op.SYMMETRIC: lambda index, n: _folded(index, n, 2 * n, 2 * n - 1),
 }
 
 
@@ -70,9 +71,9 @@ def _is_half(values: Array) -> bool:
     return values.itemsize == 2 and values.dtype.kind not in "iu"
 
 
-def apply(op: str, dtype: str, args: list[Array]) -> Array:
+def apply(op: Op, dtype: str, args: list[Array]) -> Array:
     """The value of one operation. Any name not listed above is NumPy's own."""
-    if op == "cast":
+    if op is Op.CAST:
         return cast(args[0], dtype)
     args = [arg.astype(np.float32) if _is_half(arg) else arg for arg in args]
     function = _OURS.get(op) or getattr(np, op)

@@ -12,17 +12,18 @@ from ..base.target import Target
 from .compute import unbound_message
 from .expr import Expr, Variable
 from .signature import checked_outputs, operations
+from .table import Op
 from .tensor import Operation, Tensor, constant
 
 
 def held(value: Expr) -> Expr:
     """A node of its own, so that `replace_sizes` can change it even if it is just a size."""
-    return Expr("cast", value._dtype, (value,))
+    return Expr(Op.CAST, value._dtype, (value,))
 
 
 def require_no_elements(name: str, values: Iterable[Expr]) -> None:
     for value in values:
-        if value._free or any(x._op == "read" for x in postorder([value], lambda x: x._args)):
+        if value._free or any(x._op is Op.READ for x in postorder([value], lambda x: x._args)):
             raise DefinitionError(
                 f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
             )
@@ -108,7 +109,7 @@ class Subprogram(Procedure):
         pairs |= {op.outputs[0]: op.outputs[0] for op in inner if op.kind == "constant"}
         self.inputs = tuple(pairs)
         nodes = (node for op in inner for node in op.nodes() if isinstance(node, Variable))
-        used = dict.fromkeys(node for node in nodes if node._op in ("size", "scalar"))
+        used = dict.fromkeys(node for node in nodes if node._op in (Op.SIZE, Op.SCALAR))
         super().__init__(name, [*pairs.values(), *more_arrays], [*values, *used])
 
     def live(self, ops: Sequence[Operation]) -> list[int]:

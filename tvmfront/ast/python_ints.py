@@ -12,6 +12,7 @@ import numpy as np
 from ..base import dtypes
 from ..base.errors import DefinitionError
 from . import meaning
+from .table import Op
 
 if TYPE_CHECKING:
     from .expr import Expr
@@ -21,30 +22,30 @@ _MOST_BITS = 1 << 16
 
 # With the other operand fixed, each of these only rises or only falls.
 _MONOTONE: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "invert": operator.invert,
-    "minimum": min,
-    "maximum": max,
-    "left_shift": lambda a, b: a << min(b, _MOST_BITS) if b >= 0 else 0,
-    "right_shift": lambda a, b: a >> (b if b >= 0 else 64),
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.NEGATIVE: operator.neg,
+    Op.INVERT: operator.invert,
+    Op.MINIMUM: min,
+    Op.MAXIMUM: max,
+    Op.LEFT_SHIFT: lambda a, b: a << min(b, _MOST_BITS) if b >= 0 else 0,
+    Op.RIGHT_SHIFT: lambda a, b: a >> (b if b >= 0 else 64),
 }
 _OPERATIONS: dict[str, Callable[..., int]] = _MONOTONE | {
-    "absolute": abs,
-    "floor_divide": lambda a, b: a // b if b else 0,
-    "remainder": lambda a, b: a % b if b else 0,
-    "power": lambda a, b: (
+    Op.ABSOLUTE: abs,
+    Op.FLOOR_DIVIDE: lambda a, b: a // b if b else 0,
+    Op.REMAINDER: lambda a, b: a % b if b else 0,
+    Op.POWER: lambda a, b: (
         a ** min(b, _MOST_BITS // (a.bit_length() - 1) + 1) if abs(a) > 1 else a**b
     ),
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
+    Op.BITWISE_AND: operator.and_,
+    Op.BITWISE_OR: operator.or_,
+    Op.BITWISE_XOR: operator.xor,
 }
 
 
-def result(op: str, operands: Sequence[int]) -> int:
+def result(op: Op, operands: Sequence[int]) -> int:
     value = _OPERATIONS[op](*operands)
     if value.bit_length() > _MOST_BITS:
         raise DefinitionError(f"this {op} of ints passes the limit of {_MOST_BITS} bits")
@@ -53,11 +54,11 @@ def result(op: str, operands: Sequence[int]) -> int:
 
 def value_of(node: Expr, known: Mapping[Expr, Any]) -> Any:
     """From the values of its operands. An int64 is a Python int, which may have left its range."""
-    if node._op == "const":
+    if node._op is Op.CONST:
         return node._attr
     args = [known[arg] for arg in node._args]
     if node._weak and node._dtype == "int64" and node._op in _OPERATIONS:
-        if node._op != "power" or args[1] >= 0:
+        if node._op is not Op.POWER or args[1] >= 0:
             return _OPERATIONS[node._op](*args)
     typed = [np.array(x, dtypes.to_numpy(a._dtype)) for x, a in zip(args, node._args, strict=True)]
     with np.errstate(all="ignore"):
@@ -68,26 +69,26 @@ def span_of(node: Expr, known: Mapping[Expr, Span]) -> Span:
     """Bounds on an int or a bool, from those on its operands."""
     if dtypes.is_float(node._dtype):
         return 0, 0  # Only a comparison or a cast leads on to an int, and they ignore this.
-    if node._op == "const":
+    if node._op is Op.CONST:
         return node._attr, node._attr
     args = [known[arg] for arg in node._args]
-    if node._op == "where":
+    if node._op is Op.WHERE:
         return min(args[1][0], args[2][0]), max(args[1][1], args[2][1])
-    if node._op == "cast" and node._args[0]._dtype == "bool":
+    if node._op is Op.CAST and node._args[0]._dtype == "bool":
         return 0, 1
     if not node._weak or node._dtype != "int64" or node._op not in _OPERATIONS:
         return dtypes.integer_range(node._dtype)
     low, high = args[-1]
-    if node._op == "remainder":
+    if node._op is Op.REMAINDER:
         return min(low + 1, 0), max(high - 1, 0)
     if node._op.startswith("bitwise"):
         top = 1 << max(x.bit_length() for arg in args for x in arg)
-        masks = [most for least, most in args if least >= 0 and node._op == "bitwise_and"]
+        masks = [most for least, most in args if least >= 0 and node._op is Op.BITWISE_AND]
         return (0, min(masks)) if masks else (-top * (min(low, args[0][0]) < 0), top - 1)
-    if node._op in ("absolute", "power") or (node._op == "floor_divide" and low <= 0 <= high):
+    if node._op in (Op.ABSOLUTE, Op.POWER) or (node._op is Op.FLOOR_DIVIDE and low <= 0 <= high):
         most = max(map(abs, args[0]))
-        most = _OPERATIONS["power"](max(most, 1), max(high, 0)) if node._op == "power" else most
-        is_positive = node._op == "absolute" or min(args[0][0], low) >= 0
+        most = _OPERATIONS[Op.POWER](max(most, 1), max(high, 0)) if node._op is Op.POWER else most
+        is_positive = node._op is Op.ABSOLUTE or min(args[0][0], low) >= 0
         return 0 if is_positive else -most, most
     if node._op.endswith("shift") and low < 0:
         return -(2**64), 2**64

@@ -24,6 +24,7 @@ from .expr import (
     literal,
     settled,
 )
+from .table import Op
 
 Axes: TypeAlias = "Expr | Sequence[Expr]"
 
@@ -77,17 +78,17 @@ def reduce_axis(extent: ExprLike | tuple[ExprLike, ExprLike], name: str = "k") -
         raise DefinitionError(f"reduce_axis takes an extent or (lo, hi), not {describe(extent)}")
     bounds = tuple(as_index(bound, "a reduction's bound") for bound in pair)
     if builtins.any(
-        bound._op == "const" and abs(bound._attr) > limits.MAX_SIZE for bound in bounds
+        bound._op is Op.CONST and abs(bound._attr) > limits.MAX_SIZE for bound in bounds
     ):
         raise DefinitionError(f"the bounds of {name} are beyond the limit of 2**48")
-    return Variable("axis", checked_name(name), bounds=bounds)
+    return Variable(Op.AXIS, checked_name(name), bounds=bounds)
 
 
 def checked_axes(axis: object, caller: str) -> tuple[Variable, ...]:
     """The `axis=` argument, ordered so that each axis follows those that its bounds use."""
     given = as_tuple(axis)
     for item in given:
-        if not isinstance(item, Variable) or item._op != "axis":
+        if not isinstance(item, Variable) or item._op is not Op.AXIS:
             raise DefinitionError(
                 f"{caller} takes axes made by tv.reduce_axis, not {describe(item)}"
             )
@@ -108,8 +109,8 @@ def _combiner(
     combine: Callable[[tuple[Expr, ...], tuple[Expr, ...]], Sequence[object]],
     identity: Sequence[object],
 ) -> Combiner:
-    left = tuple(Variable("operand", f"a{n}", dtype) for n, dtype in enumerate(types))
-    right = tuple(Variable("operand", f"b{n}", dtype) for n, dtype in enumerate(types))
+    left = tuple(Variable(Op.OPERAND, f"a{n}", dtype) for n, dtype in enumerate(types))
+    right = tuple(Variable(Op.OPERAND, f"b{n}", dtype) for n, dtype in enumerate(types))
     results = [as_expr(value) for value in combine(left, right)]
     neutral = [as_expr(value) for value in identity]
     for what, values in (("combine", results), ("identity", neutral)):
@@ -124,7 +125,7 @@ def _combiner(
                 "with .astype(...) so that it keeps their type"
             )
     for node in postorder(results + neutral, lambda node: node._args):
-        if node._op in ("read", "reduce") or not node._free <= {*left, *right}:
+        if node._op in (Op.READ, Op.REDUCE) or not node._free <= {*left, *right}:
             raise DefinitionError(
                 f"{name} uses {node}, but a reducer may use only its operands, sizes and scalars"
             )
@@ -139,19 +140,19 @@ def _reduce(
     types = [operand.dtype for operand in reducer.left]
     condition = as_condition(True if where is None else where)
     args = (*map(convert, terms, types), condition, *(b for item in axes for b in item._bounds))
-    node = Expr("reduce", types[0], args, Reduction(reducer, axes, 1 + _nesting(args)))
+    node = Expr(Op.REDUCE, types[0], args, Reduction(reducer, axes, 1 + _nesting(args)))
     if node._attr.nesting > limits.MAX_REDUCTION_NESTING:
         raise DefinitionError(
             f"reductions are nested deeper than the limit of {limits.MAX_REDUCTION_NESTING}; "
             "compute an inner one as a tensor of its own"
         )
     node._free = node._free.difference(axes)
-    return tuple(Expr("result", dtype, (node,), n) for n, dtype in enumerate(types))
+    return tuple(Expr(Op.RESULT, dtype, (node,), n) for n, dtype in enumerate(types))
 
 
 def _nesting(args: Sequence[Expr]) -> int:
-    inner = postorder(args, lambda node: () if node._op == "reduce" else node._args)
-    return builtins.max((node._attr.nesting for node in inner if node._op == "reduce"), default=0)
+    inner = postorder(args, lambda node: () if node._op is Op.REDUCE else node._args)
+    return builtins.max((node._attr.nesting for node in inner if node._op is Op.REDUCE), default=0)
 
 
 def standard(name: str, dtype: str) -> Combiner:
@@ -255,7 +256,7 @@ def _position_of_best(
     types = [dtype] + ["int64"] * len(positions)
     reducer = _combiner(name, types, combine, [literal(worst, dtype)] + [NOWHERE] * len(positions))
     results = _reduce(reducer, [term, *positions], axis, where)[1:]
-    found = tuple(Expr("position", "int64", (result,)) for result in results)
+    found = tuple(Expr(Op.POSITION, "int64", (result,)) for result in results)
     return found[0] if isinstance(axis, Expr) else found
 
 

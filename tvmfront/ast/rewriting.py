@@ -8,6 +8,7 @@ from ..base.graph import postorder
 from .expr import Expr, Variable
 from .procedures import Subprogram
 from .signature import operations
+from .table import Op
 from .tensor import Tensor
 
 ReadRule = Callable[[Tensor, Sequence[Expr]], "Expr | None"]
@@ -22,14 +23,16 @@ def substitute(
     def is_open(node: Expr) -> bool:
         return bool(node._free) and node not in values
 
-    for node in postorder(roots, lambda x: x._args if is_open(x) and x._op != "reduce" else ()):
+    for node in postorder(
+        roots, lambda x: x._args if is_open(x) and x._op is not Op.REDUCE else ()
+    ):
         if not is_open(node) or isinstance(node, Variable):
             done.setdefault(node, node)
-        elif node._op == "reduce":
+        elif node._op is Op.REDUCE:
             done[node] = _reduction(node, values, reads)
         else:
             args = tuple(done[arg] for arg in node._args)
-            replaced = _read(node._attr, args, reads) if node._op == "read" else None
+            replaced = _read(node._attr, args, reads) if node._op is Op.READ else None
             copy = Expr(node._op, node.dtype, args, node._attr, node._weak)
             done[node] = copy if replaced is None else replaced
     return [done[root] for root in roots]
@@ -50,7 +53,7 @@ def fresh_axes(
     extended, made = dict(values), []
     for axis in axes:
         bounds = tuple(substitute(axis._bounds, extended, reads))
-        made.append(Variable("axis", axis.name, bounds=bounds))
+        made.append(Variable(Op.AXIS, axis.name, bounds=bounds))
         extended[axis] = made[-1]
     return tuple(made), extended
 
@@ -59,7 +62,7 @@ def _reduction(node: Expr, values: Mapping[Variable, Expr], reads: ReadRule | No
     axes, inside = fresh_axes(node._attr.axes, values, reads)
     terms = substitute(node._args[: len(node._attr.reducer.left) + 1], inside, reads)
     args = (*terms, *(bound for axis in axes for bound in axis._bounds))
-    copy = Expr("reduce", node.dtype, args, node._attr._replace(axes=axes))
+    copy = Expr(Op.REDUCE, node.dtype, args, node._attr._replace(axes=axes))
     copy._free = copy._free.difference(axes)
     return copy
 
@@ -73,7 +76,7 @@ def replace_sizes(tensors: Sequence[Tensor], values: Mapping[Expr, Expr]) -> Non
     for op in operations(tensors):
         nodes = op.nodes()
         op.shape, op.values, op.targets = map(replaced, (op.shape, op.values, op.targets))
-        axes = [axis for node in nodes if node._op == "reduce" for axis in node._attr.axes]
+        axes = [axis for node in nodes if node._op is Op.REDUCE for axis in node._attr.axes]
         for axis in (*op.axes, *axes):
             axis._bounds = replaced(axis._bounds)
         for node in nodes:

@@ -11,6 +11,7 @@ from ..base.graph import postorder
 from .compute import compute, unbound_message
 from .expr import Expr, Variable
 from .reductions import as_tuple
+from .table import Op
 from .tensor import Operation, Tensor
 
 
@@ -101,7 +102,7 @@ class Signature:
         listed: set[object] = set(self.lives_in)
         for item in self.inputs:
             is_array = isinstance(item, Tensor) and item._op.kind == "placeholder"
-            if not is_array and not (isinstance(item, Variable) and item._op == "scalar"):
+            if not is_array and not (isinstance(item, Variable) and item._op is Op.SCALAR):
                 raise DefinitionError(
                     f"inputs are made by tv.placeholder or tv.scalar, and {describe(item)} is not. "
                     "Outputs, constants and sizes are not listed"
@@ -112,14 +113,14 @@ class Signature:
         needed: list[Tensor | Variable] = [
             op.outputs[0] for op in self.operations if op.kind == "placeholder"
         ]
-        needed += [node for node in leaves if isinstance(node, Variable) and node._op == "scalar"]
+        needed += [node for node in leaves if isinstance(node, Variable) and node._op is Op.SCALAR]
         for item in needed:
             if item not in listed:
                 raise DefinitionError(f"the outputs depend on {item.name}; add it to the inputs")
 
 
 def _sizes(nodes: Iterable[Expr]) -> list[Variable]:
-    return [node for node in nodes if isinstance(node, Variable) and node._op == "size"]
+    return [node for node in nodes if isinstance(node, Variable) and node._op is Op.SIZE]
 
 
 def _linear_form(extent: Expr) -> tuple[Variable, int, int] | None:
@@ -134,17 +135,17 @@ def _linear_form(extent: Expr) -> tuple[Variable, int, int] | None:
         if node.dtype != "int64":
             return None
         match node._op, args:
-            case "size", _:
+            case Op.SIZE, _:
                 form = 1, 0
-            case "const", _:
+            case Op.CONST, _:
                 form = 0, node._attr
-            case "negative", [(a, b)]:
+            case Op.NEGATIVE, [(a, b)]:
                 form = -a, -b
-            case "add", [(a, b), (c, d)]:
+            case Op.ADD, [(a, b), (c, d)]:
                 form = a + c, b + d
-            case "subtract", [(a, b), (c, d)]:
+            case Op.SUBTRACT, [(a, b), (c, d)]:
                 form = a - c, b - d
-            case "multiply", [(a, b), (0, c)] | [(0, c), (a, b)]:
+            case Op.MULTIPLY, [(a, b), (0, c)] | [(0, c), (a, b)]:
                 form = a * c, b * c
             case _:
                 return None

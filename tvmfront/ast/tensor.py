@@ -15,6 +15,7 @@ from . import hooks, writes
 from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
 from .functions import where
 from .reductions import Combiner
+from .table import Op
 from .text import shape_text
 
 if TYPE_CHECKING:
@@ -83,12 +84,12 @@ class Operation:
         return postorder(self.expressions(), operands)
 
     def producers(self) -> list[Operation]:
-        return list({node._attr._op: None for node in self.nodes() if node._op == "read"})
+        return list({node._attr._op: None for node in self.nodes() if node._op is Op.READ})
 
 
 def operands(node: Expr) -> Sequence[Expr]:
     """A node's arguments, and for a reduction its reducer's expressions too."""
-    if node._op != "reduce":
+    if node._op is not Op.REDUCE:
         return node._args
     return (*node._args, *node._attr.reducer.combined, *node._attr.reducer.identity)
 
@@ -115,7 +116,7 @@ class Indexable:
     @property
     def shape(self) -> tuple[Any, ...]:
         """Ints for fixed dimensions, expressions for the others."""
-        return tuple(dim._attr if dim._op == "const" else dim for dim in self._op.shape)
+        return tuple(dim._attr if dim._op is Op.CONST else dim for dim in self._op.shape)
 
     def _indices(self, key: object) -> list[Expr]:
         given = key if isinstance(key, tuple) else (key,)
@@ -198,12 +199,12 @@ class Tensor(Indexable):
     def _position_along(self, item: object, extent: Any) -> Expr:
         """A negative constant counts from the end. In `tv.jit`, so does any one fixed value."""
         index = as_index(item, f"an index of {self.name}")
-        if index._op == "const" and index._attr < 0:
+        if index._op is Op.CONST and index._attr < 0:
             return index + as_index(extent, "a dimension")
         if index._free or not hooks.trace.get():
             return index
         nodes = postorder([index], lambda node: node._args)
-        is_data = any(node._op in ("scalar", "read") for node in nodes)
+        is_data = any(node._op in (Op.SCALAR, Op.READ) for node in nodes)
         return where(index < 0, index + extent, index) if is_data else index
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
@@ -345,7 +346,7 @@ class Tensor(Indexable):
     def _read_defined(self, indices: Sequence[Expr]) -> Expr:
         if self._op.kind == "schedule":
             raise DefinitionError(f"{self.name} exists only in its schedule, and cannot be read")
-        return Expr("read", self._dtype, (*indices, *self._op.captured), self)
+        return Expr(Op.READ, self._dtype, (*indices, *self._op.captured), self)
 
 
 def _selects_several(item: object) -> bool:
@@ -360,19 +361,19 @@ def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
     dims = tuple(as_index(dim, f"a dimension of {name}") for dim in given)
     dims = tuple(map(_with_scalars_looked_at, dims))
     for node in postorder(dims, lambda node: node._args):
-        if node._op in ("read", "reduce", "scalar") or (node._free and not node._args):
+        if node._op in (Op.READ, Op.REDUCE, Op.SCALAR) or (node._free and not node._args):
             raise NoValueError(
                 f"the shape of {name} uses {node}, but a shape may use only ints and tv.size",
                 *tensors_read(dims),
             )
     for dim in dims:
-        if dim._op == "const" and not 0 <= dim._attr <= limits.MAX_SIZE:
+        if dim._op is Op.CONST and not 0 <= dim._attr <= limits.MAX_SIZE:
             raise DefinitionError(f"a dimension of {name} is {dim}; it must be from 0 to 2**48")
     return dims
 
 
 def _with_scalars_looked_at(dim: Expr) -> Expr:
-    has_scalars = any(node._op == "scalar" for node in postorder([dim], lambda node: node._args))
+    has_scalars = any(node._op is Op.SCALAR for node in postorder([dim], lambda node: node._args))
     value = hooks.look(dim) if has_scalars else None
     return dim if value is None else as_index(value, "a dimension")
 

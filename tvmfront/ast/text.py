@@ -4,37 +4,39 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .table import Op
+
 if TYPE_CHECKING:
     from .expr import Expr
 
 # Each operator's symbol and Python's precedence for it.
 _INFIX = {
-    "less": ("<", 1),
-    "less_equal": ("<=", 1),
-    "equal": ("==", 1),
-    "not_equal": ("!=", 1),
-    "bitwise_or": ("|", 2),
-    "bitwise_xor": ("^", 3),
-    "bitwise_and": ("&", 4),
-    "left_shift": ("<<", 5),
-    "right_shift": (">>", 5),
-    "add": ("+", 6),
-    "subtract": ("-", 6),
-    "multiply": ("*", 7),
-    "divide": ("/", 7),
-    "floor_divide": ("//", 7),
-    "remainder": ("%", 7),
+    Op.LESS: ("<", 1),
+    Op.LESS_EQUAL: ("<=", 1),
+    Op.EQUAL: ("==", 1),
+    Op.NOT_EQUAL: ("!=", 1),
+    Op.BITWISE_OR: ("|", 2),
+    Op.BITWISE_XOR: ("^", 3),
+    Op.BITWISE_AND: ("&", 4),
+    Op.LEFT_SHIFT: ("<<", 5),
+    Op.RIGHT_SHIFT: (">>", 5),
+    Op.ADD: ("+", 6),
+    Op.SUBTRACT: ("-", 6),
+    Op.MULTIPLY: ("*", 7),
+    Op.DIVIDE: ("/", 7),
+    Op.FLOOR_DIVIDE: ("//", 7),
+    Op.REMAINDER: ("%", 7),
 }
-_PREFIX = {"negative": "-", "invert": "~"}
+_PREFIX = {Op.NEGATIVE: "-", Op.INVERT: "~"}
 _UNARY_PRECEDENCE = 8
 
 
 def to_text(expr: Expr, levels: int = 6, context: int = 0) -> str:
     """`expr` down to `levels` deep; a shared graph would be exponentially long in full."""
     op, args = expr._op, expr._args
-    if not args and op != "read":
+    if not args and op is not Op.READ:
         return str(expr._attr)
-    if op == "cast":
+    if op is Op.CAST:
         return to_text(args[0], levels, context)
     if levels == 0:
         return "..."
@@ -45,10 +47,10 @@ def to_text(expr: Expr, levels: int = 6, context: int = 0) -> str:
         return f"({text})" if precedence < context else text
     if op in _PREFIX:
         return _PREFIX[op] + to_text(args[0], levels - 1, _UNARY_PRECEDENCE)
-    if op == "read":
+    if op is Op.READ:
         indices = ", ".join(to_text(arg, levels - 1) for arg in args[: expr._attr.ndim])
         return f"{expr._attr.name}[{indices or '()'}]"
-    if op == "result":
+    if op is Op.RESULT:
         return f"{args[0]._attr.reducer.name}({to_text(args[0]._args[0], levels - 1)}, ...)"
     return f"{op}({', '.join(to_text(arg, levels - 1) for arg in args)})"
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ..ast import functions as f
 from ..ast.expr import Expr
 from ..ast.fingerprint import or_nan
+from ..ast.table import Op
 
 _LN2, _LN10 = math.log(2), math.log(10)
 
@@ -18,7 +19,7 @@ def _share(g: Expr, wins: Expr, x: Expr, other: Expr) -> Expr:
 
 
 def _of_base(g: Expr, x: Expr, exponent: Expr) -> Expr:
-    if exponent._op == "const":
+    if exponent._op is Op.CONST:
         return g * exponent * x ** (exponent._attr - 1 if exponent._attr else 0)
     return g * f.where(exponent == 0, 0, exponent * x ** (exponent - 1))
 
@@ -26,54 +27,54 @@ def _of_base(g: Expr, x: Expr, exponent: Expr) -> Expr:
 # For each operand, its cotangent from the result's cotangent g, the result r, and the operands.
 # An operation that is not here is flat wherever it has a derivative.
 RULES: dict[str, tuple[Callable[..., Expr], ...]] = {
-    "cast": (lambda g, r, x: g.astype(x.dtype),),
-    "negative": (lambda g, r, x: -g,),
-    "absolute": (lambda g, r, x: f.where(x > 0, g, f.where(x < 0, -g, 0)),),
-    "add": (lambda g, r, x, y: g, lambda g, r, x, y: g),
-    "subtract": (lambda g, r, x, y: g, lambda g, r, x, y: -g),
-    "multiply": (lambda g, r, x, y: g * y, lambda g, r, x, y: g * x),
-    "divide": (lambda g, r, x, y: g / y, lambda g, r, x, y: -g * r / y),
-    "remainder": (lambda g, r, x, y: g, lambda g, r, x, y: -g * (x // y)),
-    "power": (
+    Op.CAST: (lambda g, r, x: g.astype(x.dtype),),
+    Op.NEGATIVE: (lambda g, r, x: -g,),
+    Op.ABSOLUTE: (lambda g, r, x: f.where(x > 0, g, f.where(x < 0, -g, 0)),),
+    Op.ADD: (lambda g, r, x, y: g, lambda g, r, x, y: g),
+    Op.SUBTRACT: (lambda g, r, x, y: g, lambda g, r, x, y: -g),
+    Op.MULTIPLY: (lambda g, r, x, y: g * y, lambda g, r, x, y: g * x),
+    Op.DIVIDE: (lambda g, r, x, y: g / y, lambda g, r, x, y: -g * r / y),
+    Op.REMAINDER: (lambda g, r, x, y: g, lambda g, r, x, y: -g * (x // y)),
+    Op.POWER: (
         lambda g, r, x, y: _of_base(g, x, y),
         lambda g, r, x, y: g * r * f.log(f.where(x == 0, 1, x)),
     ),
-    "maximum": (
+    Op.MAXIMUM: (
         lambda g, r, x, y: _share(g, or_nan(x > y, x), x, y),
         lambda g, r, x, y: _share(g, or_nan(y > x, y), x, y),
     ),
-    "minimum": (
+    Op.MINIMUM: (
         lambda g, r, x, y: _share(g, or_nan(x < y, x), x, y),
         lambda g, r, x, y: _share(g, or_nan(y < x, y), x, y),
     ),
-    "copysign": (lambda g, r, x, y: g * f.sign(x) * f.sign(r),),
-    "hypot": (lambda g, r, x, y: g * x / r, lambda g, r, x, y: g * y / r),
-    "arctan2": (
+    Op.COPYSIGN: (lambda g, r, x, y: g * f.sign(x) * f.sign(r),),
+    Op.HYPOT: (lambda g, r, x, y: g * x / r, lambda g, r, x, y: g * y / r),
+    Op.ARCTAN2: (
         lambda g, r, x, y: g * y / (x * x + y * y),
         lambda g, r, x, y: -g * x / (x * x + y * y),
     ),
-    "sqrt": (lambda g, r, x: g / (2 * r),),
-    "rsqrt": (lambda g, r, x: g * (-0.5 * r * r * r),),
-    "cbrt": (lambda g, r, x: g / (3 * r * r),),
-    "exp": (lambda g, r, x: g * r,),
-    "exp2": (lambda g, r, x: g * r * _LN2,),
-    "expm1": (lambda g, r, x: g * f.exp(x),),
-    "log": (lambda g, r, x: g / x,),
-    "log2": (lambda g, r, x: g / (x * _LN2),),
-    "log10": (lambda g, r, x: g / (x * _LN10),),
-    "log1p": (lambda g, r, x: g / (1 + x),),
-    "sin": (lambda g, r, x: g * f.cos(x),),
-    "cos": (lambda g, r, x: -g * f.sin(x),),
-    "tan": (lambda g, r, x: g * (1 + r * r),),
-    "arcsin": (lambda g, r, x: g * f.rsqrt((1 - x) * (1 + x)),),
-    "arccos": (lambda g, r, x: -g * f.rsqrt((1 - x) * (1 + x)),),
-    "arctan": (lambda g, r, x: g / (1 + x * x),),
-    "sinh": (lambda g, r, x: g * f.cosh(x),),
-    "cosh": (lambda g, r, x: g * f.sinh(x),),
-    "tanh": (lambda g, r, x: g * (1 - r * r),),
-    "arcsinh": (lambda g, r, x: g / f.hypot(x, 1),),
-    "arccosh": (lambda g, r, x: g * f.rsqrt((x - 1) * (x + 1)),),
-    "arctanh": (lambda g, r, x: g / ((1 - x) * (1 + x)),),
-    "erf": (lambda g, r, x: g * (2 / math.sqrt(math.pi)) * f.exp(-x * x),),
-    "sigmoid": (lambda g, r, x: g * r * (1 - r),),
+    Op.SQRT: (lambda g, r, x: g / (2 * r),),
+    Op.RSQRT: (lambda g, r, x: g * (-0.5 * r * r * r),),
+    Op.CBRT: (lambda g, r, x: g / (3 * r * r),),
+    Op.EXP: (lambda g, r, x: g * r,),
+    Op.EXP2: (lambda g, r, x: g * r * _LN2,),
+    Op.EXPM1: (lambda g, r, x: g * f.exp(x),),
+    Op.LOG: (lambda g, r, x: g / x,),
+    Op.LOG2: (lambda g, r, x: g / (x * _LN2),),
+    Op.LOG10: (lambda g, r, x: g / (x * _LN10),),
+    Op.LOG1P: (lambda g, r, x: g / (1 + x),),
+    Op.SIN: (lambda g, r, x: g * f.cos(x),),
+    Op.COS: (lambda g, r, x: -g * f.sin(x),),
+    Op.TAN: (lambda g, r, x: g * (1 + r * r),),
+    Op.ARCSIN: (lambda g, r, x: g * f.rsqrt((1 - x) * (1 + x)),),
+    Op.ARCCOS: (lambda g, r, x: -g * f.rsqrt((1 - x) * (1 + x)),),
+    Op.ARCTAN: (lambda g, r, x: g / (1 + x * x),),
+    Op.SINH: (lambda g, r, x: g * f.cosh(x),),
+    Op.COSH: (lambda g, r, x: g * f.sinh(x),),
+    Op.TANH: (lambda g, r, x: g * (1 - r * r),),
+    Op.ARCSINH: (lambda g, r, x: g / f.hypot(x, 1),),
+    Op.ARCCOSH: (lambda g, r, x: g * f.rsqrt((x - 1) * (x + 1)),),
+    Op.ARCTANH: (lambda g, r, x: g / ((1 - x) * (1 + x)),),
+    Op.ERF: (lambda g, r, x: g * (2 / math.sqrt(math.pi)) * f.exp(-x * x),),
+    Op.SIGMOID: (lambda g, r, x: g * r * (1 - r),),
 }

@@ -12,6 +12,7 @@ from ..ast import functions, reductions
 from ..ast.expr import Expr, Variable, literal
 from ..ast.fingerprint import or_nan
 from ..ast.rewriting import fresh_axes, substitute
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
@@ -44,17 +45,17 @@ class Backward:
         arrived: defaultdict[Expr, list[tuple[_Guards, Expr]]] = defaultdict(list)
         for root, cotangent in seeds:
             arrived[root].append((guards, cotangent))
-        order = postorder(roots, lambda x: () if x._op in ("read", "result") else x._args)
+        order = postorder(roots, lambda x: () if x._op in (Op.READ, Op.RESULT) else x._args)
         for node in reversed(order):
             if node not in varying or node not in arrived:
                 continue
             within, g = _joined(arrived[node])
             args, result = node._args, self._stored.get(node, node)
-            if node._op == "read":
+            if node._op is Op.READ:
                 yield node._attr, Flow(args, axes, within, g)
-            elif node._op == "result":
+            elif node._op is Op.RESULT:
                 yield from self._through_reduction(node, Flow((), axes, within, g))
-            elif node._op == "where":
+            elif node._op is Op.WHERE:
                 arrived[args[1]].append(((*within, args[0]), g))
                 arrived[args[2]].append(((*within, ~args[0]), g))
             else:
@@ -65,11 +66,11 @@ class Backward:
     def _varying(self, roots: Sequence[Expr]) -> set[Expr]:
         found: set[Expr] = set()
         for node in postorder(roots, lambda node: node._args):
-            if node._op == "read":
+            if node._op is Op.READ:
                 varies = node._attr in self._active
             else:
                 varies = not found.isdisjoint(node._args)
-            if varies and (dtypes.is_float(node.dtype) or node._op == "reduce"):
+            if varies and (dtypes.is_float(node.dtype) or node._op is Op.REDUCE):
                 found.add(node)
         return found
 
@@ -79,15 +80,15 @@ class Backward:
         term, counted = reduction._args[:2]
         result, hit = self._stored.get(node, node), None
         start = _own_start(reduction._attr.reducer)
-        if kind in ("maximum", "minimum"):
+        if kind in (Op.MAXIMUM, Op.MINIMUM):
             hit, ties = _winners(kind, term, own, counted, result)
             if start is not None and ties is None:
-                hit &= ~(term < start if kind == "maximum" else term > start)
+                hit &= ~(term < start if kind is Op.MAXIMUM else term > start)
             flow = flow if ties is None else flow._replace(value=flow.value / ties)
         flow = self._summed_first(node, flow)
-        g = flow.value * _other_factors(term, own, counted) if kind == "multiply" else flow.value
-        g = g * start if kind == "multiply" and start is not None else g
-        always = counted._op == "const" and counted._attr
+        g = flow.value * _other_factors(term, own, counted) if kind is Op.MULTIPLY else flow.value
+        g = g * start if kind is Op.MULTIPLY and start is not None else g
+        always = counted._op is Op.CONST and counted._attr
         guards = [*([] if always else [counted]), *([] if hit is None else [hit])]
         # The user may have used the same axis for an enclosing reduction.
         axes, values = fresh_axes(own, {})
@@ -98,7 +99,7 @@ class Backward:
         """Adds up the cotangent over the loops that the reduction does not use, and keeps it."""
         used = node._free.union(*(x._free for x in (*flow.guards, self._stored.get(node, node))))
         kept = tuple(axis for axis in flow.axes if axis in used)
-        is_stored = len(kept) == len(flow.axes) and flow.value._op == "read"
+        is_stored = len(kept) == len(flow.axes) and flow.value._op is Op.READ
         if is_stored or not self._may_add_stages or not all(map(_is_a_dimension, kept)):
             return flow
         shape = [shapes.simplest(axis._bounds[1]) for axis in kept]
@@ -121,11 +122,11 @@ def _joined(parts: Sequence[tuple[_Guards, Expr]]) -> tuple[_Guards, Expr]:
     return (*first[:shared], functools.reduce(operator.or_, reached)), total
 
 
-def _kind(reduction: Expr) -> str:
+def _kind(reduction: Expr) -> Op:
     reducer = reduction._attr.reducer
     combined = reducer.combined[0]
     if len(reducer.left) == 1 and set(combined._args) == {*reducer.left, *reducer.right}:
-        if combined._op in ("add", "multiply", "maximum", "minimum"):
+        if combined._op in (Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM):
             return str(combined._op)
     raise DefinitionError(
         f"cannot differentiate {reducer.name}; write it with tv.sum, prod, max or min, or wrap "
@@ -136,21 +137,21 @@ def _kind(reduction: Expr) -> str:
 def _own_start(reducer: reductions.Combiner) -> Expr | None:
     """A custom reducer's start value, if it takes part in the result as a term does."""
     (start,), (combined,) = reducer.identity, reducer.combined
-    neutral = {"add": 0, "multiply": 1, "maximum": -math.inf, "minimum": math.inf}[combined._op]
-    return None if start._op == "const" and start._attr == neutral else start
+    neutral = {Op.ADD: 0, Op.MULTIPLY: 1, Op.MAXIMUM: -math.inf, Op.MINIMUM: math.inf}[combined._op]
+    return None if start._op is Op.CONST and start._attr == neutral else start
 
 
 def _winners(
-    kind: str, term: Expr, axes: Sequence[Variable], counted: Expr, result: Expr
+    kind: Op, term: Expr, axes: Sequence[Variable], counted: Expr, result: Expr
 ) -> tuple[Expr, Expr | None]:
     """The test for the terms that gave `result`, and how many share it."""
-    source = term._args[0] if term._op == "cast" else term
-    if source._op == "read":
+    source = term._args[0] if term._op is Op.CAST else term
+    if source._op is Op.READ:
         source._attr._op.is_compared = True
         hit = or_nan(term == result, term)
         return hit, functions.maximum(reductions.sum(hit, axes, counted, term.dtype), 1)
     # Computed a second time, a term could round differently, and none would be equal.
-    best = (reductions.argmax if kind == "maximum" else reductions.argmin)(term, axes, counted)
+    best = (reductions.argmax if kind is Op.MAXIMUM else reductions.argmin)(term, axes, counted)
     return functools.reduce(operator.and_, map(operator.eq, axes, best)), None
 
 
@@ -170,7 +171,7 @@ def _other_factors(term: Expr, axes: Sequence[Variable], counted: Expr) -> Expr:
 def _is_a_dimension(axis: Variable) -> bool:
     low, high = axis._bounds
     plain = all(
-        x._op not in ("read", "reduce", "scalar") for x in postorder([high], lambda x: x._args)
+        x._op not in (Op.READ, Op.REDUCE, Op.SCALAR) for x in postorder([high], lambda x: x._args)
     )
     from_zero = plain and not high._free and shapes.provably_equal(low, 0)
-    return axis._op == "index" or (from_zero and shapes.term_of(high).low >= 0)
+    return axis._op is Op.INDEX or (from_zero and shapes.term_of(high).low >= 0)

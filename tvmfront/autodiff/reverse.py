@@ -10,6 +10,7 @@ from ..ast import functions
 from ..ast.compute import compute, scan, scatter
 from ..ast.expr import Expr, Variable, literal, settled
 from ..ast.rewriting import fresh_axes, substitute
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
@@ -29,7 +30,9 @@ def gradients(
     ops, leaves = postorder([each._op for each in outputs], _sources), set(inputs)
     active = set(inputs)
     for op in ops:
-        if not op.stops_gradient and any(x._op == "read" and x._attr in active for x in op.nodes()):
+        if not op.stops_gradient and any(
+            x._op is Op.READ and x._attr in active for x in op.nodes()
+        ):
             active.update(each for each in op.outputs if dtypes.is_float(each.dtype))
     arrived: defaultdict[Tensor, list[Flow | Tensor]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -64,7 +67,7 @@ def _total(tensor: Tensor, parts: Sequence[Flow | Tensor]) -> Tensor:
     if len(parts) == 1 and isinstance(parts[0], Tensor):
         return parts[0]
     zero = settled(0)
-    axes = tuple(Variable("index", "i", bounds=(zero, dim)) for dim in tensor._op.shape)
+    axes = tuple(Variable(Op.INDEX, "i", bounds=(zero, dim)) for dim in tensor._op.shape)
     flows = [Flow(axes, axes, (), at(x, axes)) if isinstance(x, Tensor) else x for x in parts]
     return total_of(flows, tensor.shape, f"d_{tensor.name}")
 

@@ -15,6 +15,7 @@ from ..ast.compute import scatter
 from ..ast.expr import Expr, Variable, literal, settled
 from ..ast.extend import MODES
 from ..ast.rewriting import fresh_axes, substitute
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base.graph import postorder
 from ..ops import shapes
@@ -41,7 +42,7 @@ def total_of(flows: Sequence[Flow], shape: Sequence[Dim], name: str) -> Tensor:
     """The sum of all that flows into a tensor of `shape`."""
     parts: list[Tensor] = []
     pointwise: list[Flow] = []
-    probe = [Variable("index", "probe") for _ in shape]
+    probe = [Variable(Op.INDEX, "probe") for _ in shape]
     for flow in flows:
         solution = _solve(flow, probe, shape, must=False)
         if solution is None:
@@ -85,7 +86,7 @@ def without_borders(flow: Flow) -> Iterator[Flow]:
     """The flow in parts: the interior, where `tv.extend` changes no index, and the short rims."""
     for dim, index in enumerate(flow.indices):
         form = _linear(index._args[0], flow.axes) if index._op in MODES else None
-        units = [axis for axis, k in (form or {}).items() if k == 1 and axis._op == "index"]
+        units = [axis for axis, k in (form or {}).items() if k == 1 and axis._op is Op.INDEX]
         if not units or form is None or len(form) > 1:
             continue
         (plain, extent), axis = index._args, units[0]
@@ -109,7 +110,7 @@ def _is_empty(low: Expr, high: Expr) -> bool:
 
 
 def _narrowed(flow: Flow, axis: Variable, bounds: tuple[Expr, Expr]) -> Flow:
-    rim = Variable("axis", axis.name, bounds=bounds)
+    rim = Variable(Op.AXIS, axis.name, bounds=bounds)
     values: dict[Variable, Expr] = {axis: rim}
     axes = []
     for old in flow.axes:
@@ -171,7 +172,7 @@ def _solve(
 def _length(axis: Variable) -> tuple[int, bool]:
     """Solving for the longest loop leaves the shortest sum."""
     length = shapes.simplest(axis._bounds[1] - axis._bounds[0])
-    return length if isinstance(length, int) else 2**62, axis._op == "index"
+    return length if isinstance(length, int) else 2**62, axis._op is Op.INDEX
 
 
 def _linear(index: Expr, axes: Sequence[Variable]) -> dict[Variable, int] | None:
@@ -185,10 +186,10 @@ def _linear(index: Expr, axes: Sequence[Variable]) -> dict[Variable, int] | None
             forms[node] = {node: 1} if isinstance(node, Variable) and node in loops else {}
             continue
         args = node._args
-        if node._op == "multiply" and "const" in (args[0]._op, args[1]._op):
-            scales = [other._attr if other._op == "const" else 0 for other in args[::-1]]
+        if node._op is Op.MULTIPLY and Op.CONST in (args[0]._op, args[1]._op):
+            scales = [other._attr if other._op is Op.CONST else 0 for other in args[::-1]]
         else:
-            signs = {"add": [1, 1], "subtract": [1, -1], "negative": [-1], "cast": [1]}
+            signs = {Op.ADD: [1, 1], Op.SUBTRACT: [1, -1], Op.NEGATIVE: [-1], Op.CAST: [1]}
             scales = signs.get(node._op, [])
         if not scales or node.dtype != "int64":
             return None
@@ -200,14 +201,14 @@ def _linear(index: Expr, axes: Sequence[Variable]) -> dict[Variable, int] | None
 
 
 def _reads(expr: Expr) -> bool:
-    return any(node._op in ("read", "reduce") for node in postorder([expr], lambda x: x._args))
+    return any(node._op in (Op.READ, Op.REDUCE) for node in postorder([expr], lambda x: x._args))
 
 
 def _scattered(flow: Flow, shape: Sequence[Dim], name: str) -> Tensor:
     axes, values = fresh_axes(flow.axes, {})
 
     def safe(index: Expr, dim: Dim) -> Expr:
-        whole = isinstance(index, Variable) and index._op == "index"
+        whole = isinstance(index, Variable) and index._op is Op.INDEX
         fits = whole and shapes.provably_equal(index._bounds[1], dim)
         return index if fits else guarded(flow.guards, index)
 

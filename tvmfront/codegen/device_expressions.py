@@ -17,13 +17,14 @@ from tvm import ir, tirx
 from tvm.ir import prim
 
 from ..analysis.term import TRUE, Term, Var, walk
+from ..ast.table import Op
 from ..base import dtypes
 from ..lower.ir import Buffer
 from .expressions import NODES, Node, integer
 
 _DEEPEST_TREE = 8
-_WRAPPING = ("add", "subtract", "multiply", "left_shift")
-_C_NAMES = {"absolute": "fabs", "power": "pow", "multiply_add": "fma"}
+_WRAPPING = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.LEFT_SHIFT)
+_C_NAMES = {Op.ABSOLUTE: "fabs", Op.POWER: "pow", Op.MULTIPLY_ADD: "fma"}
 
 
 class Value(NamedTuple):
@@ -122,22 +123,22 @@ class DeviceExpressions:
         op, dtype, held = term.op, term.dtype, holder(term.dtype)
         if isinstance(term, Var):
             return self.variables[term]
-        if op == "const":
+        if op is Op.CONST:
             return constant(term.attr, dtype)
-        if op == "any_thread":
+        if op is Op.ANY_THREAD:
             return Value(call("bool", "tvf_any_thread"), "bool")
-        if op == "load":
+        if op is Op.LOAD:
             node = Value(self.element(term.attr, args[1]), dtype).to(held)
             if term.args[0] is not TRUE:
                 node = call(held, "tvf_select", args[0].node, node, constant(0, dtype).to(held))
             return Value(node, held)
-        if op == "sum":
+        if op is Op.SUM:
             return _sum(term, args)
-        if op == "cast":
+        if op is Op.CAST:
             return _cast(term, args[0])
-        if op == "bits":
+        if op is Op.BITS:
             return _bits(term, args[0])
-        if op == "where":
+        if op is Op.WHERE:
             held = _common(args[1:], held)
             return Value(
                 call(held, "tvf_select", args[0].node, *(x.to(held) for x in args[1:])), held
@@ -151,9 +152,9 @@ class DeviceExpressions:
             return Value(NODES[op](*nodes), dtype)
         return Value(call(dtype, self._function_name(op, dtype), *nodes), dtype)
 
-    def _function_name(self, op: str, dtype: str) -> str:
+    def _function_name(self, op: Op, dtype: str) -> str:
         name = _C_NAMES.get(op, op.replace("arc", "a"))
-        if op == "negative" and self.kind != "vulkan":
+        if op is Op.NEGATIVE and self.kind != "vulkan":
             return "tvf_negative"
         prefix = "tvf_" * (self.kind == "vulkan")
         return prefix + name + "f" * (self.kind != "opencl" and dtype == "float32")
@@ -225,27 +226,27 @@ def _bits(term: Term, value: Value) -> Value:
 
 def _condition(term: Term, args: list[Value]) -> Node:
     op, operands = term.op, term.args[0].dtype
-    if op == "nonneg":
+    if op is Op.NONNEG:
         return prim.LE(integer(0, args[0].dtype), args[0].node)
-    if op == "invert":
+    if op is Op.INVERT:
         return prim.Not(args[0].node)
     if operands != "bool":
         held = _common(args, holder(operands))
         return NODES[op](*(arg.to(held) for arg in args))
-    if op in ("bitwise_and", "bitwise_or"):
-        return (prim.And if op == "bitwise_and" else prim.Or)(*(arg.node for arg in args))
-    return (prim.EQ if op == "equal" else prim.NE)(*(arg.to("int32") for arg in args))
+    if op in (Op.BITWISE_AND, Op.BITWISE_OR):
+        return (prim.And if op is Op.BITWISE_AND else prim.Or)(*(arg.node for arg in args))
+    return (prim.EQ if op is Op.EQUAL else prim.NE)(*(arg.to("int32") for arg in args))
 
 
 def _integer_operation(term: Term, args: list[Value]) -> Value:
     op, dtype, held = term.op, term.dtype, holder(term.dtype)
-    if op == "invert":
+    if op is Op.INVERT:
         return _wrapped(prim.BitwiseNot(args[0].to(held)), dtype)
     if op in _WRAPPING:  # Signed overflow is undefined in C.
         unsigned = "u" + held.removeprefix("u")
         node = NODES[op](*(arg.to(unsigned) for arg in args))
         return _wrapped(Value(node, unsigned).to(held), dtype)
-    widens = op == "product" and not (is_small(term) and len(args) == 2)
-    if not widens and not (op == "right_shift" and term.args[1].high > 31):
+    widens = op is Op.PRODUCT and not (is_small(term) and len(args) == 2)
+    if not widens and not (op is Op.RIGHT_SHIFT and term.args[1].high > 31):
         held = _common(args, held)
     return Value(functools.reduce(NODES[op], [arg.to(held) for arg in args]), held)

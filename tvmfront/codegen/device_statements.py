@@ -12,6 +12,7 @@ from tvm.ir import prim
 from ..analysis.algebra import greatest, least, select
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term, Var, const, make
+from ..ast.table import Op
 from ..base import dtypes
 from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
@@ -228,10 +229,10 @@ class _Writer(DeviceExpressions):
         self._allocate(guess, 1)
         # Only the swap reads the element, since a plain read would race with other threads' swaps.
         self._statement(_assignment(guess, 0))
-        old = make("bits", dtype, guess.at(ZERO)) if word != dtype else guess.at(ZERO)
-        new = make("add", dtype, old, operand) if op == "sum" else _extreme(op, old, operand)
+        old = make(Op.BITS, dtype, guess.at(ZERO)) if word != dtype else guess.at(ZERO)
+        new = make(Op.ADD, dtype, old, operand) if op == "sum" else _extreme(op, old, operand)
         outside, self.code = self.code, []
-        terms = guess.at(ZERO), make("bits", word, new) if word != dtype else new
+        terms = guess.at(ZERO), make(Op.BITS, word, new) if word != dtype else new
         expected, wanted = (self.named(x).to(word) for x in self.evaluate(terms))
         seen = self.named(Value(call(word, f"tvf_swap_{word}", element, expected, wanted), word))
         self.code.append(tirx.IfThenElse(prim.EQ(seen.node, expected), tirx.Break(), None))
@@ -275,7 +276,7 @@ def _assignment(buffer: loops.Buffer, value: int) -> loops.Store:
 
 def _extreme(op: str, old: Term, new: Term) -> Term:
     """The larger or the smaller, or a NaN if there is one."""
-    kept = select(make("less", "bool", *((new, old) if op == "max" else (old, new))), old, new)
+    kept = select(make(Op.LESS, "bool", *((new, old) if op == "max" else (old, new))), old, new)
     return (
-        select(make("equal", "bool", old, old), kept, old) if dtypes.is_float(old.dtype) else kept
+        select(make(Op.EQUAL, "bool", old, old), kept, old) if dtypes.is_float(old.dtype) else kept
     )

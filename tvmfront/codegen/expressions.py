@@ -15,6 +15,7 @@ from tvm import ir, tirx
 from tvm.ir import prim
 
 from ..analysis.term import TRUE, Term, Var
+from ..ast.table import Op
 from ..base import dtypes
 from ..base.graph import postorder
 from ..base.target import Target
@@ -24,28 +25,28 @@ from ..lower.passes.vectorize import strided
 Node: TypeAlias = Any
 
 NODES = {
-    "add": prim.Add,
-    "subtract": prim.Sub,
-    "multiply": prim.Mul,
-    "divide": prim.Div,
-    "minimum": prim.Min,
-    "maximum": prim.Max,
-    "least": prim.Min,
-    "greatest": prim.Max,
-    "product": prim.Mul,
-    "left_shift": prim.LShift,
-    "right_shift": prim.RShift,
-    "bitwise_and": prim.BitwiseAnd,
-    "bitwise_or": prim.BitwiseOr,
-    "bitwise_xor": prim.BitwiseXor,
-    "less": prim.LT,
-    "less_equal": prim.LE,
-    "equal": prim.EQ,
+    Op.ADD: prim.Add,
+    Op.SUBTRACT: prim.Sub,
+    Op.MULTIPLY: prim.Mul,
+    Op.DIVIDE: prim.Div,
+    Op.MINIMUM: prim.Min,
+    Op.MAXIMUM: prim.Max,
+    Op.LEAST: prim.Min,
+    Op.GREATEST: prim.Max,
+    Op.PRODUCT: prim.Mul,
+    Op.LEFT_SHIFT: prim.LShift,
+    Op.RIGHT_SHIFT: prim.RShift,
+    Op.BITWISE_AND: prim.BitwiseAnd,
+    Op.BITWISE_OR: prim.BitwiseOr,
+    Op.BITWISE_XOR: prim.BitwiseXor,
+    Op.LESS: prim.LT,
+    Op.LESS_EQUAL: prim.LE,
+    Op.EQUAL: prim.EQ,
 }
 _INTRINSICS = {
-    name: f"llvm.{name}" for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")
+    name: f"llvm.{name}" for name in (Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
 }
-_INTRINSICS |= {"absolute": "llvm.fabs", "multiply_add": "llvm.fma"}
+_INTRINSICS |= {Op.ABSOLUTE: "llvm.fabs", Op.MULTIPLY_ADD: "llvm.fma"}
 # TVM recurses over an expression, and recomputes whatever is shared.
 _DEEPEST_TREE = 24
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -133,42 +134,42 @@ class Expressions:
             return prim.Ramp(integer(0), integer(1), lanes)
         if isinstance(term, Var):
             return self.variables[term]
-        if op == "const":
+        if op is Op.CONST:
             return _constant(term.attr, dtype)
-        if op == "address":
+        if op is Op.ADDRESS:
             return reinterpret("int64", address_of(self.buffers[term.attr], integer(0)))
-        if op == "load":
+        if op is Op.LOAD:
             return self._load(term)
-        if op == "sum":
+        if op is Op.SUM:
             return self._sum(term)
-        if op == "nonneg":
+        if op is Op.NONNEG:
             return self._nonneg(term)
-        if op == "any":
+        if op is Op.ANY:
             return self.any(self._known[term.args[0]], term.args[0].lanes)
         args = [self._wide(arg, lanes) for arg in term.args]
         whole = vector_type(dtype, lanes)
-        if op == "cast":
+        if op is Op.CAST:
             return prim.Cast(whole, args[0])
-        if op == "bits":
+        if op is Op.BITS:
             return reinterpret(whole, args[0])
-        if op == "shuffle":
+        if op is Op.SHUFFLE:
             return shuffle(args, term.attr)
-        if op == "where":
+        if op is Op.WHERE:
             return prim.Select(*args)
-        if op == "library_where":
+        if op is Op.LIBRARY_WHERE:
             return self._library_where(term, *args)
         if dtype == "bool" and term.args[0].dtype == "bool":
             return _logic(op, args, lanes)
-        if op == "invert":
+        if op is Op.INVERT:
             return prim.BitwiseNot(args[0])
-        if op == "negative":
+        if op is Op.NEGATIVE:
             return prim.Sub(spread(prim.FloatImm(dtype, -0.0), 1, lanes), args[0])
-        if op in ("add", "subtract", "multiply") and dtypes.is_integer(dtype):
+        if op in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY) and dtypes.is_integer(dtype):
             return _wrapping(NODES[op], args, dtype, lanes)
-        if op == "multiply" and self._target.arch != "wasm32":
+        if op is Op.MULTIPLY and self._target.arch != "wasm32":
             # TVM lets LLVM fuse any product with any sum that it sees. WebAssembly cannot.
             return tirx.op.call_llvm_pure_intrin(whole, "llvm.arithmetic.fence", prim.Mul(*args))
-        if (op, whole) == ("divide", "uint64") and term.args[1].op != "const":
+        if (op, whole) == (Op.DIVIDE, "uint64") and term.args[1].op is not Op.CONST:
             # Where LLVM can see such a division, it moves whatever uses it into the hot loop.
             scale = integer(0, "int32")
             return tirx.op.call_llvm_pure_intrin(whole, "llvm.udiv.fix", *args, scale)
@@ -236,8 +237,8 @@ class Expressions:
     def _opaque(self, offset: Node, lanes: int) -> Node:
         return offset if lanes == 1 else self.named(offset, "int64", lanes)
 
-    def _library_call(self, op: str, dtype: str, args: list[Node], lanes: int) -> Node:
-        name = {"power": "pow"}.get(op, op.replace("arc", "a")) + "f" * (dtype == "float32")
+    def _library_call(self, op: Op, dtype: str, args: list[Node], lanes: int) -> Node:
+        name = {Op.POWER: "pow"}.get(op, op.replace("arc", "a")) + "f" * (dtype == "float32")
         args = [self.named(arg, dtype, lanes) for arg in args]
         calls = [
             tirx.op.call_pure_extern(dtype, name, *(lane_of(arg, lanes, n) for arg in args))
@@ -275,9 +276,9 @@ def _lane_test(test: Term) -> tuple[Term, int] | None:
 
 def _operands(term: Term) -> Sequence[Term]:
     """The terms whose values the translation of `term` uses."""
-    if term.op == "load" and (form := _in_one_piece(term)):
+    if term.op is Op.LOAD and (form := _in_one_piece(term)):
         return term.args[0], form[0]
-    if term.op == "nonneg" and (form := _lane_test(term)):
+    if term.op is Op.NONNEG and (form := _lane_test(term)):
         return form[:1]
     return term.args
 
@@ -292,17 +293,17 @@ def _constant(value: float, dtype: str) -> Node:
     return node if signed == dtype else prim.Cast(dtype, node)
 
 
-def _logic(op: str, args: list[Node], lanes: int) -> Node:
-    if op == "invert":
+def _logic(op: Op, args: list[Node], lanes: int) -> Node:
+    if op is Op.INVERT:
         return prim.Not(args[0])
     a, b = args
     # Selects, so that a mask can hide a second operand that overflowed.
-    if op == "bitwise_and":
+    if op is Op.BITWISE_AND:
         return prim.Select(a, b, spread(integer(0, "bool"), 1, lanes))
-    if op == "bitwise_or":
+    if op is Op.BITWISE_OR:
         return prim.Select(a, spread(integer(1, "bool"), 1, lanes), b)
     a, b = (prim.Cast(vector_type("uint8", lanes), arg) for arg in args)
-    return prim.EQ(a, b) if op == "equal" else prim.NE(a, b)
+    return prim.EQ(a, b) if op is Op.EQUAL else prim.NE(a, b)
 
 
 def _wrapping(node: Callable[..., Node], args: list[Node], dtype: str, lanes: int) -> Node:

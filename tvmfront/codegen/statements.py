@@ -9,6 +9,7 @@ from tvm.ir import prim
 
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term
+from ..ast.table import Op
 from ..base import dtypes
 from ..base.target import Target
 from ..lower import ir as loops
@@ -148,7 +149,7 @@ class FunctionWriter(Expressions):
     def _allocate(self, allocation: loops.Allocate) -> None:
         buffer, shape = allocation
         dtype = storage_type(buffer.dtype)
-        if not buffer.scope and all(extent.op == "const" for extent in shape):
+        if not buffer.scope and all(extent.op is Op.CONST for extent in shape):
             elements = max(math.prod(extent.attr for extent in shape), 1)
             size = elements * dtypes.itemsize(dtype)
             # What lives in registers takes no stack, and a frame is gone after its launch.

@@ -13,6 +13,7 @@ from ..analysis.bounds import Range, relax
 from ..analysis.facts import Facts
 from ..analysis.term import ZERO, Term, Var, const, linear
 from ..ast.expr import Expr, Variable, as_index
+from ..ast.table import Op
 from ..ast.text import shape_text, to_text
 from ..base import limits
 from ..base.errors import DefinitionError, ScheduleError, describe
@@ -33,7 +34,7 @@ class Layout:
 
     def __init__(self, index_map: Callable[..., Any] | str, rank: int, name: str) -> None:
         self._vars = tuple(Var(f"i{n}", (0, limits.MAX_SIZE)) for n in range(rank))
-        variables = [Variable("index", var.name) for var in self._vars]
+        variables = [Variable(Op.INDEX, var.name) for var in self._vars]
         function = _parsed(index_map) if isinstance(index_map, str) else index_map
         try:
             result = function(*variables)
@@ -87,7 +88,7 @@ class Layout:
                 unknown = {a: k for a, k in linear(term)[0].items() if not _follows(a, known)}
                 known.update(_digits(unknown, is_nonneg))
             for atom in list(known):
-                if atom.op == "modulo" and _follows(quotient(*atom.args), known):
+                if atom.op is Op.MODULO and _follows(quotient(*atom.args), known):
                     pieces = {a: k for a, k in linear(atom.args[0])[0].items() if a not in known}
                     known.update(_digits(pieces, is_nonneg))
             if len(known) == before:
@@ -95,7 +96,9 @@ class Layout:
 
 
 def _follows(term: Term, known: set[Term]) -> bool:
-    return term in known or (term.op != "var" and all(_follows(arg, known) for arg in term.args))
+    return term in known or (
+        term.op is not Op.VAR and all(_follows(arg, known) for arg in term.args)
+    )
 
 
 def _digits(coefficients: dict[Term, int], is_nonneg: Callable[[Term], bool]) -> list[Term]:
@@ -105,7 +108,7 @@ def _digits(coefficients: dict[Term, int], is_nonneg: Callable[[Term], bool]) ->
     # `j + j // 32` rises with j, so it settles j.
     for var in coefficients:
         others = [atom for atom in coefficients if atom is not var]
-        if var.op == "var" and all(a.op == "quotient" and a.args[0] is var for a in others):
+        if var.op is Op.VAR and all(a.op is Op.QUOTIENT and a.args[0] is var for a in others):
             return [var]
     atoms = sorted(coefficients, key=coefficients.__getitem__)
     lower = ZERO
@@ -121,20 +124,20 @@ def _digits(coefficients: dict[Term, int], is_nonneg: Callable[[Term], bool]) ->
 def _term(node: Expr, variables: dict[Variable, Var]) -> Term:
     if isinstance(node, Variable) and node in variables:
         return variables[node]
-    if node._op == "negative":
+    if node._op is Op.NEGATIVE:
         return -_term(node._args[0], variables)
-    if node._op == "const" and abs(node._attr) <= limits.MAX_SPLIT_FACTOR:
+    if node._op is Op.CONST and abs(node._attr) <= limits.MAX_SPLIT_FACTOR:
         return const(node._attr)
-    if node._op in ("add", "subtract", "multiply", "floor_divide", "remainder"):
+    if node._op in (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.FLOOR_DIVIDE, Op.REMAINDER):
         a, b = (_term(arg, variables) for arg in node._args)
-        if node._op in ("add", "subtract"):
-            return a + b if node._op == "add" else a - b
-        if node._op == "multiply" and "const" in (a.op, b.op):
+        if node._op in (Op.ADD, Op.SUBTRACT):
+            return a + b if node._op is Op.ADD else a - b
+        if node._op is Op.MULTIPLY and "const" in (a.op, b.op):
             coefficients, constant = linear(a * b)
             if max(map(abs, (constant, *coefficients.values()))) <= limits.MAX_SPLIT_FACTOR:
                 return a * b
-        elif node._op != "multiply" and b.op == "const" and b.attr > 0:
-            return quotient(a, b) if node._op == "floor_divide" else modulo(a, b)
+        elif node._op is not Op.MULTIPLY and b.op is Op.CONST and b.attr > 0:
+            return quotient(a, b) if node._op is Op.FLOOR_DIVIDE else modulo(a, b)
     raise ScheduleError(f"{_ALLOWED}; not {node}")
 
 

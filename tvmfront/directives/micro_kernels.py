@@ -12,6 +12,7 @@ from ..ast.expr import Variable
 from ..ast.fingerprint import fingerprint
 from ..ast.procedures import CFunction, c_function
 from ..ast.signature import Signature, checked_outputs
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe, listing
@@ -71,7 +72,7 @@ class MicroKernel:
             yield f"must give a plain running total, such as a sum with dtype={total}"
         for each in ranges:
             if each.start is not ZERO or (
-                each.extent.op != "const" and each.extent not in self._sizes
+                each.extent.op is not Op.CONST and each.extent not in self._sizes
             ):
                 yield f"must have {each.var} run from 0 to a number or a size, not to {each.extent}"
         if unused := [x for x in self._sizes if all(x is not each.extent for each in ranges)]:

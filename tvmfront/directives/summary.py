@@ -9,6 +9,7 @@ from ..analysis.bounds import Range
 from ..analysis.cost import cost_of
 from ..analysis.definition import Definition, Field
 from ..analysis.term import Term, accesses, linear, walk
+from ..ast.table import Op
 from ..base.graph import postorder
 from .loops import Loop
 
@@ -95,7 +96,7 @@ def summarize(
             loop for loop in last if _steps_by_one(indices[-1], ranges[loop].var)
         )
         pointwise = indices == tuple(each.var for each in definition.axes)
-        nearby = not any(x.reads or x.op in ("wrap", "modulo") for x in walk(indices))
+        nearby = not any(x.reads or x.op in (Op.WRAP, Op.MODULO) for x in walk(indices))
         field = read.attr.earlier_values_of or read.attr
         whole = tuple(by_var.get(index) for index in indices)
         facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field), _shape(field)
@@ -107,7 +108,7 @@ def summarize(
         tuple(field.dtype for field in definition.fields),
         _shape(definition.fields[0]) if definition.fields else (),
         tuple(reads),
-        {loop: r.extent.attr if r.extent.op == "const" else None for loop, r in ranges.items()},
+        {loop: r.extent.attr if r.extent.op is Op.CONST else None for loop, r in ranges.items()},
         frozenset().union(*(axes_in(r.start) | axes_in(r.extent) for r in definition.reduced)),
         any(r.start.reads or r.extent.reads for r in definition.reduced),
         frozenset(by_var[x] for x in postorder(definition.values, _outside_reads) if x in by_var),
@@ -122,11 +123,11 @@ def summarize(
 
 
 def _shape(field: Field) -> tuple[int | None, ...]:
-    return tuple(x.extent.attr if x.extent.op == "const" else None for x in field.domain)
+    return tuple(x.extent.attr if x.extent.op is Op.CONST else None for x in field.domain)
 
 
 def _outside_reads(term: Term) -> Sequence[Term]:
-    return term.args[:1] if term.op == "read" else term.args
+    return term.args[:1] if term.op is Op.READ else term.args
 
 
 def _is_dense(field: Field) -> bool | None:
@@ -137,7 +138,7 @@ def _is_dense(field: Field) -> bool | None:
 
 
 def _steps_by_one(index: Term, var: Term) -> bool:
-    passes_through = ("var", "sum", "least", "greatest", "reflect", "symmetric", "wrap")
+    passes_through = (Op.VAR, Op.SUM, Op.LEAST, Op.GREATEST, Op.REFLECT, Op.SYMMETRIC, Op.WRAP)
     return all(
         term.op in passes_through and abs(linear(term)[0].get(var, 1)) == 1
         for term in walk([index])

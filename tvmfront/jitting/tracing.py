@@ -13,6 +13,7 @@ from ..ast.compute import compute
 from ..ast.expr import Expr, Variable
 from ..ast.rewriting import replace_sizes
 from ..ast.signature import operations
+from ..ast.table import Op
 from ..ast.tensor import Tensor, placeholder
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
@@ -60,11 +61,11 @@ class Trace:
 
     def _input(self, n: int, kind: ArrayKind | Number, name: str) -> Tensor | Variable:
         if isinstance(kind, Number):
-            scalar = self.inputs[n] = _Argument("scalar", name, kind.dtype)
+            scalar = self.inputs[n] = _Argument(Op.SCALAR, name, kind.dtype)
             scalar._weak, self._sources[scalar] = kind.weak, (n, None)
             return scalar
         shape = [
-            1 if one else _Argument("size", f"{name}.shape[{dim}]")
+            1 if one else _Argument(Op.SIZE, f"{name}.shape[{dim}]")
             for dim, one in zip(kind.order, kind.ones, strict=True)
         ]
         self._sources |= {size: (n, d) for d, size in enumerate(shape) if isinstance(size, Expr)}
@@ -115,7 +116,7 @@ class Trace:
         nodes = postorder(self._ranges, lambda node: node._args)
         start = {var: x.item() for var, x in self._interpreter(values)._variables.items()}
         steps = [(x, self._ranges.get(x)) for x in nodes if x not in start or x in self._ranges]
-        scalars = [(x, self._sources[x][0]) for x in nodes if x._op == "scalar"]
+        scalars = [(x, self._sources[x][0]) for x in nodes if x._op is Op.SCALAR]
 
         def test(given: Sequence[Any]) -> bool:
             known = start | {x: given[n] for x, n in scalars}
@@ -146,13 +147,13 @@ class Trace:
         return False
 
     def has_ranges_of_scalars(self) -> bool:
-        return any(x._op == "scalar" for x in postorder(self._ranges, lambda node: node._args))
+        return any(x._op is Op.SCALAR for x in postorder(self._ranges, lambda node: node._args))
 
     def exact(self, expr: Expr) -> Any:
         known = self._exact
-        for node in postorder([expr], lambda x: () if x in known or x._op == "read" else x._args):
+        for node in postorder([expr], lambda x: () if x in known or x._op is Op.READ else x._args):
             if node not in known:
-                is_open = isinstance(node, Variable) or node._op in ("read", "reduce")
+                is_open = isinstance(node, Variable) or node._op in (Op.READ, Op.REDUCE)
                 is_open = is_open or any(known[arg] is None for arg in node._args)
                 known[node] = None if is_open else python_ints.value_of(node, known)
         return known[expr]
@@ -164,11 +165,11 @@ class Trace:
 
     def scalars_looked_at(self) -> set[int]:
         nodes = postorder([expr for expr, _ in self._guards], lambda node: node._args)
-        return {self._sources[node][0] for node in nodes if node._op == "scalar"}
+        return {self._sources[node][0] for node in nodes if node._op is Op.SCALAR}
 
     def peek(self, expr: Expr) -> Any:
         for node in postorder([expr], lambda node: node._args):
-            if node._op == "read" or (isinstance(node, Variable) and node not in self._sources):
+            if node._op is Op.READ or (isinstance(node, Variable) and node not in self._sources):
                 return None
         return _value(self._now, expr).item()
 
@@ -183,7 +184,7 @@ class Trace:
             return
         self.look(a == b)
         for size, other in sorted((pair, pair[::-1]), key=lambda x: -getattr(x[0], "_serial", 0)):
-            if size._op == "size" and size not in set(postorder([other], lambda x: x._args)):
+            if size._op is Op.SIZE and size not in set(postorder([other], lambda x: x._args)):
                 self._replaced[size] = other
                 return
 

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term, Var, make
 from ..ast.procedures import CFunction
+from ..ast.table import Op
 
 Block: TypeAlias = "tuple[Statement, ...]"
 
@@ -28,7 +29,7 @@ class Buffer:
 
         Element 0 of every buffer is readable, even if the array is empty.
         """
-        return make("load", self.dtype, mask, offset, attr=self)
+        return make(Op.LOAD, self.dtype, mask, offset, attr=self)
 
 
 class Lane(Var):
@@ -282,7 +283,7 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return statement._replace(condition=rewrite(statement.condition))
         case Store():
             places = tuple(map(rewrite, statement.places))
-            if any(place.op != "load" for place in places):  # Masked off altogether.
+            if any(place.op is not Op.LOAD for place in places):  # Masked off altogether.
                 return None
             return Store(places, tuple(map(rewrite, statement.values)), statement.atomic)
         case Let():
@@ -299,7 +300,7 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return Prefetch(rewrite(statement.place))
         case Check():
             check = statement.rewritten(rewrite)
-            return None if check.failed.op == "const" and not check.failed.attr else check
+            return None if check.failed.op is Op.CONST and not check.failed.attr else check
     return statement
 
 

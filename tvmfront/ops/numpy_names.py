@@ -10,6 +10,7 @@ import numpy as np
 
 from ..ast import functions, hooks, writes
 from ..ast.expr import Expr, as_expr
+from ..ast.table import Op
 from ..base.errors import DefinitionError
 from . import arranging, elementwise, indexing, products, reductions, shapes, updates
 from .elementwise import apply, as_tensor
@@ -58,7 +59,7 @@ def _flatten(x: object, order: str = "C") -> Any:
 def _einsum(subscripts: str, *operands: object, optimize: object = True) -> Any:
     """NumPy gives a view of a single operand, if nothing is summed."""
     result = products.einsum(subscripts, *operands)
-    is_view = len(operands) == 1 and all(x._op != "reduce" for x in result._op.nodes())
+    is_view = len(operands) == 1 and all(x._op is not Op.REDUCE for x in result._op.nodes())
     return arranging.viewing(result, operands[0]) if is_view else result
 
 

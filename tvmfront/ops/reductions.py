@@ -8,6 +8,7 @@ from typing import Any
 from ..ast import functions, reductions
 from ..ast.compute import scan
 from ..ast.expr import Expr, Variable
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
@@ -17,7 +18,7 @@ from .elementwise import apply, as_tensor, astype, at, is_whole, made
 
 
 def _is_over_reduce_axes(value: object, axis: object) -> bool:
-    loops = [x for x in reductions.as_tuple(axis) if isinstance(x, Variable) and x._op == "axis"]
+    loops = [x for x in reductions.as_tuple(axis) if isinstance(x, Variable) and x._op is Op.AXIS]
     in_a_definition = isinstance(value, Expr) and bool(value._free)
     return in_a_definition or bool(loops) or (not is_whole(value) and axis is not None)
 

@@ -13,6 +13,7 @@ from ..analysis.facts import Facts
 from ..analysis.term import Term, Var, const
 from ..ast import hooks
 from ..ast.expr import Expr, NoValueError, as_index, tensors_read
+from ..ast.table import Op
 from ..ast.text import shape_text
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
@@ -24,14 +25,14 @@ Dim = Any
 # By id, since a WeakKeyDictionary would compare expressions with ==.
 _variables: dict[int, Var] = {}
 _ARITHMETIC: dict[str, Callable[..., Term]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "negative": operator.neg,
-    "minimum": algebra.least,
-    "maximum": algebra.greatest,
-    "floor_divide": algebra.quotient,
-    "remainder": algebra.modulo,
+    Op.ADD: operator.add,
+    Op.SUBTRACT: operator.sub,
+    Op.MULTIPLY: operator.mul,
+    Op.NEGATIVE: operator.neg,
+    Op.MINIMUM: algebra.least,
+    Op.MAXIMUM: algebra.greatest,
+    Op.FLOOR_DIVIDE: algebra.quotient,
+    Op.REMAINDER: algebra.modulo,
 }
 
 
@@ -40,8 +41,8 @@ def term_of(dim: Dim) -> Term:
     terms: dict[Expr, Term] = {}
     for node in postorder([root := as_index(dim, "a dimension")], lambda node: node._args):
         args = [terms[arg] for arg in node._args]
-        divides = node._op in ("floor_divide", "remainder")
-        if node._op == "const" and node.dtype == "int64":
+        divides = node._op in (Op.FLOOR_DIVIDE, Op.REMAINDER)
+        if node._op is Op.CONST and node.dtype == "int64":
             terms[node] = const(node._attr)
         elif (
             node.dtype == "int64" and node._op in _ARITHMETIC and not (divides and args[1].low < 0)
@@ -49,7 +50,7 @@ def term_of(dim: Dim) -> Term:
             terms[node] = _ARITHMETIC[node._op](*args)
         else:
             if id(node) not in _variables:
-                span = (0, MAX_SIZE) if node._op == "size" else None
+                span = (0, MAX_SIZE) if node._op is Op.SIZE else None
                 _variables.setdefault(id(node), Var(str(node), span))
                 weakref.finalize(node, _variables.pop, id(node), None)
             terms[node] = _variables[id(node)]
@@ -58,7 +59,7 @@ def term_of(dim: Dim) -> Term:
 
 def simplest(dim: Dim) -> Dim:
     """An int, if that is what it comes to."""
-    return dim if isinstance(dim, int) or (term := term_of(dim)).op != "const" else term.attr
+    return dim if isinstance(dim, int) or (term := term_of(dim)).op is not Op.CONST else term.attr
 
 
 def is_one(dim: Dim) -> bool:
@@ -145,7 +146,7 @@ def dimension(value: Any, what: str) -> Dim:
             f"{what} uses {value}, but a shape may use only ints and tv.size", *tensors
         )
     if isinstance(value, Expr) and not any(
-        node._op == "scalar" for node in postorder([value], lambda node: node._args)
+        node._op is Op.SCALAR for node in postorder([value], lambda node: node._args)
     ):
         return simplest(as_index(value, what))
     return integer(value, what)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ..analysis.definition import Field
+from ..ast.table import Op
 from ..base import dtypes
 from ..base.errors import ScheduleError, listing
 from ..base.target import Target
@@ -58,7 +59,7 @@ def check_shared_memory(
             needs.append((f"the threads' totals of {stage.name}", size))
         for field in nest.definition.fields if stage.scope == "shared" else ():
             shape = storage(field).shape
-            if any(extent.op != "const" for extent in shape):
+            if any(extent.op is not Op.CONST for extent in shape):
                 raise ScheduleError(
                     f"{stage.name} is in shared memory{stage.line('compute_at')}, but the part "
                     f"that a block needs, [{listing(shape)}], has no small constant bound; split "

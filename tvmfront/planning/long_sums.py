@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from ..analysis.definition import Definition
 from ..analysis.term import ONE
+from ..ast.table import Op
 from ..base import dtypes
 from ..directives.loops import BLOCKS, THREADS
 from .levels import PlannedLoop
@@ -57,7 +58,7 @@ def _is_float_sum(definition: Definition) -> bool:
         and definition.targets is None
         and all(dtypes.is_float(operand.dtype) for operand in reducer.left)
         and all(
-            total.op == "add" and {*total.args} == {left, right}
+            total.op is Op.ADD and {*total.args} == {left, right}
             for total, left, right in zip(
                 reducer.combined, reducer.left, reducer.right, strict=True
             )
@@ -70,9 +71,9 @@ def _is_tiled_contraction(definition: Definition, loops: Sequence[PlannedLoop]) 
     first = next((n for n, loop in enumerate(loops) if loop.reduces), len(loops))
     tile = {x.var for x in loops[first:] if not x.reduces and x.full is not ONE}
     (term, *_) = definition.values
-    while term.op == "cast":
+    while term.op is Op.CAST:
         (term,) = term.args
-    if term.op != "multiply":
+    if term.op is not Op.MULTIPLY:
         return False
     left, right = (tile & factor.free for factor in term.args)
     return bool(left - right and right - left)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from ..analysis.algebra import Substitution
 from ..analysis.fusable import FUSABLE
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses
+from ..ast.table import Op
 from ..base.errors import listing
 from ..directives.micro_kernels import MicroKernel
 from .levels import PlannedLoop
@@ -14,7 +15,7 @@ from .nest import Nest
 from .tensorizing import Matched, computed_text, refusal
 
 _COMMUTATIVE = frozenset(
-    ("add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or", "bitwise_xor")
+    (Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM, Op.BITWISE_AND, Op.BITWISE_OR, Op.BITWISE_XOR)
 )
 _MOST_COMPARISONS = 100_000
 
@@ -32,7 +33,7 @@ def match(nest: Nest, kernel: MicroKernel) -> Matched:
     for what, ranges, given in ("axes", model.axes, spatial), ("reduction", model.reduced, reduced):
         axes = [each for each in ranges if each.extent is not ONE]
         if len(axes) != len(given) or any(
-            axis.extent.op == "const" and axis.extent is not loop.full
+            axis.extent.op is Op.CONST and axis.extent is not loop.full
             for axis, loop in zip(axes, given, strict=True)
         ):
             raise refusal(
@@ -95,15 +96,15 @@ def _same_structure(
             break
         pending, known = ways[-1]
         if not pending:
-            return {x: y for x, y in known.items() if x.op == "read" or x in scalars}
+            return {x: y for x, y in known.items() if x.op is Op.READ or x in scalars}
         model, term = pending.pop()
         if model in known or model.dtype != term.dtype:
             same = known.get(model) is term
         elif model in scalars:
             same = inner.isdisjoint(term.free)
-        elif model.op == "read":
-            others = (y for x, y in known.items() if x.op == "read" and x.attr is model.attr)
-            same = term.op == "read" and at(model).free & inner == term.free & inner
+        elif model.op is Op.READ:
+            others = (y for x, y in known.items() if x.op is Op.READ and x.attr is model.attr)
+            same = term.op is Op.READ and at(model).free & inner == term.free & inner
             same = same and all(each.attr is term.attr for each in others)
         elif not model.args:
             same = at(model) is term

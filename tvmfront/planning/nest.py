@@ -8,6 +8,7 @@ from ..analysis.algebra import Substitution, below, both, least, nonneg, quotien
 from ..analysis.bounds import Range, relax
 from ..analysis.definition import Definition, Field
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
+from ..ast.table import Op
 from ..base import dtypes, limits
 from ..base.errors import ScheduleError, listing
 from ..base.target import Target
@@ -170,7 +171,7 @@ class Nest:
         for loop in self.stage.axes:
             each = self._ranges[loop]
             bound = self.levels[0].facts.constant_bound(each.extent)
-            if bound is not None and each.extent.op != "const":
+            if bound is not None and each.extent.op is not Op.CONST:
                 self._true_extents[loop] = each.extent
                 self._ranges[loop] = each._replace(extent=const(bound))
 
@@ -283,7 +284,7 @@ class Nest:
     def _check_can_bind(self, loop: Loop, extent: Term, bound: int | None) -> None:
         kind, stage = self._kinds.get(loop), self.stage
         varies = extent.reads or any(each.var in extent.free for each in self._ranges.values())
-        if (kind in THREADS and bound is None and extent.op != "const") or (
+        if (kind in THREADS and bound is None and extent.op is not Op.CONST) or (
             kind in BLOCKS and varies
         ):
             problem = (
@@ -364,7 +365,7 @@ class Nest:
                 copies *= level.loop.var.high + 1
             level = level.parent
         if copies > 1:
-            work = [t for t in walk(self.definition.body()) if t.args and t.op != "sum"]
+            work = [t for t in walk(self.definition.body()) if t.args and t.op is not Op.SUM]
             check_size(self.stage, copies * (len(work) + 1))
 
     def _accumulator_depths(self) -> list[int]:
@@ -408,7 +409,7 @@ class Nest:
 
 
 def _is_a_copy(definition: Definition) -> bool:
-    return definition.reducer is None and [x.op for x in definition.values] == ["read"]
+    return definition.reducer is None and [x.op for x in definition.values] == [Op.READ]
 
 
 def _fits_in_registers(loop: PlannedLoop) -> bool:
@@ -417,7 +418,7 @@ def _fits_in_registers(loop: PlannedLoop) -> bool:
 
 def _at_first(limit: Term, var: Var, inner: Sequence[Var]) -> Term:
     """What a tail's limit asks of an outer loop, so that no tile lies wholly beyond the edge."""
-    if limit.op != "nonneg" or limit.reads or var not in limit.free:
+    if limit.op is not Op.NONNEG or limit.reads or var not in limit.free:
         return TRUE
     coefficients = linear(limit.args[0])[0]
     falling = {x: k for x, k in coefficients.items() if x in inner and k < 0}
@@ -430,7 +431,7 @@ def _bounded(
 ) -> tuple[Term, tuple[Term, ...]]:
     """A loop's extent, shortened by the conditions that can do that, and the others as guards."""
     for condition in conditions:
-        k = linear(condition.args[0])[0].get(var, 0) if condition.op == "nonneg" else 0
+        k = linear(condition.args[0])[0].get(var, 0) if condition.op is Op.NONNEG else 0
         rest = condition.args[0] - var * k if k < 0 else var
         # A read in a condition may be safe only under the guards that come before it.
         if var not in rest.free and not (guards and rest.reads):

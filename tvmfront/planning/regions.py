@@ -9,6 +9,7 @@ from ..analysis.algebra import below, greatest, least, select, substitute
 from ..analysis.bounds import Range, relax, without_reads
 from ..analysis.definition import Span
 from ..analysis.term import ZERO, Term, Var, linear
+from ..ast.table import Op
 from . import teams
 from .levels import Level, Use
 
@@ -73,15 +74,15 @@ def sliding(region: list[Span], level: Level) -> Window:
 def _never_falls(index: Term, var: Var, depth: int = 0) -> bool:
     if var not in index.free or index is var:
         return True
-    if index.op == "sum":
+    if index.op is Op.SUM:
         parts = [atom for atom in index.args if var in atom.free]
         if any(linear(index)[0][atom] < 0 for atom in parts):
             return False
-    elif index.op in ("least", "greatest") or (
-        index.op == "product" and all(arg.low >= 0 for arg in index.args)
+    elif index.op in (Op.LEAST, Op.GREATEST) or (
+        index.op is Op.PRODUCT and all(arg.low >= 0 for arg in index.args)
     ):
         parts = list(index.args)
-    elif index.op == "quotient" and var not in index.args[1].free:
+    elif index.op is Op.QUOTIENT and var not in index.args[1].free:
         parts = [index.args[0]]
     else:
         return False

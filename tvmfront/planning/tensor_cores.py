@@ -6,6 +6,7 @@ import math
 
 from ..analysis.definition import Reducer
 from ..analysis.term import ONE, Term, const
+from ..ast.table import Op
 from ..base.errors import listing
 from ..directives.loops import BOUND, THREADS
 from ..directives.micro_kernels import WMMA
@@ -41,7 +42,7 @@ def match(nest: Nest) -> TensorCoreTile:
         raise refusal(nest.stage, "which terms count differs from one element of a tile to another")
     # Leaving a product unrounded is a fused multiply-add.
     product = _uncast(own.values[0])
-    operands = [_uncast(x) for x in product.args] if product.op == "multiply" else []
+    operands = [_uncast(x) for x in product.args] if product.op is Op.MULTIPLY else []
     rows, columns = spatial
     operands.sort(key=lambda x: (columns.var in x.free, rows.var not in x.free))
     if not (
@@ -72,11 +73,11 @@ def match(nest: Nest) -> TensorCoreTile:
 
 
 def _uncast(term: Term) -> Term:
-    widens = term.op == "cast" and (term.args[0].dtype, term.dtype) == ("float16", "float32")
+    widens = term.op is Op.CAST and (term.args[0].dtype, term.dtype) == ("float16", "float32")
     return term.args[0] if widens else term
 
 
 def _adds_float32(reducer: Reducer) -> bool:
     operands, (total, *_) = {*reducer.left, *reducer.right}, reducer.combined
-    adds = total.op == "add" and set(total.args) == operands
+    adds = total.op is Op.ADD and set(total.args) == operands
     return adds and reducer.identity == (const(0, "float32"),)

@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from ..analysis.algebra import substitute
 from ..analysis.definition import Definition, Field
 from ..analysis.term import Term, Var, const, walk
+from ..ast.table import Op
 from ..base import dtypes
 
-_NOT_ARITHMETIC = ("const", "var", "read", "cast", "where")
+_NOT_ARITHMETIC = (Op.CONST, Op.VAR, Op.READ, Op.CAST, Op.WHERE)
 # Along an axis on which a reduction's bounds depend.
 _SAMPLES = 64
 
@@ -24,7 +25,7 @@ def flops(definition: Definition, sizes: Mapping[Var, Term]) -> int | None:
 
 def field_bytes(field: Field, sizes: Mapping[Var, Term]) -> int:
     extents = (substitute(span.extent, sizes) for span in field.domain)
-    elements = math.prod(max(x.attr, 0) if x.op == "const" else 1 for x in extents)
+    elements = math.prod(max(x.attr, 0) if x.op is Op.CONST else 1 for x in extents)
     return int(elements * dtypes.itemsize(field.dtype))
 
 
@@ -35,7 +36,7 @@ def _iterations(definition: Definition, sizes: Mapping[Var, Term]) -> int | None
         values, count = dict(sizes), 1
         for n, (var, *span) in enumerate((*definition.axes, *definition.reduced)):
             start, extent = (substitute(each, values) for each in span)
-            if start.op != "const" or extent.op != "const":
+            if start.op is not Op.CONST or extent.op is not Op.CONST:
                 return None
             # An odd multiplier gives each axis the positions in another order.
             share = (sample * (18 * n + 1) % _SAMPLES + 0.5) / _SAMPLES

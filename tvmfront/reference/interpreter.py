@@ -11,6 +11,7 @@ import numpy as np
 from ..ast import meaning
 from ..ast.expr import Expr
 from ..ast.reductions import Combiner
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..ast.text import shape_text
 from ..base import dtypes
@@ -125,26 +126,26 @@ class Interpreter:
     def _values(self, roots: Sequence[Expr], scope: Scope) -> list[Value]:
         known = dict(scope)
         results: dict[Expr, list[Value]] = {}
-        for node in postorder(roots, lambda node: () if node._op == "reduce" else node._args):
+        for node in postorder(roots, lambda node: () if node._op is Op.REDUCE else node._args):
             if node in known:
                 continue
-            if node._op == "reduce":
+            if node._op is Op.REDUCE:
                 results[node] = self._reduce(node, scope)
-            elif node._op == "result":
+            elif node._op is Op.RESULT:
                 known[node] = results[node._args[0]][node._attr]
             else:
                 known[node] = self._node(node, [known[arg] for arg in node._args], scope)
         return [known[root] for root in roots]
 
     def _node(self, node: Expr, args: list[Value], scope: Scope) -> Value:
-        if node._op == "const":
+        if node._op is Op.CONST:
             return Value(np.array(node._attr, dtypes.to_numpy(node.dtype)))
-        if node._op in ("size", "scalar"):
+        if node._op in (Op.SIZE, Op.SCALAR):
             return Value(self._variables[node])
-        if node._op == "read":
+        if node._op is Op.READ:
             return self._read(node, args[: node._attr.ndim], scope)
         faults = [arg.fault for arg in args]
-        if node._op == "where":
+        if node._op is Op.WHERE:
             faults[1:] = _only_where(args[0].data, faults[1]), _only_where(~args[0].data, faults[2])
         data = meaning.apply(node._op, node.dtype, [arg.data for arg in args])
         return Value(data, first_fault(faults))

@@ -17,6 +17,7 @@ import numpy as np
 from ..ast import meaning
 from ..ast.expr import COMPARISONS, Expr
 from ..ast.reductions import Combiner
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.arrays import Array
@@ -25,12 +26,12 @@ from .interpreter import Interpreter, Scope, Value, first_fault
 _UNDECIDED = -1
 _POINTS_AT_ONCE = 1 << 16
 # In units of the type's epsilon. The others are math functions, at the error that GPUs are held to.
-_ROUNDINGS = {"add": 1, "subtract": 1, "multiply": 1, "divide": 4, "sqrt": 4}
-_ROUNDINGS |= dict.fromkeys(("negative", "absolute", "maximum", "minimum", "copysign"), 0)
-_ROUNDINGS |= dict.fromkeys(("rint", "floor", "ceil", "trunc"), 0)
+_ROUNDINGS = {Op.ADD: 1, Op.SUBTRACT: 1, Op.MULTIPLY: 1, Op.DIVIDE: 4, Op.SQRT: 4}
+_ROUNDINGS |= dict.fromkeys((Op.NEGATIVE, Op.ABSOLUTE, Op.MAXIMUM, Op.MINIMUM, Op.COPYSIGN), 0)
+_ROUNDINGS |= dict.fromkeys((Op.RINT, Op.FLOOR, Op.CEIL, Op.TRUNC), 0)
 _OF_A_MATH_FUNCTION = 16
 # The operand near whose zero the ends of its range say nothing about the middle.
-_POLES = {"divide": 1, "rsqrt": 0, "log": 0, "log2": 0, "log10": 0}
+_POLES = {Op.DIVIDE: 1, Op.RSQRT: 0, Op.LOG: 0, Op.LOG2: 0, Op.LOG10: 0}
 
 
 class Expected(NamedTuple):
@@ -162,10 +163,10 @@ class Reference(Interpreter):
 
     def _node(self, node: Expr, args: list[Value], scope: Scope) -> Value:
         is_float = dtypes.is_float(node.dtype)
-        if node._op == "where":
+        if node._op is Op.WHERE:
             fault = super()._node(node, [Value(x.data.real, x.fault) for x in args], scope).fault
             return Value(np.where(args[0].data, args[1].data, args[2].data), fault)
-        if not args or node._op == "read":
+        if not args or node._op is Op.READ:
             data, fault = super()._node(node, args, scope)
             return Value(data.astype(np.float64) if is_float and data.itemsize < 4 else data, fault)
         operands = [
@@ -179,7 +180,7 @@ class Reference(Interpreter):
             tipped = _could_tip(node, value, operands, errors)
             return Value(value, first_fault([fault, _marked(tipped)]))
         error = _carried(node, value, operands, errors)
-        if node._op == "cast":
+        if node._op is Op.CAST:
             return Value(_joined(value, error + (error > 0) * _rounding(node.dtype, value)), fault)
         roundings: float = _ROUNDINGS.get(node._op, _OF_A_MATH_FUNCTION)
         # The reference adds in pairs, and a kernel may add in one long chain.
@@ -224,12 +225,12 @@ def _at_ends(node: Expr, operands: list[Array], n: int, error: Array) -> list[Ar
 def _carried(node: Expr, value: Array, operands: list[Array], errors: list[Array | None]) -> Array:
     """How much the operands' errors can change a float."""
     total = np.zeros(())
-    if node._op in ("maximum", "minimum"):
+    if node._op in (Op.MAXIMUM, Op.MINIMUM):
         a, b = (total if error is None else error for error in errors)
         apart = np.abs(operands[0].astype(np.float64) - operands[1].astype(np.float64)) > a + b
         return np.where(apart, np.where(value == operands[0], a, b), np.maximum(a, b))
     for n, error in enumerate(errors):
-        if error is None or node._op in ("add", "subtract", "negative", "absolute"):
+        if error is None or node._op in (Op.ADD, Op.SUBTRACT, Op.NEGATIVE, Op.ABSOLUTE):
             total = total if error is None else total + error
             continue
         low, middle, high = _at_ends(node, operands, n, error)

@@ -16,6 +16,7 @@ from ..ast.expr import Variable, as_index
 from ..ast.extend import Extended
 from ..ast.reductions import as_tuple
 from ..ast.signature import checked_outputs, operations
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base.errors import ScheduleError, describe, listing
 from ..base.notebook import Section, as_html
@@ -296,7 +297,7 @@ class Schedule:
         field = stage._spec.definition.fields[0]
         extents = [span.extent for span in field.domain]
         shape = tuple(
-            as_index(n.attr, "") if n.op == "const" else Variable("size", str(n)) for n in extents
+            as_index(n.attr, "") if n.op is Op.CONST else Variable(Op.SIZE, str(n)) for n in extents
         )
         (field.tensor,) = (
             Operation("schedule", stage.name, shape).with_outputs([field.dtype]).outputs

@@ -17,6 +17,7 @@ import numpy as np
 from ..ast import functions
 from ..ast import thread_code as code
 from ..ast.expr import Expr, as_condition, as_expr, common_type, convert
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
@@ -61,7 +62,7 @@ def joint_type(values: Sequence[object]) -> tuple[str, bool]:
     dtype = common_type(exprs)
     if dtypes.is_integer(dtype) and dtypes.bits(dtype) < 64:
         low, high = dtypes.integer_range(dtype)
-        if any(x._weak and not (x._op == "const" and low <= x._attr <= high) for x in exprs):
+        if any(x._weak and not (x._op is Op.CONST and low <= x._attr <= high) for x in exprs):
             return "int64", False
     return dtype, all(each._weak for each in exprs)
 
@@ -84,7 +85,7 @@ def _on_floats(function: Callable[..., Expr]) -> Callable[..., Expr]:
 
 
 def _weak(dtype: str, value: Expr) -> Expr:
-    return Expr("cast", dtype, (value,), weak=True)
+    return Expr(Op.CAST, dtype, (value,), weak=True)
 
 
 def _extreme(pair: Callable[[Any, Any], Expr], *values: Any) -> Any:

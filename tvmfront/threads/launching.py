@@ -12,6 +12,7 @@ import numpy as np
 from ..ast import hooks
 from ..ast.expr import Expr, Variable, as_index
 from ..ast.signature import Signature
+from ..ast.table import Op
 from ..ast.tensor import Tensor, checked_shape, placeholder
 from ..ast.thread_code import ThreadKernel
 from ..base import dtypes
@@ -167,12 +168,12 @@ class ThreadFunction:
         for name, value in given.items():
             if isinstance(kind := kind_of(value), ArrayKind):
                 named = ((n, f"{name}.shape[{dim}]") for dim, n in enumerate(value.shape))
-                shape = [sizes.setdefault(n, Variable("size", label)) for n, label in named]
+                shape = [sizes.setdefault(n, Variable(Op.SIZE, label)) for n, label in named]
                 inputs[name] = placeholder(shape, kind.dtype, name)
             elif isinstance(kind, Number):
-                scalar = inputs[name] = Variable("scalar", name, kind.dtype)
+                scalar = inputs[name] = Variable(Op.SCALAR, name, kind.dtype)
                 scalar._weak = kind.weak
-        grid = [Variable("size", f"grid_dim.{axis}") for axis in "xyz"]
+        grid = [Variable(Op.SIZE, f"grid_dim.{axis}") for axis in "xyz"]
         results = self._stage(grid, block, {**given, **inputs})
         for name, result in results.items():
             result._name = name

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from ..ast import thread_code as code
 from ..ast.expr import Expr, Variable, as_expr, as_index, convert, literal
 from ..ast.procedures import held
+from ..ast.table import Op
 from ..ast.tensor import Tensor, checked_shape
 from ..ast.text import shape_text
 from ..base import dtypes, limits
@@ -48,7 +49,7 @@ class Recorder:
         return array
 
     def load(self, array: code.Array, indices: Sequence[Expr] = (), weak: bool = False) -> Variable:
-        variable = Variable("local", array.name, array.dtype)
+        variable = Variable(Op.LOCAL, array.name, array.dtype)
         variable._weak = weak
         self.add(code.Load(variable, self._access(array, indices)))
         return variable
@@ -57,7 +58,7 @@ class Recorder:
         self, array: code.Array, indices: Sequence[Expr], value: object, atomic: str | None = None
     ) -> Variable | None:
         stored = self.pure(convert(as_expr(value), array.dtype))
-        previous = Variable("local", array.name, array.dtype) if atomic else None
+        previous = Variable(Op.LOCAL, array.name, array.dtype) if atomic else None
         self.add(code.Write(self._access(array, indices), stored, atomic, previous))
         return previous
 
@@ -66,9 +67,9 @@ class Recorder:
         done: dict[Expr, Expr] = {}
         for node in postorder([root], lambda node: node._args):
             args = tuple(done[arg] for arg in node._args)
-            if node._op == "reduce" or (node._op == "read" and node._attr._op.captured):
+            if node._op is Op.REDUCE or (node._op is Op.READ and node._attr._op.captured):
                 raise DefinitionError(f"a thread kernel cannot use {root}; write it as a loop")
-            if node._op == "read":
+            if node._op is Op.READ:
                 found = (x for x in self.memory if x.initial is node._attr and x.name[0] == "<")
                 array = next(found, None) or self.given(f"<{node._attr.name}>", node._attr)
                 done[node] = self.load(array, args)
@@ -93,7 +94,7 @@ def _current(what: str) -> Recorder:
 
 def _indices(name: str, extents: Sequence[Expr | int]) -> list[Variable]:
     return [
-        Variable("index", f"{name}.{axis}", bounds=(literal(0, "int64"), as_expr(extent)))
+        Variable(Op.INDEX, f"{name}.{axis}", bounds=(literal(0, "int64"), as_expr(extent)))
         for axis, extent in zip("xyz", extents, strict=True)
     ]
 
@@ -134,7 +135,7 @@ class Array:
     @property
     def shape(self) -> tuple[Any, ...]:
         dims = (dim._args[0] for dim in self._array.shape)
-        return tuple(dim._attr if dim._op == "const" else dim for dim in dims)
+        return tuple(dim._attr if dim._op is Op.CONST else dim for dim in dims)
 
     @property
     def ndim(self) -> int:
@@ -165,7 +166,7 @@ class Array:
             raise DefinitionError(f"{self} takes {self.ndim} indices, each one integer")
         indices = [as_index(x, f"an index of {self._array.name}") for x in given]
         pairs = zip(indices, self.shape, strict=True)
-        return [x + extent if x._op == "const" and x._attr < 0 else x for x, extent in pairs]
+        return [x + extent if x._op is Op.CONST and x._attr < 0 else x for x, extent in pairs]
 
     def _as_expr(self, *_: object, **__: object) -> NoReturn:
         raise DefinitionError(f"{self} is a whole array, and a thread uses one element at a time")

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 from ..ast import thread_code as code
 from ..ast.expr import Expr, Variable, as_condition, as_expr, as_index
 from ..ast.functions import where
+from ..ast.table import Op
 from ..base.errors import DefinitionError, describe
 from .expressions import OPERATORS, Operators, Range, Rewriter, is_dynamic, is_number, joint_type
 from .recording import Array, Recorder
@@ -137,7 +138,7 @@ class Translator:
                 if not is_number(value):
                     raise self._error(node, f"{name} must stay a number, not {describe(value)}")
                 needed = joint_type(
-                    [value, cell.first, Expr("const", cell.array.dtype, (), 0, cell.weak)]
+                    [value, cell.first, Expr(Op.CONST, cell.array.dtype, (), 0, cell.weak)]
                 )
                 if needed != (cell.array.dtype, cell.weak):
                     raise _Widened(cell, name, needed)
@@ -297,7 +298,7 @@ class Translator:
         if span is not None and not any(
             isinstance(x, ast.Break | ast.Return) for x in _own_exits(node.body)
         ):
-            item = Variable("index", "i", bounds=(recorder.pure(low), recorder.pure(high)))
+            item = Variable(Op.INDEX, "i", bounds=(recorder.pure(low), recorder.pure(high)))
             recorder.add(code.ForRange(item, body))
             recorder.out = body
             self._reload(changed)

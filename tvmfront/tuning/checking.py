@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ast.expr import Expr
 from ..ast.signature import Signature
+from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base import arrays, dtypes
 from ..base.arrays import Array
@@ -134,8 +135,8 @@ def _rounds(shape: tuple[int, ...]) -> Iterator[Array]:
 def _accesses(op: Operation) -> Iterator[tuple[Tensor, Sequence[Expr]]]:
     if op.targets:
         yield op.outputs[0], op.targets
-    yield from ((node._attr, node._args) for node in op.nodes() if node._op == "read")
+    yield from ((node._attr, node._args) for node in op.nodes() if node._op is Op.READ)
 
 
 def _uses_data(index: Expr) -> bool:
-    return any(x._op in ("read", "scalar") for x in postorder([index], lambda node: node._args))
+    return any(x._op in (Op.READ, Op.SCALAR) for x in postorder([index], lambda node: node._args))

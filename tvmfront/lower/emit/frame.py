@@ -6,6 +6,7 @@ from ...analysis.algebra import below, cast, product
 from ...analysis.definition import Check, Field, Site
 from ...analysis.term import ZERO, Term, Var, const, make
 from ...ast.signature import Signature
+from ...ast.table import Op
 from ...ast.tensor import Tensor
 from ...ast.text import shape_text
 from ...base import dtypes
@@ -17,13 +18,13 @@ from ..ir import Block, Buffer, Let, Pointer, Statement, Store
 
 def to_word(value: Term) -> Term:
     if dtypes.is_float(value.dtype):
-        value = make("bits", f"uint{dtypes.bits(value.dtype)}", value)
+        value = make(Op.BITS, f"uint{dtypes.bits(value.dtype)}", value)
     return cast(value, "int64")
 
 
 def from_word(word: Term, dtype: str) -> Term:
     if dtypes.is_float(dtype):
-        return make("bits", dtype, cast(word, f"uint{dtypes.bits(dtype)}"))
+        return make(Op.BITS, dtype, cast(word, f"uint{dtypes.bits(dtype)}"))
     return cast(word, dtype)
 
 
@@ -88,7 +89,7 @@ class Frame:
         self._dims += [(self._next(), extent) for extent in shape]
         strides = self.strides[field] = dense_strides(shape)
         # Where a dense stride is not a constant anyway, taking any stride costs nothing.
-        pitched = 0 if best_dense or dense else sum(stride.op != "const" for stride in strides)
+        pitched = 0 if best_dense or dense else sum(stride.op is not Op.CONST for stride in strides)
         known = field.tensor._op.strided_dims if field.tensor is not None else None
         pitched = pitched if known is None or dense else known
         self.pitched.append(pitched)
@@ -115,7 +116,7 @@ class Frame:
                     (below(MAX_SIZE, span.extent), "beyond the limit of 2**48"),
                 ):
                     text = f"{op.name} has shape {shape_text(op.shape)}, which is {problem}"
-                    if failed.op != "const" or failed.attr:
+                    if failed.op is not Op.CONST or failed.attr:
                         body.append(self._refusal(failed, text))
         return (*body, *(Store((place,), (extent,)) for place, extent in self._dims))
 

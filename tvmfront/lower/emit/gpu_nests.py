@@ -17,6 +17,7 @@ from ...analysis.algebra import (
 )
 from ...analysis.bounds import Range
 from ...analysis.term import ONE, ZERO, Term, Var, accesses, const, make
+from ...ast.table import Op
 from ...base import dtypes
 from ...base.target import Target
 from ...directives.loops import BLOCKS, BOUND, TEAM, THREADS
@@ -214,7 +215,7 @@ class GpuWriter(Writer):
         held = Buffer(field.name, f"uint{bits}" if is_float else "int32", scope="global")
 
         def converted(value: Term, dtype: str) -> Term:
-            return make("bits", dtype, value) if is_float else cast(value, dtype)
+            return make(Op.BITS, dtype, value) if is_float else cast(value, dtype)
 
         shape, everywhere = [span.extent for span in field.domain], ranges_of(field.domain)
         here = [each.var for each in everywhere]

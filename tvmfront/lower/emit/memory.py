@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ...analysis.algebra import ReadRewriter, product, quotient
 from ...analysis.definition import Field
 from ...analysis.term import TRUE, Term, combination, factors, linear
+from ...ast.table import Op
 from ...planning.plan import Plan
 from ..ir import Allocate, Buffer
 from .frame import dense_strides
@@ -31,7 +32,7 @@ class Memory:
         self.loads = ReadRewriter(self._load)
 
     def _load(self, read: Term) -> Term:
-        return read if read.op == "load" else self.element(read.attr, read.args[1:], read.args[0])
+        return read if read.op is Op.LOAD else self.element(read.attr, read.args[1:], read.args[0])
 
     def buffer(self, field: Field) -> Buffer:
         return self._buffers[field.earlier_values_of or field]
@@ -58,7 +59,7 @@ def flat_offset(position: Sequence[Term], strides: Sequence[Term]) -> Term:
 def _rejoined(offset: Term, shape: Sequence[Term]) -> Term:
     """A fused loop's `f // W * W + f % W` is just f, which vectors can load in one piece."""
     for _ in shape:
-        for remainder in [factor for factor in _factors(offset) if factor.op == "modulo"]:
+        for remainder in [factor for factor in _factors(offset) if factor.op is Op.MODULO]:
             x, d = remainder.args
             # That fails for W = 0, but an array with such a dimension is never accessed.
             if d.low > 0 or d in shape:

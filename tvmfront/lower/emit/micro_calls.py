@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from ...analysis.algebra import Substitution, below, both, conjuncts, nonneg
 from ...analysis.bounds import Range, relax
 from ...analysis.term import FALSE, ONE, ZERO, Term, Var
+from ...ast.table import Op
 from ...directives.micro_kernels import Operand
 from ...planning.nest import Nest
 from ...planning.tensorizing import Matched, refusal
@@ -22,7 +23,7 @@ def micro_call(nest: Nest, matched: Matched, place: Term, memory: Memory, loops:
     whole: list[Term] = []
     inner = {loop.var for loop in nest.loops[nest.tensorized_depth :]}
     for axis in (*model.axes, *model.reduced):
-        if (loop := matched.loops.get(axis.var)) and axis.extent.op != "const":
+        if (loop := matched.loops.get(axis.var)) and axis.extent.op is not Op.CONST:
             extents.setdefault(axis.extent, loop.full if loop.extent.free & inner else loop.extent)
     if any(extent.free & inner for extent in extents.values()):  # No tile is a box.
         return loops
@@ -58,7 +59,7 @@ def micro_call(nest: Nest, matched: Matched, place: Term, memory: Memory, loops:
 def _throughout(test: Term, tile: Sequence[Range]) -> Term:
     if test.free.isdisjoint(each.var for each in tile):
         return test
-    lowest = relax(test.args[0], tile, upper=False) if test.op == "nonneg" else None
+    lowest = relax(test.args[0], tile, upper=False) if test.op is Op.NONNEG else None
     return FALSE if lowest is None else nonneg(lowest)
 
 

@@ -9,6 +9,7 @@ from ...analysis.algebra import Substitution, below, ceil_quotient, greatest, mo
 from ...analysis.bounds import Range
 from ...analysis.definition import Field, Reducer, Span
 from ...analysis.term import ONE, TRUE, ZERO, Term, Var, const, like, make
+from ...ast.table import Op
 from ...base import dtypes
 from ...directives.loops import BOUND
 from ...planning.levels import Level, PlannedLoop
@@ -284,7 +285,7 @@ def _carry(totals: Places, carried: Places) -> Store:
     sums, rests = [], []
     for total, old in zip(totals, carried, strict=True):
         sums.append(new := old + total)
-        is_finite = make("less", "bool", make("absolute", new.dtype, new), like(math.inf, new))
+        is_finite = make(Op.LESS, "bool", make(Op.ABSOLUTE, new.dtype, new), like(math.inf, new))
         rests.append(select(is_finite, total - (new - old), like(0, new)))
     return Store((*totals, *carried), (*rests, *sums))
 

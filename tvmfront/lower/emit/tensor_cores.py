@@ -19,6 +19,7 @@ from ...analysis.algebra import (
     select,
 )
 from ...analysis.term import ONE, TRUE, ZERO, Term, Var, const, linear
+from ...ast.table import Op
 from ...directives.loops import BOUND
 from ...planning.levels import PlannedLoop
 from ...planning.nest import Nest
@@ -122,7 +123,7 @@ class TensorCores:
             inside = both(*(below(at(x.var), x.extent) for x in (down, across)))
             masked = ReadRewriter(lambda x: x.attr.read(x.args[1:], both(inside, x.args[0])))
             padded = masked(at(value))
-            if value.op != "read":
+            if value.op is not Op.READ:
                 padded = select(inside, padded, const(0, "float16"))
             return (Store((self._halves.at(element),), (padded,)),)
 
@@ -146,7 +147,7 @@ class TensorCores:
         self, value: Term, down: PlannedLoop, across: PlannedLoop
     ) -> tuple[str, Term, int] | None:
         """The layout, start and stride of an operand that the instruction can load as it lies."""
-        if value.op != "read" or value.args[0] is not TRUE:
+        if value.op is not Op.READ or value.args[0] is not TRUE:
             return None
         load = self._memory.loads(value)
         offset = self._nest.levels[-1].facts.simplify(load.args[1])

@@ -13,6 +13,7 @@ from ...analysis.scope import Scope
 from ...analysis.term import ONE, TRUE, ZERO, Term, Var, const, make
 from ...ast import thread_code as code
 from ...ast.expr import Variable
+from ...ast.table import Op
 from ...base import dtypes
 from ...base.errors import BuildError, listing
 from ...base.target import Target
@@ -68,7 +69,7 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Memory) -> Block:
                 )
             if writer.held(array) != array.dtype:
                 writer.buffers[array] = Buffer(array.name, writer.held(array), scope="global")
-                host.append(Pointer(writer.buffers[array], make("address", "int64", attr=result)))
+                host.append(Pointer(writer.buffers[array], make(Op.ADDRESS, "int64", attr=result)))
     extents = scope.exact(definition.values[len(kernel.arrays) :])
     blocks = [Var(x.name, (0, n.high - 1)) for x, n in zip(kernel.blocks, extents, strict=True)]
     for variable, var, extent in zip(kernel.blocks, blocks, extents, strict=True):
@@ -180,4 +181,4 @@ def _bound(variable: Variable, value: Term, scope: Scope) -> Let:
 
 
 def _as(value: Term, dtype: str) -> Term:
-    return value if value.dtype == dtype else make("bits", dtype, value)
+    return value if value.dtype == dtype else make(Op.BITS, dtype, value)

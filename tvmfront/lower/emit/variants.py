@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from ...analysis.algebra import both, cast
 from ...analysis.term import Term, Var, const, make
+from ...ast.table import Op
 from ..ir import Block, Buffer, If, Let
 
 
@@ -16,11 +17,11 @@ def nearest_variant(
     """Runs the body with the sample whose sizes are nearest: by the least product of ratios."""
     if len(bodies) == 1:
         return bodies[0]
-    distances = (_folded("minimum", (_distance(frame, x) for x in own)) for own in samples)
+    distances = (_folded(Op.MINIMUM, (_distance(frame, x) for x in own)) for own in samples)
     lets = [Let(Var("distance", dtype="float64"), distance) for distance in distances]
     block = bodies[-1]
     for n in reversed(range(len(bodies) - 1)):
-        wins = (make("less_equal", "bool", lets[n].var, other.var) for other in lets[n + 1 :])
+        wins = (make(Op.LESS_EQUAL, "bool", lets[n].var, other.var) for other in lets[n + 1 :])
         block = (If(both(*wins), bodies[n], block),)
     return (*lets, *block)
 
@@ -29,10 +30,10 @@ def _distance(frame: Buffer, sample: Sequence[int]) -> Term:
     ratios = []
     for n, size in enumerate(sample):
         pair = cast(frame.at(const(n)) + 1, "float64"), const(size + 1.0, "float64")
-        ends = (make(op, "float64", *pair) for op in ("maximum", "minimum"))
-        ratios.append(make("divide", "float64", *ends))
-    return _folded("multiply", ratios)
+        ends = (make(op, "float64", *pair) for op in (Op.MAXIMUM, Op.MINIMUM))
+        ratios.append(make(Op.DIVIDE, "float64", *ends))
+    return _folded(Op.MULTIPLY, ratios)
 
 
-def _folded(op: str, values: Iterable[Term]) -> Term:
+def _folded(op: Op, values: Iterable[Term]) -> Term:
     return functools.reduce(lambda a, b: make(op, "float64", a, b), values)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...analysis.term import TRUE, Term, Var
+from ...ast.table import Op
 from ...base import dtypes
 from ...base.target import Target
 from ..ir import Block, Call, For, Statement, Store, transform
@@ -14,7 +15,7 @@ _COPIED_BYTES = (4, 8, 16)
 
 def copy_asynchronously(block: Block, target: Target) -> Block:
     def whole_vector(loop: Statement) -> Sequence[Statement]:
-        if isinstance(loop, For) and loop.kind == "vectorize" and loop.extent.op == "const":
+        if isinstance(loop, For) and loop.kind == "vectorize" and loop.extent.op is Op.CONST:
             if len(loop.body) == 1 and loop.window is None:
                 return (_copy(loop.body[0], loop.var, loop.extent.attr) or loop,)
         return (loop,)
@@ -28,7 +29,7 @@ def _copy(store: Statement, lane: Var | None, elements: int) -> Call | None:
     if not isinstance(store, Store) or len(store.places) != 1:
         return None
     (place,), (value,) = store.places, store.values
-    if not place.attr.pipelined or value.op != "load" or value.attr.scope != "global":
+    if not place.attr.pipelined or value.op is not Op.LOAD or value.attr.scope != "global":
         return None
     starts: list[Term] = []
     for end in place, value:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from ...analysis.algebra import ReadRewriter, greatest, least, product, quotient
 from ...analysis.bounds import Range, relax, without_reads
 from ...analysis.term import ZERO, Term, Var, combination, const
+from ...ast.table import Op
 from ...base import dtypes
 from ...base.errors import ScheduleError
 from ...base.target import Target
@@ -60,7 +61,7 @@ def _placed(grid: Grid, target: Target) -> Block:
     spilled: dict[Buffer, Term] = {}
     for buffer in sorted(sizes, key=lambda x: (x.scope != "shared", not x.accumulator)):
         size, scope = sizes[buffer], "private" if buffer.scope == "private" else "shared"
-        small = size.op == "const" and padded_bytes(size.attr, buffer.dtype) <= room[scope]
+        small = size.op is Op.CONST and padded_bytes(size.attr, buffer.dtype) <= room[scope]
         if small and buffer.scope != "global":
             room[scope] -= padded_bytes(size.attr, buffer.dtype)
             buffer.scope = scope

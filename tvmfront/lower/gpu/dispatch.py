@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from ...analysis.algebra import Rewriter, least, quotient
 from ...analysis.definition import Check
 from ...analysis.term import ONE, ZERO, Term, Var, const, make, walk
+from ...ast.table import Op
 from ...base.graph import postorder
 from ...base.target import Target
 from ..emit.frame import from_word, to_word
@@ -89,7 +90,7 @@ def _outlined(grid: Grid, target: Target, number: Term) -> tuple[Block, DeviceFu
 
     arguments = [
         *counts,
-        *(make("address", "int64", attr=x) for x in buffers),
+        *(make(Op.ADDRESS, "int64", attr=x) for x in buffers),
         *map(to_word, values),
     ]
     frame = Buffer("frame", "int64")

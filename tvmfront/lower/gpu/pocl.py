@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import below, select
 from ...analysis.term import ZERO, Term, const, make
+from ...ast.table import Op
 from ..ir import (
     Allocate,
     Barrier,
@@ -52,12 +53,12 @@ class _Machine:
         self._add(block, [])
         self._states[-1].append(self._jump(_number(_DONE), waits=True))
         states = (
-            If(make("equal", "bool", self._now, _number(n)), tuple(body))
+            If(make(Op.EQUAL, "bool", self._now, _number(n)), tuple(body))
             for n, body in enumerate(self._states)
         )
         # PoCL adds barriers of its own to inner loops, unless they seem to differ between threads.
-        turn = Store((self._now,), (self._later,)), If(make("any_thread", "bool"), tuple(states))
-        done = make("equal", "bool", self._later, _number(_DONE))
+        turn = Store((self._now,), (self._later,)), If(make(Op.ANY_THREAD, "bool"), tuple(states))
+        done = make(Op.EQUAL, "bool", self._later, _number(_DONE))
         start = Store((self._later,), (_number(0),))
         return (*self._allocations, start, Repeat((*turn, Barrier("global")), done))
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ...analysis.term import walk
+from ...ast.table import Op
 from ...base import dtypes
 from ...base.errors import DeviceError, ScheduleError
 from ...base.target import Target
@@ -14,21 +15,21 @@ from ...planning.launches import padded_bytes
 from ..ir import Allocate, DeviceFunction, Store, all_terms, statements
 
 # GLSL has these exactly. Its other functions are too coarse, so ours work in float64.
-GLSL_FUNCTIONS = ("absolute", "sqrt", "floor", "ceil", "trunc", "rint", "copysign")
-_ARITHMETIC = ("add", "subtract", "multiply", "multiply_add", "divide", "negative")
+GLSL_FUNCTIONS = (Op.ABSOLUTE, Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
+_ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MULTIPLY_ADD, Op.DIVIDE, Op.NEGATIVE)
 _ONLY_IF_USED = frozenset(("float64", "atomics64", "int8", "int16"))
 
 
-def is_function(op: str, dtype: str) -> bool:
+def is_function(op: Op, dtype: str) -> bool:
     """Whether a primitive term is a call of a math function."""
     return dtypes.is_float(dtype) and op not in (
         *_ARITHMETIC,
-        "where",
-        "cast",
-        "bits",
-        "const",
-        "var",
-        "load",
+        Op.WHERE,
+        Op.CAST,
+        Op.BITS,
+        Op.CONST,
+        Op.VAR,
+        Op.LOAD,
     )
 
 
@@ -68,7 +69,7 @@ def _shared_bytes(function: DeviceFunction) -> int:
 def _features_used(function: DeviceFunction, kind: str) -> Iterator[tuple[str, str, str]]:
     """Each feature, what uses it, and how to do without it."""
     name, terms = function.name, walk(all_terms(function.body))
-    for term in [term for term in terms if term.op == "load"]:
+    for term in [term for term in terms if term.op is Op.LOAD]:
         subject, bits = f"{term.attr.name} is {term.attr.dtype}", dtypes.bits(term.dtype)
         if term.dtype == "float64":
             yield "float64", subject, "use float32"

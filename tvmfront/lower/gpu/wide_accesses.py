@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import ReadRewriter
 from ...analysis.term import TRUE, ZERO, Term, accesses, const
+from ...ast.table import Op
 from ...base.target import Target
 from ..ir import (
     Allocate,
@@ -26,7 +27,7 @@ def widen_accesses(block: Block, target: Target) -> Block:
         if not isinstance(loop, For) or loop.kind != "vectorize":
             return (loop,)
         loop = loop._replace(kind="unroll", lanes=1)
-        whole = loop.extent.op == "const" and loop.extent.attr in (2, 4)
+        whole = loop.extent.op is Op.CONST and loop.extent.attr in (2, 4)
         # GLSL cannot read an array of scalars as vectors.
         if whole and target.kind != "vulkan" and all(_is_plain_store(x) for x in loop.body):
             return _staged(loop)

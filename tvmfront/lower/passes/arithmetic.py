@@ -10,6 +10,7 @@ import numpy as np
 
 from ...analysis.algebra import Rewriter, both, cast, either, negate, rebuild, select
 from ...analysis.term import BORDERS, Term, TermLike, const, like, linear, make
+from ...ast.table import Op
 from ...base import dtypes
 from ..ir import Block, rewrite_terms
 
@@ -20,10 +21,10 @@ def spell_out_arithmetic(block: Block) -> Block:
 
 class _Speller(Rewriter):
     def _finish(self, term: Term, args: list[Term]) -> Term:
-        if term.op == "nonneg" and (test := self._without_saturation(term.args[0])):
+        if term.op is Op.NONNEG and (test := self._without_saturation(term.args[0])):
             return test
         # Normalising a division again could split off new divisions, which nothing would spell out.
-        plain = term.op in ("quotient", "modulo", *BORDERS)
+        plain = term.op in (Op.QUOTIENT, Op.MODULO, *BORDERS)
         result = _primitive(make(term.op, term.dtype, *args) if plain else rebuild(term, args))
         if result.args:  # The primitives hide what was known, such as that it is not negative.
             result.low, result.high = max(result.low, term.low), min(result.high, term.high)
@@ -32,28 +33,28 @@ class _Speller(Rewriter):
     def _without_saturation(self, index: Term) -> Term | None:
         """`index >= 0` as one comparison, when it only compares a saturated value."""
         for atom, k in linear(index)[0].items():
-            if atom.op != "saturate" or abs(k) != 1:
+            if atom.op is not Op.SATURATE or abs(k) != 1:
                 continue
             rest = index - atom * k
             if max(-rest.low, rest.high) < atom.attr:
                 pair = (
                     (self(-rest), self(atom.args[0])) if k > 0 else (self(atom.args[0]), self(rest))
                 )
-                return make("less_equal", "bool", *pair)
+                return make(Op.LESS_EQUAL, "bool", *pair)
         return None
 
 
 def less(a: TermLike, b: TermLike) -> Term:
     model = a if isinstance(a, Term) else b
     assert isinstance(model, Term)
-    return make("less", "bool", like(a, model), like(b, model))
+    return make(Op.LESS, "bool", like(a, model), like(b, model))
 
 
 def equal(a: Term, b: TermLike) -> Term:
-    return make("equal", "bool", a, like(b, a))
+    return make(Op.EQUAL, "bool", a, like(b, a))
 
 
-def operate(op: str, a: Term, *others: TermLike) -> Term:
+def operate(op: Op, a: Term, *others: TermLike) -> Term:
     """`op` in the type of `a`. On int64 it wraps, unlike Python's operators."""
     return make(op, a.dtype, a, *(like(other, a) for other in others))
 
@@ -64,72 +65,72 @@ def choose(condition: Term, a: TermLike, b: Term) -> Term:
 
 def _primitive(term: Term) -> Term:
     op, args, dtype = term.op, term.args, term.dtype
-    if op == "cast":
+    if op is Op.CAST:
         return _converted(args[0], dtype)
-    if op == "not_equal":
+    if op is Op.NOT_EQUAL:
         return negate(equal(*args))
-    if op == "saturate":
-        return operate("maximum", operate("minimum", args[0], term.attr), -term.attr)
+    if op is Op.SATURATE:
+        return operate(Op.MAXIMUM, operate(Op.MINIMUM, args[0], term.attr), -term.attr)
     if op in BORDERS:
         return _folded(op, *args)
-    if op in ("quotient", "modulo"):
-        return _divided(*args)[op == "modulo"]
+    if op in (Op.QUOTIENT, Op.MODULO):
+        return _divided(*args)[op is Op.MODULO]
     return _of_floats(term) if dtypes.is_float(dtype) else _of_integers(term)
 
 
 def _of_integers(term: Term) -> Term:
     op, args = term.op, term.args
-    if op in ("floor_divide", "remainder"):
-        return _divided(*args)[op == "remainder"]
-    if op in ("negative", "absolute"):
-        opposite = operate("subtract", const(0, term.dtype), args[0])
-        return opposite if op == "negative" else select(less(args[0], 0), opposite, args[0])
-    if op in ("left_shift", "right_shift"):
+    if op in (Op.FLOOR_DIVIDE, Op.REMAINDER):
+        return _divided(*args)[op is Op.REMAINDER]
+    if op in (Op.NEGATIVE, Op.ABSOLUTE):
+        opposite = operate(Op.SUBTRACT, const(0, term.dtype), args[0])
+        return opposite if op is Op.NEGATIVE else select(less(args[0], 0), opposite, args[0])
+    if op in (Op.LEFT_SHIFT, Op.RIGHT_SHIFT):
         return _shifted(op, *args)
-    return _integer_power(*args) if op == "power" else term
+    return _integer_power(*args) if op is Op.POWER else term
 
 
 def _divided(x: Term, d: Term) -> tuple[Term, Term]:
     """`divmod`, rounding down. Dividing by 0 gives (0, 0), and by -1 it wraps."""
     dtype, zero = x.dtype, const(0, x.dtype)
-    if d.op == "const" and d.attr > 0 and d.attr & (d.attr - 1) == 0:
-        return operate("right_shift", x, d.attr.bit_length() - 1), operate(
-            "bitwise_and", x, d.attr - 1
+    if d.op is Op.CONST and d.attr > 0 and d.attr & (d.attr - 1) == 0:
+        return operate(Op.RIGHT_SHIFT, x, d.attr.bit_length() - 1), operate(
+            Op.BITWISE_AND, x, d.attr - 1
         )
     by_zero = equal(d, 0) if d.low <= 0 <= d.high else const(0, "bool")
     by_minus_one = equal(d, -1) if d.low <= -1 <= d.high else const(0, "bool")
     safe = choose(either(by_zero, by_minus_one), 1, d)
     if x.low >= 0 and d.low >= 0:
         unsigned = dtype if not dtypes.is_signed(dtype) else "u" + dtype
-        whole = cast(make("divide", unsigned, cast(x, unsigned), cast(safe, unsigned)), dtype)
+        whole = cast(make(Op.DIVIDE, unsigned, cast(x, unsigned), cast(safe, unsigned)), dtype)
     else:
-        whole = operate("divide", x, safe)
-    rest = operate("subtract", x, operate("multiply", whole, safe))
+        whole = operate(Op.DIVIDE, x, safe)
+    rest = operate(Op.SUBTRACT, x, operate(Op.MULTIPLY, whole, safe))
     if x.low < 0 or d.low < 0:
-        opposed = less(operate("bitwise_xor", rest, safe), 0) if d.low < 0 else less(rest, 0)
+        opposed = less(operate(Op.BITWISE_XOR, rest, safe), 0) if d.low < 0 else less(rest, 0)
         over = both(opposed, negate(equal(rest, 0))) if d.low < 0 else opposed
-        whole = operate("subtract", whole, cast(over, dtype))
-        rest = select(over, operate("add", rest, safe), rest)
-    whole = select(by_minus_one, operate("subtract", zero, x), whole)
+        whole = operate(Op.SUBTRACT, whole, cast(over, dtype))
+        rest = select(over, operate(Op.ADD, rest, safe), rest)
+    whole = select(by_minus_one, operate(Op.SUBTRACT, zero, x), whole)
     return select(by_zero, zero, whole), rest
 
 
-def _folded(mode: str, x: Term, n: Term) -> Term:
-    if mode == "wrap":
+def _folded(mode: Op, x: Term, n: Term) -> Term:
+    if mode is Op.WRAP:
         return _divided(x, n)[1]
-    mirror = n * 2 - (2 if mode == "reflect" else 1)
-    position = _divided(x, operate("maximum", mirror if mode == "reflect" else n * 2, 1))[1]
-    return select(less(position, n), position, operate("subtract", mirror, position))
+    mirror = n * 2 - (2 if mode is Op.REFLECT else 1)
+    position = _divided(x, operate(Op.MAXIMUM, mirror if mode is Op.REFLECT else n * 2, 1))[1]
+    return select(less(position, n), position, operate(Op.SUBTRACT, mirror, position))
 
 
-def _shifted(op: str, x: Term, count: Term) -> Term:
+def _shifted(op: Op, x: Term, count: Term) -> Term:
     """A count that is negative, or at least the width, shifts every bit out."""
     width = dtypes.bits(x.dtype)
     if count.low >= 0 and count.high < width:
         return operate(op, x, count)
     fits = less(cast(count, f"uint{width}"), width)
     shifted = operate(op, x, select(fits, count, const(width - 1, x.dtype)))
-    if op == "right_shift" and dtypes.is_signed(x.dtype):
+    if op is Op.RIGHT_SHIFT and dtypes.is_signed(x.dtype):
         return shifted
     return select(fits, shifted, const(0, x.dtype))
 
@@ -138,19 +139,19 @@ def _repeated(base: Term, exponent: int) -> Term:
     result = None
     while exponent:
         if exponent & 1:
-            result = base if result is None else operate("multiply", result, base)
-        base, exponent = operate("multiply", base, base), exponent >> 1
+            result = base if result is None else operate(Op.MULTIPLY, result, base)
+        base, exponent = operate(Op.MULTIPLY, base, base), exponent >> 1
     return result or const(1, base.dtype)
 
 
 def _integer_power(base: Term, exponent: Term) -> Term:
-    if exponent.op == "const" and exponent.attr >= 0:
+    if exponent.op is Op.CONST and exponent.attr >= 0:
         return _repeated(base, exponent.attr)
     result, square = const(1, base.dtype), base
     for bit in range(max(exponent.high, 1).bit_length()):
-        clear = equal(operate("bitwise_and", exponent, 1 << bit), 0)
-        result = select(clear, result, operate("multiply", result, square))
-        square = operate("multiply", square, square)
+        clear = equal(operate(Op.BITWISE_AND, exponent, 1 << bit), 0)
+        result = select(clear, result, operate(Op.MULTIPLY, result, square))
+        square = operate(Op.MULTIPLY, square, square)
     if exponent.low >= 0:
         return result
     vanishes = both(less(exponent, 0), negate(either(equal(base, 1), equal(base, -1))))
@@ -159,28 +160,30 @@ def _integer_power(base: Term, exponent: Term) -> Term:
 
 def _of_floats(term: Term) -> Term:
     op, args = term.op, term.args
-    if op in ("maximum", "minimum"):
+    if op in (Op.MAXIMUM, Op.MINIMUM):
         a, b = args
         # The inner select is the machine's own instruction, which gives b when either is NaN.
-        return select(equal(a, a), select(less(b, a) if op == "maximum" else less(a, b), a, b), a)
-    if op in ("floor_divide", "remainder"):
-        return _float_divided(*args)[op == "remainder"]
-    if op == "rsqrt":
-        return operate("divide", const(1, term.dtype), operate("sqrt", args[0]))
-    if op == "power" and args[1].op == "const" and args[1].attr in (0, 1, 2, 3, 4):
+        return select(equal(a, a), select(less(b, a) if op is Op.MAXIMUM else less(a, b), a, b), a)
+    if op in (Op.FLOOR_DIVIDE, Op.REMAINDER):
+        return _float_divided(*args)[op is Op.REMAINDER]
+    if op is Op.RSQRT:
+        return operate(Op.DIVIDE, const(1, term.dtype), operate(Op.SQRT, args[0]))
+    if op is Op.POWER and args[1].op is Op.CONST and args[1].attr in (0, 1, 2, 3, 4):
         return _repeated(args[0], int(args[1].attr))
     return term
 
 
 def _float_divided(x: Term, d: Term) -> tuple[Term, Term]:
     """Python's `divmod`: the remainder is exact, and has the sign of the divisor."""
-    zero, exact = const(0, x.dtype), operate("fmod", x, d)
-    opposed = both(negate(equal(exact, 0)), make("bitwise_xor", "bool", less(d, 0), less(exact, 0)))
-    rest = select(equal(exact, 0), operate("copysign", zero, d), select(opposed, exact + d, exact))
-    near = operate("divide", x - exact, d) - cast(opposed, x.dtype)
-    floor, plain = operate("floor", near), operate("divide", x, d)
+    zero, exact = const(0, x.dtype), operate(Op.FMOD, x, d)
+    opposed = both(
+        negate(equal(exact, 0)), make(Op.BITWISE_XOR, "bool", less(d, 0), less(exact, 0))
+    )
+    rest = select(equal(exact, 0), operate(Op.COPYSIGN, zero, d), select(opposed, exact + d, exact))
+    near = operate(Op.DIVIDE, x - exact, d) - cast(opposed, x.dtype)
+    floor, plain = operate(Op.FLOOR, near), operate(Op.DIVIDE, x, d)
     whole = select(less(0.5, near - floor), floor + 1, floor)
-    whole = select(equal(near, 0), operate("copysign", zero, plain), whole)
+    whole = select(equal(near, 0), operate(Op.COPYSIGN, zero, plain), whole)
     return select(equal(d, 0), plain, whole), rest
 
 

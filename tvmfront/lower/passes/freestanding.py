@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from ...analysis.algebra import below
 from ...analysis.bounds import Range, relax
 from ...analysis.term import ZERO, Term
+from ...ast.table import Op
 from ...base import dtypes
 from ...base.errors import BuildError
 from ..ir import (
@@ -79,7 +80,7 @@ def _bytes_off_the_stack(allocation: Allocate, ranges: Sequence[Range]) -> int:
     bounds = [min(x.high, (relax(x, ranges, upper=True) or x).high) for x in shape]
     size = max(math.prod(max(bound, 0) for bound in bounds), 1) * dtypes.itemsize(buffer.dtype)
     small = size <= (_SMALL_ACCUMULATOR_BYTES if buffer.accumulator else _SMALL_BYTES)
-    if small and all(extent.op == "const" for extent in shape):
+    if small and all(extent.op is Op.CONST for extent in shape):
         return 0
     return -(-size // ALIGNMENT) * ALIGNMENT
 

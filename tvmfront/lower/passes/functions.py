@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from ...analysis.algebra import Rewriter, both, cast, select
 from ...analysis.fusable import FUSABLE
 from ...analysis.term import Term, TermLike, const, like, make
+from ...ast.table import Op
 from ..ir import Block, rewrite_terms
 from .arithmetic import choose, equal, less, operate
 
@@ -64,13 +65,13 @@ _ROUNDER = 1.5 * 2**23
 
 def expand_math_functions(block: Block, kind: str = "cpu") -> Block:
     """CUDA and OpenCL have accurate functions of their own, which suit their machines."""
-    expanded = {"cpu": _FLOAT32.keys(), "vulkan": _FLOAT32.keys() - {"sin", "cos"}}.get(kind, ())
+    expanded = {"cpu": _FLOAT32.keys(), "vulkan": _FLOAT32.keys() - {Op.SIN, Op.COS}}.get(kind, ())
 
     def rule(term: Term) -> Term:
         if term.dtype == "float32" and term.op in expanded:
             return _FLOAT32[term.op](term.args[0])
-        if term.op == "sigmoid":
-            return _sigmoid(term.args[0], lambda x: operate("exp", x))
+        if term.op is Op.SIGMOID:
+            return _sigmoid(term.args[0], lambda x: operate(Op.EXP, x))
         return term
 
     return rewrite_terms(block, Rewriter(rule, lambda term: bool(term.args)))
@@ -78,7 +79,7 @@ def expand_math_functions(block: Block, kind: str = "cpu") -> Block:
 
 def _times_plus(x: Term, y: TermLike, z: TermLike) -> Term:
     """`x * y + z`, fused where the machine can."""
-    return make("multiply", x.dtype, x, like(y, x), attr=FUSABLE) + z
+    return make(Op.MULTIPLY, x.dtype, x, like(y, x), attr=FUSABLE) + z
 
 
 def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
@@ -89,11 +90,11 @@ def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
 
 
 def _bits(x: Term) -> Term:
-    return make("bits", "int32", x)
+    return make(Op.BITS, "int32", x)
 
 
 def _float(bits: Term) -> Term:
-    return make("bits", "float32", bits)
+    return make(Op.BITS, "float32", bits)
 
 
 def _at_most(x: Term, limit: float) -> Term:
@@ -110,14 +111,14 @@ def _exp_parts(x: Term, bias: int = 127) -> tuple[Term, Term]:
 
 
 def _power_of_two(biased: Term) -> Term:
-    return _float(operate("left_shift", biased, 23))
+    return _float(operate(Op.LEFT_SHIFT, biased, 23))
 
 
 def _exp(x: Term) -> Term:
     # Kept out of the arithmetic, since results that underflow are slow on some machines.
     vanishes = less(x, -104.0)
     n, q = _exp_parts(choose(vanishes, 0.0, _at_most(x, 89.0)), bias=2 * 127)
-    half = operate("right_shift", n, 1)  # Two steps reach both the denormals and infinity.
+    half = operate(Op.RIGHT_SHIFT, n, 1)  # Two steps reach both the denormals and infinity.
     scale = _power_of_two(half)
     return choose(vanishes, 0.0, _times_plus(q, scale, scale) * _power_of_two(n - half))
 
@@ -125,8 +126,8 @@ def _exp(x: Term) -> Term:
 def _log(x: Term) -> Term:
     denormal = less(x, 2.0**-126)
     bits = _bits(select(denormal, x * 2.0**23, x))
-    exponent = operate("right_shift", bits - 0x3F2AAAAB, 23)  # Leaves 2/3 <= mantissa < 4/3.
-    f = _float(bits - operate("left_shift", exponent, 23)) - 1.0
+    exponent = operate(Op.RIGHT_SHIFT, bits - 0x3F2AAAAB, 23)  # Leaves 2/3 <= mantissa < 4/3.
+    f = _float(bits - operate(Op.LEFT_SHIFT, exponent, 23)) - 1.0
     e = cast(exponent, "float32") - choose(denormal, 23.0, const(0, "float32"))
     small = _times_plus(f * f, _times_plus(f, _polynomial(f, _LOG), -0.5), e * _LN2_TAIL)
     result = _times_plus(e, _LN2_HEAD, f + small)
@@ -135,47 +136,47 @@ def _log(x: Term) -> Term:
 
 
 def _tanh(x: Term) -> Term:
-    n, q = _exp_parts(_at_most(operate("absolute", x), 10.0) * 2.0)
+    n, q = _exp_parts(_at_most(operate(Op.ABSOLUTE, x), 10.0) * 2.0)
     scale = _power_of_two(n)
     expm1 = _times_plus(scale, q, scale - 1.0)
-    return operate("copysign", operate("divide", expm1, expm1 + 2.0), x)
+    return operate(Op.COPYSIGN, operate(Op.DIVIDE, expm1, expm1 + 2.0), x)
 
 
 def _sigmoid(x: Term, exp: Callable[[Term], Term] = _exp) -> Term:
-    small = exp(-operate("absolute", x))
-    return operate("divide", choose(less(0, x), 1.0, small), small + 1.0)
+    small = exp(-operate(Op.ABSOLUTE, x))
+    return operate(Op.DIVIDE, choose(less(0, x), 1.0, small), small + 1.0)
 
 
 def _erf(x: Term) -> Term:
-    size = _at_most(operate("absolute", x), 4.0)
+    size = _at_most(operate(Op.ABSOLUTE, x), 4.0)
     near = _times_plus(size, _polynomial(size * size, _ERF), size)
     n, q = _exp_parts(_polynomial(size - 1.0, _LOG_ERFC))
     far = _times_plus(-1.0 - q, _power_of_two(n), 1.0)
-    return operate("copysign", select(less(size, 1.0), near, far), x)
+    return operate(Op.COPYSIGN, select(less(size, 1.0), near, far), x)
 
 
-def _sine(x: Term, name: str) -> Term:
+def _sine(x: Term, name: Op) -> Term:
     """Subtracts the nearest multiple of pi in float64; huge angles go to the C library."""
-    phase = 0.5 if name == "cos" else 0.0
+    phase = 0.5 if name is Op.COS else 0.0
     wide = cast(x, "float64")
     turns = operate(
-        "rint", _times_plus(wide, 1 / math.pi, phase) if phase else wide * (1 / math.pi)
+        Op.RINT, _times_plus(wide, 1 / math.pi, phase) if phase else wide * (1 / math.pi)
     )
     multiple = turns - phase if phase else turns + 0.0  # Never -0.0, or sin(-0.0) would be 0.0.
     r = cast(_times_plus(multiple, -_PI_TAIL, _times_plus(multiple, -_PI_HEAD, wide)), "float32")
     result = r * _times_plus(r * r, _polynomial(r * r, _SIN), 1.0)
-    odd = operate("left_shift", _bits(cast(turns, "float32") + _ROUNDER), 31)
-    fast = _float(operate("bitwise_xor", _bits(result), odd))
-    huge = less(_LARGEST_FAST_ANGLE, operate("absolute", x))
-    return make("library_where", "float32", huge, x, fast, attr=name)
+    odd = operate(Op.LEFT_SHIFT, _bits(cast(turns, "float32") + _ROUNDER), 31)
+    fast = _float(operate(Op.BITWISE_XOR, _bits(result), odd))
+    huge = less(_LARGEST_FAST_ANGLE, operate(Op.ABSOLUTE, x))
+    return make(Op.LIBRARY_WHERE, "float32", huge, x, fast, attr=name)
 
 
 _FLOAT32: dict[str, Callable[[Term], Term]] = {
-    "exp": _exp,
-    "log": _log,
-    "tanh": _tanh,
-    "sigmoid": _sigmoid,
-    "erf": _erf,
-    "sin": lambda x: _sine(x, "sin"),
-    "cos": lambda x: _sine(x, "cos"),
+    Op.EXP: _exp,
+    Op.LOG: _log,
+    Op.TANH: _tanh,
+    Op.SIGMOID: _sigmoid,
+    Op.ERF: _erf,
+    Op.SIN: lambda x: _sine(x, Op.SIN),
+    Op.COS: lambda x: _sine(x, Op.COS),
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ...analysis.algebra import Rewriter
 from ...analysis.fusable import FUSABLE
 from ...analysis.term import Term, make
+from ...ast.table import Op
 from ...base.target import Target
 from ..ir import Block, rewrite_terms
 
@@ -16,8 +17,8 @@ def fuse_multiply_adds(block: Block, target: Target) -> Block:
 
 
 def _fused(term: Term) -> Term:
-    if term.op == "add":
+    if term.op is Op.ADD:
         for product, other in term.args[::-1], term.args:
             if product.attr == FUSABLE:
-                return make("multiply_add", term.dtype, *product.args, other)
+                return make(Op.MULTIPLY_ADD, term.dtype, *product.args, other)
     return term

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import Substitution, both, least, negate, nonneg
 from ...analysis.term import Var
+from ...ast.table import Op
 from ...base.target import Target
 from ..ir import (
     Allocate,
@@ -55,7 +56,7 @@ def _with_narrow_copy(tile: Block, totals: Buffer, target: Target) -> Block:
         not all(loop.overrun_is_unused for loop in uses)
         or any(isinstance(x, Call) for x in inner)
         or any(isinstance(x, For | Let) and x.var in fits.free for x in inner)
-        or fits.op == "const"
+        or fits.op is Op.CONST
         or fits.reads
     ):
         return tile

@@ -6,22 +6,23 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import Rewriter, cast, rebuild, select
 from ...analysis.term import Term, Var, const, make
+from ...ast.table import Op
 from ...base import dtypes
 from ..ir import Block, Call, Copy, Let, Prefetch, Statement, Store, transform, with_terms
 
 # Their results are representable whenever their operands are.
 _EXACT = frozenset(
     (
-        "where",
-        "maximum",
-        "minimum",
-        "negative",
-        "absolute",
-        "copysign",
-        "floor",
-        "ceil",
-        "trunc",
-        "rint",
+        Op.WHERE,
+        Op.MAXIMUM,
+        Op.MINIMUM,
+        Op.NEGATIVE,
+        Op.ABSOLUTE,
+        Op.COPYSIGN,
+        Op.FLOOR,
+        Op.CEIL,
+        Op.TRUNC,
+        Op.RINT,
     )
 )
 
@@ -63,7 +64,7 @@ class _Widener(Rewriter):
         self._bits: dict[tuple[Term, str], Term] = {}
 
     def place(self, load: Term) -> Term:
-        return make("load", storage_type(load.dtype), *map(self, load.args), attr=load.attr)
+        return make(Op.LOAD, storage_type(load.dtype), *map(self, load.args), attr=load.attr)
 
     def stored(self, value: Term, dtype: str) -> Term:
         if dtype in dtypes.HALVES:
@@ -72,26 +73,26 @@ class _Widener(Rewriter):
 
     def _from_bits(self, bits: Term, dtype: str) -> Term:
         if dtype == "float16":
-            value = make("cast", "float32", make("bits", "float16", bits))
+            value = make(Op.CAST, "float32", make(Op.BITS, "float16", bits))
         else:
-            shifted = make("left_shift", "uint32", cast(bits, "uint32"), const(16, "uint32"))
-            value = make("bits", "float32", shifted)
+            shifted = make(Op.LEFT_SHIFT, "uint32", cast(bits, "uint32"), const(16, "uint32"))
+            value = make(Op.BITS, "float32", shifted)
         self._bits[value, dtype] = bits
         return value
 
     def _finish(self, term: Term, args: list[Term]) -> Term:
         op, dtype = term.op, term.dtype
-        if op == "load" and dtype == "bool":
-            return make("not_equal", "bool", self.place(term), const(0, "uint8"))
+        if op is Op.LOAD and dtype == "bool":
+            return make(Op.NOT_EQUAL, "bool", self.place(term), const(0, "uint8"))
         if dtype not in dtypes.HALVES:
             return rebuild(term, args)
         if isinstance(term, Var):
             return Var(term.name, dtype="float32", outermost=True)
-        if op == "const":
+        if op is Op.CONST:
             return const(term.attr, "float32")
-        if op in ("load", "bits"):
-            return self._from_bits(self.place(term) if op == "load" else args[0], dtype)
-        if op != "cast":
+        if op in (Op.LOAD, Op.BITS):
+            return self._from_bits(self.place(term) if op is Op.LOAD else args[0], dtype)
+        if op is not Op.CAST:
             value = make(op, "float32", *args)
         elif args[0].dtype == "float64" and dtype == "float16":
             value = _rounded_to_odd(args[0])
@@ -103,27 +104,29 @@ class _Widener(Rewriter):
 def _to_bits(value: Term, dtype: str) -> Term:
     """Rounds a float32 to the nearest, ties to even."""
     if dtype == "float16":
-        return make("bits", "uint16", make("cast", "float16", value))
+        return make(Op.BITS, "uint16", make(Op.CAST, "float16", value))
 
     def top_half(word: Term) -> Term:
-        return make("right_shift", "uint32", word, const(16, "uint32"))
+        return make(Op.RIGHT_SHIFT, "uint32", word, const(16, "uint32"))
 
-    bits = make("bits", "uint32", value)
-    odd = make("bitwise_and", "uint32", top_half(bits), const(1, "uint32"))
-    quiet = make("bitwise_or", "uint32", bits, const(1 << 22, "uint32"))
+    bits = make(Op.BITS, "uint32", value)
+    odd = make(Op.BITWISE_AND, "uint32", top_half(bits), const(1, "uint32"))
+    quiet = make(Op.BITWISE_OR, "uint32", bits, const(1 << 22, "uint32"))
     return cast(
-        top_half(select(make("equal", "bool", value, value), bits + 0x7FFF + odd, quiet)), "uint16"
+        top_half(select(make(Op.EQUAL, "bool", value, value), bits + 0x7FFF + odd, quiet)), "uint16"
     )
 
 
 def _rounded_to_odd(value: Term) -> Term:
     """A float32 that rounds to the same float16 as the float64 `value`; the nearest one may not."""
     nearest = cast(value, "float32")
-    size, nearest_size = (make("absolute", "float64", x) for x in (value, cast(nearest, "float64")))
-    above, under = (
-        make("less", "bool", size, nearest_size),
-        make("less", "bool", nearest_size, size),
+    size, nearest_size = (
+        make(Op.ABSOLUTE, "float64", x) for x in (value, cast(nearest, "float64"))
     )
-    truncated = make("bits", "uint32", nearest) - cast(above, "uint32")
-    inexact = cast(make("bitwise_or", "bool", above, under), "uint32")
-    return make("bits", "float32", make("bitwise_or", "uint32", truncated, inexact))
+    above, under = (
+        make(Op.LESS, "bool", size, nearest_size),
+        make(Op.LESS, "bool", nearest_size, size),
+    )
+    truncated = make(Op.BITS, "uint32", nearest) - cast(above, "uint32")
+    inexact = cast(make(Op.BITWISE_OR, "bool", above, under), "uint32")
+    return make(Op.BITS, "float32", make(Op.BITWISE_OR, "uint32", truncated, inexact))

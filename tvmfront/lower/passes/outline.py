@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ...analysis.term import Term, Var, const, make, walk
+from ...ast.table import Op
 from ..emit.frame import from_word, to_word
 from ..ir import (
     Allocate,
@@ -41,7 +42,7 @@ def outline_tasks(block: Block, first_number: Term) -> tuple[Block, list[Functio
                 words.append(to_word(item))
                 unpack.append(Let(item, from_word(word, item.dtype)))
             else:
-                words.append(make("address", "int64", attr=item))
+                words.append(make(Op.ADDRESS, "int64", attr=item))
                 unpack.append(Pointer(item, word))
         number = first_number + len(tasks)
         tasks.append(Function(inside, statement.begin, statement.end, (*unpack, *statement.body)))
@@ -64,8 +65,8 @@ def captured(body: Block, given: Iterable[Var]) -> list[Var | Buffer]:
         elif isinstance(statement, Allocate):
             defined.add(statement.buffer)
     used: Iterator[Any] = (
-        term.attr if term.op in ("load", "address") else term
+        term.attr if term.op in (Op.LOAD, Op.ADDRESS) else term
         for term in walk(all_terms(body))
-        if term.op in ("load", "address") or (term.op == "var" and term.lanes == 1)
+        if term.op in (Op.LOAD, Op.ADDRESS) or (term.op is Op.VAR and term.lanes == 1)
     )
     return [item for item in dict.fromkeys(used) if item not in defined]

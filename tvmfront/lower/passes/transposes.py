@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ...analysis.algebra import ReadRewriter, substitute
 from ...analysis.term import TRUE, Term, accesses, const, linear, make
+from ...ast.table import Op
 from ..ir import Block, Lane, Store, with_blocks
 from .vectorize import strided
 
@@ -33,7 +34,7 @@ def _joined(run: Block) -> Block:
     for lane, square in _squares(loads):
         first = square[0]
         starts = (substitute(first.args[1], {lane: const(n)}) for n in range(lane.lanes))
-        rows = [make("load", first.dtype, TRUE, x + lane, attr=first.attr) for x in starts]
+        rows = [make(Op.LOAD, first.dtype, TRUE, x + lane, attr=first.attr) for x in starts]
         columns |= zip(square, _transposed(rows), strict=True)
     if not columns:
         return run
@@ -67,7 +68,7 @@ def _transposed(rows: list[Term]) -> list[Term]:
         for n in (n for n in range(side) if not n & step):
             pair = rows[n], rows[n + step]
             rows[n], rows[n + step] = (
-                make("shuffle", pair[0].dtype, *pair, attr=order) for order in (upper, lower)
+                make(Op.SHUFFLE, pair[0].dtype, *pair, attr=order) for order in (upper, lower)
             )
         step //= 2
     return rows

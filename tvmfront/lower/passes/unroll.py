@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import ReadRewriter, Substitution, below, greatest, least
 from ...analysis.term import Term, const
+from ...ast.table import Op
 from ..ir import Block, For, If, Statement, Store, rewrite_terms, statements, transform
 
 
@@ -17,7 +18,7 @@ def _unrolled(loop: Statement) -> Sequence[Statement]:
     if not isinstance(loop, For) or loop.kind != "unroll":
         return (loop,)
     counts = range(loop.var.high + 1)
-    if loop.extent.op != "const" and _may_overrun(loop):
+    if loop.extent.op is not Op.CONST and _may_overrun(loop):
         # A short tile repeats its last row into spare cells. Branches would spill the registers.
         copies = tuple(statement for n in counts for statement in _clamped_copy(loop, n))
         return (If(below(0, loop.extent), copies),)

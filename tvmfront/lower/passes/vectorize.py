@@ -22,6 +22,7 @@ from ...analysis.algebra import (
 )
 from ...analysis.definition import Check
 from ...analysis.term import BORDERS, FALSE, TRUE, ZERO, Term, Var, accesses, linear, make, walk
+from ...ast.table import Op
 from ...base.target import Target
 from ..ir import (
     Block,
@@ -139,7 +140,7 @@ class _Vectorizer:
                 mask, offset = load.args
                 if mask.lanes > 1 and _is_contiguous(load) and not self._can_mask(load):
                     return None
-                clamps = (t for t in walk([offset]) if t.op in ("least", "greatest", *BORDERS))
+                clamps = (t for t in walk([offset]) if t.op in (Op.LEAST, Op.GREATEST, *BORDERS))
                 if self._loop.border and any(t.lanes > 1 and not t.reads for t in clamps):
                     return None
         return body
@@ -175,7 +176,7 @@ def _under_mask(block: Block, mask: Term, blend: Term) -> Block:
             narrowed = both(mask, *(part for part in parts if part.lanes > 1))
             body = _under_mask(statement.body, narrowed, blend if narrowed is mask else narrowed)
             if narrowed is not mask:
-                body = (If(make("any", "bool", narrowed), body),)
+                body = (If(make(Op.ANY, "bool", narrowed), body),)
             result.append(If(uniform, body))
         elif isinstance(statement, Store):
             places, values = (

@@ -26,6 +26,7 @@ from ...analysis.algebra import (
 from ...analysis.bounds import Range, relax
 from ...analysis.facts import Facts
 from ...analysis.term import BORDERS, ONE, ZERO, Term, Var, accesses, const, linear, walk
+from ...ast.table import Op
 from ..ir import (
     Barrier,
     Block,
@@ -110,8 +111,8 @@ def _statement(statement: Statement, facts: Facts, lane: Var | None) -> _Visited
 
 def _to_hold(condition: Term) -> Iterator[_Wish]:
     for part in conjuncts(condition):
-        if part.op == "nonneg" and not part.reads:
-            yield from (_Wish(index, index) for index in alternatives(part.args[0], "least"))
+        if part.op is Op.NONNEG and not part.reads:
+            yield from (_Wish(index, index) for index in alternatives(part.args[0], Op.LEAST))
 
 
 def _of_accesses(store: Store, lane: Var | None) -> Iterator[_Wish]:
@@ -121,13 +122,13 @@ def _of_accesses(store: Store, lane: Var | None) -> Iterator[_Wish]:
     for term in walk(load.args[1] for load in loads if load.args[1].conditional):
         needs: list[Term] = []
         if term.reads or not all(
-            abs(x) < 2**61 or arg.op == "sum" for arg in term.args for x in (arg.low, arg.high)
+            abs(x) < 2**61 or arg.op is Op.SUM for arg in term.args for x in (arg.low, arg.high)
         ):
             continue
-        if term.op in ("least", "greatest"):
+        if term.op in (Op.LEAST, Op.GREATEST):
             # The clamp is expected to pass through the operand that varies fastest.
             usual = _unclamped(max(term.args, key=lambda arg: arg.order[0]))
-            sign = 1 if term.op == "least" else -1
+            sign = 1 if term.op is Op.LEAST else -1
             needs = [(arg - usual) * sign for arg in term.args if arg.order[0] < usual.order[0]]
         elif term.op in BORDERS:
             needs = [term.args[0], term.args[1] - 1 - term.args[0]]
@@ -135,7 +136,7 @@ def _of_accesses(store: Store, lane: Var | None) -> Iterator[_Wish]:
 
 
 def _unclamped(index: Term) -> Term:
-    while index.op in ("least", "greatest"):
+    while index.op in (Op.LEAST, Op.GREATEST):
         index = max(index.args, key=lambda arg: arg.order[0])
     return index
 
@@ -200,7 +201,7 @@ def _solved(index: Term, var: Var) -> tuple[int, Term] | None:
     rest = index - atom * k
     if atom is var:
         return k, rest
-    if atom.op == "quotient" and atom.args[1].op == "const" and abs(k) == 1:
+    if atom.op is Op.QUOTIENT and atom.args[1].op is Op.CONST and abs(k) == 1:
         x, d = atom.args[0], atom.args[1].attr
         return _solved(x * k + rest * d + (d - 1 if k < 0 else 0), var)
     return None
