@@ -4,7 +4,7 @@ Equal terms are one object, so `is` compares them and common subexpressions are 
 
 An int64 term is also an *index*: a "sum" of atoms with integer coefficients, where an atom is a
 variable or any other int64 term. Python's `+`, `-` and `*` on int64 terms are exact index
-arithmetic, which must never overflow. Arithmetic that may wrap is `make("add", ...)`.
+arithmetic, which must never overflow. Arithmetic that may wrap is `make(Op.ADD, ...)`.
 """
 
 from __future__ import annotations

@@ -127,7 +127,7 @@ def _kind(reduction: Expr) -> Op:
     combined = reducer.combined[0]
     if len(reducer.left) == 1 and set(combined._args) == {*reducer.left, *reducer.right}:
         if combined._op in (Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM):
-            return str(combined._op)
+            return combined._op
     raise DefinitionError(
         f"cannot differentiate {reducer.name}; write it with tv.sum, prod, max or min, or wrap "
         "its input in tv.stop_gradient"
