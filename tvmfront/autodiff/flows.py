@@ -124,7 +124,7 @@ def _joined(parts: Sequence[tuple[_Guards, Expr]]) -> tuple[_Guards, Expr]:
 
 def _kind(reduction: Expr) -> Op:
     reducer = reduction._attr.reducer
-    combined = reducer.combined[0]
+    combined: Expr = reducer.combined[0]
     if len(reducer.left) == 1 and set(combined._args) == {*reducer.left, *reducer.right}:
         if combined._op in (Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM):
             return combined._op
