@@ -6,6 +6,8 @@ import pytest
 
 # More threads than most test machines have cores, so that races have a chance to show.
 os.environ.setdefault("TVMFRONT_NUM_THREADS", "3")
+# Worker processes inherit it.
+os.environ.setdefault("TVMFRONT_VERIFY", "1")
 
 
 @pytest.fixture(autouse=True)

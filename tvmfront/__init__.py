@@ -98,10 +98,12 @@ from .scheduling.stage import Stage
 if _typing.TYPE_CHECKING:
     from . import threads, tile
     from .exporting.library import export
+    from .lower.watching import watch
     from .tuning.tuner import Tuning, tune
 else:
     # Imported on first use, so that a process that only calls cached kernels starts sooner.
     _LATE = {"export": ".exporting.library", "tune": ".tuning.tuner", "Tuning": ".tuning.tuner"}
+    _LATE["watch"] = ".lower.watching"
 
     def __getattr__(name):
         if name in ("threads", "tile") or name in _moved.MOVED:
@@ -246,5 +248,6 @@ __all__ = [
     "value_and_grad",
     "var",
     "vjp",
+    "watch",
     "where",
 ]

@@ -13,6 +13,7 @@ from collections import Counter
 from multiprocessing.connection import wait
 
 os.environ.setdefault("TVMFRONT_NUM_THREADS", "3")
+os.environ.setdefault("TVMFRONT_VERIFY", "1")
 os.environ.setdefault("TVMFRONT_CACHE_DIR", os.devnull)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

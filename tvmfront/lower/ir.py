@@ -11,7 +11,20 @@ from ..analysis.term import TRUE, ZERO, Term, Var, make
 from ..ast.procedures import CFunction
 from ..ast.table import Op
 
+# What users' own passes may rely on.
+__all__ = [
+    "Block",
+    "For",
+    "If",
+    "Statement",
+    "all_terms",
+    "rewrite_terms",
+    "statements",
+    "transform",
+]
+
 Block: TypeAlias = "tuple[Statement, ...]"
+LOOP_KINDS = ("serial", "unroll", "vectorize")
 
 
 class Buffer:
@@ -48,7 +61,7 @@ class For(NamedTuple):
     var: Var
     extent: Term
     body: Block
-    # serial, unroll or vectorize
+    # One of `LOOP_KINDS`.
     kind: str = "serial"
     lanes: int = 1
     window: tuple[Term, Term] | None = None
@@ -251,7 +264,32 @@ class DeviceFunction(NamedTuple):
         return tuple(var.high + 1 for var in self.threads)
 
 
+class Code(NamedTuple):
+    """What passes rewrite, and what a back end compiles."""
+
+    # The entry, then the bodies of its parallel loops.
+    functions: list[Function]
+    device_functions: list[DeviceFunction]
+    # Of freestanding code.
+    workspace_bytes: int = 0
+
+    @staticmethod
+    def of(body: Block, frame: Buffer | None = None) -> Code:
+        return Code(
+            [Function(frame or Buffer("frame", "int64"), Var("begin"), Var("end"), body)], []
+        )
+
+    @property
+    def entry(self) -> Block:
+        return self.functions[0].body
+
+    def with_entry(self, body: Block, *tasks: Function) -> Code:
+        entry, *others = self.functions
+        return self._replace(functions=[entry._replace(body=body), *others, *tasks])
+
+
 def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
+    """`body`, between the allocations and their frees."""
     return (*allocations, *body, *(Free(each.buffer) for each in reversed(allocations)))
 
 
@@ -317,6 +355,7 @@ def terms_of(statement: Statement) -> list[Term]:
 
 
 def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Statement:
+    """The statement with each block that it holds rewritten."""
     if isinstance(statement, If):
         return statement._replace(
             body=rewrite(statement.body), otherwise=rewrite(statement.otherwise)
@@ -333,6 +372,8 @@ def transform(block: Block, rule: Callable[[Statement], Sequence[Statement]]) ->
 
 
 def rewrite_terms(block: Block, rewrite: Callable[[Term], Term]) -> Block:
+    """Rewrites every statement's terms, and drops the statements that then do nothing."""
+
     def rule(statement: Statement) -> Sequence[Statement]:
         result = with_terms(statement, rewrite)
         return () if result is None else (result,)
@@ -357,4 +398,5 @@ def all_terms(block: Block) -> list[Term]:
 
 
 def synchronizes(statement: Statement) -> bool:
+    """Whether every thread of a block must reach it."""
     return any(isinstance(each, Barrier | Together) for each in statements((statement,)))

@@ -1,10 +1,11 @@
-"""The list of passes."""
+"""The list of passes. Each one's docstring shows what it does, and `tv.watch` shows it at work."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ..analysis.term import Term, Var
+from ..analysis.term import Term
 from ..base.target import Target
 from .gpu.async_copies import copy_asynchronously
 from .gpu.barriers import sink_guards
@@ -12,7 +13,8 @@ from .gpu.device_memory import place_memory
 from .gpu.dispatch import outline_grids
 from .gpu.pocl import flatten_barriers
 from .gpu.wide_accesses import widen_accesses
-from .ir import Block, Buffer, DeviceFunction, Function
+from .ir import Block, Buffer, Grid, Parallel, Together
+from .ir import Code as Code
 from .passes.arithmetic import spell_out_arithmetic
 from .passes.freestanding import in_workspace, without_threads
 from .passes.functions import expand_math_functions
@@ -26,16 +28,8 @@ from .passes.unroll import unroll
 from .passes.vectorize import vectorize
 from .passes.versioning import version_hot_loops
 from .passes.work import estimate_work
-
-
-class Code(NamedTuple):
-    """What a back end compiles."""
-
-    # The entry, then the bodies of its parallel loops.
-    functions: list[Function]
-    device_functions: list[DeviceFunction]
-    # Of freestanding code.
-    workspace_bytes: int
+from .runner import Pass, Runner, on_device, on_host
+from .verifier import NARROW_VALUES, NUMPY_ARITHMETIC
 
 
 class Linkage(NamedTuple):
@@ -49,48 +43,59 @@ class Linkage(NamedTuple):
     workspace: Term | None = None
 
 
-def optimized(block: Block, target: Target) -> Block:
+def optimized(block: Block, target: Target, runner: Runner | None = None) -> Block:
     """From loops as they were written out, to loops as they will run."""
-    return _for_a_cpu(block, target) if target.kind == "cpu" else _for_a_gpu(block, target)
+    passes = _for_a_cpu(target) if target.kind == "cpu" else _for_a_gpu(target)
+    return (runner or Runner()).run(Code.of(block), passes, whole=False).entry
 
 
-def finished(block: Block, target: Target, linkage: Linkage) -> Code:
+def finished(block: Block, target: Target, linkage: Linkage, runner: Runner | None = None) -> Code:
     """From optimized loops to functions of primitives."""
-    block, used = widen_narrow_types(block), 0
-    if linkage.workspace is not None:
-        block, used = in_workspace(without_threads(block), linkage.workspace)
-    block, launched = outline_grids(block, target, linkage.first_device_function)
-    launched = [each._replace(body=_to_primitives(each.body, target)) for each in launched]
-    block = transpose_in_registers(_to_primitives(block, target._host))
-    block, tasks = outline_tasks(block, linkage.first_task)
-    return Code([Function(linkage.frame, Var("begin"), Var("end"), block), *tasks], launched, used)
+    return (runner or Runner()).run(Code.of(block, linkage.frame), _to_functions(target, linkage))
 
 
-def _for_a_cpu(block: Block, target: Target) -> Block:
-    block = simplify(block)
-    block = estimate_work(block)
-    block = narrow_edge_tiles(block, target)
-    block = version_hot_loops(block)
-    block = unroll(block)
-    block = simplify(block)
-    block = vectorize(block, target)
-    return simplify(block)
+def _for_a_cpu(target: Target) -> Iterator[Pass]:
+    yield on_host(simplify)
+    yield on_host(estimate_work)
+    yield on_host(narrow_edge_tiles, target)
+    yield on_host(version_hot_loops)
+    yield on_host(unroll, removes=["unroll"])
+    yield on_host(simplify)
+    yield on_host(vectorize, target, removes=["vectorize"])
+    yield on_host(simplify)
 
 
-def _for_a_gpu(block: Block, target: Target) -> Block:
-    block = place_memory(block, target)
-    block = sink_guards(block)
-    block = simplify(block)
-    block = version_hot_loops(block)
-    block = copy_asynchronously(simplify(block), target)
-    block = widen_accesses(block, target)
-    block = simplify(unroll(block))
-    return flatten_barriers(block) if "pocl" in target.features else block
+def _for_a_gpu(target: Target) -> Iterator[Pass]:
+    yield on_host(place_memory, target)
+    yield on_host(sink_guards, removes=[Together])
+    yield on_host(simplify)
+    yield on_host(version_hot_loops)
+    yield on_host(simplify)
+    yield on_host(copy_asynchronously, target)
+    yield on_host(widen_accesses, target, removes=["vectorize"])
+    yield on_host(unroll, removes=["unroll"])
+    yield on_host(simplify)
+    if "pocl" in target.features:
+        yield on_host(flatten_barriers)
 
 
-def _to_primitives(block: Block, target: Target) -> Block:
-    if target.kind == "vulkan":  # Drivers rearrange `fma`, which our own functions cannot bear.
-        block = expand_math_functions(fuse_multiply_adds(block, target), target.kind)
-    else:
-        block = fuse_multiply_adds(expand_math_functions(block, target.kind), target)
-    return spell_out_arithmetic(block)
+def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
+    yield on_host(widen_narrow_types, removes=[NARROW_VALUES, Together, "unroll", "vectorize"])
+    if (address := linkage.workspace) is not None:
+        yield on_host(without_threads, removes=[Parallel])
+        yield Pass("in_workspace", lambda code: in_workspace(code, address))
+    if target.kind != "cpu":
+        first = linkage.first_device_function
+        yield Pass("outline_grids", lambda code: outline_grids(code, target, first), (Grid,))
+        yield from _math(on_device, target)
+        yield on_device(spell_out_arithmetic)
+    yield from _math(on_host, target._host)
+    yield on_host(spell_out_arithmetic, removes=[NUMPY_ARITHMETIC])
+    yield on_host(transpose_in_registers)
+    yield Pass("outline_tasks", lambda code: outline_tasks(code, linkage.first_task), (Parallel,))
+
+
+def _math(on: Callable[..., Pass], target: Target) -> list[Pass]:
+    passes = [on(expand_math_functions, target.kind), on(fuse_multiply_adds, target)]
+    # Vulkan's drivers rearrange `fma`, which our own functions cannot bear.
+    return passes[::-1] if target.kind == "vulkan" else passes

@@ -1,4 +1,13 @@
-"""Makes the copies that fill a pipeline asynchronous, on CUDA."""
+"""Makes the copies that fill a pipeline asynchronous, on CUDA.
+
+Before:
+    S = allocate(float32, [4], scope="shared", pipelined=True)
+    for i in vectorized(4, lanes=4):
+      S[i] = A[i]
+After:
+    S = allocate(float32, [4], scope="shared", pipelined=True)
+    start_copy16(address(S[0]), address(A[0]))
+"""
 
 from __future__ import annotations
 

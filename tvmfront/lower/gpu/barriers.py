@@ -1,4 +1,20 @@
-"""Takes barriers out from under the guards that differ between threads: all must reach them."""
+"""Takes barriers out from under the guards that differ between threads: all must reach them.
+
+Before:
+    for [b], [t] in grid([1], [64]):
+      if t < N:
+        S[t] = A[t]
+        barrier("shared")
+        B[t] = S[0]
+After:
+    for [b], [t] in grid([1], [64]):
+      if True:
+        if t < N:
+          S[t] = A[t]
+        barrier("shared")
+        if t < N:
+          B[t] = S[0]
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,18 @@
 
 Small arrays of a fixed size go to the top of the kernel, in registers or shared memory. Any other
 gets a slice of a scratch array, and the kernel is launched few enough blocks at a time to fit it.
+
+Before:
+    for [b], [t] in grid([1], [64]):
+      for k in range(N):
+        T = allocate(float32, [4], scope="private")
+        T[0] = A[k]
+        free(T)
+After:
+    for [b], [t] in grid([1], [64]):
+      T = allocate(float32, [4], scope="private")
+      for k in range(N):
+        T[0] = A[k]
 """
 
 from __future__ import annotations

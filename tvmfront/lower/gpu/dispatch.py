@@ -1,4 +1,24 @@
-"""Moves each grid's body into a device function, and leaves the host a loop that launches it."""
+"""Moves each grid's body into a device function, and leaves the host a loop that launches it.
+
+Before:
+    for [x, y, z], [t] in grid([9, 1, 1], [64]):
+      B[x * 64 + t] = 0.0
+After:
+    def entry(frame):
+      frame_2 = allocate(int64, [4])
+      with values_first:
+        frame_2[0] = 9
+        frame_2[1] = 1
+        frame_2[2] = 1
+        frame_2[3] = address(B)
+      dispatch(0, frame_2)
+      free(frame_2)
+    def device_0(B, blocks=[block, block_2, block_3], threads=[t < 64]):
+      x = block
+      y = block_2
+      z = block_3
+      B[x * 64 + t] = 0.0
+"""
 
 from __future__ import annotations
 
@@ -15,6 +35,7 @@ from ..ir import (
     Allocate,
     Block,
     Buffer,
+    Code,
     DeviceFunction,
     Dispatch,
     For,
@@ -36,9 +57,8 @@ from ..passes.outline import captured
 _FEW_ITERATIONS = 256
 
 
-def outline_grids(
-    block: Block, target: Target, first_number: Term
-) -> tuple[Block, list[DeviceFunction]]:
+def outline_grids(code: Code, target: Target, first_number: Term) -> Code:
+    """The runtime knows the device functions by consecutive numbers, from `first_number`."""
     functions: list[DeviceFunction] = []
 
     def rule(grid: Statement) -> Sequence[Statement]:
@@ -48,7 +68,7 @@ def outline_grids(
         functions.append(function)
         return host
 
-    return transform(block, rule), functions
+    return code.with_entry(transform(code.entry, rule))._replace(device_functions=functions)
 
 
 def _outlined(grid: Grid, target: Target, number: Term) -> tuple[Block, DeviceFunction]:

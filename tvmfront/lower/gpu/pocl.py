@@ -3,6 +3,28 @@
 PoCL makes a loop over threads from the code between two barriers. With barriers in several loops or
 branches, it can give every thread the first one's path. So the stretches between barriers become
 numbered states, and each turn of the loop runs as far as the next barrier.
+
+Before:
+    for [b], [t] in grid([1], [64]):
+      S[t] = A[t]
+      barrier("shared")
+      B[t] = S[0]
+After:
+    for [b], [t] in grid([1], [64]):
+      state = allocate(int32, [1], scope="private")
+      state_2 = allocate(int32, [1], scope="private")
+      state_2[0] = 0
+      while True:
+        state[0] = state_2[0]
+        if any_thread():
+          if state[0] == 0:
+            S[t] = A[t]
+            state[0], state_2[0] = -1, 1
+          if state[0] == 1:
+            B[t] = S[0]
+            state[0], state_2[0] = -1, -1
+        barrier("global")
+        if state_2[0] == -1: break
 """
 
 from __future__ import annotations

@@ -1,4 +1,16 @@
-"""A GPU's vectorized loops: adjacent elements move in one access, and arithmetic is unrolled."""
+"""A GPU's vectorized loops: adjacent elements move in one access, and arithmetic is unrolled.
+
+Before:
+    B = pointer(float32, p)
+    for i in vectorized(4, lanes=4):
+      B[i] = 0.0
+After:
+    B = pointer(float32, p)
+    B_2 = allocate(float32, [4], scope="private")
+    for i in unrolled(4):
+      B_2[i] = 0.0
+    copy(B[0], B_2[0], elements=4)
+"""
 
 from __future__ import annotations
 

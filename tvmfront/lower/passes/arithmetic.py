@@ -2,6 +2,11 @@
 
 What is left: wrapping add, subtract and multiply; division that cannot trap; shifts by less than
 the width; conversions that are in range; comparisons, selects and bit operations; IEEE functions.
+
+Before:
+    B[i // 8] = maximum(A[0], A[1])
+After:
+    B[i >> 3] = where(A[0] == A[0], where(A[1] < A[0], A[0], A[1]), A[0])
 """
 
 from __future__ import annotations
@@ -45,6 +50,7 @@ class _Speller(Rewriter):
 
 
 def less(a: TermLike, b: TermLike) -> Term:
+    """`a < b` in any type, left as it is. A number takes the type of the other operand."""
     model = a if isinstance(a, Term) else b
     assert isinstance(model, Term)
     return make(Op.LESS, "bool", like(a, model), like(b, model))
@@ -60,6 +66,7 @@ def operate(op: Op, a: Term, *others: TermLike) -> Term:
 
 
 def choose(condition: Term, a: TermLike, b: Term) -> Term:
+    """`select`, where `a` may be a number."""
     return select(condition, like(a, b), b)
 
 

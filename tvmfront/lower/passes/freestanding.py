@@ -1,5 +1,20 @@
 """For a machine with no threads or heap: makes parallel loops serial, and gives each intermediate
-a fixed place in memory that the caller supplies."""
+a fixed place in memory that the caller supplies.
+
+Before:
+    T = allocate(float32, [1000])
+    for begin, end in parallel(1000):
+      for i in range(1000)[begin:end]:
+        T[i] = 0.0
+    free(T)
+After:
+    T = pointer(float32, workspace)
+    if True:
+      begin = 0
+      end = 1000
+      for i in range(1000)[begin:end]:
+        T[i] = 0.0
+"""
 
 from __future__ import annotations
 
@@ -17,6 +32,7 @@ from ..ir import (
     Block,
     Buffer,
     Call,
+    Code,
     For,
     Free,
     If,
@@ -36,6 +52,8 @@ _SMALL_BYTES, _SMALL_ACCUMULATOR_BYTES = 256, 2048
 
 
 def without_threads(block: Block) -> Block:
+    """Also refuses code that reads a clock."""
+
     def rule(loop: Statement) -> Sequence[Statement]:
         if isinstance(loop, Call) and loop.function == "clock":
             raise BuildError("a freestanding kernel has no clock; leave out cycles=True")
@@ -49,8 +67,8 @@ def without_threads(block: Block) -> Block:
     return transform(block, rule)
 
 
-def in_workspace(block: Block, address: Term) -> tuple[Block, int]:
-    """Also returns how many bytes it uses from `address`."""
+def in_workspace(code: Code, address: Term) -> Code:
+    """Places the intermediates from `address` on, and notes how many bytes they take."""
     peak = 0
 
     def placed(block: Block, ranges: list[Range], outer: dict[Buffer, range]) -> Block:
@@ -72,7 +90,7 @@ def in_workspace(block: Block, address: Term) -> tuple[Block, int]:
                 result.append(with_blocks(each, lambda body: placed(body, inner, live)))  # noqa: B023
         return tuple(result)
 
-    return placed(block, [], {}), peak
+    return code.with_entry(placed(code.entry, [], {}))._replace(workspace_bytes=peak)
 
 
 def _bytes_off_the_stack(allocation: Allocate, ranges: Sequence[Range]) -> int:

@@ -3,7 +3,20 @@
 Each is within 4 ulp with or without fused multiply-add. The polynomials are weighted minimax fits
 (Lawson's iteration, rounding one coefficient to float32 at a time), lowest degree first. Any
 function not here is one call to the C library for each lane.
-"""
+
+Before:
+    B[0] = exp(A[0])
+After:
+    _1 = where(A[0] < -104.0, 0.0, where(89.0 < A[0], 89.0, A[0]))
+    _2 = fusable(_1 * 1.442695) + 12583166.0
+    _3 = fusable((_2 - 12583166.0) * -1.4286068e-06) + (fusable((_2 - 12583166.0) * -0.69314575) + _1)
+    _4 = fusable((fusable(0.0013872529 * _3) + 0.0083668735) * _3) + 0.041667424
+    _5 = fusable(_3 * _3 * (fusable((fusable(_4 * _3) + 0.16666542) * _3) + 0.49999997))
+    _6 = bits_as_int32(_2)
+    _7 = bits_as_float32((_6 >> 1) << 23)
+    _8 = (fusable((_5 + _3) * _7) + _7) * bits_as_float32((_6 - (_6 >> 1)) << 23)
+    B[0] = where(A[0] < -104.0, 0.0, _8)
+"""  # noqa: E501
 
 from __future__ import annotations
 

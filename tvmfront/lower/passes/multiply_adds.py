@@ -1,4 +1,10 @@
-"""Fuses each product that `analysis/fusable.py` marked with the addition that it has come to."""
+"""Fuses each product that `analysis/fusable.py` marked with the addition that it has come to.
+
+Before:
+    C[0] = C[0] + fusable(A[0] * B[0])
+After:
+    C[0] = multiply_add(A[0], B[0], C[0])
+"""
 
 from __future__ import annotations
 
@@ -11,6 +17,7 @@ from ..ir import Block, rewrite_terms
 
 
 def fuse_multiply_adds(block: Block, target: Target) -> Block:
+    """On a machine with no such instruction, it changes nothing."""
     if not target._fuses_multiply_add:
         return block
     return rewrite_terms(block, Rewriter(_fused, lambda term: bool(term.args)))

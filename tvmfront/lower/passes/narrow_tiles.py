@@ -1,6 +1,29 @@
 """Gives a tile of accumulators a copy of half the width, for an edge that fits in one.
 
 A masked vector costs as much as a whole one. Where a result has few columns, every tile is an edge.
+
+Before:
+    T = allocate(float32, [16], accumulator=True)
+    for j in vectorized(16, lanes=16):
+      T[j] = 0.0
+    for j in vectorized(min(16, N), lanes=16, overruns=True):
+      T[j] = T[j] + A[j]
+    free(T)
+After:
+    if min(16, N) >= 9:
+      T = allocate(float32, [16], accumulator=True)
+      for j in vectorized(16, lanes=16):
+        T[j] = 0.0
+      for j in vectorized(min(16, N), lanes=16, overruns=True):
+        T[j] = T[j] + A[j]
+      free(T)
+    else:
+      T = allocate(float32, [16], accumulator=True)
+      for j in vectorized(8, lanes=8):
+        T[j] = 0.0
+      for j in vectorized(min(8, N), lanes=8, overruns=True):
+        T[j] = T[j] + A[j]
+      free(T)
 """
 
 from __future__ import annotations

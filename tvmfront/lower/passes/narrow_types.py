@@ -1,4 +1,12 @@
-"""Keeps float16 and bfloat16 as float32 in registers and as bits in memory, and bools as bytes."""
+"""Keeps float16 and bfloat16 as float32 in registers and as bits in memory, and bools as bytes.
+
+Before:
+    H = pointer(bfloat16, p)
+    B[0] = float32(H[0])
+After:
+    H = pointer(bfloat16, p)
+    B[0] = bits_as_float32(uint32(H[0]) << 16)
+"""
 
 from __future__ import annotations
 
@@ -28,6 +36,7 @@ _EXACT = frozenset(
 
 
 def storage_type(dtype: str) -> str:
+    """The type that memory holds an element in."""
     return "uint16" if dtype in dtypes.HALVES else "uint8" if dtype == "bool" else dtype
 
 

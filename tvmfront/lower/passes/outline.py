@@ -1,4 +1,21 @@
-"""Moves each parallel loop's body into a function of its own, which the runtime's threads call."""
+"""Moves each parallel loop's body into a function of its own, which the runtime's threads call.
+
+Before:
+    for begin, end in parallel(N):
+      for i in range(N)[begin:end]:
+        B[i] = 0.0
+After:
+    def entry(frame):
+      frame_2 = allocate(int64, [2])
+      frame_2[0], frame_2[1] = N, address(B)
+      run_tasks(0, N, frame_2, work=0)
+      free(frame_2)
+    def task_0(frame, begin, end):
+      N = frame[0]
+      B = pointer(float32, frame[1])
+      for i in range(N)[begin:end]:
+        B[i] = 0.0
+"""
 
 from __future__ import annotations
 
@@ -12,6 +29,7 @@ from ..ir import (
     Allocate,
     Block,
     Buffer,
+    Code,
     For,
     Free,
     Function,
@@ -27,7 +45,8 @@ from ..ir import (
 )
 
 
-def outline_tasks(block: Block, first_number: Term) -> tuple[Block, list[Function]]:
+def outline_tasks(code: Code, first_number: Term) -> Code:
+    """The runtime knows the new functions by consecutive numbers, from `first_number`."""
     tasks: list[Function] = []
 
     def rule(statement: Statement) -> Sequence[Statement]:
@@ -53,7 +72,7 @@ def outline_tasks(block: Block, first_number: Term) -> tuple[Block, list[Functio
             Free(outside),
         )
 
-    return transform(block, rule), tasks
+    return code.with_entry(transform(code.entry, rule), *tasks)
 
 
 def captured(body: Block, given: Iterable[Var]) -> list[Var | Buffer]:

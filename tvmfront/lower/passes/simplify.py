@@ -1,4 +1,13 @@
-"""Removes the tests, clamps and loops that the enclosing loops and conditions make needless."""
+"""Removes the tests, clamps and loops that the enclosing loops and conditions make needless.
+
+Before:
+    for i in range(N):
+      if i < N:
+        B[i] = A[min(N - 1, i)]
+After:
+    for i in range(N):
+      B[i] = A[i]
+"""
 
 from __future__ import annotations
 
@@ -11,11 +20,13 @@ from ..ir import Block, For, Grid, If, Parallel, Statement, rewrite_terms, with_
 
 
 def simplify(block: Block, facts: Facts | None = None) -> Block:
+    """`facts` are what holds around the block."""
     known = facts or Facts()
     return tuple(result for statement in block for result in _statement(statement, known))
 
 
 def inside(loop: For, facts: Facts) -> Facts:
+    """What holds in the loop's body, given what holds around it."""
     return facts.looping(loop.var, loop.extent)
 
 

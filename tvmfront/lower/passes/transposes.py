@@ -1,4 +1,21 @@
-"""Turns the gathers of an unrolled square into loads of its rows, transposed in registers."""
+"""Turns the gathers of an unrolled square into loads of its rows, transposed in registers.
+
+Before:
+    B[lanes(4)] = A[lanes(4) * 4]
+    B[lanes(4) + 4] = A[lanes(4) * 4 + 1]
+    B[lanes(4) + 8] = A[lanes(4) * 4 + 2]
+    B[lanes(4) + 12] = A[lanes(4) * 4 + 3]
+After:
+    _1 = shuffle(A[lanes(4)], A[lanes(4) + 8], (0, 1, 4, 5))
+    _2 = shuffle(A[lanes(4) + 4], A[lanes(4) + 12], (0, 1, 4, 5))
+    _3 = shuffle(A[lanes(4)], A[lanes(4) + 8], (2, 3, 6, 7))
+    _4 = shuffle(A[lanes(4) + 4], A[lanes(4) + 12], (2, 3, 6, 7))
+    with values_first:
+      B[lanes(4)] = shuffle(_1, _2, (0, 4, 2, 6))
+      B[lanes(4) + 4] = shuffle(_1, _2, (1, 5, 3, 7))
+      B[lanes(4) + 8] = shuffle(_3, _4, (0, 4, 2, 6))
+      B[lanes(4) + 12] = shuffle(_3, _4, (1, 5, 3, 7))
+"""
 
 from __future__ import annotations
 

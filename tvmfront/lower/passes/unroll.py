@@ -1,4 +1,14 @@
-"""Writes out the iterations of unrolled loops."""
+"""Writes out the iterations of unrolled loops.
+
+Before:
+    for i in unrolled(min(2, N)):
+      B[i] = A[i]
+After:
+    if min(2, N) >= 1:
+      B[0] = A[0]
+    if min(2, N) >= 2:
+      B[1] = A[1]
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,17 @@
 
 A tail is masked where the machine has masked loads and stores for its types. Otherwise the last
 vector of a long loop is shifted back to overlap the one before, and what is left runs as scalars.
+
+Before:
+    for i in vectorized(N, lanes=8):
+      B[i] = A[i] * 2.0
+After:
+    for i in range(N // 8):
+      B[lanes(8) + i * 8] = A[lanes(8) + i * 8] * 2.0
+    if N // 8 * 8 < N:
+      _1 = N // 8 * 8 + lanes(8) < N
+      _2 = N // 8 * 8 + lanes(8)
+      B[_2, when(_1)] = A[_2, when(_1)] * 2.0
 """
 
 from __future__ import annotations

@@ -4,6 +4,16 @@ Working outward from a statement, we collect the conditions that hold in the int
 small fixed count belong to the tile, and the conditions are widened to cover them. The first other
 loop that a condition depends on is split into interior and border iterations. Nothing outside it
 is copied again, so code doubles once, not once for each split.
+
+Before:
+    for i in range(N):
+      B[i] = A[i + 1, when(i + 1 < N)]
+After:
+    interior_end = max(0, N - 1)
+    for i in range(N)[0:interior_end]:
+      B[i] = A[i + 1]
+    for i in range(N, border=True)[interior_end:N]:
+      B[i] = A[i + 1, when(i + 1 < N)]
 """
 
 from __future__ import annotations

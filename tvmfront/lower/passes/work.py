@@ -1,4 +1,14 @@
-"""Estimates each parallel loop's work, so that the runtime wakes no thread for a small one."""
+"""Estimates each parallel loop's work, so that the runtime wakes no thread for a small one.
+
+Before:
+    for begin, end in parallel(N):
+      for i in range(N)[begin:end]:
+        B[i] = exp(A[i])
+After:
+    for begin, end in parallel(N, work=int64(0.0 + float64(N) * 1.0 * 22.0)):
+      for i in range(N)[begin:end]:
+        B[i] = exp(A[i])
+"""
 
 from __future__ import annotations
 
