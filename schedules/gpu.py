@@ -130,12 +130,7 @@ def rows(graph: Graph, group: Sequence[Stage], rank: int, target: Target, choice
         summary = graph.summaries[member]
         across = varying(summary, member.axes[rank:])
         if member is not stage:
-            if (
-                across
-                and summary.kind == "plain"
-                and len(group) <= 4
-                and not (summary.is_compared or summary.inner)
-            ):
+            if across and summary.kind == "plain" and len(group) <= 4 and not summary.inner:
                 member.compute_inline()
                 continue
             member.compute_at(stage, row)

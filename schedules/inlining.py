@@ -33,7 +33,6 @@ def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> No
     homes: dict[Stage, dict[_Home, float]] = {}
     sizes = {stage: _size(stage.summary) for stage in s.stages}
     arrays = {stage: {read.tensor for read in stage.summary.reads} for stage in s.stages}
-    compared = {stage.name for stage in s.stages if stage.summary.is_compared}
     for stage in reversed(s.stages):
         summary, found = stage.summary, _homes(uses[stage.name], homes)
         hosts = [host for host, _ in found]
@@ -41,7 +40,6 @@ def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> No
             summary.kind == "plain"
             and not (stage.is_output or summary.inner)
             and all(reader.summary.kind != "call" for reader, _ in uses[stage.name])
-            and (stage.name not in compared or not summary.cost)
             and 0 < len(found) <= _MOST_COPIES
             and all(sizes[x] + hosts.count(x) * sizes[stage] <= _LARGEST_STAGE for x in hosts)
             and all(
@@ -54,7 +52,6 @@ def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> No
             for host in hosts:
                 sizes[host] += sizes[stage]
                 arrays[host] = arrays[host] - {stage.name} | arrays[stage]
-            compared |= {x.stage or "" for x in summary.reads if stage.name in compared}
         else:
             homes[stage] = {(stage, ()): 1}
 

@@ -67,10 +67,10 @@ def inline_pointwise(
     """Of the stages that only `stage` needs, those with few readers that repeat no element."""
     graph, group = Graph(s), [stage]
     for producer in graph.candidates(group):
-        uses, summary = graph.uses[producer], graph.summaries[producer]
+        uses = graph.uses[producer]
         plain = all(graph.summaries[x].kind == "plain" for x in (producer, *dict(uses)))
         once = plain and len(dict(uses)) <= readers and all(read.pointwise for _, read in uses)
-        if once and not summary.is_compared:
+        if once:
             producer.compute_inline()
         if once or through_stencils:
             group.append(producer)

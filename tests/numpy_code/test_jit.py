@@ -175,6 +175,21 @@ def test_an_output_may_be_an_input(dtype):
     assert shared[1:].tolist() == [4 * n - 2 for n in range(1, 40)]
 
 
+def test_tracing_changes_no_tensor():
+    seen = []
+
+    def add(x, y):
+        seen.extend([x, y, x + y])
+        return seen[-1]
+
+    f = tv.jit(add)
+    assert f(ones(3), ones(3)).tolist() == [2, 2, 2]
+    assert [str(each.shape[0]) for each in seen] == ["x.shape[0]", "y.shape[0]", "x.shape[0]"]
+    assert [size.name for size in f.kernels[0]._recipe.signature.sizes] == ["x.shape[0]"]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        seen[0]._op.shape = ()
+
+
 def test_only_a_strided_output_has_strides_of_its_own():
     def pitched(kernel):
         (variant,), signature = kernel._recipe.variants, kernel._recipe.signature

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..base import dtypes
-from ..base.errors import DefinitionError, describe, listing
+from ..base.errors import DefinitionError, describe, listing, user_location
 from . import functions
 from .callables import parameter_names
 from .expr import Expr, ExprLike, Variable, as_expr, convert, literal, settled
@@ -24,13 +25,26 @@ def compute(shape: ShapeLike, function: Callable[..., Any], name: str = "compute
 
     A function that returns a tuple gives a tuple of tensors, computed by one stage.
     """
-    op = Operation("compute", name, checked_shape(shape, name))
-    op.axes = _indices(op, parameter_names(function, len(op.shape), f"the function of {name}"))
-    result = function(*op.axes)
-    op.values = tuple(settled(value) for value in _results(result, f"the function of {name}"))
-    op.captured = _unbound(op.values, op.axes)
-    outputs = op.with_outputs([value.dtype for value in op.values]).outputs
+    dims, what = checked_shape(shape, name), f"the function of {name}"
+    axes = indices(dims, parameter_names(function, len(dims), what))
+    result = function(*axes)
+    outputs = computed(name, dims, axes, _results(result, what)).outputs
     return outputs if isinstance(result, tuple | list) else outputs[0]
+
+
+def computed(
+    name: str,
+    shape: tuple[Expr, ...],
+    axes: tuple[Variable, ...],
+    results: Iterable[object],
+    **traits: Any,
+) -> Operation:
+    """`traits` are the fields that only a whole-tensor operation has."""
+    values = tuple(map(settled, results))
+    types, captured = [value.dtype for value in values], _unbound(values, axes)
+    return Operation(
+        "compute", name, shape, types, user_location(), axes, values, captured, **traits
+    )
 
 
 def scan(
@@ -47,16 +61,16 @@ def scan(
     may read `S` at earlier times. With tuples, `S` and the result are tuples of tensors. The type
     is `dtype`, or else that of `init`.
     """
-    op = Operation("scan", name, checked_shape(shape, name))
-    rank = len(op.shape)
+    dims = checked_shape(shape, name)
+    rank = len(dims)
     if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
         raise DefinitionError(f"{name} has {rank} dimensions, so axis cannot be {describe(axis)}")
-    op.time = int(axis) % rank
-    op.axes = _indices(op, parameter_names(step, rank + 1, f"the step of {name}")[1:])
-    time = op.axes[op.time]
+    along = int(axis) % rank
+    axes = indices(dims, parameter_names(step, rank + 1, f"the step of {name}")[1:])
+    time = axes[along]
     parameter_names(init, rank - 1, f"the init of {name}")
 
-    first = init(*(index for index in op.axes if index is not time))
+    first = init(*(index for index in axes if index is not time))
     starts = [settled(value) for value in _results(first, f"the init of {name}")]
     if dtype is not None:
         wanted = as_tuple(dtype) if isinstance(dtype, tuple | list) else (dtype,) * len(starts)
@@ -64,12 +78,11 @@ def scan(
             raise DefinitionError(f"{name} has {len(starts)} states but {len(wanted)} dtypes")
         starts = [value.astype(each) for value, each in zip(starts, wanted, strict=True)]
     types = [value.dtype for value in starts]
-    op.state = Operation("state", name, op.shape).with_outputs(types)
-    op.state.time = op.time
-    op.state.captured = (time,)  # So that only this scan's step can read it.
+    # It captures the time so that only this scan's step can read it.
+    state = Operation("state", name, dims, types, user_location(), captured=(time,), time=along)
 
     several = isinstance(first, tuple | list)
-    following = step(op.state.outputs if several else op.state.outputs[0], *op.axes)
+    following = step(state.outputs if several else state.outputs[0], *axes)
     steps = [as_expr(value) for value in _results(following, f"the step of {name}")]
     if len(steps) != len(starts):
         raise DefinitionError(
@@ -81,13 +94,13 @@ def scan(
                 f"the step of {name} gives {value.dtype}, but its state is {each}; "
                 "pass dtype=, or convert the step with .astype(...)"
             )
-    op.values = tuple(
+    values = tuple(
         functions.where(time > 0, convert(value, start.dtype), start)
         for value, start in zip(steps, starts, strict=True)
     )
+    op = Operation("scan", name, dims, types, state.location, axes, values, time=along, state=state)
     _require_closed(op)
-    outputs = op.with_outputs(types).outputs
-    return outputs if several else outputs[0]
+    return op.outputs if several else op.outputs[0]
 
 
 def scatter(
@@ -106,22 +119,26 @@ def scatter(
     """
     if not isinstance(op, str) or op not in _SCATTER_REDUCTIONS:
         raise DefinitionError(f"op must be one of {listing(_SCATTER_REDUCTIONS)}, not {op!r}")
-    made = Operation("scatter", name, checked_shape(shape, name))
-    made.axes = checked_axes(axis, "scatter")
+    dims, axes = checked_shape(shape, name), checked_axes(axis, "scatter")
     term = typed_term(_SCATTER_REDUCTIONS[op], value, dtype)
-    made.reducer = standard(_SCATTER_REDUCTIONS[op], dtypes.widened(term.dtype))
-    made.values = (convert(term, dtypes.widened(term.dtype)),)
-    (result,) = made.with_outputs([term.dtype]).outputs
-    made.targets = result[tuple(result._indices(as_tuple(index)))]._args
+    wide = dtypes.widened(term.dtype)
+    draft = Operation("scatter", name, dims, [term.dtype], user_location(), axes)
+    (result,) = draft.outputs
+    made = dataclasses.replace(
+        draft,
+        reducer=standard(_SCATTER_REDUCTIONS[op], wide),
+        values=(convert(term, wide),),
+        targets=result[tuple(result._indices(as_tuple(index)))]._args,
+    )
     _require_closed(made)
-    return result
+    return made.outputs[0]
 
 
-def _indices(op: Operation, names: Sequence[str]) -> tuple[Variable, ...]:
+def indices(shape: Sequence[Expr], names: Sequence[str]) -> tuple[Variable, ...]:
     zero = literal(0, "int64", weak=True)
     return tuple(
         Variable(Op.INDEX, name, bounds=(zero, extent))
-        for name, extent in zip(names, op.shape, strict=True)
+        for name, extent in zip(names, shape, strict=True)
     )
 
 

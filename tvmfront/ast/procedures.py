@@ -17,7 +17,7 @@ from .tensor import Operation, Tensor, constant
 
 
 def held(value: Expr) -> Expr:
-    """A node of its own, so that `replace_sizes` can change it even if it is just a size."""
+    """A node of its own. It changes no value, but the keys of tuning records count it."""
     return Expr(Op.CAST, value._dtype, (value,))
 
 
@@ -46,8 +46,8 @@ class Procedure:
         self._reads = [array._read(()) for array in arrays]
 
     def add_result(self, shape: tuple[Expr, ...], dtype: str) -> Tensor:
-        op = Operation("call", self.name, shape).with_outputs([dtype])
-        op.procedure, self.results = self, (*self.results, *op.outputs)
+        op = Operation("call", self.name, shape, [dtype], user_location(), procedure=self)
+        self.results += op.outputs
         return op.outputs[0]
 
     def expressions(self) -> list[Expr]:

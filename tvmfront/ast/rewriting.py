@@ -1,17 +1,23 @@
-"""Copies of expressions with variables or reads replaced."""
+"""Copies of expressions with variables or reads replaced, and of tensors with sizes replaced."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from ..base.graph import postorder
 from .expr import Expr, Variable
-from .procedures import Subprogram
-from .signature import operations
+from .procedures import Procedure
 from .table import Op
-from .tensor import Tensor
+from .tensor import Operation, Tensor
+from .thread_code import Array as ThreadArray
 
 ReadRule = Callable[[Tensor, Sequence[Expr]], "Expr | None"]
+_WITH_SIZES = ("shape", "axes", "values", "captured", "procedure", "state", "targets", "reducer")
 
 
 def substitute(
@@ -33,8 +39,8 @@ def substitute(
         else:
             args = tuple(done[arg] for arg in node._args)
             replaced = _read(node._attr, args, reads) if node._op is Op.READ else None
-            copy = Expr(node._op, node.dtype, args, node._attr, node._weak)
-            done[node] = copy if replaced is None else replaced
+            made = Expr(node._op, node.dtype, args, node._attr, node._weak)
+            done[node] = made if replaced is None else replaced
     return [done[root] for root in roots]
 
 
@@ -62,29 +68,75 @@ def _reduction(node: Expr, values: Mapping[Variable, Expr], reads: ReadRule | No
     axes, inside = fresh_axes(node._attr.axes, values, reads)
     terms = substitute(node._args[: len(node._attr.reducer.left) + 1], inside, reads)
     args = (*terms, *(bound for axis in axes for bound in axis._bounds))
-    copy = Expr(Op.REDUCE, node.dtype, args, node._attr._replace(axes=axes))
-    copy._free = copy._free.difference(axes)
-    return copy
+    made = Expr(Op.REDUCE, node.dtype, args, node._attr._replace(axes=axes))
+    made._free = made._free.difference(axes)
+    return made
 
 
-def replace_sizes(tensors: Sequence[Tensor], values: Mapping[Expr, Expr]) -> None:
-    """In place, so only for sizes that nothing outside these tensors' definitions has seen."""
+class SizeReplacer:
+    """Copies tensors, with `values` in the place of some sizes. The copies share what they did.
 
-    def replaced(items: Iterable[Expr]) -> tuple[Expr, ...]:
-        return tuple(values.get(item, item) for item in items)
+    An operation or an expression that needs no change is not copied.
+    """
 
-    for op in operations(tensors):
-        nodes = op.nodes()
-        op.shape, op.values, op.targets = map(replaced, (op.shape, op.values, op.targets))
-        axes = [axis for node in nodes if node._op is Op.REDUCE for axis in node._attr.axes]
-        for axis in (*op.axes, *axes):
-            axis._bounds = replaced(axis._bounds)
+    def __init__(self, values: Mapping[Expr, Expr]) -> None:
+        self._done: dict[Any, Any] = dict(values.items())
+
+    def __call__(self, thing: Any) -> Any:
+        """`thing` is any part of a program, or a tuple or a list of them."""
+        done = self._done
+        if isinstance(thing, tuple | list):
+            items = [*map(self, thing)]
+            if all(map(operator.is_, items, thing)):
+                return thing
+            return getattr(thing, "_make", type(thing))(items)
+        if isinstance(thing, Tensor):
+            return self(thing._op).outputs[thing._position]
+        if not isinstance(thing, Expr | Operation | Procedure | ThreadArray):
+            return thing
+        if thing in done:
+            return done[thing]
+        if isinstance(thing, Expr):
+            self._copy_nodes(postorder([thing], lambda x: () if x in done else x._args))
+        elif isinstance(thing, Operation):
+            # Producers first, so that the recursion stays shallow.
+            for op in postorder([thing], lambda x: () if x in done else x.producers()):
+                if op not in done:
+                    done.setdefault(op, self._operation(op))
+        else:
+            # Noted before it is filled in, since its results lead back to it.
+            shell = done[thing] = copy.copy(thing)
+            vars(shell).update({name: self(part) for name, part in vars(thing).items()})
+        return done[thing]
+
+    def _operation(self, op: Operation) -> Operation:
+        self._copy_nodes(op.nodes())
+        old = {name: part for name in _WITH_SIZES if (part := getattr(op, name))}
+        new = {name: self(part) for name, part in old.items()}
+        if all(map(operator.is_, new.values(), old.values())):
+            return op
+        # The old view's function would read the old tensors.
+        view = op.view and functools.partial(_element, new.get("axes", ()), new["values"])
+        return dataclasses.replace(op, **new, view=view, reshapes=None)
+
+    def _copy_nodes(self, nodes: Iterable[Expr]) -> None:
+        done = self._done
         for node in nodes:
-            node._args = replaced(node._args)
-        if op.state is not None:
-            op.state.shape = op.shape
-        if procedure := op.procedure:
-            for result in procedure.results:
-                result._op.shape = replaced(result._op.shape)
-        if isinstance(procedure, Subprogram):
-            replace_sizes([*procedure.inputs, *procedure.outputs], values)
+            if node in done:
+                continue
+            made = node
+            if isinstance(node, Variable):
+                if (bounds := self(node._bounds)) is not node._bounds:
+                    made = Variable(node._op, node.name, node._dtype, bounds)
+            elif node._op is not Op.CONST:
+                args = tuple([done[arg] for arg in node._args])
+                attr = None if node._attr is None else self(node._attr)
+                if attr is not node._attr or any(map(operator.is_not, args, node._args)):
+                    made = Expr(node._op, node._dtype, args, attr, node._weak)
+                    if node._op is Op.REDUCE:
+                        made._free = made._free.difference(made._attr.axes)
+            done[node] = made
+
+
+def _element(axes: Sequence[Variable], values: Sequence[Expr], at: Sequence[Expr]) -> Expr:
+    return substitute(values, dict(zip(axes, at, strict=True)))[0]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -24,53 +26,55 @@ if TYPE_CHECKING:
 ShapeLike: TypeAlias = "ExprLike | Sequence[ExprLike]"
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Operation:
-    """What makes one or more tensors of one shape.
+    """What makes one or more tensors of one shape, with one of `types` each. It never changes.
 
     kind is placeholder, constant, compute, scan, scatter, state (a scan's earlier values), call (a
     result of `procedure`), or schedule (a name for a stage that a directive added).
     """
 
-    def __init__(self, kind: str, name: object, shape: tuple[Expr, ...]) -> None:
-        self.kind = kind
-        self.name = checked_name(name)
-        self.shape = shape
-        self.location = user_location()
-        self.outputs: tuple[Tensor, ...] = ()
-        self.axes: tuple[Variable, ...] = ()
-        self.values: tuple[Expr, ...] = ()
-        # Enclosing indices that the body uses, when it is written inside another definition.
-        self.captured: tuple[Variable, ...] = ()
-        self.data: np.ndarray[Any, Any] | None = None
-        # Of a scan: its time dimension, and what its step reads.
-        self.time = 0
-        self.state: Operation | None = None
-        # Of a scatter: where each value goes, and how values meet there.
-        self.targets: tuple[Expr, ...] = ()
-        self.reducer: Combiner | None = None
-
+    kind: str
+    name: str
+    shape: tuple[Expr, ...]
+    types: Sequence[str]
+    location: str
+    axes: tuple[Variable, ...] = ()
+    values: tuple[Expr, ...] = ()
+    # Enclosing indices that the body uses, when it is written inside another definition.
+    captured: tuple[Variable, ...] = ()
+    data: np.ndarray[Any, Any] | None = None
+    procedure: Procedure | None = None
+    # Of a scan: its time dimension, and what its step reads.
+    time: int = 0
+    state: Operation | None = None
+    # Of a scatter: where each value goes, and how values meet there.
+    targets: tuple[Expr, ...] = ()
+    reducer: Combiner | None = None
     # Of a placeholder that `tv.jit` made: how many leading dimensions have strides of their own.
     strided_dims: int | None = None
     # Of a whole-tensor operation. A view's function reads its source in its place.
     view: Callable[[Sequence[Expr]], Expr] | None = None
-    is_permutation = is_elementwise = stops_gradient = False
+    is_permutation: bool = False
+    is_elementwise: bool = False
+    stops_gradient: bool = False
     # The tensor whose elements it has, in the same order.
     reshapes: Tensor | None = None
-    # A gradient tests its values for equality, so each must be computed only once.
-    is_compared = False
-    procedure: Procedure | None = None
 
-    @property
-    def is_computed(self) -> bool:
-        return bool(self.values) or self.procedure is not None
+    def __post_init__(self) -> None:
+        checked_name(self.name)
 
     def __getstate__(self) -> dict[str, Any]:
         """A view's function is only a shortcut, and cannot be pickled."""
         return vars(self) | {"view": None}
 
-    def with_outputs(self, types: Sequence[str]) -> Operation:
-        self.outputs = tuple(Tensor(self, n, dtype, len(types)) for n, dtype in enumerate(types))
-        return self
+    @functools.cached_property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return tuple(Tensor(self, n) for n in range(len(self.types)))
+
+    @property
+    def is_computed(self) -> bool:
+        return bool(self.values) or self.procedure is not None
 
     def expressions(self) -> list[Expr]:
         if self.procedure:
@@ -79,12 +83,20 @@ class Operation:
         combined = (*self.reducer.combined, *self.reducer.identity) if self.reducer else ()
         return [*self.shape, *bounds, *self.targets, *self.values, *combined]
 
-    def nodes(self) -> list[Expr]:
-        """Every expression node in the definition."""
-        return postorder(self.expressions(), operands)
+    def nodes(self) -> Sequence[Expr]:
+        """Every expression node in the definition, after its operands."""
+        return self._nodes
 
-    def producers(self) -> list[Operation]:
-        return list({node._attr._op: None for node in self.nodes() if node._op is Op.READ})
+    def producers(self) -> Sequence[Operation]:
+        return self._producers
+
+    @functools.cached_property
+    def _nodes(self) -> tuple[Expr, ...]:
+        return tuple(postorder(self.expressions(), operands))
+
+    @functools.cached_property
+    def _producers(self) -> tuple[Operation, ...]:
+        return tuple({node._attr._op: None for node in self._nodes if node._op is Op.READ})
 
 
 def operands(node: Expr) -> Sequence[Expr]:
@@ -178,11 +190,11 @@ class Tensor(Indexable):
     # If a jitted function was given a list for it, that argument's name.
     _list_name: str | None = None
 
-    def __init__(self, op: Operation, position: int, dtype: str, among: int) -> None:
+    def __init__(self, op: Operation, position: int) -> None:
         self._op = op
         self._position = position
-        self._dtype = dtype
-        self._name = op.name if among == 1 else f"{op.name}.{position}"
+        self._dtype = op.types[position]
+        self._name = op.name if len(op.types) == 1 else f"{op.name}.{position}"
 
     def __getitem__(self, key: object) -> Any:
         given = key if isinstance(key, tuple) else (key,)
@@ -380,8 +392,8 @@ def _with_scalars_looked_at(dim: Expr) -> Expr:
 
 def placeholder(shape: ShapeLike, dtype: object = "float32", name: str = "input") -> Tensor:
     """An input array. Its shape mixes ints, sizes and arithmetic on them."""
-    op = Operation("placeholder", name, checked_shape(shape, name))
-    return op.with_outputs([dtypes.parse(dtype)]).outputs[0]
+    dims, types = checked_shape(shape, name), [dtypes.parse(dtype)]
+    return Operation("placeholder", name, dims, types, user_location()).outputs[0]
 
 
 def constant(array: object, dtype: object = None, name: str = "constant") -> Tensor:
@@ -395,7 +407,7 @@ def constant(array: object, dtype: object = None, name: str = "constant") -> Ten
             data = from_numbers(data.tolist(), name, element).reshape(data.shape)
     except (TypeError, ValueError, CallError) as error:
         raise DefinitionError(f"cannot make {name} from {describe(array)}: {error}") from None
-    op = Operation("constant", name, checked_shape(data.shape, name))
-    op.data = np.array(data, dtypes.to_numpy(element), order="C")
-    op.data.flags.writeable = False
-    return op.with_outputs([element]).outputs[0]
+    dims = checked_shape(data.shape, name)
+    data = np.array(data, dtypes.to_numpy(element), order="C")
+    data.flags.writeable = False
+    return Operation("constant", name, dims, [element], user_location(), data=data).outputs[0]

@@ -147,10 +147,9 @@ def _winners(
     """The test for the terms that gave `result`, and how many share it."""
     source = term._args[0] if term._op is Op.CAST else term
     if source._op is Op.READ:
-        source._attr._op.is_compared = True
         hit = or_nan(term == result, term)
         return hit, functions.maximum(reductions.sum(hit, axes, counted, term.dtype), 1)
-    # Computed a second time, a term could round differently, and none would be equal.
+    # One pass finds a computed term's position, so that it is not computed again for the test.
     best = (reductions.argmax if kind is Op.MAXIMUM else reductions.argmin)(term, axes, counted)
     return functools.reduce(operator.and_, map(operator.eq, axes, best)), None
 

@@ -56,7 +56,7 @@ def gradients(
     return [_total(tensor, arrived[tensor]) for tensor in inputs]
 
 
-def _sources(op: Operation) -> list[Operation]:
+def _sources(op: Operation) -> Sequence[Operation]:
     """What a reshape was given may be a view, which it does not read."""
     return op.producers() if op.reshapes is None else [op.reshapes._op]
 
@@ -87,8 +87,6 @@ def _scatter(op: Operation, cotangents: dict[Tensor, Tensor], active: set[Tensor
     g = cotangent._read(targets).astype(value.dtype)
     guards: tuple[Expr, ...] = ()
     if op.reducer.name != "sum":
-        for source in op.producers():
-            source.is_compared = True
         guards = (value.astype(result.dtype) == result._read(targets),)
         ties = scatter(result.shape, targets, guards[0], axes, name="ties", dtype=value.dtype)
         g = g / functions.maximum(ties._read(targets), 1)

@@ -74,10 +74,13 @@ class Summary(NamedTuple):
     cost: int
     # How many values a reduction carries.
     states: int
-    # Whether a gradient compares its values, so that it must not be computed in two places.
-    is_compared: bool
     # Whether it is a custom reduction whose terms must be combined one by one, from first to last.
     in_order: bool = False
+
+    @property
+    def is_compared(self) -> bool:
+        """For older schedule functions. Copies of a value agree, so any stage may be repeated."""
+        return False
 
 
 def summarize(
@@ -117,7 +120,6 @@ def summarize(
         definition.owner is not None,
         cost_of(definition.values),
         len(definition.reducer.left) if definition.reducer else 0,
-        any(x.tensor is not None and x.tensor._op.is_compared for x in definition.fields),
         definition.reducer is not None and definition.reducer.laws.in_order,
     )
 

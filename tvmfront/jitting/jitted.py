@@ -222,9 +222,8 @@ class _Caller(Dispatcher):
             _order(tensor, wanted[n] if wanted else None, followed)
             for n, tensor in enumerate(tensors)
         ]
-        trace.settle(tensors)  # First so that results of equal shapes can share a stage.
-        outputs = checked_outputs(tracing.as_stored(tensors, orders, most))
-        trace.settle(outputs)
+        # Settled first, so that results of equal shapes can share a stage.
+        outputs = checked_outputs(tracing.as_stored(trace.settle(tensors), orders, most))
         return _Traced(trace, outputs, list(map(_unusual, orders)), results)
 
     def _build(

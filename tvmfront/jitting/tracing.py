@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from ..ast import hooks, python_ints
 from ..ast.compute import compute
 from ..ast.expr import Expr, Variable
-from ..ast.rewriting import replace_sizes
+from ..ast.rewriting import SizeReplacer
 from ..ast.signature import operations
 from ..ast.table import Op
 from ..ast.tensor import Tensor, placeholder
@@ -69,8 +70,8 @@ class Trace:
             for dim, one in zip(kind.order, kind.ones, strict=True)
         ]
         self._sources |= {size: (n, d) for d, size in enumerate(shape) if isinstance(size, Expr)}
-        tensor = self.inputs[n] = placeholder(shape, kind.dtype, name)
-        tensor._op.strided_dims = kind.strided
+        op = placeholder(shape, kind.dtype, name)._op
+        tensor = self.inputs[n] = dataclasses.replace(op, strided_dims=kind.strided).outputs[0]
         return transpose(tensor, inverse(kind.order))
 
     def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
@@ -99,10 +100,13 @@ class Trace:
     def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
         self._to_be_used.append((tensors, complaint))
 
-    def settle(self, outputs: Sequence[Tensor]) -> None:
-        """Gives dimensions that turned out to be equal one size."""
-        arrays = [each for each in self.inputs.values() if isinstance(each, Tensor)]
-        replace_sizes([*arrays, *outputs], {x: self._resolved(x) for x in self._replaced})
+    def settle(self, results: Sequence[Tensor]) -> Sequence[Tensor]:
+        """Copies of them, and of `inputs`, in which dimensions that turned out equal are one."""
+        if not self._replaced:
+            return results
+        replaced = SizeReplacer({x: self._resolved(x) for x in self._replaced})
+        self.inputs = {n: replaced(each) for n, each in self.inputs.items()}
+        return list(map(replaced, results))
 
     def fits(self, values: Sequence[Any]) -> bool:
         """Whether the function would do the same with these sizes and scalars."""

@@ -42,8 +42,7 @@ def transpose(x: object, axes: Sequence[int] | None = None) -> Tensor:
         return x if isinstance(x, Tensor) else tensor
     back = [order.index(n) for n in range(len(order))]
     shape = [tensor.shape[n] for n in order]
-    result = view(shape, lambda i: tensor._element(tuple(i[n] for n in back)), "transpose")
-    result._op.is_permutation = True
+    result = view(shape, lambda i: tensor._element(tuple(i[n] for n in back)), "transpose", True)
     return viewing(
         result, x, lambda base: transpose(base, order), lambda _, new: transpose(new, back)
     )
@@ -145,9 +144,7 @@ def reshaped(tensor: Tensor, shape: object) -> Tensor:
 
     if all(len(sources) == len(targets) == 1 for sources, targets in groups):
         return view(new, element, "reshape")
-    result = made(new, element, "reshape")
-    result._op.reshapes = tensor
-    return result
+    return made(new, element, "reshape", reshapes=tensor)
 
 
 def _missing(old: Sequence[Dim], known: Sequence[Dim]) -> Dim:

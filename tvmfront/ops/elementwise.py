@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..ast import writes
-from ..ast.compute import compute
+from ..ast.compute import computed, indices
 from ..ast.expr import Expr, as_expr, settled
-from ..ast.tensor import Tensor, constant
+from ..ast.tensor import Tensor, checked_shape, constant
 from ..base.errors import DefinitionError
 from . import shapes
 from .shapes import Dim
+
+_Element = Callable[[Sequence[Expr]], Expr]
 
 
 def is_whole(value: object) -> bool:
@@ -34,21 +36,21 @@ def as_tensor(value: object) -> Tensor:
     return made((), lambda _: settled(value), "value")
 
 
-def made(shape: Sequence[Dim], element: Callable[[Sequence[Expr]], Any], name: str) -> Tensor:
-    result: Tensor = compute(tuple(shape), lambda *i: element(i), name)
-    return result
+def made(shape: Sequence[Dim], element: _Element, name: str, **traits: Any) -> Tensor:
+    """`traits` are further fields of its `Operation`."""
+    dims = checked_shape(shape, name)
+    axes = indices(dims, [f"i{n}" for n in range(len(dims))])
+    return computed(name, dims, axes, [element(axes)], **traits).outputs[0]
 
 
-def view(shape: Sequence[Dim], element: Callable[[Sequence[Expr]], Expr], name: str) -> Tensor:
+def view(shape: Sequence[Dim], element: _Element, name: str, permutes: bool = False) -> Tensor:
     """A tensor that only rearranges another, so that operations on it read that one directly."""
-    result = made(shape, element, name)
-    result._op.view = element
-    return result
+    return made(shape, element, name, view=element, is_permutation=permutes)
 
 
-def at(tensor: Tensor, indices: Sequence[Any]) -> Expr:
+def at(tensor: Tensor, position: Sequence[Any]) -> Expr:
     """An element, at indices that are known to be within the tensor's shape."""
-    given = [settled(index) for index in indices]
+    given = [settled(index) for index in position]
     return tensor._read_defined(given) if tensor._op.view is None else tensor._op.view(given)
 
 
@@ -57,20 +59,21 @@ def copy(x: object) -> Tensor:
     tensor, table = as_tensor(x), writes.active.get()
     if table is None or not isinstance(x, Tensor):
         return tensor
-    result = view(tensor.shape, functools.partial(at, tensor), "copy")
-    result._op.is_permutation = True
+    result = view(tensor.shape, functools.partial(at, tensor), "copy", permutes=True)
     table.originals[result] = table.originals.get(tensor, tensor)
     return result
 
 
-def broadcast_reader(tensor: Tensor, shape: Sequence[Dim]) -> Callable[[Sequence[Expr]], Expr]:
+def broadcast_reader(tensor: Tensor, shape: Sequence[Dim]) -> _Element:
     """Reads `tensor` by the indices of a `shape` that it broadcasts to."""
     skipped = len(shape) - tensor.ndim
     fixed = [shapes.stretches(*pair) for pair in zip(tensor.shape, shape[skipped:], strict=True)]
     return lambda i: at(tensor, [0 if f else x for f, x in zip(fixed, i[skipped:], strict=True)])
 
 
-def apply(function: Callable[..., Any], operands: Sequence[object], name: str) -> Any:
+def apply(
+    function: Callable[..., Any], operands: Sequence[object], name: str, **traits: Any
+) -> Any:
     """`function` of single values, on whichever of `operands` are whole tensors too."""
     tensors = {n: as_tensor(x) for n, x in enumerate(operands) if is_whole(x)}
     in_a_definition = any(isinstance(x, Expr) and x._free for x in operands)
@@ -82,9 +85,7 @@ def apply(function: Callable[..., Any], operands: Sequence[object], name: str) -
     def element(i: Sequence[Expr]) -> Any:
         return function(*(readers[n](i) if n in readers else x for n, x in enumerate(operands)))
 
-    result = made(shape, element, name)
-    result._op.is_elementwise = True
-    return result
+    return made(shape, element, name, is_elementwise=True, **traits)
 
 
 def lifted(function: Callable[..., Expr]) -> Callable[..., Any]:
@@ -108,8 +109,9 @@ def astype(x: object, dtype: object) -> Tensor:
 
 def stop_gradient(x: object) -> Tensor:
     """`x`, which gradients treat as a constant."""
-    result: Tensor = apply(lambda value: value, [as_tensor(x)], "stop_gradient")
-    result._op.stops_gradient = True
+    result: Tensor = apply(
+        lambda value: value, [as_tensor(x)], "stop_gradient", stops_gradient=True
+    )
     return result
 
 

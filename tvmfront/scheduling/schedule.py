@@ -18,7 +18,7 @@ from ..ast.reductions import as_tuple
 from ..ast.signature import checked_outputs, operations
 from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
-from ..base.errors import ScheduleError, describe, listing
+from ..base.errors import ScheduleError, describe, listing, user_location
 from ..base.notebook import Section, as_html
 from ..base.target import Target
 from ..directives import rewrites, steps
@@ -299,9 +299,9 @@ class Schedule:
         shape = tuple(
             as_index(n.attr, "") if n.op is Op.CONST else Variable(Op.SIZE, str(n)) for n in extents
         )
-        (field.tensor,) = (
-            Operation("schedule", stage.name, shape).with_outputs([field.dtype]).outputs
-        )
+        (field.tensor,) = Operation(
+            "schedule", stage.name, shape, [field.dtype], user_location()
+        ).outputs
         self._by_tensor[field.tensor] = field
         return field.tensor
 
