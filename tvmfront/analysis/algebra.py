@@ -236,7 +236,7 @@ def cast(value: Term, dtype: str) -> Term:
 
 def rebuild(term: Term, args: Sequence[Term]) -> Term:
     """`term` with new operands, in normal form."""
-    if all(new is old for new, old in zip(args, term.args, strict=True)):
+    if tuple(args) == term.args:
         return term
     match term.op:
         case Op.SUM:
@@ -278,18 +278,25 @@ class Rewriter:
         self._done: dict[Term, Term] = {}
 
     def __call__(self, root: Term) -> Term:
-        done = self._done
+        done, affected = self._done, self._affected
         pending = [root]
         while pending:
             term = pending[-1]
             if term in done:
                 pending.pop()
-            elif not self._affected(term):
-                done[term] = term
-            elif waiting := [arg for arg in term.args if arg not in done]:
-                pending += waiting
+            elif not affected(term):
+                done[pending.pop()] = term
             else:
-                done[term] = self._finish(term, [done[arg] for arg in term.args])
+                args, waiting = [], len(pending)
+                for arg in term.args:
+                    if arg in done:
+                        args.append(done[arg])
+                    elif affected(arg):
+                        pending.append(arg)
+                    else:
+                        args.append(arg)
+                if len(pending) == waiting:
+                    done[pending.pop()] = self._finish(term, args)
         return done[root]
 
     def replace(self, old: Term, new: Term) -> None:

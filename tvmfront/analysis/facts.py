@@ -2,30 +2,36 @@
 
 To prove `e >= 0`, take the innermost atom of `e`, replace it by one of its bounds, and go on.
 That is Fourier-Motzkin elimination with a budget: sound, quick, and incomplete.
+
+Most questions come again under other facts. Each answer is kept with the facts that were consulted
+for it, and serves wherever those are the same, so it never depends on what was asked before.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from ..ast.table import Op
 from .algebra import Rewriter, alternatives, conjuncts, extreme, nonneg, product
-from .term import BORDERS, FALSE, TRUE, ZERO, Term, from_linear, linear, order_of
+from .term import BORDERS, CONDITIONAL, FALSE, TRUE, ZERO, Term, from_linear, linear, order_of
 
 _STEPS_PER_PROOF = 300
 _DEEPEST_PROOF = 60
 _LARGEST_CONSTANT_BOUND = 1 << 20
+_MOST_ANSWERS = 32
 
 _Linear = tuple[dict[Term, int], int]
+_Filed = dict[Term, tuple[Term, ...]]
+_Answer = TypeVar("_Answer")
 
 
 class Facts:
     """An immutable set of inequalities `e >= 0`, filed under their innermost atoms."""
 
-    def __init__(self, by_atom: dict[Term, tuple[Term, ...]] | None = None) -> None:
+    def __init__(self, by_atom: _Filed | None = None) -> None:
         self._by_atom = by_atom or {}
-        self._proved: dict[Term, bool] = {}
         self._simplifier: Rewriter | None = None
 
     def assuming(self, *conditions: Term) -> Facts:
@@ -45,9 +51,7 @@ class Facts:
         """Whether `index >= 0` can be proved."""
         if index.low >= 0 or index.high < 0:
             return index.low >= 0
-        if index not in self._proved:
-            self._proved[index] = _Proof(self._by_atom).shows(linear(index))
-        return self._proved[index]
+        return self._answer(_Prover.nonneg, index)
 
     def holds(self, condition: Term) -> bool:
         return self.simplify(condition) is TRUE
@@ -76,26 +80,30 @@ class Facts:
                 low, step = middle + 1, step * 4
         return max(high, 0)
 
-    def _not_above(self, a: Term, b: Term) -> bool:
-        return _Proof(self._by_atom).shows(_mix(1, linear(b), -1, linear(a)))
-
     def _simplify_top(self, term: Term) -> Term:
-        op, args = term.op, term.args
-        if op is Op.NONNEG:
-            return TRUE if self.nonneg(args[0]) else FALSE if self.nonneg(-1 - args[0]) else term
-        if op in (Op.LEAST, Op.GREATEST):
-            return extreme(op, args, self._not_above)
-        if op in (Op.QUOTIENT, Op.MODULO, *BORDERS):
-            if self.nonneg(args[1] - 1 - args[0]) and self.nonneg(args[0]):
-                return ZERO if op is Op.QUOTIENT else args[0]
-        return term
+        return self._answer(_Prover.simplified, term) if term.op in CONDITIONAL else term
+
+    def _answer(self, question: Callable[[_Prover, Term], _Answer], term: Term) -> _Answer:
+        # A sum may have been made only to ask this, but its innermost atom lasts.
+        keeper = term.args[-1] if term.op is Op.SUM else term
+        if keeper.answers is None:
+            keeper.answers = {}
+        answer: _Answer
+        answers = keeper.answers.setdefault((question, term), [])
+        for atoms, facts, answer in reversed(answers):
+            if [*map(self._by_atom.get, atoms)] == facts:
+                return answer
+        prover = _Prover(self._by_atom)
+        answer, atoms = question(prover, term), tuple(prover.consulted)
+        answers.append((atoms, [*map(self._by_atom.get, atoms)], answer))
+        del answers[:-_MOST_ANSWERS]
+        return answer
 
 
-def _file(by_atom: dict[Term, tuple[Term, ...]], fact: Term, expansions: int) -> None:
-    coefficients = linear(fact)[0]
-    if not coefficients:
+def _file(by_atom: _Filed, fact: Term, expansions: int) -> None:
+    if fact.op is Op.CONST:
         return
-    lead = max(coefficients, key=order_of)
+    lead = fact.args[-1] if fact.op is Op.SUM else fact
     known = by_atom.get(lead, ())
     if fact not in known:
         by_atom[lead] = (fact, *known)
@@ -109,7 +117,7 @@ def _file(by_atom: dict[Term, tuple[Term, ...]], fact: Term, expansions: int) ->
 
 def _mix(a: int, x: _Linear, b: int, y: _Linear) -> _Linear:
     """`a * x + b * y`."""
-    total = {atom: a * k for atom, k in x[0].items()}
+    total = x[0].copy() if a == 1 else {atom: a * k for atom, k in x[0].items()}
     for atom, k in y[0].items():
         if value := total.get(atom, 0) + b * k:
             total[atom] = value
@@ -118,11 +126,37 @@ def _mix(a: int, x: _Linear, b: int, y: _Linear) -> _Linear:
     return total, a * x[1] + b * y[1]
 
 
-class _Proof:
-    def __init__(self, by_atom: dict[Term, tuple[Term, ...]]) -> None:
+class _Prover:
+    """Answers one question, and notes the atoms whose facts it consulted."""
+
+    def __init__(self, by_atom: _Filed) -> None:
         self._by_atom = by_atom
-        self._steps = _STEPS_PER_PROOF
+        self.consulted: set[Term] = set()
         self._failed: set[object] = set()
+
+    def nonneg(self, index: Term) -> bool:
+        return self._proves(linear(index))
+
+    def simplified(self, term: Term) -> Term:
+        op, args = term.op, term.args
+        if op is Op.NONNEG:
+            if self.nonneg(args[0]):
+                return TRUE
+            return FALSE if self._proves(_mix(-1, linear(args[0]), -1, ({}, 1))) else term
+        if op in (Op.LEAST, Op.GREATEST):
+            return extreme(op, args, lambda a, b: self._proves(_mix(1, linear(b), -1, linear(a))))
+        if self.nonneg(args[1] - 1 - args[0]) and self.nonneg(args[0]):
+            return ZERO if op is Op.QUOTIENT else args[0]
+        return term
+
+    def _proves(self, goal: _Linear) -> bool:
+        self._steps = _STEPS_PER_PROOF
+        self._failed.clear()
+        return self.shows(goal)
+
+    def _facts_about(self, atom: Term) -> tuple[Term, ...]:
+        self.consulted.add(atom)
+        return self._by_atom.get(atom, ())
 
     def shows(self, goal: _Linear, depth: int = 0) -> bool:
         coefficients, constant = goal
@@ -144,7 +178,10 @@ class _Proof:
         ]
         lead = max(splits or coefficients, key=order_of)
         for parts in self._ways(goal, lead, depth + 1):
-            if all(self.shows(part, depth + 1) for part in parts):
+            for part in parts:
+                if not self.shows(part, depth + 1):
+                    break
+            else:
                 return True
         self._failed.add(key)
         return False
@@ -152,7 +189,8 @@ class _Proof:
     def _ways(self, goal: _Linear, lead: Term, depth: int) -> Iterator[list[_Linear]]:
         """Lists of goals without `lead`; any one list, proved whole, proves `goal`."""
         k = goal[0][lead]
-        rest = {atom: c for atom, c in goal[0].items() if atom is not lead}, goal[1]
+        rest = goal[0].copy(), goal[1]
+        del rest[0][lead]
 
         def replaced_by(bound: Term) -> _Linear:
             return _mix(1, rest, k, linear(bound))
@@ -165,7 +203,7 @@ class _Proof:
                 terms, constant = _mix(abs(c), goal, -abs(k), form)
                 yield [(terms, constant + abs(c) - 1)]
 
-        for fact in self._by_atom.get(lead, ()):
+        for fact in self._facts_about(lead):
             yield from eliminated_by(fact)
         op, args = lead.op, lead.args
         if op in (Op.LEAST, Op.GREATEST):
@@ -193,6 +231,6 @@ class _Proof:
         elif op is Op.PRODUCT:
             inner, others = args[-1], product(args[:-1])
             if self.shows(linear(others), depth):
-                for fact in (*self._by_atom.get(inner, ()), inner - inner.low):
+                for fact in (*self._facts_about(inner), inner - inner.low):
                     yield from eliminated_by(fact * others)
         yield [(rest[0], rest[1] + k * (lead.low if k > 0 else lead.high))]

@@ -9,11 +9,13 @@ arithmetic, which must never overflow. Arithmetic that may wrap is `make(Op.ADD,
 
 from __future__ import annotations
 
+import functools
 import itertools
+import operator
 import struct
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ..ast.table import Op
@@ -23,13 +25,14 @@ from ..base.graph import postorder
 TermLike: TypeAlias = "Term | int | float"
 BORDERS = (Op.REFLECT, Op.SYMMETRIC, Op.WRAP)
 # Operations that facts about their operands can remove.
-_CONDITIONAL = frozenset((Op.LEAST, Op.GREATEST, Op.NONNEG, Op.QUOTIENT, Op.MODULO, *BORDERS))
+CONDITIONAL = frozenset((Op.LEAST, Op.GREATEST, Op.NONNEG, Op.QUOTIENT, Op.MODULO, *BORDERS))
 _NO_VARS: frozenset[Var] = frozenset()
 
 
 class Term:
     __slots__ = (
         "__weakref__",
+        "answers",
         "args",
         "attr",
         "conditional",
@@ -45,23 +48,25 @@ class Term:
 
     def __init__(self, op: Op, dtype: str, args: tuple[Term, ...], attr: Any, label: str) -> None:
         self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
-        self.free: frozenset[Var] = _NO_VARS
-        self.lanes: int = 1
-        self.reads: bool = op in (Op.READ, Op.LOAD)
-        self.conditional: bool = op in _CONDITIONAL
-        level, depth, digest = 0, 0, zlib.crc32(f"{op}{dtype}{label}".encode())
+        free, lanes, level, depth, digest = _NO_VARS, 1, 0, -1, _digest(op, dtype, label)
+        reads, conditional = op is Op.READ or op is Op.LOAD, op in CONDITIONAL
         for arg in args:
-            if not arg.free <= self.free:
-                self.free = self.free | arg.free if self.free else arg.free
-            self.lanes = max(self.lanes, arg.lanes)
-            self.reads |= arg.reads
-            self.conditional |= arg.conditional
-            level, depth = max(level, arg.order[0]), max(depth, arg.order[1] + 1)
-            digest = (digest * 1000003 + arg.order[2]) & 0xFFFFFFFFFFFF
-        if op is Op.ANY:  # Of the lanes of a vector.
-            self.lanes = 1
+            if not arg.free <= free:
+                free = arg.free if free <= arg.free else free | arg.free
+            lanes = arg.lanes if arg.lanes > lanes else lanes
+            reads, conditional = reads or arg.reads, conditional or arg.conditional
+            its_level, its_depth, its_digest = arg.order
+            level = its_level if its_level > level else level
+            depth = its_depth if its_depth > depth else depth
+            digest = (digest * 1000003 + its_digest) & 0xFFFFFFFFFFFF
+        self.free: frozenset[Var] = free
+        self.lanes: int = 1 if op is Op.ANY else lanes
+        self.reads: bool = reads
+        self.conditional: bool = conditional
+        # What `Facts` has found out about it.
+        self.answers: dict[object, Any] | None = None
         # Sorts by innermost variable, then by size; the same in every process.
-        self.order: tuple[int, int, int] = (level, depth, digest)
+        self.order: tuple[int, int, int] = (level, depth + 1, digest)
         self.low: int
         self.high: int
         self.low, self.high = (0, 0) if dtypes.is_float(dtype) else _interval(self)
@@ -70,7 +75,7 @@ class Term:
         if self.dtype != "int64":
             return make(Op.ADD, self.dtype, self, like(other, self))
         if not isinstance(other, Term):
-            return combination(((1, self),), int(other)) if other else self
+            return _affine(self, 1, int(other))
         return combination(((1, self), (1, other)))
 
     def __sub__(self, other: TermLike) -> Term:
@@ -84,12 +89,16 @@ class Term:
         if self.dtype != "int64":
             return make(Op.MULTIPLY, self.dtype, self, like(other, self))
         if not isinstance(other, Term):
-            return combination(((int(other), self),))
+            return _affine(self, int(other), 0)
+        if other.op is Op.CONST:
+            return _affine(self, other.attr, 0)
         return _product(self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
     def __rsub__(self, other: TermLike) -> Term:
+        if self.dtype == "int64" and not isinstance(other, Term):
+            return _affine(self, -1, int(other))
         return like(other, self) - self
 
     def __neg__(self) -> Term:
@@ -118,6 +127,11 @@ class Var(Term):
         self.order = (0 if outermost else next(Var._levels), 0, self.order[2])
         if span is not None:
             self.low, self.high = span[0], max(span)
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(op: Op, dtype: str, label: str) -> int:
+    return zlib.crc32(f"{op}{dtype}{label}".encode())
 
 
 _interned: weakref.WeakValueDictionary[object, Term] = weakref.WeakValueDictionary()
@@ -149,27 +163,48 @@ def linear(index: Term) -> tuple[dict[Term, int], int]:
     if index.op is Op.CONST:
         return {}, index.attr
     if index.op is Op.SUM:
-        return dict(zip(index.args, index.attr[0], strict=True)), index.attr[1]
+        return dict(zip(index.args, index.attr[0], strict=False)), index.attr[1]
     return {index: 1}, 0
 
 
 def from_linear(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
-    atoms = sorted((atom for atom, k in coefficients.items() if k), key=order_of)
+    atoms = sorted(filter(coefficients.get, coefficients), key=order_of)
+    return _sum(atoms, tuple(map(coefficients.__getitem__, atoms)), constant)
+
+
+def _sum(atoms: Sequence[Term], coefficients: tuple[int, ...], constant: int) -> Term:
     if not atoms:
-        return const(constant)
-    if len(atoms) == 1 and constant == 0 and coefficients[atoms[0]] == 1:
+        return make(Op.CONST, "int64", attr=int(constant))
+    if constant == 0 and coefficients == (1,):
         return atoms[0]
-    return make(Op.SUM, "int64", *atoms, attr=(tuple(coefficients[a] for a in atoms), constant))
+    return make(Op.SUM, "int64", *atoms, attr=(coefficients, constant))
+
+
+def _affine(index: Term, scale: int, offset: int) -> Term:
+    """`index * scale + offset`, whose atoms are in order already."""
+    if scale == 1 and offset == 0:
+        return index
+    if index.op is Op.CONST or not scale:
+        return _sum((), (), offset + (scale and scale * index.attr))
+    if index.op is not Op.SUM:
+        return _sum((index,), (scale,), offset)
+    coefficients, constant = index.attr
+    scaled = coefficients if scale == 1 else tuple([k * scale for k in coefficients])
+    return _sum(index.args, scaled, constant * scale + offset)
 
 
 def combination(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
     """The index `constant + sum(k * term)`."""
     total: dict[Term, int] = {}
     for scale, part in parts:
-        coefficients, offset = linear(part)
-        constant += scale * offset
-        for atom, k in coefficients.items():
-            total[atom] = total.get(atom, 0) + scale * k
+        if part.op is Op.CONST:
+            constant += scale * part.attr
+        elif part.op is not Op.SUM:
+            total[part] = total.get(part, 0) + scale
+        else:
+            constant += scale * part.attr[1]
+            for atom, k in zip(part.args, part.attr[0], strict=False):
+                total[atom] = total.get(atom, 0) + scale * k
     return from_linear(total, constant)
 
 
@@ -177,8 +212,7 @@ def factors(atom: Term) -> tuple[Term, ...]:
     return atom.args if atom.op is Op.PRODUCT else (atom,)
 
 
-def order_of(term: Term) -> tuple[int, int, int]:
-    return term.order
+order_of: Callable[[Term], tuple[int, int, int]] = operator.attrgetter("order")
 
 
 def walk(roots: Iterable[Term]) -> list[Term]:
@@ -205,7 +239,6 @@ def _product(a: Term, b: Term) -> Term:
 def _interval(term: Term) -> tuple[int, int]:
     """Bounds that hold wherever the term is evaluated."""
     op, args = term.op, term.args
-    whole = dtypes.integer_range(term.dtype)
     if op is Op.CONST:
         return term.attr, term.attr
     if op is Op.SUM:
@@ -239,6 +272,7 @@ def _interval(term: Term) -> tuple[int, int]:
         return 0, min(arg.high for arg in args if arg.low >= 0)
     if op is Op.RIGHT_SHIFT and args[1].op is Op.CONST and 0 <= args[1].attr < 64:
         return args[0].low >> args[1].attr, args[0].high >> args[1].attr
+    whole = dtypes.integer_range(term.dtype)
     if op is Op.CAST and not dtypes.is_float(args[0].dtype) and term.dtype != "bool":
         if whole[0] <= args[0].low and args[0].high <= whole[1]:
             return args[0].low, args[0].high

@@ -32,7 +32,19 @@ from ...analysis.algebra import (
     select,
 )
 from ...analysis.definition import Check
-from ...analysis.term import BORDERS, FALSE, TRUE, ZERO, Term, Var, accesses, linear, make, walk
+from ...analysis.term import (
+    BORDERS,
+    FALSE,
+    TRUE,
+    ZERO,
+    Term,
+    Var,
+    accesses,
+    from_linear,
+    linear,
+    make,
+    walk,
+)
 from ...ast.table import Op
 from ...base.target import Target
 from ..ir import (
@@ -64,11 +76,14 @@ def vectorize(block: Block, target: Target) -> Block:
 
 def strided(offset: Term) -> tuple[Term, int] | None:
     """`(base, stride)` if the offsets of a vector's lanes are evenly spaced by a constant."""
-    vectors = [(atom, k) for atom, k in linear(offset)[0].items() if atom.lanes > 1]
-    if len(vectors) != 1 or not isinstance(vectors[0][0], Lane):
+    if offset.lanes == 1:
         return None
-    lane, stride = vectors[0]
-    return offset - lane * stride, stride
+    coefficients, constant = linear(offset)
+    vectors = [atom for atom in coefficients if atom.lanes > 1]
+    if len(vectors) != 1 or not isinstance(vectors[0], Lane):
+        return None
+    stride = coefficients.pop(vectors[0])
+    return from_linear(coefficients, constant), stride
 
 
 def _is_contiguous(access: Term) -> bool:
