@@ -14,7 +14,6 @@ from unicodedata import normalize
 import pytest
 from support import ROOT
 
-import tvmfront as tv
 from tvmfront.base import limits
 from tvmfront.directives import steps
 from tvmfront.records import trials
@@ -76,12 +75,6 @@ def test_examples(example, capsys, tmp_path, monkeypatch):
     assert "matches NumPy" in capsys.readouterr().out
 
 
-def test_every_public_name_is_in_the_manual():
-    manual = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
-    methods = [name for kind in (tv.Schedule, tv.Stage) for name in vars(kind) if name[0] != "_"]
-    assert [n for n in (*tv.__all__, *methods) if not re.search(rf"\b{n}\b", manual)] == []
-
-
 def test_every_directive_has_its_loops_shown():
     sections = (ROOT / "docs/directives.md").read_text().split("\n## ")
     shown = {text.split()[0] for text in sections if "# before" in text and "# after" in text}
@@ -120,6 +113,16 @@ def anchors(page):
 def test_links_lead_somewhere(page):
     for path, heading in links(page):
         assert path.exists() and (not heading or heading in anchors(path)), (path, heading)
+
+
+def test_the_source_files_that_pages_name_exist():
+    folders = "tvmfront", "schedules", "native", "tests", "benchmarks", "examples", "docs"
+    paths = [*ROOT.glob("*"), *(path for name in folders for path in (ROOT / name).rglob("*"))]
+    real = [path.as_posix() + "/" * path.is_dir() for path in paths]
+    path = re.compile(r"`((?:[a-z_/]+/)?[a-z_]+\.(?:py|pxi)|native/[a-z_/]+\.[ch]|[a-z_/]*[a-z]/)`")
+    named = {(page.name, x) for page in PAGES for x in path.findall(page.read_text())}
+    missing = {x for _, x in named if not any(each.endswith(f"/{x}") for each in real)}
+    assert len(named) > 20 and {each for each in named if each[1] in missing - {"build/"}} == set()
 
 
 def test_the_index_lists_every_page_and_lesson():

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import importlib
 
 import numpy as np
 import pytest
@@ -88,12 +89,41 @@ def test_the_wrong_kind_of_stage_is_refused_and_left_alone():
         assert s.to_json() == tv.Schedule(tensor).to_json()
 
 
+def private_names(source):
+    """What code in schedules/ takes from the rest of tvmfront that a user's code could not."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.ImportFrom(module, names, level) if level > 1 or "tvmfront" in (module or ""):
+                home = importlib.import_module("." * level + (module or ""), "tvmfront.schedules")
+                public = [getattr(tv, name) for name in tv.__all__]
+                yield from (x.name for x in names if getattr(home, x.name) not in public)
+            case ast.Import(names):
+                yield from (x.name for x in names if x.name.startswith("tvmfront."))
+            case ast.Attribute(owner, name) if name[0] == "_" and ast.unparse(owner) != "self":
+                yield name
+            case ast.Call(ast.Name("getattr" | "setattr" | "vars" as name)):
+                yield name
+
+
 def test_only_public_names_are_used():
-    for path in (ROOT / "schedules").glob("*.py"):
-        nodes = ast.walk(ast.parse(path.read_text()))
-        assert not [n.attr for n in nodes if isinstance(n, ast.Attribute) and n.attr[0] == "_"], (
-            path
-        )
+    bad = "from ..planning.plan import Plan\nfrom ..scheduling.stage import Stage\nvars(s._spec)"
+    assert {*private_names(bad)} == {"Plan", "vars", "_spec"}
+    used = {
+        x for path in (ROOT / "schedules").glob("*.py") for x in private_names(path.read_text())
+    }
+    # None of these can see into a schedule or change one.
+    for_annotations = {"Read", "StageLike", "Summary", "TargetLike"}
+    assert used == for_annotations | {"describe", "listing", "dtypes", "resolve"}
+
+
+@pytest.mark.parametrize(
+    "target", [MACHINES["avx512"], tv.Target(arch="sm_80")], ids=["cpu", "gpu"]
+)
+def test_the_directives_are_all_that_a_schedule_does(target):
+    for output in matmul()[2], blur()[2], tv.softmax(tv.placeholder((M, N))):
+        s = tv.schedules.default(output, target)
+        replayed = tv.Schedule.from_json(output, s.to_json())
+        assert replayed.to_text(target) == s.to_text(target) != tv.Schedule(output).to_text(target)
 
 
 @pytest.mark.parametrize("machine", ["avx512", "arm"])
