@@ -67,7 +67,7 @@ class Reader:
         if function == "free":
             return ir.Free(self.buffer(args[0]))
         if function == "barrier":
-            return ir.Barrier(args[0].value)
+            return ir.Synchronize(args[0].value)
         (target,) = node.targets
         if function == "allocate":
             shape = tuple(map(self.term, args[1].elts))

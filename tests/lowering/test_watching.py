@@ -54,7 +54,7 @@ def test_every_statement_has_its_text():
         "for [b], [i] in grid([1], [4]):": ir.Grid("stage", (Var("b"),), (ONE,), (i,), ()),
         "if likely(True):": ir.If(TRUE, (), likely=True),
         "with all_threads:": ir.Together(()),
-        "while True:": ir.Repeat((), TRUE),
+        "while True:": ir.DoUntil((), TRUE),
         "words[i] = atomic_sum(1)": ir.Store((word,), (ONE,), "sum"),
         "i = 1": ir.Let(i, ONE),
         "words = allocate(int64, [1])": ir.Allocate(words, (ONE,)),
@@ -67,7 +67,7 @@ def test_every_statement_has_its_text():
         "run_tasks(0, i, words, work=1)": ir.RunTasks(ZERO, i, ONE, words),
         'run_group("group", words)': ir.RunGroup("group", words),
         "dispatch(0, words)": ir.Dispatch(ZERO, words),
-        'barrier("shared")': ir.Barrier(),
+        'barrier("shared")': ir.Synchronize(),
         "copy(words[i], words[0], elements=2)": ir.Copy(word, words.at(ZERO), 2),
     }
     assert [printed((each,)).splitlines()[0] for each in texts.values()] == [*texts]

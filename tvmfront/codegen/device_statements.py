@@ -42,7 +42,7 @@ def prim_func(function: loops.DeviceFunction, number: int, kind: str) -> Node:
 
 def shares_global_memory(function: loops.DeviceFunction) -> bool:
     return any(
-        isinstance(each, loops.Barrier) and each.scope == "global"
+        isinstance(each, loops.Synchronize) and each.scope == "global"
         for each in loops.statements(function.body)
     )
 
@@ -147,13 +147,13 @@ class _Writer(DeviceExpressions):
                 ends = zip((destination.attr, source.attr), offsets, strict=True)
                 verb = "load" if source.attr.scope == "global" else "store"
                 self._do(f"tvf_{verb}{elements}", *(self.element(*end) for end in ends))
-            case loops.Barrier(scope):
+            case loops.Synchronize(scope):
                 self._do(f"tvf_{scope}_barrier")
             case loops.Call(str(function), places, values):
                 found = self.evaluate([*(place.args[1] for place in places), *values])
                 starts = [self.element(x.attr, at) for x, at in zip(places, found, strict=False)]
                 self._do(f"tvf_{function}", *starts, *(x.node for x in found[len(places) :]))
-            case loops.Repeat(body, until):
+            case loops.DoUntil(body, until):
                 outside, self.code = self.code, []
                 self.code.append(self._block(body, self._leave_on_failure(statement)))
                 done = self.evaluate([until])[0].node
@@ -180,7 +180,7 @@ class _Writer(DeviceExpressions):
         body = self._block(loop.body, self._leave_on_failure(loop))
         self.code.append(tirx.For(counter, integer(0, held), count, tirx.ForKind.SERIAL, body))
 
-    def _leave_on_failure(self, loop: loops.For | loops.Repeat) -> list[Node]:
+    def _leave_on_failure(self, loop: loops.For | loops.DoUntil) -> list[Node]:
         """A bad index can come with a bound that would keep the loop going for years."""
         if synchronizes(loop) or not any(isinstance(x, Check) for x in loops.statements(loop.body)):
             return []

@@ -202,14 +202,14 @@ class Together(NamedTuple):
     body: Block
 
 
-class Repeat(NamedTuple):
+class DoUntil(NamedTuple):
     """Runs `body` at least once."""
 
     body: Block
     until: Term
 
 
-class Barrier(NamedTuple):
+class Synchronize(NamedTuple):
     """The block's threads wait for each other's writes to `scope`: shared, or global as well."""
 
     scope: str = "shared"
@@ -233,7 +233,7 @@ class Dispatch(NamedTuple):
 Statement: TypeAlias = (
     (For | If | Store | Let | Allocate | Free | Pointer | Check)
     | (Parallel | Prefetch | RunTasks | RunGroup | Note | Call)
-    | (Grid | Together | Repeat | Barrier | Copy | Dispatch)
+    | (Grid | Together | DoUntil | Synchronize | Copy | Dispatch)
 )
 
 
@@ -313,8 +313,8 @@ def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Stateme
             return statement._replace(
                 extents=tuple(map(rewrite, extents)), slots=slots and rewrite(slots)
             )
-        case Repeat(body, until):
-            return Repeat(body, rewrite(until))
+        case DoUntil(body, until):
+            return DoUntil(body, rewrite(until))
         case Copy(destination, source, elements):
             return Copy(rewrite(destination), rewrite(source), elements)
         case If():
@@ -360,7 +360,7 @@ def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Stat
         return statement._replace(
             body=rewrite(statement.body), otherwise=rewrite(statement.otherwise)
         )
-    if isinstance(statement, For | Parallel | Grid | Together | Repeat):
+    if isinstance(statement, For | Parallel | Grid | Together | DoUntil):
         return statement._replace(body=rewrite(statement.body))
     return statement
 
@@ -389,7 +389,7 @@ def statements(block: Block) -> Iterator[Statement]:
         yield statement
         if isinstance(statement, If):
             pending += reversed(statement.otherwise)
-        if isinstance(statement, For | Parallel | Grid | Together | Repeat | If):
+        if isinstance(statement, For | Parallel | Grid | Together | DoUntil | If):
             pending += reversed(statement.body)
 
 
@@ -399,4 +399,4 @@ def all_terms(block: Block) -> list[Term]:
 
 def synchronizes(statement: Statement) -> bool:
     """Whether every thread of a block must reach it."""
-    return any(isinstance(each, Barrier | Together) for each in statements((statement,)))
+    return any(isinstance(each, Synchronize | Together) for each in statements((statement,)))

@@ -111,7 +111,7 @@ class _Printer:
 
     def block(self, block: ir.Block) -> None:
         for statement in block:
-            if not isinstance(statement, ir.Repeat):
+            if not isinstance(statement, ir.DoUntil):
                 self._prepare(ir.terms_of(statement))
             self._statement(statement)
         if not block:
@@ -178,7 +178,7 @@ class _Printer:
                     self._line(f"  {text(place)} = {text(value)}")
             case ir.Together(body):
                 self._suite("with all_threads", body)
-            case ir.Repeat(body, until):
+            case ir.DoUntil(body, until):
                 self._suite("while True", body, until=until)
             case _:
                 self._line(self._simple(statement))
@@ -225,7 +225,7 @@ class _Printer:
                 return _call("run_group", f'"{symbol}"', name(frame))
             case ir.Dispatch(function, frame):
                 return _call("dispatch", text(function), name(frame))
-            case ir.Barrier(scope):
+            case ir.Synchronize(scope):
                 return _call("barrier", f'"{scope}"')
             case ir.Copy(destination, source, elements):
                 return _call("copy", text(destination), text(source), elements=elements)

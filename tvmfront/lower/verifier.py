@@ -169,11 +169,11 @@ class Verifier:
                 outside = set(bound)
                 inside(body, *blocks, *threads, *([slot] if slot else []), on_device=True)
                 bound &= outside
-            case ir.Barrier() | ir.Together() | ir.Repeat() | ir.Copy() if not on_device:
+            case ir.Synchronize() | ir.Together() | ir.DoUntil() | ir.Copy() if not on_device:
                 raise BrokenRule("only a device can run it")
             case ir.Together(body):
                 inside(body)
-            case ir.Repeat(body, until):
+            case ir.DoUntil(body, until):
                 inside(body)
                 scalars(until, dtype="bool")
             case ir.Copy(destination, source):

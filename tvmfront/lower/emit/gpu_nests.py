@@ -27,7 +27,6 @@ from ...planning.nest import Nest
 from ...planning.tensorizing import TensorCoreTile
 from ..ir import (
     Allocate,
-    Barrier,
     Block,
     Buffer,
     For,
@@ -35,6 +34,7 @@ from ..ir import (
     If,
     Statement,
     Store,
+    Synchronize,
     Together,
     all_terms,
     rewrite_terms,
@@ -60,7 +60,7 @@ def flat_thread(threads: Sequence[Var]) -> tuple[Term, int]:
 
 class GpuWriter(Writer):
     _threads: tuple[Var, ...] = ()
-    _barrier = Barrier()
+    _barrier = Synchronize()
     _tensor_cores: TensorCores | None = None
 
     def producers(self, level: Level, threaded: bool) -> list[Block]:
@@ -92,7 +92,7 @@ class GpuWriter(Writer):
         nests, shape = self._plan.launched_with(nest), self._plan.block_shapes[nest]
         self._threads = tuple(_thread(*each, nests) for each in zip(THREADS, shape, strict=True))
         has_scan = any(each.definition.time is not None for each in nests)
-        self._barrier = Barrier("global" if has_scan else "shared")
+        self._barrier = Synchronize("global" if has_scan else "shared")
         self._tensor_cores = None
         if isinstance(nest.tensorized, TensorCoreTile):
             self._tensor_cores = TensorCores(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from ...analysis.algebra import Substitution, below, greatest, nonneg
 from ...analysis.term import Var, const
 from ...base.target import Target
-from ..ir import Barrier, Block, Call, For, If, Together, rewrite_terms
+from ..ir import Block, Call, For, If, Synchronize, Together, rewrite_terms
 
 
-def pipelined(loop: For, fill: Block, stages: int, barrier: Barrier, target: Target) -> For:
+def pipelined(loop: For, fill: Block, stages: int, barrier: Synchronize, target: Target) -> For:
     """`fill` makes what the same iteration of `loop` reads, in one of `stages` slots.
 
     One barrier is enough: it shows the oldest slot to be full, and the one before to be free.

@@ -21,16 +21,16 @@ from ...planning.launches import padded_bytes
 from ...planning.plan import Plan
 from ..ir import (
     Allocate,
-    Barrier,
     Block,
     Buffer,
+    DoUntil,
     Grid,
     If,
     Let,
     Pointer,
-    Repeat,
     Statement,
     Store,
+    Synchronize,
     all_terms,
     rewrite_terms,
 )
@@ -116,7 +116,7 @@ class _Writer:
         every = list(code.statements(kernel.body))
         self._atomic = {x.access.array for x in every if isinstance(x, code.Write) and x.atomic}
         shares = any(isinstance(x, code.Write) and x.access.array.scope == "global" for x in every)
-        self._barrier = Barrier("global" if shares else "shared")
+        self._barrier = Synchronize("global" if shares else "shared")
 
     def held(self, array: code.Array) -> str:
         """Atomics work on integers, so floats that need them are held as their bits."""
@@ -154,7 +154,7 @@ class _Writer:
                 each = (scope := _inside(scope)).bind(variable)
                 return over_ranges([each], self.block(body, scope))
             case code.Repeat(body, until):
-                return (Repeat(self.block(body, scope), self.buffers[until].at(ZERO)),)
+                return (DoUntil(self.block(body, scope), self.buffers[until].at(ZERO)),)
         return (self._barrier,)
 
     def _place(self, access: code.Access, scope: Scope) -> tuple[list[Check], Term]:

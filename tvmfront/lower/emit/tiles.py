@@ -10,7 +10,6 @@ from ...base.errors import DeviceError
 from ...base.target import Target
 from ..ir import (
     Allocate,
-    Barrier,
     Block,
     Buffer,
     Call,
@@ -20,6 +19,7 @@ from ..ir import (
     Parallel,
     Statement,
     Store,
+    Synchronize,
     Together,
     rewrite_terms,
     scoped,
@@ -88,7 +88,7 @@ def _as_loops(grid: Grid, thread: Term) -> Block:
 
     body = transform(rewrite_terms(grid.body, Substitution(positions)), without_spare_threads)
     # The next block will use the same shared memory.
-    body = (If(active, body), *[Barrier()] * synchronizes(grid))
+    body = (If(active, body), *[Synchronize()] * synchronizes(grid))
     for var, extent in zip(grid.blocks, grid.extents, strict=True):
         body = (For(var, extent, body),)
-    return (*body, Barrier("global"))
+    return (*body, Synchronize("global"))

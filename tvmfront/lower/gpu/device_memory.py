@@ -31,7 +31,6 @@ from ...planning.launches import padded_bytes
 from ..emit.gpu_nests import flat_thread
 from ..ir import (
     Allocate,
-    Barrier,
     Block,
     Buffer,
     Call,
@@ -40,6 +39,7 @@ from ..ir import (
     Grid,
     If,
     Statement,
+    Synchronize,
     Together,
     rewrite_terms,
     scoped,
@@ -87,8 +87,8 @@ def _placed(grid: Grid, target: Target) -> Block:
             spilled[buffer] = greatest(size, 1) * (threads if scope == "private" else 1)
 
     def rule(statement: Statement) -> Sequence[Statement]:
-        if isinstance(statement, Barrier) and any(x.scope != "private" for x in spilled):
-            return (Barrier("global"),)
+        if isinstance(statement, Synchronize) and any(x.scope != "private" for x in spilled):
+            return (Synchronize("global"),)
         return () if isinstance(statement, Allocate | Free) else (statement,)
 
     grid = grid._replace(body=(*fixed, *transform(grid.body, rule)))

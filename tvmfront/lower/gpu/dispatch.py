@@ -38,12 +38,12 @@ from ..ir import (
     Code,
     DeviceFunction,
     Dispatch,
+    DoUntil,
     For,
     Free,
     Grid,
     If,
     Let,
-    Repeat,
     Statement,
     Store,
     all_terms,
@@ -156,7 +156,7 @@ def _iterations(block: Block) -> int:
             total += (each.var.high + 1) * (1 + _iterations(each.body))
         elif isinstance(each, If):
             total += _iterations(each.body) + _iterations(each.otherwise)
-        elif isinstance(each, Repeat) or (isinstance(each, Store) and each.atomic):
+        elif isinstance(each, DoUntil) or (isinstance(each, Store) and each.atomic):
             # An atomic may have to try again and again.
             total += _FEW_ITERATIONS + 1
     return total

@@ -37,16 +37,16 @@ from ...analysis.term import ZERO, Term, const, make
 from ...ast.table import Op
 from ..ir import (
     Allocate,
-    Barrier,
     Block,
     Buffer,
+    DoUntil,
     For,
     Grid,
     If,
     Let,
-    Repeat,
     Statement,
     Store,
+    Synchronize,
     synchronizes,
     transform,
 )
@@ -82,7 +82,7 @@ class _Machine:
         turn = Store((self._now,), (self._later,)), If(make(Op.ANY_THREAD, "bool"), tuple(states))
         done = make(Op.EQUAL, "bool", self._later, _number(_DONE))
         start = Store((self._later,), (_number(0),))
-        return (*self._allocations, start, Repeat((*turn, Barrier("global")), done))
+        return (*self._allocations, start, DoUntil((*turn, Synchronize("global")), done))
 
     def _cell(self, dtype: str) -> Term:
         buffer = Buffer("state", dtype, scope="private")
@@ -111,7 +111,7 @@ class _Machine:
                     self._add_loop(statement, counters)
                 elif isinstance(statement, If):
                     self._add_branches(statement, counters)
-                elif isinstance(statement, Repeat):
+                elif isinstance(statement, DoUntil):
                     before.append(self._jump(first := self._start(counters)))
                     self._add(statement.body, counters)
                     last, after = self._states[-1], self._start(counters)

@@ -38,7 +38,6 @@ from ...analysis.facts import Facts
 from ...analysis.term import BORDERS, ONE, ZERO, Term, Var, accesses, const, linear, walk
 from ...ast.table import Op
 from ..ir import (
-    Barrier,
     Block,
     Call,
     For,
@@ -48,6 +47,7 @@ from ..ir import (
     Parallel,
     Statement,
     Store,
+    Synchronize,
     terms_of,
     transform,
 )
@@ -108,7 +108,7 @@ def _statement(statement: Statement, facts: Facts, lane: Var | None) -> _Visited
     if isinstance(statement, Parallel | Grid):
         facts = inside_grid(statement, facts) if isinstance(statement, Grid) else facts
         return (statement._replace(body=_closed(_block(statement.body, facts, None), facts)),), None
-    if isinstance(statement, Barrier | Call):  # Threads must not reach different copies of it.
+    if isinstance(statement, Synchronize | Call):  # Threads must not reach different copies of it.
         return (statement,), None
     if isinstance(statement, If):
         within = facts if statement.likely else facts.assuming(statement.condition)
