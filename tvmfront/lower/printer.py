@@ -48,7 +48,7 @@ _LOOPS = {"serial": "range", "unroll": "unrolled", "vectorize": "vectorized"}
 
 
 def printed(code: ir.Code | ir.Block) -> str:
-    printer = _Printer()
+    printer = _LoopPrinter()
     if not isinstance(code, ir.Code):
         printer.block(code)
     elif len(code.functions) == 1 and not code.device_functions:
@@ -83,7 +83,7 @@ def _constant(term: Term) -> str:
     return str(float(str(np.float32(term.attr))) if short else term.attr)
 
 
-class _Printer:
+class _LoopPrinter:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._indent = ""

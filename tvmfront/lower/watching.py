@@ -26,7 +26,7 @@ from .verifier import Verifier
 OwnPasses = Mapping[str, Callable[[Block], Block]]
 
 
-class Snapshot(NamedTuple):
+class PassResult(NamedTuple):
     """The loop IR after a pass, and how long the pass took."""
 
     text: str
@@ -42,7 +42,7 @@ def watch(
     target: TargetLike = "cpu",
     *,
     after: OwnPasses | None = None,
-) -> dict[str, Snapshot]:
+) -> dict[str, PassResult]:
     """Lowers what `tv.build` would, and returns what each pass left, by the pass's name.
 
     The first is "write_loops", and a pass that runs again is numbered: "simplify#2". `after` maps
@@ -59,29 +59,29 @@ def watch(
     code = watcher.noted(Code.of(block, frame.buffer), "write_loops", time.perf_counter() - start)
     block = optimized(code.entry, machine, watcher)
     finished(block, machine, Linkage(frame.buffer, ZERO, ZERO), watcher)
-    if unknown := [name for name in own if name not in watcher.snapshots]:
+    if unknown := [name for name in own if name not in watcher.results]:
         raise BuildError(
             f"no pass is named {describe(unknown[0])}; the passes for this target are "
-            + listing(watcher.snapshots, most=64)
+            + listing(watcher.results, most=64)
         )
-    return watcher.snapshots
+    return watcher.results
 
 
 class _Watcher(Runner):
     def __init__(self, own: OwnPasses) -> None:
         super().__init__()
         self.verifier, self._own = Verifier(), dict(own)
-        self.snapshots: dict[str, Snapshot] = {}
+        self.results: dict[str, PassResult] = {}
 
     def apply(self, code: Code, step: Pass) -> Code:
-        count = sum(name.partition("#")[0] == step.name for name in self.snapshots)
+        count = sum(name.partition("#")[0] == step.name for name in self.results)
         name = f"{step.name}#{count + 1}" if count else step.name
         code = super().apply(code, step._replace(name=name))
         return self.noted(code, name, self.seconds[name])
 
     def noted(self, code: Code, name: str, seconds: float) -> Code:
-        """Keeps a snapshot, and goes on to the user's pass if one comes next."""
-        self.snapshots[name] = Snapshot(printed(code), seconds)
+        """Keeps the result, and goes on to the user's pass if one comes next."""
+        self.results[name] = PassResult(printed(code), seconds)
         if (rewrite := self._own.pop(name, None)) is None:
             return code
 
