@@ -11,6 +11,8 @@ from support import GPUS, N, assert_gives, device_named, vector, whole_numbers
 
 import tvmfront as tv
 from tvmfront import threads
+from tvmfront.ast.signature import Signature
+from tvmfront.records import keys
 from tvmfront.threads import barrier, block_dim, block_idx, grid_dim, thread_idx
 
 
@@ -47,6 +49,20 @@ def test_a_launch_changes_arrays_in_place_and_serves_every_size(gpu):
     # It is one launch, with no copy and no check.
     assert len(set(re.findall(r"tvf_device_\d", saxpy.kernels[-1].source()))) == 1
     assert "status" not in saxpy.kernels[-1].source()
+
+
+def test_the_key_of_a_kernel_with_loops_is_that_of_the_first_release():
+    @threads.kernel
+    def halving(a, out):
+        n = thread_idx.x
+        for _ in range(a.shape[0]):
+            while n > 3:
+                n = n // 2
+        barrier()
+        out[thread_idx.x] = n
+
+    result = halving[1, 8](A := vector(), threads.output(8))
+    assert keys.program_key(Signature([result], [A])) == "40846bfb75c493a2"
 
 
 def test_a_launch_on_tensors_is_a_stage(gpu, tmp_path):

@@ -4,6 +4,7 @@ import copy
 import functools
 import gc
 import itertools
+import operator
 import pickle
 import subprocess
 import sys
@@ -14,9 +15,9 @@ import numpy as np
 import pytest
 
 import tvmfront as tv
-from tvmfront.ast import python_ints
 from tvmfront.ast.expr import Expr, Variable
 from tvmfront.ast.table import Op
+from tvmfront.jitting import python_ints
 
 pytestmark = pytest.mark.filterwarnings("error")
 X = np.float32([1, 2, 3])
@@ -36,6 +37,29 @@ def test_ints_do_not_wrap(function, numbers):
     f = tv.jit(lambda x, n: x * function(n))
     for n in numbers:
         assert f(np.ones(1), n)[0] == float(function(n))
+
+
+@pytest.mark.parametrize("divided", [operator.floordiv, operator.mod])
+def test_an_int_divided_by_zero_raises(divided):
+    f = tv.jit(lambda x, n: x * divided(7, n - 5))
+    for n in 7, -3, 4:
+        assert f(X, n)[0] == divided(7, n - 5)
+        with pytest.raises(ZeroDivisionError, match="7 is divided by zero") as raised:
+            f(X, 5)
+    assert isinstance(raised.value, tv.Error) and len(f.kernels) == 1
+
+
+def test_using_a_size_does_not_tie_the_kernel_to_it():
+    def function(x, n):
+        size = x.shape[0]
+        parts = -size, ~size, +size, abs(size), size.astype("int32"), tv.maximum(size, n), -n, ~n
+        return x.reshape(size, 1)[:size, 0] * sum(parts) + tv.arange(size) + tv.full(size, n)
+
+    f = tv.jit(function)
+    for size, n in (3, 4), (5, 2):
+        factor = size - 1 + max(size, n) - 2 * n - 1
+        assert f(np.ones(size), n).tolist() == [factor + i + n for i in range(size)]
+    assert len(f.kernels) == 1
 
 
 def test_a_power_by_name_does_not_wrap():

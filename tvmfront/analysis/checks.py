@@ -14,7 +14,7 @@ from .algebra import ReadRewriter, below, both, negate, nonneg, select
 from .bounds import Range
 from .definition import Check, Definition, Site
 from .facts import Facts
-from .scope import Access, Scope, enclosing_ranges, union_of_guards
+from .scope import Scope, Unproved, enclosing_ranges, union_of_guards
 from .term import FALSE, TRUE, ZERO, Term, Var, accesses, const
 
 
@@ -88,7 +88,7 @@ class Checker:
 
     def _accesses(
         self, scope: Scope, roots: list[tuple[Expr, Term]], guard: Term, loops: int
-    ) -> list[tuple[Access, Term, int]]:
+    ) -> list[tuple[Unproved, Term, int]]:
         """Each unproved access under `roots`, with the condition under which it counts."""
         found = []
         for node, narrowed in scope.guards(roots).items():
@@ -117,7 +117,7 @@ class Checker:
         return enclosing_ranges(variables, self._ranges)
 
     def _check(
-        self, access: Access, active: Term, scope: Scope, loops: Sequence[Range]
+        self, access: Unproved, active: Term, scope: Scope, loops: Sequence[Range]
     ) -> Check | None:
         """The check to run in the kernel, unless the access can be settled sooner."""
         op = self._op

@@ -20,7 +20,7 @@ from .indices import ARITHMETIC_AND_CLAMPS, Indices
 from .term import BORDERS, FALSE, TRUE, Term, Var, const, make
 
 
-class Access(NamedTuple):
+class Unproved(NamedTuple):
     """A value that could not be proved `inside` its range. `extent` is -1 if it is no index."""
 
     subject: str
@@ -59,8 +59,8 @@ class Scope:
             self.facts = self.facts.looping(each.var, each.extent, each.start)
         self.fields: tuple[Field, ...] = ()
         self.terms: dict[Expr, Term] = {}
-        self.unproved: dict[Expr, list[Access]] = {}
-        self.wild_bounds: list[Access] = []
+        self.unproved: dict[Expr, list[Unproved]] = {}
+        self.wild_bounds: list[Unproved] = []
         self.children: dict[Expr, Scope] = {}
 
     def _box(self, var: Var) -> Span:
@@ -97,7 +97,7 @@ class Scope:
             if clamped is not given:
                 subject, problem = f"a bound of {axis.name}", "is beyond the limit of 2**60"
                 fits = make(Op.EQUAL, "bool", given, clamped)
-                self.wild_bounds.append(Access(subject, problem, given, const(-1), fits))
+                self.wild_bounds.append(Unproved(subject, problem, given, const(-1), fits))
         if start is not low and stop is not high:  # The check needs an iteration to run in.
             stop = select(
                 make(Op.LESS, "bool", low, high), algebra.greatest(stop, start + 1), start
@@ -198,7 +198,9 @@ class Scope:
                 inside = both(nonneg(index), below(index, span.extent))
             if (inside := self.facts.simplify(inside)) is not TRUE:
                 problem = f"is out of bounds in dimension {dim}"
-                self.unproved[node].append(Access(text, problem, indices[dim], span.extent, inside))
+                self.unproved[node].append(
+                    Unproved(text, problem, indices[dim], span.extent, inside)
+                )
         return safe, both(*(access.inside for access in self.unproved[node]))
 
     def guards(self, roots: Iterable[tuple[Expr, Term]]) -> dict[Expr, Term]:

@@ -14,7 +14,7 @@ import numpy as np
 from ..base import dtypes, limits
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
-from . import hooks
+from . import tracer, whole
 from .table import Op
 from .text import to_text
 
@@ -47,7 +47,7 @@ def _operator(op: Op, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]
     def method(self: Expr, other: ExprLike) -> Expr:
         operands = (other, self) if swapped else (self, other)
         if _meets_a_whole(self, other):
-            return hooks.whole_tensor["operator"](op, *operands)  # type: ignore[no-any-return]
+            return whole.operations.operator(op, operands)  # type: ignore[no-any-return]
         if op in COMPARISONS or op is Op.DIVIDE:
             return binary(op, *operands)
         return _as_in_python(op, operands, lambda: binary(op, *operands))  # type: ignore[no-any-return]
@@ -56,25 +56,10 @@ def _operator(op: Op, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]
 
 
 def _as_in_python(op: Op, operands: Sequence[object], make: Callable[[], Expr]) -> Any:
-    """In `tv.jit`, ints that leave int64 are Python's own, and the kernel is tied to them."""
-    trace = hooks.trace.get()
+    trace = tracer.active.get()
     if trace is None or not all(map(_is_python_int, operands)):
         return make()
-    values = [trace.exact(as_expr(x)) for x in operands]
-    if None in values or (op is Op.POWER and values[1] < 0):
-        return make()
-    from . import python_ints  # It needs the reducers, which need this module.
-
-    low, high = dtypes.integer_range("int64")
-    value = python_ints.result(op, [int(x) for x in values])
-    if all(low <= x <= high for x in (*values, value)):
-        if (made := make())._dtype == "int64":
-            trace.require_range(made, "int64")
-        return made
-    for operand in operands:
-        if isinstance(operand, Expr) and operand._op is not Op.CONST:
-            trace.look(operand)
-    return value
+    return trace.as_in_python(op, operands, make)
 
 
 def _is_python_int(value: object) -> bool:
@@ -118,11 +103,14 @@ class Expr:
     def dtype(self) -> str:
         return dtypes.PUBLIC[self._dtype]
 
+    def _as_expr(self) -> Expr:
+        return self
+
     def __getattr__(self, name: str) -> Any:
         """One element has a tensor's methods, as a NumPy scalar has an array's."""
         if name not in _OF_TENSORS or self._free:
             raise AttributeError(f"one value has no attribute {name!r}")
-        return getattr(hooks.whole_tensor["copy"](self), name)
+        return getattr(whole.operations.copy(self), name)
 
     def astype(self, dtype: object) -> Expr:
         """Convert as NumPy does; from float to integer it saturates, and NaN becomes 0."""
@@ -168,7 +156,7 @@ class Expr:
         return Expr(Op.INVERT, self._dtype, (self,), weak=self._weak)
 
     def __bool__(self) -> bool:
-        if (value := hooks.look(as_condition(self))) is not None:
+        if (value := tracer.look(as_condition(self))) is not None:
             return bool(value)
         raise NoValueError(
             f"{self} has no value until the kernel runs, so Python cannot test it. Write "
@@ -187,7 +175,7 @@ class Expr:
 
     def _number(self) -> Any:
         """In `tv.jit`, sizes and scalars have values, and looking at one specialises the kernel."""
-        return self._not_a_number() if (value := hooks.look(self)) is None else value
+        return self._not_a_number() if (value := tracer.look(self)) is None else value
 
     def __index__(self) -> int:
         return operator.index(self._number())
@@ -227,7 +215,7 @@ class Expr:
         from .functions import for_ufunc
 
         if any(_meets_a_whole(self, arg) for arg in args):
-            return hooks.whole_tensor["ufunc"](ufunc, method, *args, **options)  # type: ignore[no-any-return]
+            return whole.operations.ufunc(ufunc, method, args, options)  # type: ignore[no-any-return]
         function = for_ufunc(ufunc.__name__)
         if function is None or method != "__call__" or options:
             raise DefinitionError(f"np.{ufunc.__name__} cannot be used like this on {self}")
@@ -239,7 +227,7 @@ class Expr:
         takes = {"where": 3, "clip": 3, "round": 1}
         of_a_whole = not self._free and function.__name__ not in takes
         if of_a_whole or any(_meets_a_whole(self, arg) for arg in args):
-            return hooks.whole_tensor["function"](function, args, options)  # type: ignore[no-any-return]
+            return whole.operations.function(function, args, options)  # type: ignore[no-any-return]
         method = "__call__" if takes.get(function.__name__) == len(args) else ""
         return self.__array_ufunc__(function, method, *args, **options)
 
@@ -320,7 +308,7 @@ def literal(value: float, dtype: str, weak: bool = False) -> Expr:
 def as_expr(value: object) -> Expr:
     """An expression for anything that users may write in one."""
     if isinstance(value, Expr):
-        return value
+        return value._as_expr()
     if dtypes.is_numpy_scalar(value) or (isinstance(value, np.ndarray) and value.ndim == 0):
         array = np.asarray(value)
         dtype = dtypes.parse(array.dtype)
@@ -346,11 +334,9 @@ def convert(value: Expr, dtype: str) -> Expr:
         return literal(value._attr, dtype, weak=dtype == value._dtype)
     if value._dtype == dtype:
         return value
-    trace = hooks.trace.get()
+    trace = tracer.active.get()
     if trace and value._dtype == "int64" and dtypes.is_integer(dtype) and _is_python_int(value):
-        if (now := trace.exact(value)) is not None:
-            literal(now, dtype)  # Refused as the same number would be if it were written out.
-            trace.require_range(value, dtype)
+        trace.require_fit(value, dtype)
     return Expr(Op.CAST, dtype, (value,))
 
 
@@ -413,7 +399,7 @@ def binary(op: Op, left: object, right: object) -> Expr:
 
 def _is_negative(exponent: Expr) -> bool:
     """In `tv.jit`, a power of Python's ints may be a fraction."""
-    return bool(hooks.trace.get() and hooks.look(exponent < 0))
+    return bool(tracer.active.get() and tracer.look(exponent < 0))
 
 
 def _compare(op: Op, a: Expr, b: Expr) -> Expr:

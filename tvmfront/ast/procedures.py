@@ -85,12 +85,16 @@ def c_function(text: object, language: object, function: object, needs: object) 
     return CFunction(text, str(language), function, needs)
 
 
-class Parameter(NamedTuple):
+class CParameter(NamedTuple):
     """Of a C function. Its role is array, result, value, or scratch of as many elements as that."""
 
     role: str
     position: int
     dtype: str
+
+    def __repr__(self) -> str:
+        """As the keys of tuning records have it, which must never change."""
+        return f"Parameter(role={self.role!r}, position={self.position}, dtype={self.dtype!r})"
 
 
 class Subprogram(Procedure):
@@ -153,7 +157,7 @@ class CustomStage(Subprogram):
     def __init__(
         self,
         code: CFunction,
-        parameters: Sequence[Parameter],
+        parameters: Sequence[CParameter],
         bindings: Iterable[tuple[Tensor, Tensor]],
         outputs: Sequence[Tensor],
         values: Sequence[Expr],

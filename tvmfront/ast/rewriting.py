@@ -14,7 +14,7 @@ from .expr import Expr, Variable
 from .procedures import Procedure
 from .table import Op
 from .tensor import Operation, Tensor
-from .thread_code import Array as ThreadArray
+from .thread_code import ThreadArray
 
 ReadRule = Callable[[Tensor, Sequence[Expr]], "Expr | None"]
 _WITH_SIZES = ("shape", "axes", "values", "captured", "procedure", "state", "targets", "reducer")

@@ -13,7 +13,7 @@ from ..base import dtypes, limits
 from ..base.arrays import from_numbers, is_masked_array
 from ..base.errors import CallError, DefinitionError, describe, user_location
 from ..base.graph import postorder
-from . import hooks, writes
+from . import tracer, whole
 from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
 from .functions import where
 from .reductions import Combiner
@@ -128,7 +128,7 @@ class Indexable:
     @property
     def shape(self) -> tuple[Any, ...]:
         """Ints for fixed dimensions, expressions for the others."""
-        return tuple(dim._attr if dim._op is Op.CONST else dim for dim in self._op.shape)
+        return tuple([x._attr if x._op is Op.CONST else tracer.handle(x) for x in self._op.shape])
 
     def _indices(self, key: object) -> list[Expr]:
         given = key if isinstance(key, tuple) else (key,)
@@ -154,26 +154,27 @@ class Indexable:
         return f"<tensor {self.name}: {self.dtype} {shape_text(self.shape)}>"
 
 
+def _whole() -> whole.WholeOperations[Tensor]:
+    return whole.operations
+
+
 def _operator(name: str, swapped: bool = False) -> Callable[..., Tensor]:
     def method(*operands: object) -> Tensor:
-        result: Tensor = hooks.whole_tensor["operator"](name, *operands[:: -1 if swapped else 1])
-        return result
+        return _whole().operator(name, operands[:: -1 if swapped else 1])
 
     return method
 
 
 def _in_place(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, other: object) -> Tensor:
-        result: Tensor = hooks.whole_tensor["update"](self, _operator(name)(self, other), name)
-        return result
+        return _whole().update(self, _whole().operator(name, (self, other)), name)
 
     return method
 
 
 def _method(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: object, **options: object) -> Tensor:
-        result: Tensor = hooks.whole_tensor["function"](getattr(np, name), (self, *args), options)
-        return result
+        return _whole().function(getattr(np, name), (self, *args), options)
 
     method.__doc__ = f"As `np.{name}`."
     return method
@@ -199,8 +200,8 @@ class Tensor(Indexable):
     def __getitem__(self, key: object) -> Any:
         given = key if isinstance(key, tuple) else (key,)
         if len(given) < self.ndim or any(map(_selects_several, given)):
-            return hooks.whole_tensor["getitem"](self, key)
-        return writes.current(self)._element(key)
+            return _whole().getitem(self, key)
+        return _whole().current(self)._element(key)
 
     def _element(self, key: object) -> Expr:
         """As it was defined, whatever has been written since."""
@@ -213,7 +214,7 @@ class Tensor(Indexable):
         index = as_index(item, f"an index of {self.name}")
         if index._op is Op.CONST and index._attr < 0:
             return index + as_index(extent, "a dimension")
-        if index._free or not hooks.trace.get():
+        if index._free or not tracer.active.get():
             return index
         nodes = postorder([index], lambda node: node._args)
         is_data = any(node._op in (Op.SCALAR, Op.READ) for node in nodes)
@@ -260,7 +261,7 @@ class Tensor(Indexable):
         is_numbers = isinstance(other, Tensor | Expr | int | float | list | tuple)
         if not (is_numbers or hasattr(other, "dtype")):
             return NotImplemented
-        if not isinstance(other, Tensor | tuple) or hooks.trace.get():
+        if not isinstance(other, Tensor | tuple) or tracer.active.get():
             return _operator(name)(self, other)
         try:
             result = _operator(name)(self, other)
@@ -294,10 +295,10 @@ class Tensor(Indexable):
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *args: object, **options: object
     ) -> Any:
-        return hooks.whole_tensor["ufunc"](ufunc, method, *args, **options)
+        return _whole().ufunc(ufunc, method, args, options)
 
     def __array_function__(self, function: Any, types: object, args: Any, options: Any) -> Any:
-        return hooks.whole_tensor["function"](function, args, options)
+        return _whole().function(function, args, options)
 
     sum, prod, max, min = _method("sum"), _method("prod"), _method("max"), _method("min")
     any, all, cumsum = _method("any"), _method("all"), _method("cumsum")
@@ -308,25 +309,23 @@ class Tensor(Indexable):
     ravel = _method("ravel")
 
     def flatten(self, order: str = "C") -> Tensor:
-        return hooks.whole_tensor["flatten"](self, order)  # type: ignore[no-any-return]
+        return _whole().flatten(self, order)
 
     def astype(self, dtype: object, copy: bool = True) -> Tensor:
-        if not copy and writes.active.get() and dtypes.parse(dtype) == self._dtype:
-            return self
-        return hooks.whole_tensor["astype"](self, dtype)  # type: ignore[no-any-return]
+        return _whole().astype(self, dtype, copy)
 
     def reshape(self, *shape: Any, order: str = "C") -> Tensor:
         given = shape[0] if len(shape) == 1 else shape
         if order != "C":
             raise DefinitionError('reshape takes only order="C"; transpose before and after')
-        return hooks.whole_tensor["reshape"](self, given)  # type: ignore[no-any-return]
+        return _whole().reshape(self, given)
 
     def __divmod__(self, other: object) -> tuple[Tensor, Tensor]:
         return self // other, self % other
 
     def transpose(self, *axes: Any) -> Tensor:
         given = axes[0] if len(axes) == 1 else axes or None
-        return hooks.whole_tensor["transpose"](self, given)  # type: ignore[no-any-return]
+        return _whole().transpose(self, given)
 
     @property
     def T(self) -> Tensor:
@@ -338,7 +337,7 @@ class Tensor(Indexable):
 
     @property
     def size(self) -> Any:
-        return hooks.whole_tensor["size"](self)
+        return _whole().size(self)
 
     def _as_expr(self) -> Expr:
         if not self.ndim:
@@ -353,7 +352,7 @@ class Tensor(Indexable):
         return Indexable._as_expr(culprit)
 
     def _read(self, indices: Sequence[Expr]) -> Expr:
-        return writes.current(self)._read_defined(indices)
+        return _whole().current(self)._read_defined(indices)
 
     def _read_defined(self, indices: Sequence[Expr]) -> Expr:
         if self._op.kind == "schedule":
@@ -386,7 +385,7 @@ def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
 
 def _with_scalars_looked_at(dim: Expr) -> Expr:
     has_scalars = any(node._op is Op.SCALAR for node in postorder([dim], lambda node: node._args))
-    value = hooks.look(dim) if has_scalars else None
+    value = tracer.look(dim) if has_scalars else None
     return dim if value is None else as_index(value, "a dimension")
 
 

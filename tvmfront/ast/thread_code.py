@@ -10,7 +10,7 @@ from .procedures import Procedure
 from .tensor import Tensor
 
 
-class Array:
+class ThreadArray:
     """Its scope is global, shared or private. A Python variable is a private one of one element."""
 
     def __init__(self, name: str, shape: Sequence[Expr], dtype: str, scope: str) -> None:
@@ -21,7 +21,7 @@ class Array:
 
 
 class Access(NamedTuple):
-    array: Array
+    array: ThreadArray
     indices: tuple[Expr, ...]
     location: str
 
@@ -42,43 +42,46 @@ class Write(NamedTuple):
 
 class Branch(NamedTuple):
     condition: Expr
-    body: list[Statement]
-    otherwise: list[Statement]
+    body: list[ThreadStatement]
+    otherwise: list[ThreadStatement]
 
 
 class ForRange(NamedTuple):
     """Over the variable's bounds."""
 
     variable: Variable
-    body: list[Statement]
+    body: list[ThreadStatement]
 
 
-class Repeat(NamedTuple):
+class RepeatUntil(NamedTuple):
     """Runs `body` at least once."""
 
-    body: list[Statement]
-    until: Array
+    body: list[ThreadStatement]
+    until: ThreadArray
 
 
-class Barrier(NamedTuple):
+class ThreadBarrier(NamedTuple):
     location: str
 
 
-Statement: TypeAlias = Load | Write | Branch | ForRange | Repeat | Barrier
+ThreadStatement: TypeAlias = Load | Write | Branch | ForRange | RepeatUntil | ThreadBarrier
+# What the keys of tuning records call each, which must never change.
+_IN_KEYS: dict[type, str] = {Load: "Load", Write: "Write", Branch: "Branch", ForRange: "Loop"}
+_IN_KEYS |= {RepeatUntil: "Repeat", ThreadBarrier: "Barrier"}
 
 
-def statements(block: Sequence[Statement]) -> Iterator[Statement]:
+def statements(block: Sequence[ThreadStatement]) -> Iterator[ThreadStatement]:
     """Every statement, outer ones first."""
     pending = list(reversed(block))
     while pending:
         yield (statement := pending.pop())
         if isinstance(statement, Branch):
             pending += reversed(statement.otherwise)
-        if isinstance(statement, Branch | ForRange | Repeat):
+        if isinstance(statement, Branch | ForRange | RepeatUntil):
             pending += reversed(statement.body)
 
 
-def own_expressions(statement: Statement) -> Sequence[Expr]:
+def own_expressions(statement: ThreadStatement) -> Sequence[Expr]:
     match statement:
         case Load(variable, access):
             return (variable, *access.indices)
@@ -102,8 +105,8 @@ class ThreadKernel(Procedure):
         grid: Sequence[Expr],
         blocks: Sequence[Variable],
         threads: Sequence[Variable],
-        memory: Sequence[Array],
-        body: list[Statement],
+        memory: Sequence[ThreadArray],
+        body: list[ThreadStatement],
     ) -> None:
         super().__init__(name, [x.initial for x in memory if x.initial is not None], grid)
         self.blocks, self.threads, self.memory, self.body = blocks, threads, memory, body
@@ -135,7 +138,7 @@ class ThreadKernel(Procedure):
                 details = number[each.access.array], getattr(each, "atomic", None)
             elif isinstance(each, Branch):
                 details = len(each.body), len(each.otherwise)
-            elif isinstance(each, ForRange | Repeat):
-                details = len(each.body), isinstance(each, Repeat) and number[each.until]
-            parts.append((type(each).__name__, *details))
+            elif isinstance(each, ForRange | RepeatUntil):
+                details = len(each.body), isinstance(each, RepeatUntil) and number[each.until]
+            parts.append((_IN_KEYS[type(each)], *details))
         return parts

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ast import hooks
+from ..ast import tracer
 from ..ast.expr import Expr, NoValueError
 from ..ast.tensor import Tensor
 from ..base import arrays, dtypes
@@ -86,7 +86,7 @@ def standing_for_lists(tensors: dict[int, Tensor], names: Sequence[str]) -> Iter
 
 
 def is_traced(leaves: Sequence[object]) -> bool:
-    return hooks.trace.get() is not None or any(isinstance(x, Tensor | Expr) for x in leaves)
+    return tracer.active.get() is not None or any(isinstance(x, Tensor | Expr) for x in leaves)
 
 
 def is_array_of_numbers(item: Any) -> bool:

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ..ast import tracer
 from ..ast.expr import Expr, settled
 from ..ast.procedures import (
     CFunction,
+    CParameter,
     CustomStage,
-    Parameter,
     c_function,
     require_closed,
     require_no_elements,
@@ -58,7 +59,7 @@ def custom(
             args = _in_order(portable, code, positional, keywords)
             if not is_traced(args):
                 return jitted(*args)
-            given = [as_tensor(x) if is_whole(x) else settled(x) for x in args]
+            given = [as_tensor(x) if is_whole(x) else tracer.handle(settled(x)) for x in args]
             extras = [_listed(each, given, code) for each in (constants, scratch)]
             return _call(code, portable, given, *extras)
 
@@ -106,13 +107,13 @@ def _call(
     bindings: list[tuple[Tensor, Tensor]] = []
     values: list[Expr] = []
 
-    def array(tensor: Tensor) -> Parameter:
+    def array(tensor: Tensor) -> CParameter:
         bindings.append((placeholder(tensor.shape, tensor.dtype, tensor.name), tensor))
-        return Parameter("array", len(bindings) - 1, tensor.dtype)
+        return CParameter("array", len(bindings) - 1, tensor.dtype)
 
-    def value(expr: Expr, role: str = "value", dtype: str = "") -> Parameter:
-        values.append(expr)
-        return Parameter(role, len(values) - 1, dtype or expr.dtype)
+    def value(expr: Expr, role: str = "value", dtype: str = "") -> CParameter:
+        values.append(settled(expr))
+        return CParameter(role, len(values) - 1, dtype or expr.dtype)
 
     parameters = [array(x) if isinstance(x, Tensor) else value(x) for x in args]
     own = [
@@ -125,7 +126,7 @@ def _call(
         raise DefinitionError(f"the Python definition of {name} must return its outputs")
     outputs = list(map(as_tensor, leaves))
     require_closed(name, outputs, [inner for inner, _ in bindings], "pass it as one")
-    parameters += [Parameter("result", n, x.dtype) for n, x in enumerate(outputs)]
+    parameters += [CParameter("result", n, x.dtype) for n, x in enumerate(outputs)]
     parameters += [array(constant(np.asarray(x), name=f"{name}.constant")) for x in constants]
     for item in scratch:
         if not isinstance(item, tuple | list) or len(item) != 2:

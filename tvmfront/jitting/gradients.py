@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import writes
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..autodiff.reverse import gradients
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
-from ..ops import shapes, updates
+from ..ops import shapes, updates, writes
 from ..ops.elementwise import as_tensor, astype, at, copy, full, made
 from .arguments import is_array_of_numbers, is_traced
 from .jitted import Jitted, jit

@@ -19,7 +19,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._native import Dispatcher, first_change
-from ..ast import writes
 from ..ast.expr import checked_name
 from ..ast.signature import Signature, checked_outputs
 from ..ast.tensor import Tensor
@@ -27,7 +26,7 @@ from ..base import trees
 from ..base.errors import CallError, DefinitionError, describe
 from ..base.target import Target
 from ..building.builder import build_recipe, variants_for
-from ..ops import updates
+from ..ops import updates, writes
 from ..ops.elementwise import as_tensor
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray

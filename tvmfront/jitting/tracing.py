@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..ast import hooks, python_ints
+from ..ast import tracer
 from ..ast.compute import compute
-from ..ast.expr import Expr, Variable
+from ..ast.expr import Expr, Variable, as_expr, as_index, literal
 from ..ast.rewriting import SizeReplacer
 from ..ast.signature import operations
 from ..ast.table import Op
@@ -23,20 +22,36 @@ from ..ops import shapes, updates
 from ..ops.arranging import transpose
 from ..ops.elementwise import as_tensor, at
 from ..reference.interpreter import Interpreter
+from . import python_ints
 from .arguments import ArrayKind, Number, Static
 
 
-class _Argument(Variable):
-    """A size or a scalar. In the user's own sets and dicts it stands for its value."""
+class _Handle(Variable):
+    """What the function holds for a size or a scalar. In a set or a dict it stands for its value.
 
-    __slots__ = ()
+    A node must hash as itself, so no expression holds a handle: `as_expr` gives the variable.
+    """
+
+    __slots__ = ("_variable",)
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable._op, variable.name, variable._dtype)
+        self._variable, self._weak = variable, variable._weak
 
     def __hash__(self) -> int:
-        if hooks.trace.get() and not sys._getframe(1).f_globals.get("__name__", "").startswith(
-            ("tvmfront.", "collections", "weakref")
-        ):
-            return hash(self._number())
-        return object.__hash__(self)
+        return hash(self._variable._number() if tracer.active.get() else self._variable)
+
+    def _as_expr(self) -> Expr:
+        return self._variable
+
+    def astype(self, dtype: object) -> Expr:
+        return tracer.handle(self._variable.astype(dtype))
+
+    def _unary(self, op: Op) -> Expr:
+        return self._variable._unary(op)
+
+    def __invert__(self) -> Expr:
+        return ~self._variable
 
 
 class Trace:
@@ -46,10 +61,11 @@ class Trace:
         self.inputs: dict[int, Tensor | Variable] = {}
         self.arguments: list[Any] = []
         # For each size and scalar, its argument and its dimension.
-        self._sources: dict[Expr, tuple[int, int | None]] = {}
+        self._sources: dict[Any, tuple[int, int | None]] = {}
+        self._handles: dict[int, _Handle] = {}
         self._guards: list[tuple[Expr, bytes]] = []
         # Ints that must stay in a range.
-        self._ranges: dict[Expr, python_ints.Span] = {}
+        self._ranges: dict[Expr, python_ints.Interval] = {}
         self._names = names
         self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
         self._replaced: dict[Expr, Expr] = {}
@@ -57,16 +73,18 @@ class Trace:
             self.arguments.append(
                 kind.given() if isinstance(kind, Static) else self._input(n, kind, name)
             )
+        self._handles = {id(x): _Handle(x) for x in self._sources}
+        self.arguments = list(map(self.handle, self.arguments))
         self._now = self._interpreter(values)
         self._exact = {var: value.item() for var, value in self._now._variables.items()}
 
     def _input(self, n: int, kind: ArrayKind | Number, name: str) -> Tensor | Variable:
         if isinstance(kind, Number):
-            scalar = self.inputs[n] = _Argument(Op.SCALAR, name, kind.dtype)
+            scalar = self.inputs[n] = Variable(Op.SCALAR, name, kind.dtype)
             scalar._weak, self._sources[scalar] = kind.weak, (n, None)
             return scalar
         shape = [
-            1 if one else _Argument(Op.SIZE, f"{name}.shape[{dim}]")
+            1 if one else Variable(Op.SIZE, f"{name}.shape[{dim}]")
             for dim, one in zip(kind.order, kind.ones, strict=True)
         ]
         self._sources |= {size: (n, d) for d, size in enumerate(shape) if isinstance(size, Expr)}
@@ -75,7 +93,7 @@ class Trace:
         return transpose(tensor, inverse(kind.order))
 
     def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
-        token = hooks.trace.set(self)
+        token = tracer.active.set(self)
         try:
             results, structure = trees.flatten(
                 updates.called(function, self.arguments, self._names)
@@ -94,7 +112,7 @@ class Trace:
                     raise DefinitionError(complaint)
             return tensors, structure
         finally:
-            hooks.trace.reset(token)
+            tracer.active.reset(token)
             self.arguments = []  # A trace outlives the objects that it was given.
 
     def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
@@ -135,7 +153,7 @@ class Trace:
 
     def may_wrap_nearby(self, values: Sequence[Any]) -> bool:
         """Whether some int might, with other int arguments of the same signs and lengths."""
-        spans: dict[Expr, python_ints.Span] = {}
+        spans: dict[Expr, python_ints.Interval] = {}
         for node in postorder(self._ranges, lambda node: node._args):
             if node not in self._sources:
                 spans[node] = python_ints.span_of(node, spans)
@@ -153,7 +171,8 @@ class Trace:
     def has_ranges_of_scalars(self) -> bool:
         return any(x._op is Op.SCALAR for x in postorder(self._ranges, lambda node: node._args))
 
-    def exact(self, expr: Expr) -> Any:
+    def _exactly(self, expr: Expr) -> Any:
+        """As `peek`, but with Python's ints, which do not wrap."""
         known = self._exact
         for node in postorder([expr], lambda x: () if x in known or x._op is Op.READ else x._args):
             if node not in known:
@@ -162,7 +181,31 @@ class Trace:
                 known[node] = None if is_open else python_ints.value_of(node, known)
         return known[expr]
 
-    def require_range(self, expr: Expr, dtype: str) -> None:
+    def as_in_python(self, op: Op, operands: Sequence[object], make: Callable[[], Any]) -> Any:
+        exprs = list(map(as_expr, operands))
+        values = list(map(self._exactly, exprs))
+        if None in values or (op is Op.POWER and values[1] < 0):
+            return make()
+        low, high = dtypes.integer_range("int64")
+        value = python_ints.result(op, [int(x) for x in values])
+        if all(low <= x <= high for x in (*values, value)):
+            if (made := make())._dtype == "int64":
+                self._require_range(made, "int64")
+            if op in python_ints.DIVISIONS and made._args[1]._op is not Op.CONST:
+                # So a divisor of 0 has the function traced again, which raises.
+                self._ranges[Expr(Op.ABSOLUTE, "int64", made._args[1:], weak=True)] = 1, -low
+            return made
+        for operand in exprs:
+            if operand._op is not Op.CONST:
+                self.look(operand)
+        return value
+
+    def require_fit(self, value: object, dtype: str) -> None:
+        if (now := self._exactly(expr := as_expr(value))) is not None:
+            literal(now, dtype)  # Refused as the same number would be if it were written out.
+            self._require_range(expr, dtype)
+
+    def _require_range(self, expr: Expr, dtype: str) -> None:
         low, high = dtypes.integer_range(dtype)
         least, most = self._ranges.get(expr, (low, high))
         self._ranges[expr] = max(low, least), min(high, most)
@@ -171,26 +214,36 @@ class Trace:
         nodes = postorder([expr for expr, _ in self._guards], lambda node: node._args)
         return {self._sources[node][0] for node in nodes if node._op is Op.SCALAR}
 
-    def peek(self, expr: Expr) -> Any:
+    def handle(self, value: Any) -> Any:
+        return self._handles.get(id(value), value)
+
+    def peek(self, value: object) -> Any:
+        expr = as_expr(value)
+        if expr in self._sources:
+            return self._exact[expr]
         for node in postorder([expr], lambda node: node._args):
             if node._op is Op.READ or (isinstance(node, Variable) and node not in self._sources):
                 return None
         return _value(self._now, expr).item()
 
-    def look(self, expr: Expr) -> Any:
-        if (value := self.peek(expr)) is not None:
+    def look(self, value: object) -> Any:
+        if (now := self.peek(expr := as_expr(value))) is not None:
             self._guards.append((expr, _value(self._now, expr).tobytes()))
-        return value
+        return now
 
-    def equate(self, a: Expr, b: Expr) -> None:
+    def equate(self, a: object, b: object) -> bool:
+        a, b = as_index(a, "a dimension"), as_index(b, "a dimension")
         pair = self._resolved(a), self._resolved(b)
         if shapes.provably_equal(*pair):
-            return
+            return True
+        if (now := self.peek(a)) is None or now != self.peek(b):
+            return False
         self.look(a == b)
         for size, other in sorted((pair, pair[::-1]), key=lambda x: -getattr(x[0], "_serial", 0)):
             if size._op is Op.SIZE and size not in set(postorder([other], lambda x: x._args)):
                 self._replaced[size] = other
-                return
+                break
+        return True
 
     def _resolved(self, expr: Expr) -> Expr:
         done: dict[Expr, Expr] = {}

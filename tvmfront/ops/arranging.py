@@ -6,13 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ast import functions, writes
-from ..ast.expr import Expr
+from ..ast import functions
+from ..ast.expr import Expr, binary
 from ..ast.extend import extend
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
-from . import shapes
+from . import shapes, writes
 from .elementwise import as_tensor, at, broadcast_reader, copy, made, view
 from .shapes import Dim
 
@@ -159,7 +160,10 @@ def _missing(old: Sequence[Dim], known: Sequence[Dim]) -> Dim:
     total, divisor = shapes.product(left), shapes.product(divisors)
     if isinstance(divisor, int) and divisor in (0, 1):
         return total if divisor else -1
-    return shapes.simplest(total // divisor)
+    if isinstance(total, int) and isinstance(divisor, int):
+        return total // divisor
+    # Not Python's //, since an empty tensor may have a divisor of 0.
+    return shapes.simplest(binary(Op.FLOOR_DIVIDE, total, divisor))
 
 
 def _groups(old: Sequence[Dim], new: Sequence[Dim]) -> list[tuple[list[int], list[int]]]:

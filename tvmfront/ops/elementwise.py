@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import writes
 from ..ast.compute import computed, indices
 from ..ast.expr import Expr, as_expr, settled
 from ..ast.tensor import Tensor, checked_shape, constant
 from ..base.errors import DefinitionError
-from . import shapes
+from . import shapes, writes
 from .shapes import Dim
 
 _Element = Callable[[Sequence[Expr]], Expr]

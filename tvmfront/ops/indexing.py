@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from types import EllipsisType
 from typing import Any
 
-from ..ast import functions, hooks, writes
+from ..ast import functions, tracer
 from ..ast.expr import Expr, as_expr, as_index
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
-from . import shapes
+from . import shapes, writes
 from .elementwise import as_tensor, at, broadcast_reader, is_whole, made, view
 from .shapes import Dim
 
@@ -189,7 +189,7 @@ def _clamped(bound: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:
         bound = max(min(bound, 2**49), -(2**49))
     term = shapes.term_of(bound)
     # Where the sign is open, `tv.jit` looks at it; elsewhere the kernel chooses.
-    negative = term.high < 0 if term.low >= 0 or term.high < 0 else hooks.look(bound < 0)
+    negative = term.high < 0 if term.low >= 0 or term.high < 0 else tracer.look(bound < 0)
     ahead, behind = functions.minimum(bound, high), functions.maximum(extent + bound, low)
     if negative is None:
         return functions.where(bound < 0, behind, ahead)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..ast import functions, hooks, reductions
+from ..ast import functions, reductions, tracer
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..base import dtypes
@@ -84,7 +84,7 @@ def _windows(
     counts = []
     for extent, span, stride in zip(padded.shape[-2:], spans, strides, strict=True):
         room = shapes.simplest(extent - span)
-        if room < 0 if isinstance(room, int) else hooks.look(room < 0):
+        if room < 0 if isinstance(room, int) else tracer.look(room < 0):
             raise DefinitionError(
                 f"the window of {what} is larger than shape {shapes.texts([x.shape])}"
             )
@@ -119,7 +119,7 @@ def conv2d(
         raise DefinitionError(f"conv2d with groups={count} cannot take shapes {given}")
     features, depth, *window = filters.shape
     # In `tv.jit`, a window of known size makes much better loops.
-    window = [n if isinstance(n, int) else shapes.unified(n, hooks.look(n) or n) for n in window]
+    window = [n if isinstance(n, int) else shapes.unified(n, tracer.look(n) or n) for n in window]
     spans = [n if gap == 1 else (n - 1) * gap + 1 for n, gap in zip(window, gaps, strict=True)]
     padded, counts = _windows(image, spans, strides, padding, 0, "conv2d")
     c, r, s = map(reductions.reduce_axis, (depth, *window), "crs")

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import functions, hooks, writes
+from ..ast import functions, whole
 from ..ast.expr import Expr, as_expr
 from ..ast.table import Op
+from ..ast.tensor import Tensor
+from ..base import dtypes
 from ..base.errors import DefinitionError
-from . import arranging, elementwise, indexing, products, reductions, shapes, updates
+from . import arranging, elementwise, indexing, products, reductions, shapes, updates, writes
 from .elementwise import apply, as_tensor
 
 _UFUNC_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
@@ -39,8 +41,8 @@ def _round(x: object, decimals: int = 0) -> Any:
     if not places or (places > 0 and "float" not in tensor.dtype):
         return apply(functions.round, [tensor], "round")
     scale = 10.0 ** min(abs(places), 308)
-    whole = _round(tensor * scale) / scale if places > 0 else _round(tensor / scale) * scale
-    return whole.astype(tensor.dtype)
+    rounded = _round(tensor * scale) / scale if places > 0 else _round(tensor / scale) * scale
+    return rounded.astype(tensor.dtype)
 
 
 def _diff(x: object, axis: int = -1) -> Any:
@@ -70,7 +72,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
         (arranging, "transpose swapaxes moveaxis flip broadcast_to expand_dims squeeze reshape"),
         (arranging, "concatenate stack pad"),
         (products, "matmul tensordot dot outer"),
-        (indexing, "getitem take take_along_axis"),
+        (indexing, "take take_along_axis"),
         (elementwise, "astype"),
     )
     for name in names.split()
@@ -95,11 +97,28 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def install() -> None:
-    hooks.whole_tensor.update(_FUNCTIONS, ufunc=_ufunc, function=_function, flatten=_flatten)
-    hooks.whole_tensor.update(operator=_python_operator, update=updates.update)
+    whole.operations = whole.WholeOperations[Tensor](
+        operator=_python_operator,
+        update=updates.update,
+        current=writes.current,
+        ufunc=_ufunc,
+        function=_function,
+        getitem=indexing.getitem,
+        astype=_astype,
+        reshape=arranging.reshape,
+        flatten=_flatten,
+        transpose=arranging.transpose,
+        copy=elementwise.copy,
+        size=_FUNCTIONS["size"],
+    )
 
 
-def _python_operator(name: str, *operands: object) -> Any:
+def _astype(x: Tensor, dtype: object, copy: bool) -> Tensor:
+    is_itself = not copy and writes.active.get() and dtypes.parse(dtype) == x.dtype
+    return x if is_itself else elementwise.astype(x, dtype)
+
+
+def _python_operator(name: str, operands: Sequence[object]) -> Any:
     """Warns where Python would have joined, repeated or compared lists."""
     lists = [x for each in operands if (x := getattr(each, "_list_name", None))]
     others = [each for each in operands if not getattr(each, "_list_name", None)]
@@ -127,7 +146,9 @@ def _operator(name: str, *operands: object) -> Any:
     return apply(lambda *values: function(*map(as_expr, values)), operands, name)
 
 
-def _ufunc(ufunc: np.ufunc, method: str, *operands: object, **options: Any) -> Any:
+def _ufunc(
+    ufunc: np.ufunc, method: str, operands: Sequence[object], options: dict[str, Any]
+) -> Any:
     name = ufunc.__name__
     if method == "reduce" and name in _UFUNC_REDUCTIONS:
         return _called(_UFUNC_REDUCTIONS[name], operands, {"axis": 0} | options)

@@ -11,8 +11,8 @@ from typing import Any
 from ..analysis import algebra
 from ..analysis.facts import Facts
 from ..analysis.term import Term, Var, const
-from ..ast import hooks
-from ..ast.expr import Expr, NoValueError, as_index, tensors_read
+from ..ast import tracer
+from ..ast.expr import Expr, NoValueError, as_expr, as_index, tensors_read
 from ..ast.table import Op
 from ..ast.text import shape_text
 from ..base.errors import DefinitionError, describe
@@ -68,7 +68,7 @@ def is_one(dim: Dim) -> bool:
 
 def turns_out_one(dim: Dim) -> bool:
     """In `tv.jit`, this call's values decide."""
-    return is_one(dim) or (isinstance(dim, Expr) and bool(hooks.look(dim == 1)))
+    return is_one(dim) or (isinstance(dim, Expr) and bool(tracer.look(dim == 1)))
 
 
 def provably_equal(a: Dim, b: Dim) -> bool:
@@ -81,14 +81,9 @@ def provably_equal(a: Dim, b: Dim) -> bool:
 def unified(a: Dim, b: Dim) -> Dim | None:
     """One dimension for both; None if they differ. In `tv.jit`, this call's values decide."""
     if not provably_equal(a, b):
-        trace, pair = hooks.trace.get(), [as_index(x, "a dimension") for x in (a, b)]
-        if (
-            trace is None
-            or trace.peek(pair[0]) is None
-            or trace.peek(pair[0]) != trace.peek(pair[1])
-        ):
+        trace = tracer.active.get()
+        if trace is None or not trace.equate(a, b):
             return None
-        trace.equate(*pair)
     return b if isinstance(b, int) else a
 
 
@@ -117,7 +112,7 @@ def stretches(own: Dim, wanted: Dim) -> bool:
 
 def texts(shapes: Iterable[Sequence[Dim]]) -> str:
     """For messages. In `tv.jit` they have this call's values."""
-    trace = hooks.trace.get()
+    trace = tracer.active.get()
 
     def shown(dim: Dim) -> object:
         value = trace.peek(dim) if trace and isinstance(dim, Expr) else None
@@ -141,13 +136,14 @@ def integer(value: Any, what: str) -> int:
 
 def dimension(value: Any, what: str) -> Dim:
     """An int or an expression of sizes. A scalar in `tv.jit` gives its value."""
-    if isinstance(value, Expr) and (tensors := tensors_read([value])):
+    if not isinstance(value, Expr):
+        return integer(value, what)
+    value = as_expr(value)
+    if tensors := tensors_read([value]):
         raise NoValueError(
             f"{what} uses {value}, but a shape may use only ints and tv.size", *tensors
         )
-    if isinstance(value, Expr) and not any(
-        node._op is Op.SCALAR for node in postorder([value], lambda node: node._args)
-    ):
+    if not any(node._op is Op.SCALAR for node in postorder([value], lambda node: node._args)):
         return simplest(as_index(value, what))
     return integer(value, what)
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import writes
 from ..ast.tensor import Tensor
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError
-from . import shapes
+from . import shapes, writes
 from .elementwise import astype, copy
 
 

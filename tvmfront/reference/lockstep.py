@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from ..ast.expr import Expr
 from ..ast.thread_code import (
     Access,
-    Array,
     Branch,
     ForRange,
     Load,
-    Repeat,
-    Statement,
+    RepeatUntil,
+    ThreadArray,
     ThreadKernel,
+    ThreadStatement,
     Write,
 )
 from ..base import arrays
@@ -53,7 +53,7 @@ class Lockstep:
     def _integers(self, values: Sequence[Expr]) -> list[int]:
         return [int(x.data) for x in self._interpreter._values(values, {})]
 
-    def _allocate(self, array: Array) -> arrays.Array:
+    def _allocate(self, array: ThreadArray) -> arrays.Array:
         copies = int(self._owners[array.scope].max(initial=0)) + 1
         data = arrays.allocate((copies, *self._integers(array.shape)), array.name, array.dtype)
         data[...] = 0 if array.initial is None else self._interpreter.arrays[array.initial]
@@ -64,7 +64,7 @@ class Lockstep:
         (found,) = self._interpreter._values([value], self._scope)
         return np.broadcast_to(found.data, self._count)
 
-    def _block(self, block: Sequence[Statement], active: NDArray[np.bool_]) -> None:
+    def _block(self, block: Sequence[ThreadStatement], active: NDArray[np.bool_]) -> None:
         for statement in block if active.any() else ():
             match statement:
                 case Load(variable, access):
@@ -82,7 +82,7 @@ class Lockstep:
                     while (running := active & (index < stop)).any():
                         self._scope[variable], index = Value(index), index + 1
                         self._block(body, running)
-                case Repeat(body, until):
+                case RepeatUntil(body, until):
                     running = active
                     while running.any():
                         self._block(body, running)

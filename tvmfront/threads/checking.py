@@ -21,7 +21,7 @@ def check(kernel: code.ThreadKernel) -> None:
 
 
 def _check_scopes(
-    kernel: code.ThreadKernel, block: Sequence[code.Statement], outer: set[Expr]
+    kernel: code.ThreadKernel, block: Sequence[code.ThreadStatement], outer: set[Expr]
 ) -> None:
     known = set(outer)
     for statement in block:
@@ -37,7 +37,7 @@ def _check_scopes(
         known -= {bound} if isinstance(statement, code.ForRange) else set()
 
 
-def _spread(block: Sequence[code.Statement], varying: set[object], divergent: bool) -> None:
+def _spread(block: Sequence[code.ThreadStatement], varying: set[object], divergent: bool) -> None:
     for statement in block:
         differs = any(not varying.isdisjoint(x._free) for x in code.own_expressions(statement))
         match statement:
@@ -52,9 +52,9 @@ def _spread(block: Sequence[code.Statement], varying: set[object], divergent: bo
             case code.ForRange(variable, body):
                 varying.update([variable] * differs)
                 _spread(body, varying, divergent or differs)
-            case code.Repeat(body, until):
+            case code.RepeatUntil(body, until):
                 _spread(body, varying, divergent or until in varying)
-            case code.Barrier(location) if divergent:
+            case code.ThreadBarrier(location) if divergent:
                 raise DefinitionError(
                     f"{location}: some of a block's threads may not reach this barrier, since a "
                     "condition, loop or return before it depends on the thread; move it out of "

@@ -21,23 +21,25 @@ from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
-from .recording import Array, Recorder
+from .recording import ArrayProxy, Recorder
 
 # The name under which rewritten code finds its `Operators`.
 OPERATORS = "<operators>"
 
 
-class Range:
+class SymbolicRange:
     """One whose bounds are known only in the kernel."""
 
     def __init__(self, start: Any, stop: Any, step: Any = 1) -> None:
         self.start, self.stop, self.step = start, stop, step
 
-    def __reversed__(self) -> Range:
+    def __reversed__(self) -> SymbolicRange:
         if not isinstance(self.step, int) or not self.step:
             self._refuse()
         gap = self.stop - self.start - (1 if self.step > 0 else -1)
-        return Range(self.start + gap // self.step * self.step, self.start - self.step, -self.step)
+        return SymbolicRange(
+            self.start + gap // self.step * self.step, self.start - self.step, -self.step
+        )
 
     def _refuse(self, *_: object) -> NoReturn:
         raise DefinitionError(
@@ -93,10 +95,12 @@ def _extreme(pair: Callable[[Any, Any], Expr], *values: Any) -> Any:
 
 
 _ON_EXPRESSIONS: dict[object, Callable[..., Any]] = {
-    range: lambda a, b=None, step=1: Range(0, a) if b is None else Range(a, b, step),
+    range: lambda a, b=None, step=1: (
+        SymbolicRange(0, a) if b is None else SymbolicRange(a, b, step)
+    ),
     min: functools.partial(_extreme, functions.minimum),
     max: functools.partial(_extreme, functions.maximum),
-    len: lambda x: x.shape[0] if isinstance(x, Array) else len(x),
+    len: lambda x: x.shape[0] if isinstance(x, ArrayProxy) else len(x),
     bool: as_condition,
     int: functools.partial(_weak, "int64"),
     float: functools.partial(_weak, "float64"),
@@ -119,7 +123,7 @@ class Operators:
 
     def call(self, function: Any, /, *args: Any, **keywords: Any) -> Any:
         items = [x for arg in args for x in (arg if isinstance(arg, tuple | list) else [arg])]
-        if not keywords and any(isinstance(x, Expr | Array) for x in items):
+        if not keywords and any(isinstance(x, Expr | ArrayProxy) for x in items):
             if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
                 return as_expr(args[0]).astype(function)
             if own := next((v for k, v in _ON_EXPRESSIONS.items() if k is function), None):
@@ -172,8 +176,8 @@ class Operators:
             return test & values[0] if values[1] is test else test | values[1]
         return functions.where(condition, *_unified(values))
 
-    def assignable(self, target: object) -> Array:
-        if not isinstance(target, Array):
+    def assignable(self, target: object) -> ArrayProxy:
+        if not isinstance(target, ArrayProxy):
             raise DefinitionError(
                 f"a kernel can assign to variables and to elements of arrays, but not into "
                 f"{describe(target)}; use threads.local"
@@ -181,7 +185,7 @@ class Operators:
         return target
 
 
-class Rewriter(ast.NodeTransformer):
+class SourceRewriter(ast.NodeTransformer):
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         return _call(node, "call", node.func, *node.args, keywords=node.keywords)

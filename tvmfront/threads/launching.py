@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ast import hooks
+from ..ast import tracer
 from ..ast.expr import Expr, Variable, as_index
 from ..ast.signature import Signature
 from ..ast.table import Op
@@ -104,7 +104,7 @@ class ThreadFunction:
         if place:
             raise DefinitionError(f"as a stage, {self._name} runs on its program's device")
         results = list(self._stage(grid, block, given).values())
-        if (trace := hooks.trace.get()) is not None:
+        if (trace := tracer.active.get()) is not None:
             trace.require_use(
                 results,
                 f"nothing uses what {self._name} returns. Inside tv.jit a launch changes no "
@@ -123,7 +123,7 @@ class ThreadFunction:
                 arrays[name] = recorder.array(name, *value, "global")
             elif isinstance(value, Tensor | np.ndarray):
                 arrays[name] = recorder.given(name, as_tensor(value))
-        arguments = {**given, **{name: recording.Array(x) for name, x in arrays.items()}}
+        arguments = {**given, **{name: recording.ArrayProxy(x) for name, x in arrays.items()}}
         token = recording.recorder.set(recorder)
         try:
             translating.Translator(self._function, arguments, recorder).block(self._tree.body)

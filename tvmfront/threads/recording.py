@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from ..ast import thread_code as code
+from ..ast import tracer
 from ..ast.expr import Expr, Variable, as_expr, as_index, convert, literal
 from ..ast.procedures import held
 from ..ast.table import Op
@@ -25,12 +26,12 @@ class Recorder:
     def __init__(self, grid: Sequence[Expr], block: Sequence[int]) -> None:
         self.grid, self.block = grid, block
         self.blocks, self.threads = _indices("block_idx", grid), _indices("thread_idx", block)
-        self.memory: list[code.Array] = []
+        self.memory: list[code.ThreadArray] = []
         # Where the next statement goes.
-        self.out: list[code.Statement] = []
+        self.out: list[code.ThreadStatement] = []
         self._count = 0
 
-    def add(self, statement: code.Statement) -> None:
+    def add(self, statement: code.ThreadStatement) -> None:
         self._count += 1
         if self._count > limits.MAX_STAGE_OPERATIONS:
             raise DefinitionError(
@@ -39,23 +40,29 @@ class Recorder:
             )
         self.out.append(statement)
 
-    def array(self, name: str, shape: Sequence[Expr], dtype: str, scope: str) -> code.Array:
-        self.memory.append(code.Array(name, list(map(held, shape)), dtype, scope))
+    def array(self, name: str, shape: Sequence[Expr], dtype: str, scope: str) -> code.ThreadArray:
+        self.memory.append(code.ThreadArray(name, list(map(held, shape)), dtype, scope))
         return self.memory[-1]
 
-    def given(self, name: str, tensor: Tensor) -> code.Array:
+    def given(self, name: str, tensor: Tensor) -> code.ThreadArray:
         array = self.array(name, tensor._op.shape, tensor.dtype, "global")
         array.initial = tensor
         return array
 
-    def load(self, array: code.Array, indices: Sequence[Expr] = (), weak: bool = False) -> Variable:
+    def load(
+        self, array: code.ThreadArray, indices: Sequence[Expr] = (), weak: bool = False
+    ) -> Variable:
         variable = Variable(Op.LOCAL, array.name, array.dtype)
         variable._weak = weak
         self.add(code.Load(variable, self._access(array, indices)))
         return variable
 
     def write(
-        self, array: code.Array, indices: Sequence[Expr], value: object, atomic: str | None = None
+        self,
+        array: code.ThreadArray,
+        indices: Sequence[Expr],
+        value: object,
+        atomic: str | None = None,
     ) -> Variable | None:
         stored = self.pure(convert(as_expr(value), array.dtype))
         previous = Variable(Op.LOCAL, array.name, array.dtype) if atomic else None
@@ -79,7 +86,7 @@ class Recorder:
                 done[node] = Expr(node._op, node.dtype, args, node._attr, node._weak)
         return held(done[root])
 
-    def _access(self, array: code.Array, indices: Sequence[Expr]) -> code.Access:
+    def _access(self, array: code.ThreadArray, indices: Sequence[Expr]) -> code.Access:
         return code.Access(array, tuple(map(self.pure, indices)), user_location())
 
 
@@ -126,16 +133,16 @@ thread_idx, block_idx = _Dimensions("thread_idx", "threads"), _Dimensions("block
 block_dim, grid_dim = _Dimensions("block_dim", "block"), _Dimensions("grid_dim", "grid")
 
 
-class Array:
+class ArrayProxy:
     """Inside a kernel: an argument, or shared or local memory. Index it one element at a time."""
 
-    def __init__(self, array: code.Array) -> None:
+    def __init__(self, array: code.ThreadArray) -> None:
         self._array = array
 
     @property
     def shape(self) -> tuple[Any, ...]:
         dims = (dim._args[0] for dim in self._array.shape)
-        return tuple(dim._attr if dim._op is Op.CONST else dim for dim in dims)
+        return tuple(dim._attr if dim._op is Op.CONST else tracer.handle(dim) for dim in dims)
 
     @property
     def ndim(self) -> int:
@@ -178,7 +185,7 @@ class Array:
         return f"<array {self._array.name}: {self.dtype} {shape_text(self.shape)}>"
 
 
-def _allocate(what: str, shape: object, dtype: object, scope: str) -> Array:
+def _allocate(what: str, shape: object, dtype: object, scope: str) -> ArrayProxy:
     current, sizes = (
         _current(f"threads.{what}"),
         shape if isinstance(shape, tuple | list) else [shape],
@@ -186,26 +193,26 @@ def _allocate(what: str, shape: object, dtype: object, scope: str) -> Array:
     dims = [shapes.integer(x, f"a dimension of a {what} array") for x in sizes]
     if math.prod(dims) > _MOST_ELEMENTS:
         raise DefinitionError(f"a {what} array is limited to 2**24 elements, not {tuple(dims)}")
-    return Array(current.array(what, checked_shape(dims, what), dtypes.parse(dtype), scope))
+    return ArrayProxy(current.array(what, checked_shape(dims, what), dtypes.parse(dtype), scope))
 
 
-def shared(shape: Any, dtype: object = "float32") -> Array:
+def shared(shape: Any, dtype: object = "float32") -> ArrayProxy:
     """An array of a constant shape for the block's threads. It starts with no particular values."""
     return _allocate("shared", shape, dtype, "shared")
 
 
-def local(shape: Any, dtype: object = "float32") -> Array:
+def local(shape: Any, dtype: object = "float32") -> ArrayProxy:
     """An array of a constant shape for this thread alone. It starts with no particular values."""
     return _allocate("local", shape, dtype, "private")
 
 
 def barrier() -> None:
     """Waits for all the block's threads, and makes their writes visible to each other."""
-    _current("threads.barrier").add(code.Barrier(user_location()))
+    _current("threads.barrier").add(code.ThreadBarrier(user_location()))
 
 
-def _atomic(op: str, array: Array, index: object, value: object) -> Any:
-    if not isinstance(array, Array) or array._array.scope == "private":
+def _atomic(op: str, array: ArrayProxy, index: object, value: object) -> Any:
+    if not isinstance(array, ArrayProxy) or array._array.scope == "private":
         raise DefinitionError(
             "an atomic takes an argument or a shared array, an index and a value, "
             f"not {describe(array)}"
@@ -217,16 +224,16 @@ def _atomic(op: str, array: Array, index: object, value: object) -> Any:
     return array._recorder().write(array._array, array._indices(index), value, op)
 
 
-def atomic_add(array: Array, index: Any, value: Any) -> Any:
+def atomic_add(array: ArrayProxy, index: Any, value: Any) -> Any:
     """`array[index] += value` in one step. Returns what was there."""
     return _atomic("sum", array, index, value)
 
 
-def atomic_max(array: Array, index: Any, value: Any) -> Any:
+def atomic_max(array: ArrayProxy, index: Any, value: Any) -> Any:
     """Keeps the larger of `array[index]` and `value`, in one step. Returns what was there."""
     return _atomic("max", array, index, value)
 
 
-def atomic_min(array: Array, index: Any, value: Any) -> Any:
+def atomic_min(array: ArrayProxy, index: Any, value: Any) -> Any:
     """Keeps the smaller of `array[index]` and `value`, in one step. Returns what was there."""
     return _atomic("min", array, index, value)

@@ -18,8 +18,16 @@ from ..ast.expr import Expr, Variable, as_condition, as_expr, as_index
 from ..ast.functions import where
 from ..ast.table import Op
 from ..base.errors import DefinitionError, describe
-from .expressions import OPERATORS, Operators, Range, Rewriter, is_dynamic, is_number, joint_type
-from .recording import Array, Recorder
+from .expressions import (
+    OPERATORS,
+    Operators,
+    SourceRewriter,
+    SymbolicRange,
+    is_dynamic,
+    is_number,
+    joint_type,
+)
+from .recording import ArrayProxy, Recorder
 
 _PLAIN = ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.Pass
 _ITEM, _UNSET = "<item>", object()
@@ -54,12 +62,12 @@ def parse(function: Callable[..., Any]) -> ast.FunctionDef:
             continue
         location = f"{function.__code__.co_filename}:{getattr(node, 'lineno', first)}"
         raise DefinitionError(f"{location}: a thread kernel cannot have {problem}")
-    found.body = [Rewriter().visit(statement) for statement in found.body]
+    found.body = [SourceRewriter().visit(statement) for statement in found.body]
     return found
 
 
 class _Cell(NamedTuple):
-    array: code.Array
+    array: code.ThreadArray
     weak: bool
     # What it held before the loop that changes it.
     first: object = 0
@@ -68,8 +76,8 @@ class _Cell(NamedTuple):
 class _Exits(NamedTuple):
     """Of a loop or of the kernel: whether the rest of this pass is skipped, and all later ones."""
 
-    skipped: code.Array
-    stopped: code.Array
+    skipped: code.ThreadArray
+    stopped: code.ThreadArray
 
 
 class _Widened(Exception):
@@ -107,8 +115,8 @@ class Translator:
             return self._loop(node, None)
         if isinstance(node, ast.For):
             items = self._run(node.iter)
-            if isinstance(items, range | Range):
-                return self._loop(node, Range(items.start, items.stop, items.step))
+            if isinstance(items, range | SymbolicRange):
+                return self._loop(node, SymbolicRange(items.start, items.stop, items.step))
             return self._written_out(node, items)
         if isinstance(node, _PLAIN):
             self._run(node)
@@ -132,7 +140,7 @@ class Translator:
             raise self._error(node, f"{error.name} {self._lost[error.name]}") from None
         for name in _assigned([node]):
             value = self._names.get(name)
-            if isinstance(value, Array) and value._array.name in ("shared", "local"):
+            if isinstance(value, ArrayProxy) and value._array.name in ("shared", "local"):
                 value._array.name = name
             if cell := self._cells.get(name):
                 if not is_number(value):
@@ -241,7 +249,7 @@ class Translator:
         assignment = ast.copy_location(ast.Assign([target], ast.Name(_ITEM, ast.Load())), target)
         return self._statement(ast.fix_missing_locations(assignment))
 
-    def _loop(self, node: ast.For | ast.While, span: Range | None) -> bool:
+    def _loop(self, node: ast.For | ast.While, span: SymbolicRange | None) -> bool:
         recorder, before, outer = self._recorder, dict(self._names), self._cells
         outside, length, arrays = recorder.out, len(recorder.out), len(recorder.memory)
         changed, since, depth = _assigned([node]), len(self._left), len(self._exits)
@@ -291,8 +299,10 @@ class Translator:
                 "number before a loop keeps its value from pass to pass, or afterwards",
             )
 
-    def _passes(self, node: ast.For | ast.While, span: Range | None, changed: list[str]) -> None:
-        recorder, body, item = self._recorder, list[code.Statement](), None
+    def _passes(
+        self, node: ast.For | ast.While, span: SymbolicRange | None, changed: list[str]
+    ) -> None:
+        recorder, body, item = self._recorder, list[code.ThreadStatement](), None
         self._exits.append(exits := self._new_exits())
         low, high = self._counted(node, span) if span is not None else (as_expr(0), as_expr(0))
         if span is not None and not any(
@@ -305,7 +315,7 @@ class Translator:
         else:
             counter = self._new_cell("i", "int64", True).array
             recorder.write(counter, (), low)
-            recorder.add(code.Repeat(body, exits.stopped))
+            recorder.add(code.RepeatUntil(body, exits.stopped))
             recorder.out = body
             self._reload(changed)
             item = recorder.load(counter, weak=True)
@@ -321,7 +331,7 @@ class Translator:
         self.block(node.body)
         self._exits.pop()
 
-    def _counted(self, node: ast.stmt, span: Range) -> tuple[Expr, Expr]:
+    def _counted(self, node: ast.stmt, span: SymbolicRange) -> tuple[Expr, Expr]:
         """Bounds for a counter. With a step of 1, the counter is the item itself."""
         start, stop, step = (
             as_index(each, "an argument of range") for each in (span.start, span.stop, span.step)

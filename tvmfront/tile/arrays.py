@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..ast import writes
 from ..ast.procedures import TileMap
 from ..ast.tensor import Tensor, placeholder
 from ..ast.text import shape_text
@@ -16,7 +15,7 @@ from ..base.errors import DefinitionError, describe, listing
 from ..base.graph import postorder
 from ..jitting.arguments import is_traced
 from ..jitting.jitted import jit
-from ..ops import shapes
+from ..ops import shapes, writes
 from ..ops.arranging import broadcast_to
 from ..ops.elementwise import as_tensor
 from ..runtime.device_arrays import DeviceArray

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import writes
 from ..ast.expr import Expr
 from ..ast.procedures import CustomStage, Procedure, require_closed
 from ..ast.signature import operations
@@ -17,7 +16,7 @@ from ..base import trees
 from ..base.errors import DefinitionError, describe, listing
 from ..jitting.arguments import is_traced
 from ..jitting.jitted import jit
-from ..ops import shapes, updates
+from ..ops import shapes, updates, writes
 from ..ops.elementwise import as_tensor, at, is_whole, made
 from .arrays import MapStep, TileArray, checked_tiles
 

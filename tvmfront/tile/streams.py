@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import hooks
+from ..ast import tracer
 from ..ast.expr import Expr
 from ..ast.functions import where
 from ..ast.tensor import Tensor, constant
@@ -27,7 +27,7 @@ class Streams:
     """
 
     def __init__(self, tiles: Iterable[int], seed: Any = 0) -> None:
-        self._tiles, self._trace = checked_tiles(tiles), hooks.trace.get()
+        self._tiles, self._trace = checked_tiles(tiles), tracer.active.get()
         seed = int(seed) if isinstance(seed, np.integer) else seed
         key = generator.as_word(seed, "seed")
         if is_traced([seed]):
@@ -78,7 +78,7 @@ class Streams:
         return numbers
 
     def _require_own_trace(self) -> None:
-        if hooks.trace.get() is not self._trace:
+        if tracer.active.get() is not self._trace:
             raise DefinitionError(
                 "these streams were made on the other side of a tv.jit, so each call would draw "
                 "the same numbers; pass get_seeds() in or out, and use set_seeds on new streams"

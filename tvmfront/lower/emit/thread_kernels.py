@@ -109,8 +109,8 @@ def _check_fits(kernel: code.ThreadKernel, target: Target) -> None:
 
 class _Writer:
     def __init__(self, kernel: code.ThreadKernel, first_site: int) -> None:
-        self.buffers: dict[code.Array, Buffer] = {}
-        self.shapes: dict[code.Array, list[Term]] = {}
+        self.buffers: dict[code.ThreadArray, Buffer] = {}
+        self.shapes: dict[code.ThreadArray, list[Term]] = {}
         self.allocations: list[Statement] = []
         self._site = first_site
         every = list(code.statements(kernel.body))
@@ -118,7 +118,7 @@ class _Writer:
         shares = any(isinstance(x, code.Write) and x.access.array.scope == "global" for x in every)
         self._barrier = Synchronize("global" if shares else "shared")
 
-    def held(self, array: code.Array) -> str:
+    def held(self, array: code.ThreadArray) -> str:
         """Atomics work on integers, so floats that need them are held as their bits."""
         as_bits = array in self._atomic and dtypes.is_float(array.dtype)
         return f"uint{dtypes.bits(array.dtype)}" if as_bits else array.dtype
@@ -128,12 +128,14 @@ class _Writer:
         self.allocations.append(Allocate(buffer, (greatest(product(shape), ONE),)))
         return buffer
 
-    def block(self, block: Sequence[code.Statement], outer: Scope, condition: Term = TRUE) -> Block:
+    def block(
+        self, block: Sequence[code.ThreadStatement], outer: Scope, condition: Term = TRUE
+    ) -> Block:
         scope = _inside(outer)
         scope.facts = scope.facts.assuming(condition)
         return tuple(x for statement in block for x in self._statement(statement, scope))
 
-    def _statement(self, statement: code.Statement, scope: Scope) -> Sequence[Statement]:
+    def _statement(self, statement: code.ThreadStatement, scope: Scope) -> Sequence[Statement]:
         match statement:
             case code.Load(variable, access):
                 checks, place = self._place(access, scope)
@@ -153,7 +155,7 @@ class _Writer:
             case code.ForRange(variable, body):
                 each = (scope := _inside(scope)).bind(variable)
                 return over_ranges([each], self.block(body, scope))
-            case code.Repeat(body, until):
+            case code.RepeatUntil(body, until):
                 return (DoUntil(self.block(body, scope), self.buffers[until].at(ZERO)),)
         return (self._barrier,)
 

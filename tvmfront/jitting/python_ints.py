@@ -5,20 +5,19 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..ast import meaning
+from ..ast.expr import Expr
+from ..ast.table import Op
 from ..base import dtypes
-from ..base.errors import DefinitionError
-from . import meaning
-from .table import Op
+from ..base.errors import DefinitionError, describe
 
-if TYPE_CHECKING:
-    from .expr import Expr
-
-Span = tuple[int, int]
+Interval = tuple[int, int]
 _MOST_BITS = 1 << 16
+DIVISIONS = (Op.FLOOR_DIVIDE, Op.REMAINDER)
 
 # With the other operand fixed, each of these only rises or only falls.
 _MONOTONE: dict[str, Callable[..., int]] = {
@@ -45,7 +44,13 @@ _OPERATIONS: dict[str, Callable[..., int]] = _MONOTONE | {
 }
 
 
+class DivisionByZeroError(DefinitionError, ZeroDivisionError):
+    """Where the function, called without `tv.jit`, raises Python's own."""
+
+
 def result(op: Op, operands: Sequence[int]) -> int:
+    if op in DIVISIONS and not operands[1]:
+        raise DivisionByZeroError(f"the int {describe(operands[0])} is divided by zero")
     value = _OPERATIONS[op](*operands)
     if value.bit_length() > _MOST_BITS:
         raise DefinitionError(f"this {op} of ints passes the limit of {_MOST_BITS} bits")
@@ -65,7 +70,7 @@ def value_of(node: Expr, known: Mapping[Expr, Any]) -> Any:
         return meaning.apply(node._op, node._dtype, typed).item()
 
 
-def span_of(node: Expr, known: Mapping[Expr, Span]) -> Span:
+def span_of(node: Expr, known: Mapping[Expr, Interval]) -> Interval:
     """Bounds on an int or a bool, from those on its operands."""
     if dtypes.is_float(node._dtype):
         return 0, 0  # Only a comparison or a cast leads on to an int, and they ignore this.
@@ -85,18 +90,19 @@ def span_of(node: Expr, known: Mapping[Expr, Span]) -> Span:
         top = 1 << max(x.bit_length() for arg in args for x in arg)
         masks = [most for least, most in args if least >= 0 and node._op is Op.BITWISE_AND]
         return (0, min(masks)) if masks else (-top * (min(low, args[0][0]) < 0), top - 1)
-    if node._op in (Op.ABSOLUTE, Op.POWER) or (node._op is Op.FLOOR_DIVIDE and low <= 0 <= high):
+    if node._op is Op.ABSOLUTE:
+        return max(low, -high, 0), max(-low, high)
+    if node._op is Op.POWER or (node._op is Op.FLOOR_DIVIDE and low <= 0 <= high):
         most = max(map(abs, args[0]))
         most = _OPERATIONS[Op.POWER](max(most, 1), max(high, 0)) if node._op is Op.POWER else most
-        is_positive = node._op is Op.ABSOLUTE or min(args[0][0], low) >= 0
-        return 0 if is_positive else -most, most
+        return 0 if min(args[0][0], low) >= 0 else -most, most
     if node._op.endswith("shift") and low < 0:
         return -(2**64), 2**64
     corners = [_OPERATIONS[node._op](*corner) for corner in itertools.product(*args)]
     return min(corners), max(corners)
 
 
-def same_length(value: int) -> Span:
+def same_length(value: int) -> Interval:
     """The ints with the sign and the number of bits that `value` has."""
     if value < 0:
         low, high = same_length(~value)

@@ -17,12 +17,10 @@ import contextvars
 import sys
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from ..ast.tensor import Tensor
 from ..base.errors import DefinitionError, user_location
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
 
 
 class View(NamedTuple):
