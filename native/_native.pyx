@@ -91,7 +91,7 @@ cdef extern from "runtime.h" nogil:
         const int64_t *shape
         const int64_t *strides
         int32_t rank
-        bint swapped, on_device
+        bint swapped, on_device, is_new
 
     ctypedef struct tvf_error:
         int32_t status
@@ -99,9 +99,9 @@ cdef extern from "runtime.h" nogil:
         char *message
 
     int64_t tvf_frame_words(const tvf_kernel *)
-    int64_t tvf_frame_offset(const tvf_kernel *, int32_t)
     int tvf_bind(const tvf_kernel *, const tvf_array *, int64_t *, tvf_error *)
     int tvf_run(const tvf_kernel *, const tvf_array *, int64_t *, tvf_error *)
+    void tvf_run_function(const tvf_kernel *, int32_t, int64_t *, tvf_error *)
     int32_t tvf_thread_count()
     int32_t tvf_usable_cores(const char *)
     ctypedef struct tvf_note_row
@@ -123,6 +123,7 @@ cdef type ndarray = cnp.ndarray
 cdef int FLOAT32 = dtypes.NAMES.index("float32")
 cdef int FLOAT64 = dtypes.NAMES.index("float64")
 cdef int INT64 = dtypes.NAMES.index("int64")
+cdef size_t MOST_ON_STACK = 16 << 10
 cdef double LARGEST_FLOAT32 = 3.4e38
 
 include "dispatch.pxi"
@@ -169,7 +170,9 @@ cdef class Library:
     cdef Exported exported  # Owns `kernel`, for a library from tv.load.
     cdef int64_t frame_words
     cdef int input_count, output_count
-    cdef tuple names, types, descriptors, locations
+    cdef tvf_kernel with_constants  # The library's own, but for those.
+    cdef list constants
+    cdef tuple names, types, descriptors
     cdef dict size_numbers
     # These two are set once a kernel for a device has been loaded on one.
     cdef readonly Queue _device
@@ -178,8 +181,7 @@ cdef class Library:
     def __cinit__(self):
         use_vectorcall(self, <PyTypeObject *>Library, &self.vectorcall_slot, <void *>vectorcall)
 
-    def __init__(self, str path, tuple locations, Exported exported):
-        """`locations` has the user's source line for each site that checks an index, or none."""
+    def __init__(self, str path, list constants, Exported exported):
         if self.library:
             raise LoadError("this kernel is loaded already")
         self.library = dlopen(path.encode(), RTLD_NOW | RTLD_LOCAL)
@@ -197,9 +199,28 @@ cdef class Library:
         self.output_count = sum([kernel.parameters[n].role == TVF_OUTPUT for n in numbers])
         self.input_count = kernel.parameter_count - self.output_count
         self.size_numbers = {kernel.sizes[n].decode(): n for n in range(kernel.size_count)}
-        self.locations = locations
+        if constants:
+            kernel = self.given(kernel, constants)
         self.frame_words = tvf_frame_words(kernel)
         self.kernel = kernel
+
+    cdef const tvf_kernel *given(self, const tvf_kernel *kernel, list constants) except NULL:
+        cdef cnp.ndarray blobs = cnp.PyArray_ZEROS(1, [2 * len(constants)], cnp.NPY_INT64, 0)
+        blobs[0::2] = [each.ctypes.data for each in constants]
+        blobs[1::2] = [each.nbytes for each in constants]
+        self.constants, self.with_constants = [*constants, blobs], kernel[0]
+        self.with_constants.constants = <tvf_blob *>cnp.PyArray_DATA(blobs)
+        self.with_constants.constant_count = len(constants)
+        return &self.with_constants
+
+    def _run(self, int function, cnp.ndarray frame):
+        """Calls one function, on a frame that the caller has made."""
+        cdef tvf_error error
+        cdef int64_t *words = <int64_t *>cnp.PyArray_DATA(frame)
+        with nogil:
+            tvf_run_function(self.kernel, function, words, &error)
+        if error.status:
+            raise self.failure(&error)
 
     def _load_on(self, Queue device):
         cdef tvf_module *module = NULL
@@ -236,9 +257,11 @@ cdef class Library:
                 f"not {positional}. Outputs go in out=, and sizes are keywords"
             )
         cdef int count = kernel.parameter_count, n, dim
-        cdef tvf_array *given = <tvf_array *>alloca(count * sizeof(tvf_array))
-        cdef Word *scalars = <Word *>alloca(count * sizeof(Word))
-        cdef int64_t *frame = <int64_t *>alloca(2 * self.frame_words * sizeof(int64_t))
+        cdef size_t size = count * (sizeof(tvf_array) + sizeof(Word)) + 16 * self.frame_words
+        cdef bytearray room = None if size <= MOST_ON_STACK else bytearray(size)
+        cdef tvf_array *given = <tvf_array *>(alloca(size) if room is None else <void *><char *>room)
+        cdef Word *scalars = <Word *>(given + count)
+        cdef int64_t *frame = <int64_t *>(scalars + count)
         cdef int64_t *strides = frame + self.frame_words
         cdef tvf_error error
         cdef list views = None  # Keeps converted arguments alive.
@@ -275,9 +298,9 @@ cdef class Library:
 
         if tvf_bind(kernel, given, frame, &error):
             raise self.failure(&error)
-        cdef int64_t *shape
+        cdef int64_t *shape = frame + kernel.size_count + 1
         for n in range(count):
-            shape = frame + tvf_frame_offset(kernel, n) + 1
+            given[n].is_new = given[n].rank < 0
             if given[n].rank < 0 and home is not None:
                 value = outputs[n - self.input_count] = self.allocate_on(home, n, shape)
                 describe_memory(&given[n], <Memory>value)
@@ -289,6 +312,7 @@ cdef class Library:
                 strides[dim] = given[n].strides[dim]
             given[n].shape, given[n].strides = shape, strides
             strides += given[n].rank
+            shape += 1 + 2 * given[n].rank
 
         # Nothing tells the owner of a converted argument when the device has finished with it.
         cdef bint wait = self.module != NULL and views is not None and any_borrowed(views)
@@ -412,8 +436,8 @@ cdef class Library:
     cdef failure(self, tvf_error *error):
         message = (<bytes>error.message).decode(errors="replace")
         if error.status == TVF_BAD_INDEX:
-            place = f" (defined at {self.locations[error.site]})" if self.locations else ""
-            return BoundsError(message + place)
+            place = self._location(error.site)
+            return BoundsError(f"{message} (defined at {place})" if place else message)
         if error.status == TVF_DEVICE_FAILED:
             return DeviceError(message)
         return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)

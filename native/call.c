@@ -70,11 +70,20 @@ static void make_dense(const tvf_array *array, int64_t *strides) {
         strides[dim] = dense;
 }
 
-/* A later output that shares memory with parameter `n`, or -1. */
-static int32_t overlapping_output(const tvf_kernel *kernel, const tvf_array *arrays, int32_t n) {
+int32_t tvf_first_given_output(const tvf_kernel *kernel, const tvf_array *arrays) {
+    int32_t n = 0;
+    while (n < kernel->parameter_count &&
+           (kernel->parameters[n].role != TVF_OUTPUT || arrays[n].is_new))
+        n++;
+    return n;
+}
+
+/* An output from `first` on, and after `n`, that shares memory with parameter `n`; or -1. */
+static int32_t overlapping_output(const tvf_kernel *kernel, const tvf_array *arrays, int32_t n,
+                                  int32_t first) {
     const tvf_parameter *parameters = kernel->parameters;
-    for (int32_t other = kernel->parameter_count - 1; other > n; other--) {
-        if (parameters[other].role != TVF_OUTPUT) break;
+    for (int32_t other = kernel->parameter_count - 1; other > n && other >= first;
+         other--) {
         if (tvf_may_overlap(&arrays[n], parameters[n].itemsize, &arrays[other],
                             parameters[other].itemsize))
             return other;
@@ -102,6 +111,7 @@ static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *f
     static const int64_t nothing[8];
     const tvf_kernel *kernel = call->kernel;
     int64_t *words = frame + kernel->size_count;
+    int32_t first = tvf_first_given_output(kernel, arrays);
     for (int32_t n = 0; n < kernel->parameter_count; words += 1 + 2 * arrays[n++].rank) {
         const tvf_parameter *parameter = &kernel->parameters[n];
         const tvf_array *array = &arrays[n];
@@ -117,7 +127,7 @@ static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *f
             words[0] = (int64_t)(uintptr_t)nothing;
             continue;
         }
-        int32_t overlapped = overlapping_output(kernel, arrays, n);
+        int32_t overlapped = overlapping_output(kernel, arrays, n, first);
         bool is_output = parameter->role == TVF_OUTPUT;
         if (is_output && tvf_check_output(call, arrays, n, overlapped)) return TVF_BAD_CALL;
         if (overlapped >= 0 || !tvf_fits_in_place(parameter, parameter->pitched, array, strides)) {
@@ -136,7 +146,7 @@ static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *f
 tvf_status tvf_run(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *frame,
                    tvf_error *error) {
     tvf_call call = {kernel, frame, error, NULL};
-    char *copies[TVF_MAX_ARGUMENTS];
+    char *copies[kernel->parameter_count];
     uint64_t mark = tvf_workspace_mark();
     error->status = TVF_OK;
     if (!fill_frame(&call, arrays, frame, copies) &&
@@ -146,4 +156,11 @@ tvf_status tvf_run(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *f
                 tvf_copy(&arrays[n], kernel->parameters[n].itemsize, copies[n], false);
     tvf_release_since(mark);
     return (tvf_status)error->status;
+}
+
+void tvf_run_function(const tvf_kernel *kernel, int32_t function, int64_t *frame,
+                      tvf_error *error) {
+    tvf_call call = {kernel, frame, error, NULL};
+    error->status = TVF_OK;
+    run_part(&(launch){&call, kernel->functions[function], frame}, 0, 0);
 }

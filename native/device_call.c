@@ -150,12 +150,13 @@ void tvf_unload_module(tvf_module *module) {
     free(module);
 }
 
-/* A later output that shares memory with parameter `n`, or -1. */
-static int32_t overlapping_output(const tvf_module *module, const tvf_array *arrays, int32_t n) {
+/* An output from `first` on, and after `n`, that shares memory with parameter `n`; or -1. */
+static int32_t overlapping_output(const tvf_module *module, const tvf_array *arrays, int32_t n,
+                                  int32_t first) {
     const tvf_parameter *parameters = module->kernel->parameters;
     bool by_address = !arrays[n].on_device || module->device->driver->has_addresses;
-    for (int32_t other = module->kernel->parameter_count - 1; other > n; other--) {
-        if (parameters[other].role != TVF_OUTPUT) break;
+    for (int32_t other = module->kernel->parameter_count - 1; other > n && other >= first;
+         other--) {
         if (arrays[other].on_device != arrays[n].on_device) continue;
         if (by_address ? tvf_may_overlap(&arrays[n], parameters[n].itemsize, &arrays[other],
                                          parameters[other].itemsize)
@@ -166,14 +167,15 @@ static int32_t overlapping_output(const tvf_module *module, const tvf_array *arr
 }
 
 /* Sets `words[0]` to memory that the device can use. `dense` gets any copy made on the host. */
-static int32_t place(tvf_call *call, const tvf_array *arrays, int32_t n, int64_t *words,
-                     char **dense) {
+static int32_t place(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t first_given,
+                     int64_t *words, char **dense) {
     const tvf_parameter *parameter = &call->kernel->parameters[n];
     const tvf_array *array = &arrays[n];
     tvf_device *device = call->device->module->device;
     int64_t bytes = tvf_element_count(array) * parameter->itemsize;
     bool is_output = parameter->role == TVF_OUTPUT;
-    int32_t overlapped = bytes ? overlapping_output(call->device->module, arrays, n) : -1;
+    int32_t overlapped =
+        bytes ? overlapping_output(call->device->module, arrays, n, first_given) : -1;
     if (is_output && bytes && tvf_check_output(call, arrays, n, overlapped)) return -1;
     void *memory = array->on_device && overlapped < 0 ? array->data : device_allocate(call, bytes);
     words[0] = (int64_t)(intptr_t)memory;
@@ -196,12 +198,13 @@ static void queue_work(tvf_call *call, const tvf_array *arrays, int64_t *frame, 
     const tvf_kernel *kernel = call->kernel;
     tvf_module *module = call->device->module;
     int64_t *words = frame + kernel->size_count;
+    int32_t first_given = tvf_first_given_output(kernel, arrays);
     for (int32_t n = 0; n < kernel->parameter_count; words += 1 + 2 * arrays[n++].rank) {
         dense[n] = NULL;
         words[0] = 0;
         if (kernel->parameters[n].role == TVF_SCALAR)
             memcpy(words, arrays[n].data, (size_t)kernel->parameters[n].itemsize);
-        else if (place(call, arrays, n, words, &dense[n])) return;
+        else if (place(call, arrays, n, first_given, words, &dense[n])) return;
     }
     for (int32_t n = 0; n < kernel->constant_count; n++)
         words[n] = (int64_t)(intptr_t)module->constants[n]->memory;
@@ -223,7 +226,7 @@ tvf_status tvf_run_module(tvf_module *module, const tvf_array *arrays, int64_t *
     tvf_device *device = module->device;
     struct tvf_device_call state = {.module = module};
     tvf_call call = {kernel, frame, error, &state};
-    char *dense[TVF_MAX_ARGUMENTS];
+    char *dense[module->kernel->parameter_count];
     error->status = TVF_OK;
     if (report(&call, tvf_lock(device))) return TVF_DEVICE_FAILED;
     uint64_t mark = tvf_workspace_mark();

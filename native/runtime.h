@@ -37,6 +37,7 @@ typedef struct {
     int32_t rank;           /* -1 for an output that does not exist yet */
     bool swapped;           /* not in this machine's byte order */
     bool on_device;         /* it is dense, and `data` is a handle on the device's memory */
+    bool is_new;            /* an output that was made for this call, and so overlaps nothing */
 } tvf_array;
 
 struct tvf_call {
@@ -62,6 +63,11 @@ bool tvf_fits_in_place(const tvf_parameter *, int32_t pitched, const tvf_array *
 tvf_status tvf_check_output(tvf_call *, const tvf_array *, int32_t n, int32_t other);
 /* Runs the kernel on a bound frame. Any strides, alignment and overlap are allowed. */
 tvf_status tvf_run(const tvf_kernel *, const tvf_array *, int64_t *frame, tvf_error *);
+
+/* Calls one of its functions, on a frame that the caller has filled. */
+void tvf_run_function(const tvf_kernel *, int32_t function, int64_t *frame, tvf_error *);
+/* The first output that may share memory with another array, or `parameter_count`. */
+int32_t tvf_first_given_output(const tvf_kernel *, const tvf_array *);
 
 /* errors.c */
 tvf_status tvf_set_error(tvf_call *, tvf_status, const char *format, ...)

@@ -19,7 +19,7 @@ BAND_ROWS = 8
 def join_band(graph: Graph, stage: Stage, choices: Choices) -> None:
     """Notes the band that all its readers are in, and moves it there if it would be at root."""
     band, summary = _band_of_readers(graph, stage), graph.summaries[stage]
-    if band is None or summary.kind not in ("plain", "reduction") or stage.is_output:
+    if band is None or not graph.can_be_placed(stage):
         return
     if stage not in graph.placed and not graph.follows_its_reader(stage):
         deep = contraction_in(stage, summary) and count(summary, stage.reduce_axes) > _SHALLOW

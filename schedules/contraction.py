@@ -57,7 +57,7 @@ def schedule_contraction(
     if target.kind != "cpu":
         gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
         return
-    packing = _packing(form, target, choices)
+    packing = _packing(s, form, target, choices)
     tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
     block, strip, i, j = host.tile(outer_i, outer_j, tile.rows * tile.panels, tile.width)
@@ -135,7 +135,7 @@ def _best_way_round(form: Contraction, target: Target, choices: Choices) -> Cont
     return other if choices.whether(stage, "other_way_round", long and whole) else form
 
 
-def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, str]:
+def _packing(s: Schedule, form: Contraction, target: Target, choices: Choices) -> dict[Read, str]:
     """How the operands that vary along the columns are copied, for those that are."""
     stage, summary, found = form.stage, form.summary, {}
     rows = count(summary, [x for x in stage.axes if not any(x in r.uses for r in form.right)])
@@ -143,7 +143,9 @@ def _packing(form: Contraction, target: Target, choices: Choices) -> dict[Read, 
     fits_cache = count(summary, [form.columns, *form.depths]) * item <= target.l2_bytes // 2
     for read in form.packable:
         ways = [_AT_ONCE, _IN_EACH_TASK] if len(form.depths) == 1 else [_AT_ONCE]
-        if form.columns in read.contiguous:
+        if s.is_constant(read.tensor):
+            pass  # Packed at once, it is packed only when the kernel is built.
+        elif form.columns in read.contiguous:
             # A quick copy is best repeated, since it then never leaves the cache.
             ways = ways if fits_cache else ways[::-1]
             # One that few rows share does not repay its making.

@@ -29,10 +29,13 @@ class Graph:
         self.schedule, self.summaries = s, s.summaries()
         named = {stage.name: stage for stage in self.summaries}
         self.uses: dict[Stage, list[tuple[Stage, Read]]] = {x: [] for x in self.summaries}
+        self._producers: dict[Stage, list[Stage]] = {x: [] for x in self.summaries}
+        self._positions = {stage: n for n, stage in enumerate(self.summaries)}
         for reader, summary in self.summaries.items():
             for read in summary.reads:
                 if read.stage is not None and read.stage != reader.name:
                     self.uses[named[read.stage]].append((reader, read))
+                    self._producers[reader].append(named[read.stage])
         # The stages that have been given a place in another.
         self.placed: set[Stage] = set()
         # For each stage that runs inside a band, that band in terms of its own axes.
@@ -40,12 +43,29 @@ class Graph:
 
     def candidates(self, group: list[Stage]) -> Iterator[Stage]:
         """Each producer that only `group` reads, consumers first. The group may grow meanwhile."""
-        stages = list(self.summaries)
-        for stage in reversed(stages[: stages.index(group[0])]):
-            readers, kind = self.uses[stage], self.summaries[stage].kind
-            if readers and all(reader in group for reader, _ in readers):
-                if kind in ("plain", "reduction") and not stage.is_output and self.can_move(stage):
+        pending: set[Stage] = set()
+        members = 0
+        while True:
+            pending.update(x for reader in group[members:] for x in self._producers[reader])
+            members = len(group)
+            if not pending:
+                return
+            pending.remove(stage := max(pending, key=self._positions.__getitem__))
+            if all(reader in group for reader, _ in self.uses[stage]) and self.can_be_placed(stage):
+                if self.can_move(stage):
                     yield stage
+
+    def can_be_placed(self, stage: Stage) -> bool:
+        """One that runs once, on constants, is best left at root."""
+        kind, s = self.summaries[stage].kind, self.schedule
+        if kind not in ("plain", "reduction") or stage.is_output:
+            return False
+        readers = (x for x, _ in self.uses[stage] if x.summary.dtypes)
+        return (
+            self.summaries[stage].inner
+            or not s.is_constant(stage)
+            or all(map(s.is_constant, readers))
+        )
 
     def can_move(self, stage: Stage) -> bool:
         """A stage written inside another can leave it if it uses only that one's dimensions."""

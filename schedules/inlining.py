@@ -46,7 +46,7 @@ def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> No
                 len(arrays[x] | arrays[stage]) + len(x.summary.dtypes) <= most_arrays for x in hosts
             )
         )
-        if possible and choices.whether(stage, "inline", _pays(stage, found)):
+        if possible and choices.whether(stage, "inline", _pays(s, stage, found)):
             stage.compute_inline()
             homes[stage] = found
             for host in hosts:
@@ -79,8 +79,11 @@ def _homes(
     return found
 
 
-def _pays(stage: Stage, homes: dict[_Home, float]) -> bool:
+def _pays(s: Schedule, stage: Stage, homes: dict[_Home, float]) -> bool:
     summary, times = stage.summary, sum(homes.values())
+    if summary.cost and summary.reads and s.is_constant(stage):
+        if not all(s.is_constant(host) for host, _ in homes):  # At root, it runs only once.
+            return False
     if stage.inner_stages:  # They would be placed in, or lifted from, whatever reads this.
         return times == 1 and all(host.summary.kind == "plain" for host, _ in homes)
     if _only_pads_rows(stage) and all(_is_a_short_window(host) for host, _ in homes):

@@ -18,11 +18,12 @@ def library_that(statement):
             return linked.read()
 
 
-def sabotaged(recipe, target, binaries):
+def sabotaged(recipe, *args, **options):
     steps, (output,) = recipe.variants[0].steps, recipe.signature.outputs
     fault = next((n for n in range(WRONG, HUNGRY + 1) if f", {n}]" in steps), None)
     if fault in (CRASHES, HANGS):
-        return library_that("*(volatile int *)0 = 0;" if fault == CRASHES else "for (;;) {}")
+        library = library_that("*(volatile int *)0 = 0;" if fault == CRASHES else "for (;;) {}")
+        return Built(library, Preparation(b"", (), ()), ())
     if fault == COMPILER_CRASHES:
         os.abort()
     if fault == COMPILER_HANGS:
@@ -34,16 +35,18 @@ def sabotaged(recipe, target, binaries):
         other = tv.compute((n,), lambda i: output[i] + (i == n - 1))
         signature = type(recipe.signature)([other], recipe.signature.inputs)
         recipe = Recipe("other", signature, [Variant(tv.Schedule(other))])
-    passes.optimized_loops = (lambda *_: ()) if fault == UNWRITTEN else optimized_loops
-    return compile_library(recipe, target, binaries)
+    lowering.in_sequence = (lambda *_: ()) if fault == UNWRITTEN else in_sequence
+    return compile_library(recipe, *args, **options)
 
 
 if "tvmfront.tuning.processes" in "".join(sys.orig_argv):
     import tvmfront as tv
     from tvmfront.compiling import compiler
     from tvmfront.compiling.compiler import compile_library
-    from tvmfront.lower import lowering as passes
-    from tvmfront.lower.lowering import optimized_loops
+    from tvmfront.compiling.kernels import Built
+    from tvmfront.lower import lowering
+    from tvmfront.lower.lowering import in_sequence
+    from tvmfront.runtime.preparing import Preparation
     from tvmfront.scheduling.variants import Recipe, Variant
 
     compiler.compile_library = sabotaged

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Container, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..ast.procedures import Procedure
 from ..ast.reductions import Laws
 from ..ast.table import Op
 from ..ast.tensor import Tensor
+from ..base import dtypes
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range
 from .term import TRUE, Term, Var, accesses, make
 
 if TYPE_CHECKING:
     from .program import Program
+
+
+# What constants may grow by, when a stage's result is kept in their place.
+_SMALL_TABLE_BYTES = 64 << 10
 
 
 class Span(NamedTuple):
@@ -37,6 +43,10 @@ class Field:
         self.name, self.dtype, self.domain, self.tensor = name, dtype, tuple(domain), tensor
         # Set on what a scan's step reads, so that the graph of stages has no cycle.
         self.earlier_values_of: Field | None = None
+
+    @property
+    def is_given_constant(self) -> bool:
+        return self.tensor is not None and self.tensor._op.kind == "constant"
 
     def read(self, indices: Sequence[Term], mask: Term = TRUE) -> Term:
         """The element at `indices` where `mask` holds. Elsewhere 0, and no memory is touched."""
@@ -126,6 +136,21 @@ class Definition(NamedTuple):
     def inputs(self) -> list[Field]:
         return list({read.attr: None for read in accesses(self.terms())})
 
+    def is_constant(self, constants: Container[Field]) -> bool:
+        """Whether it can be computed once, from `constants` alone, and is small enough to keep."""
+        if self.call or self.checks or not self.fields:
+            return False
+        read = [field for field in self.inputs() if not field.earlier_values_of]
+        if not all(field in constants for field in read):
+            return False
+        extents = [bound for field in self.fields for span in field.domain for bound in span]
+        terms = (*self.terms(), *extents, *(bound for each in self.axes for bound in each[1:]))
+        if self.reducer:
+            terms += (*self.reducer.combined, *self.reducer.identity)
+        if any(var.is_outermost for term in terms for var in term.free):
+            return False
+        return sum(map(_bytes, self.fields)) <= sum(map(_bytes, read)) + _SMALL_TABLE_BYTES
+
     def rewritten(self, rewrite: Callable[[Term], Term]) -> Definition:
         return self._replace(
             values=tuple(map(rewrite, self.values)),
@@ -144,3 +169,7 @@ class Definition(NamedTuple):
         limits = [part for part in parts if part.op is Op.NONNEG and not part.reads]
         rest = both(*(part for part in parts if part not in limits))
         return self._replace(limits=(*self.limits, *limits), condition=rest)
+
+
+def _bytes(field: Field) -> int:
+    return math.prod(span.extent.high for span in field.domain) * dtypes.itemsize(field.dtype)

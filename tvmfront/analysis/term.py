@@ -128,6 +128,11 @@ class Var(Term):
         if span is not None:
             self.low, self.high = span[0], max(span)
 
+    @property
+    def is_outermost(self) -> bool:
+        """Whether it is a size, a scalar or a stride, which no loop changes."""
+        return not self.order[0]
+
 
 @functools.lru_cache(maxsize=4096)
 def _digest(op: Op, dtype: str, label: str) -> int:

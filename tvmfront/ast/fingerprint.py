@@ -7,6 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from ..base.arrays import as_bytes
 from ..base.graph import postorder
 from . import functions
 from .expr import Expr, Variable
@@ -85,8 +86,8 @@ def _digest(
                 attr = struct.pack("<d", attr)
             record(number(node, *node._args), node._op, node.dtype, attr)
         record(number(*op.expressions()))
-        if op.data is not None:
-            digest.update(op.data.tobytes())
+        if op.data is not None and not with_memory:
+            digest.update(as_bytes(op.data.array()).data)
     return digest.hexdigest()
 
 

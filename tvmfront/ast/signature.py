@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ..base import limits
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
+from ..base.snapshots import Snapshot
 from .compute import compute, unbound_message
 from .expr import Expr, Variable
 from .reductions import as_tuple
@@ -71,6 +72,7 @@ class Signature:
         self.inputs: tuple[Tensor | Variable, ...] = as_tuple(inputs)
         self.parameters = (*self.inputs, *self.outputs)
         self.operations = operations(outputs)
+        self.constants = [op.outputs[0] for op in self.operations if op.data is not None]
         leaves = [node for op in self.operations for node in op.nodes()]
         self._check_inputs(leaves)
 
@@ -90,6 +92,10 @@ class Signature:
             for dim, extent in enumerate(parameter._op.shape)
             if (form := _linear_form(extent))
         ]
+
+    def snapshots(self) -> list[Snapshot]:
+        """The values of `constants`."""
+        return [op.data for op in self.operations if op.data is not None]
 
     def __str__(self) -> str:
         def text(item: Tensor | Variable) -> str:

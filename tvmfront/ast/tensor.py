@@ -14,6 +14,8 @@ from ..base.arrays import from_numbers, is_masked_array
 from ..base.errors import CallError, DefinitionError, describe, user_location
 from ..base.graph import postorder
 from . import tracer, whole
+from ..base.snapshots import Snapshot, snapshot
+from . import hooks, writes
 from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
 from .functions import where
 from .reductions import Combiner
@@ -43,7 +45,7 @@ class Operation:
     values: tuple[Expr, ...] = ()
     # Enclosing indices that the body uses, when it is written inside another definition.
     captured: tuple[Variable, ...] = ()
-    data: np.ndarray[Any, Any] | None = None
+    data: Snapshot | None = None
     procedure: Procedure | None = None
     # Of a scan: its time dimension, and what its step reads.
     time: int = 0
@@ -396,7 +398,7 @@ def placeholder(shape: ShapeLike, dtype: object = "float32", name: str = "input"
 
 
 def constant(array: object, dtype: object = None, name: str = "constant") -> Tensor:
-    """A copy of `array`, compiled into the kernel."""
+    """A tensor that always has the values that `array` has now."""
     try:
         if is_masked_array(array):
             raise ValueError("it is a masked array; pass .filled(value)")
@@ -407,6 +409,5 @@ def constant(array: object, dtype: object = None, name: str = "constant") -> Ten
     except (TypeError, ValueError, CallError) as error:
         raise DefinitionError(f"cannot make {name} from {describe(array)}: {error}") from None
     dims = checked_shape(data.shape, name)
-    data = np.array(data, dtypes.to_numpy(element), order="C")
-    data.flags.writeable = False
-    return Operation("constant", name, dims, [element], user_location(), data=data).outputs[0]
+    kept = snapshot(data, element)
+    return Operation("constant", name, dims, [element], user_location(), data=kept).outputs[0]

@@ -158,3 +158,19 @@ def _from_dlpack(value: Any, name: str, copy: bool | None) -> Array:
     elif str(getattr(value, "dtype", "")) == "bfloat16":  # NumPy's DLPack lacks this type.
         return np.asarray(value, copy=copy)
     return np.from_dlpack(value)
+
+
+def aligned(shape: tuple[int, ...], dtype: str) -> Array:
+    """Zeros that start a cache line. Even an empty array has an element that can be read."""
+    size = math.prod(shape) * dtypes.itemsize(dtype)
+    try:
+        memory = np.zeros(size + 128, np.uint8)
+    except (MemoryError, ValueError):
+        raise AllocationError(f"cannot allocate {size} bytes for a constant") from None
+    start = -memory.ctypes.data % 64
+    return np.ndarray(shape, dtypes.to_numpy(dtype), memory, start)
+
+
+def as_bytes(array: Array) -> Array:
+    """A view of a dense array."""
+    return array.reshape(-1).view(np.uint8)

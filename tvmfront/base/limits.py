@@ -3,7 +3,7 @@
 MAX_EXPRESSION_DEPTH = 4096
 MAX_REDUCTION_NESTING = 32
 MAX_RANK = 16
-MAX_ARGUMENTS = 256
+MAX_ARGUMENTS = 16_384
 # Operations in one stage once inlined and unrolled; LLVM's time grows faster than this does.
 MAX_STAGE_OPERATIONS = 20_000
 # In one stage. Inlined stencils multiply, so this stops a chain of them while that is still quick.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -30,3 +31,8 @@ def _folded(section: Section) -> str:
         f"<details{' open' * section.is_open}><summary>{html.escape(section.title)}</summary>"
         f'<pre style="{_PREFORMATTED}">{html.escape(text)}</pre></details>'
     )
+
+
+def has_audience() -> bool:
+    """Whether a progress bar would be seen, on a terminal or in a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Sequence
 from typing import Any
 
-from .._native import thread_count
 from ..ast.expr import Variable, checked_name
-from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature, checked_outputs
 from ..ast.tensor import Tensor
-from ..base.errors import BuildError, listing
+from ..base.errors import BuildError
 from ..base.target import Target
+from ..compiling.kernels import CompiledKernel
 from ..profiling.results import Profile
 from ..records.winners import best_variants
-from ..runtime import cache, devices
+from ..runtime import devices
 from ..runtime.kernel import Kernel
-from ..schedules import default
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
 
@@ -50,56 +47,30 @@ def build(
 def variants_for(
     signature: Signature, place: Target | devices.Device, records: str | os.PathLike[str] | None
 ) -> list[Variant]:
-    tuned = [] if records is None else best_variants(records, signature, place)
-    return tuned or [Variant(default(signature.outputs, place))]
+    """Empty for the automatic schedule, which is made only if the cache lacks the kernel."""
+    return [] if records is None else best_variants(records, signature, place)
+
+
+class BuiltKernel(CompiledKernel):
+    """What `tv.build` returns. Exporting and profiling are imported on first use."""
+
+    def profile(self, /, *inputs: Any, out: Any = None, **sizes: int) -> Profile:
+        from ..profiling.measuring import profile
+
+        return profile(self._recipe, self._place, inputs, out, sizes)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        target: object = None,
+        *,
+        freestanding: bool = False,
+        compiler: str | None = None,
+    ) -> str:
+        from ..exporting.library import export
+
+        return export(self, path, target, freestanding=freestanding, compiler=compiler)
 
 
 def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
-    machine = devices.resolve(place)
-    if machine.kind == "cpu":
-        check_can_run(machine)
-    # A plug-in compiles the source itself.
-    binaries = not isinstance(place, devices.Device) or place.kind in devices.BUILT_IN
-    variants = repr(
-        [(x.steps, x.samples, [k._identity for k in x.micro_kernels]) for x in recipe.variants]
-    )
-    parts = fingerprint(recipe.signature), variants, recipe.name, recipe.profiled, str(binaries)
-    key = cache.key(*parts, *machine._code_depends_on())
-    library = cache.fetch(key)
-    if library is None:
-        from ..compiling.compiler import compile_library
-
-        library = compile_library(recipe, machine, binaries)
-        cache.store(key, library)
-    locations = tuple(site.location for site in recipe.variants[0].schedule._program.sites)
-    source = functools.partial(_assembly, recipe, machine)
-    signature = str(recipe.signature)
-    kernel = Kernel(library, recipe.name, signature, locations, source, place, recipe, _export)
-    kernel._profile = functools.partial(_profile, recipe, place)
-    return kernel
-
-
-def _export(*args: Any, **options: Any) -> str:
-    from ..exporting.library import export
-
-    return export(*args, **options)
-
-
-def _profile(recipe: Recipe, place: Target | devices.Device, *args: Any) -> Profile:
-    from ..profiling.measuring import profile
-
-    return profile(recipe, devices.resolve(place), lambda x: build_recipe(x, place), *args)
-
-
-def _assembly(recipe: Recipe, target: Target) -> str:
-    from ..compiling.compiler import assembly
-
-    return assembly(recipe, target)
-
-
-def check_can_run(target: Target) -> None:
-    if missing := Target.host()._lacks(target):
-        raise BuildError(f"this CPU cannot run code for that target: it lacks {listing(missing)}")
-    if not thread_count():
-        setting = os.environ.get("TVMFRONT_NUM_THREADS")
-        raise BuildError(f"TVMFRONT_NUM_THREADS must be from 1 to 1024, not {setting!r}")
+    return BuiltKernel(recipe, place)

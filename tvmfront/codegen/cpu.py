@@ -37,22 +37,24 @@ def function_names(count: int, prefix: str) -> list[str]:
     return [f"{prefix}_{number}" for number in range(count)]
 
 
-def object_code(functions: Sequence[Function], target: Target, prefix: str) -> bytes:
+def object_code(
+    functions: Sequence[Function], target: Target, prefix: str, optimize: bool
+) -> bytes:
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         path = pathlib.Path(folder, "code.o")
-        _compile(functions, target, prefix).write_to_file(str(path), "o")
+        _compile(functions, target, prefix, optimize).write_to_file(str(path), "o")
         return path.read_bytes()
 
 
 def assembly(functions: Sequence[Function], target: Target, prefix: str) -> str:
     """The instructions and their constants, without debugging directives."""
-    text = str(_compile(functions, target, prefix).inspect_source("s"))
+    text = str(_compile(functions, target, prefix, True).inspect_source("s"))
     text = text.partition("\t.section\t.debug")[0]
     noise = ("\t.loc\t", "\t.cfi_", "\t.file\t", ".Ltmp", ".Lfunc_")
     return "".join(line for line in text.splitlines(True) if not line.startswith(noise))
 
 
-def _compile(functions: Sequence[Function], target: Target, prefix: str) -> Node:
+def _compile(functions: Sequence[Function], target: Target, prefix: str, optimize: bool) -> Node:
     machine = tvm.target.Target(
         {
             "kind": "llvm",
@@ -60,7 +62,7 @@ def _compile(functions: Sequence[Function], target: Target, prefix: str) -> Node
             # For a machine that it does not know, TVM would print a warning.
             **({} if target._runs_linux else {"vector-width": 8 * target.vector_bytes}),
             # Level 3 mostly adds loop unswitching, which copies loops we have already versioned.
-            "opt-level": 2,
+            "opt-level": 2 if optimize else 1,
             "cl-opt": _LLVM_OPTIONS,
         }
     )

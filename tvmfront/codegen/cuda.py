@@ -14,7 +14,7 @@ from ..base.target import Target
 from ..lower.ir import DeviceFunction
 from ..runtime import toolchain
 from . import cuda_instructions
-from .device_statements import function_name, helpers_for, printed_by_tvm
+from .device_statements import UNNUMBERED, helpers_for, printed_by_tvm
 
 # In place of TVM's own, which needs headers that NVRTC does not have.
 _PRELUDE = """\
@@ -84,16 +84,16 @@ for _dtype, _type in (_ATOMIC_TYPES | {"float32": "float", "float64": "double"})
     _HELPERS[_macro] = f"#define {_macro}(place, old, x) atomicCAS(({_type} *)&place, old, x)"
 
 
-def source(functions: Sequence[DeviceFunction], target: Target) -> str:
-    code = "".join(_function(each, number, target) for number, each in enumerate(functions))
+def source(definitions: Sequence[str]) -> str:
+    code = "".join(definitions)
     return _PRELUDE + helpers_for(code, _HELPERS | cuda_instructions.HELPERS) + code
 
 
-def _function(function: DeviceFunction, number: int, target: Target) -> str:
-    text = printed_by_tvm(function, number, {"kind": "cuda", "arch": target.arch})
-    definition = text[text.rindex(f"{function_name(number)}(") :].rstrip()
+def definition(function: DeviceFunction, target: Target) -> str:
+    text = printed_by_tvm(function, {"kind": "cuda", "arch": target.arch})
+    body = text[text.rindex(f"{UNNUMBERED}(") :].rstrip()
     bounds = f"__launch_bounds__({math.prod(function.block_shape)})"
-    return f'\nextern "C" __global__ void {bounds}\n{definition}\n'
+    return f'\nextern "C" __global__ void {bounds}\n{body}\n'
 
 
 def images(code: str, target: Target) -> list[bytes]:

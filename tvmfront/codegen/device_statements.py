@@ -26,13 +26,17 @@ STATUS = "status"
 _TVM_SCOPES = {"global": "global", "shared": "shared", "private": "local"}
 
 
-def function_name(number: int) -> str:
-    return f"tvf_device_{number}"
+# A function gets its number when a kernel is put together.
+UNNUMBERED = "tvf_device_N"
 
 
-def prim_func(function: loops.DeviceFunction, number: int, kind: str) -> Node:
+def numbered(text: str, number: int) -> str:
+    return text.replace(UNNUMBERED, f"tvf_device_{number}")
+
+
+def prim_func(function: loops.DeviceFunction, kind: str) -> Node:
     attributes = {
-        "global_symbol": function_name(number),
+        "global_symbol": UNNUMBERED,
         "calling_conv": 2,
         # `restrict` would let a compiler keep a value across a barrier.
         "tirx.noalias": not shares_global_memory(function),
@@ -47,11 +51,11 @@ def shares_global_memory(function: loops.DeviceFunction) -> bool:
     )
 
 
-def printed_by_tvm(function: loops.DeviceFunction, number: int, target: dict[str, str]) -> str:
+def printed_by_tvm(function: loops.DeviceFunction, target: dict[str, str]) -> str:
     machine = tvm.target.Target(target)
-    written = prim_func(function, number, target["kind"]).with_attr("target", machine)
+    written = prim_func(function, target["kind"]).with_attr("target", machine)
     build = tvm.get_global_func(f"target.build.{target['kind']}")
-    return str(build(tvm.IRModule({function_name(number): written}), machine).inspect_source())
+    return str(build(tvm.IRModule({UNNUMBERED: written}), machine).inspect_source())
 
 
 def helpers_for(code: str, helpers: Mapping[str, str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from ..base.target import Target
 from ..lower.ir import DeviceFunction
-from .device_statements import function_name, helpers_for, printed_by_tvm
+from .device_statements import UNNUMBERED, helpers_for, printed_by_tvm
 
 _HELPERS = {
     "tvf_select": "#define tvf_select(c, a, b) ((c) ? (a) : (b))",
@@ -39,8 +39,8 @@ for _dtype in "int32", "uint32", "int64", "uint64":
 _EXTENSIONS = {"double": "cl_khr_fp64", "atom_": "cl_khr_int64_base_atomics"}
 
 
-def source(functions: Sequence[DeviceFunction], target: Target) -> str:
-    code = "".join(_function(function, number) for number, function in enumerate(functions))
+def source(definitions: Sequence[str]) -> str:
+    code = "".join(definitions)
     code = helpers_for(code, _HELPERS) + code
     needed = [name for use, name in _EXTENSIONS.items() if use in code]
     # The source says which multiply-adds are fused.
@@ -52,7 +52,7 @@ def images(code: str, target: Target) -> list[bytes]:
     return []
 
 
-def _function(function: DeviceFunction, number: int) -> str:
-    text = printed_by_tvm(function, number, {"kind": "opencl"})
-    definition = text[text.rindex(f"void {function_name(number)}(") :].rstrip()
-    return f"\n__kernel __attribute__((reqd_work_group_size{function.block_shape}))\n{definition}\n"
+def definition(function: DeviceFunction, target: Target) -> str:
+    text = printed_by_tvm(function, {"kind": "opencl"})
+    body = text[text.rindex(f"void {UNNUMBERED}(") :].rstrip()
+    return f"\n__kernel __attribute__((reqd_work_group_size{function.block_shape}))\n{body}\n"

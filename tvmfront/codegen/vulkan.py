@@ -19,7 +19,7 @@ from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
 from ..lower.passes.narrow_types import storage_type
 from ..runtime import toolchain
-from .device_statements import STATUS, function_name, helpers_for, prim_func, shares_global_memory
+from .device_statements import STATUS, UNNUMBERED, helpers_for, prim_func, shares_global_memory
 from .expressions import Node
 
 # As in native/vulkan.c.
@@ -65,9 +65,9 @@ _EXTENSIONS = {
 _HEADING = "// tvf_device_"
 
 
-def source(functions: Sequence[loops.DeviceFunction], target: Target) -> str:
+def source(definitions: Sequence[str]) -> str:
     """One shader after another, each under a comment that names it."""
-    return "\n".join(_shader(each, number, target) for number, each in enumerate(functions))
+    return "\n".join(definitions)
 
 
 def images(code: str, target: Target) -> list[bytes]:
@@ -90,9 +90,9 @@ def images(code: str, target: Target) -> list[bytes]:
     return made
 
 
-def _shader(function: loops.DeviceFunction, number: int, target: Target) -> str:
+def definition(function: loops.DeviceFunction, target: Target) -> str:
     printer = _Printer()
-    lines = list(printer.statement(prim_func(function, number, "vulkan").body, "  "))
+    lines = list(printer.statement(prim_func(function, "vulkan").body, "  "))
     if function.checked and "lavapipe" in target.features:
         lines.append("  tvf_report_short_loops();")
     body = "\n".join(["void main() {", *lines, "}\n"])
@@ -110,7 +110,7 @@ def _shader(function: loops.DeviceFunction, number: int, target: Target) -> str:
     code = "\n".join([*modes, f"layout({sizes}) in;", code])
     needed = [name for use, names in _EXTENSIONS.items() if use in code for name in names]
     extensions = "".join(f"#extension GL_EXT_{name} : require\n" for name in needed)
-    return f"// {function_name(number)}\n#version 450\n{extensions}{code}"
+    return f"// {UNNUMBERED}\n#version 450\n{extensions}{code}"
 
 
 def _parameters(function: loops.DeviceFunction) -> Iterator[str]:

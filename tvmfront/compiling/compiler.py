@@ -1,41 +1,42 @@
-"""From a schedule to a shared library. Imported only when the cache has no answer."""
+"""From a recipe to a shared library. Imported only when the cache has no answer."""
 
 from __future__ import annotations
 
 import contextlib
-import importlib
-import os
-import threading
-from collections.abc import Iterator
+import gc
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..analysis.definition import Field
 from ..ast.tensor import Tensor
 from ..ast.text import shape_text
+from ..base import dtypes
 from ..base.errors import BuildError, Error
 from ..base.target import Target
-from ..lower.gpu.support import check_supported, least_target
-from ..lower.ir import Call, Wrapper, statements
-from ..lower.lowering import Lowered, lower
+from ..lower.gpu.support import covering
+from ..lower.ir import For, statements
+from ..lower.lowering import Linked, Outline, constant_of, group_code, preparation_words
+from ..planning import storage
 from ..runtime.custom_code import Unit
-from ..runtime.description import Description, DeviceCode, DeviceFunction, Parameter
+from ..runtime.description import Description, Parameter
 from ..runtime.linking import link
+from ..runtime.preparing import Preparation, Task
 from ..scheduling.variants import Recipe
-
-# LLVM's options belong to the whole process, and TVM sets them for each build.
-_one_at_a_time = threading.RLock()
-os.register_at_fork(
-    before=_one_at_a_time.acquire,
-    after_in_parent=_one_at_a_time.release,
-    after_in_child=_one_at_a_time._at_fork_reinit,  # type: ignore[attr-defined]
-)
-
+from .accounts import Account, GroupRow
+from .groups import Job, objects_for
+from .kernels import Built, scheduled
+from .objects import Object, device_code, load_tvm, to_assembly, to_object
 
 _PREFIX = "tvf_function"
 
 
 class Compiled(NamedTuple):
-    machine_code: bytes
+    # Object files, by the symbol of their first function.
+    objects: Mapping[str, bytes]
+    # It has no constants yet. `preparation` gives them.
     description: Description
+    preparation: Preparation
     # What a machine must have to run it, which on a GPU may be less than the target has.
     needs: Target
     workspace_bytes: int
@@ -43,47 +44,124 @@ class Compiled(NamedTuple):
     units: list[Unit]
 
 
-def compile_library(recipe: Recipe, target: Target, binaries: bool) -> bytes:
-    """Without `binaries`, a GPU's code is left as source."""
+def compile_library(
+    recipe: Recipe, target: Target, binaries: bool, account: Account, alone: bool = False
+) -> Built:
+    """Without `binaries`, a GPU's code is left as source. With `alone`, it does not fork."""
     with _reporting(recipe.name):
-        compiled = compile_object(recipe, target, _PREFIX, binaries=binaries)
-        return link(compiled.machine_code, compiled.description, compiled.units)
+        code = compile_objects(recipe, target, _PREFIX, account, binaries, alone=alone)
+        with account.timing("linking"):
+            library = link(list(code.objects.values()), code.description, code.units)
+        return Built(library, code.preparation, account.groups)
 
 
-def compile_object(
-    recipe: Recipe, target: Target, prefix: str, binaries: bool = True, freestanding: bool = False
+def compile_objects(
+    recipe: Recipe,
+    target: Target,
+    prefix: str,
+    account: Account,
+    binaries: bool = True,
+    freestanding: bool = False,
+    alone: bool = False,
 ) -> Compiled:
-    """The names of its functions start with `prefix`."""
-    with _reporting(recipe.name):
-        lowered = lower(recipe, target, freestanding)
-        from ..codegen import cpu
-
-        host = target._host
-        code = None if target.kind == "cpu" else _device_code(lowered, target, binaries)
-        with _one_at_a_time:
-            machine_code = cpu.object_code(lowered.functions, host, prefix)
-        functions = cpu.function_names(len(lowered.functions), prefix)
-        description = _description(recipe.name, lowered, functions, code)
-        needs = target if code is None else least_target(lowered.device_functions, target)
-        units = _units(lowered, host, prefix)
-        return Compiled(machine_code, description, needs, lowered.workspace_bytes, units)
-
-
-def _units(lowered: Lowered, target: Target, prefix: str) -> list[Unit]:
-    calls = (x for each in lowered.functions for x in statements(each.body) if isinstance(x, Call))
-    units = []
-    for wrapper in dict.fromkeys(x.function for x in calls if isinstance(x.function, Wrapper)):
-        text, language, name, _ = wrapper.source
-        symbol, call = f"{prefix}_{wrapper.name}", f"{name}({wrapper.arguments})"
-        units.append(Unit(name, language, text, symbol, wrapper.parameters, call, target))
-    return units
+    """The names of its driver's functions start with `prefix`."""
+    with _reporting(recipe.name), _without_collecting():
+        with account.timing("scheduling"):
+            recipe = scheduled(recipe, target)
+        with account.timing("cutting into groups"):
+            outline = Outline(recipe, target, freestanding)
+        account.groups = list(_rows(outline))
+        jobs = [Job(each, recipe.profiled, freestanding) for each in outline.pieces]
+        early = [Job(each, "", False) for each in outline.prepared]
+        made = objects_for([*jobs, *early], recipe.name, account, alone)
+        groups = {job.piece.key: made[job.key] for job in jobs}
+        with account.timing("importing TVM"):
+            load_tvm()
+        with account.timing("compiling the driver"):
+            code = outline.driver(*_linked(groups, 2))
+            every = (x for each in code.functions for x in statements(each.body))
+            driver = to_object(code, target, prefix, any(isinstance(x, For) for x in every))
+        objects = [*groups.values(), driver]
+        functions = [name for each in objects for name in each.functions if each is not driver]
+        functions = [*driver.functions[:2], *functions, *driver.functions[2:]]
+        description = _description(recipe.name, outline, functions)
+        needs = target
+        if target.kind != "cpu":
+            with account.timing("compiling for the device"):
+                description = description._replace(
+                    device_code=device_code(objects, target, binaries)
+                )
+            needs = covering([each.needs for each in objects])
+        with account.timing("linking"):
+            preparation = _preparation(outline, {job.piece.key: made[job.key] for job in early})
+        files = {each.functions[0]: each.machine_code for each in objects}
+        units = [unit for each in objects for unit in each.units]
+        return Compiled(files, description, preparation, needs, driver.workspace_bytes, units)
 
 
 def assembly(recipe: Recipe, target: Target) -> str:
-    with _reporting(recipe.name), _one_at_a_time:
-        from ..codegen import cpu
+    """Of each distinct group that runs in a call, then of the driver."""
+    with _reporting(recipe.name), _without_collecting():
+        outline = Outline(scheduled(recipe, target), target, False)
+        texts, linked, count = [], {}, 2
+        for number, (key, piece) in enumerate({x.key: x for x in outline.pieces}.items()):
+            code, prefix = group_code(piece, "", False), f"tvf_group_{number}"
+            texts.append(to_assembly(code, target, prefix))
+            linked[key] = Linked(f"{prefix}_0", count + 1, 0, 0)
+            count += len(code.functions)
+        return "".join([*texts, to_assembly(outline.driver(linked, count, 0), target, _PREFIX)])
 
-        return cpu.assembly(lower(recipe, target).functions, target, _PREFIX)
+
+def _linked(objects: Mapping[str, Object], first: int) -> tuple[dict[str, Linked], int, int]:
+    """Numbers their functions from `first`. Also returns the next free numbers."""
+    linked, launched = {}, 0
+    for key, each in objects.items():
+        linked[key] = Linked(each.functions[0], first + 1, launched, each.workspace_bytes)
+        first, launched = first + len(each.functions), launched + len(each.device_functions)
+    return linked, first, launched
+
+
+def _preparation(outline: Outline, objects: Mapping[str, Object]) -> Preparation:
+    given = outline.recipe.signature.constants
+    numbers: dict[Tensor | Field, int] = {tensor: n for n, tensor in enumerate(given)}
+    linked, tasks = _linked(objects, 0)[0], []
+    for piece in outline.prepared:
+        arrays = [numbers.setdefault(constant_of(x), len(numbers)) for x in piece.arrays]
+        sizes = [
+            math.prod(n.attr for n in storage.at_root(piece.schedule, x).shape)
+            * dtypes.itemsize(x.dtype)
+            for x in piece.stages[-1].definition.fields
+        ]
+        first = linked[piece.key].first_task
+        tasks.append(Task(first - 1, preparation_words(first), arrays, sizes))
+    library = b""
+    if parts := list(objects.values()):
+        names = [name for each in parts for name in each.functions]
+        description = Description("preparation", (), (), (), (), (), 0, names, None)
+        units = [unit for each in parts for unit in each.units]
+        library = link([each.machine_code for each in parts], description, units)
+    return Preparation(library, tasks, [numbers[each] for each in outline.constants])
+
+
+def _rows(outline: Outline) -> Iterator[GroupRow]:
+    for variant, cut in enumerate(outline.cuts):
+        for piece in cut.prepared:
+            yield GroupRow([stage.name for stage in piece.stages], piece.key, True, variant)
+        for group in cut.groups:
+            key = cut.pieces[group].key if group in cut.pieces else None
+            yield GroupRow([stage.name for stage in group], key, False, variant)
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """A build makes millions of objects, and few cycles."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextlib.contextmanager
@@ -105,25 +183,8 @@ def _reporting(name: str) -> Iterator[None]:
         ) from None
 
 
-def _device_code(lowered: Lowered, target: Target, binaries: bool) -> DeviceCode:
-    back_end = importlib.import_module(f"..codegen.{target.kind}", __package__)
-    launched = lowered.device_functions
-    for function in launched:
-        check_supported(function, target)
-    with _one_at_a_time:
-        source = back_end.source(launched, target)
-    images = back_end.images(source, target) if binaries and launched else []
-    functions = [
-        DeviceFunction(f.block_shape, len(f.buffers) + f.checked, len(f.words), f.checked)
-        for f in launched
-    ]
-    return DeviceCode(target.kind, source, images, functions)
-
-
-def _description(
-    name: str, lowered: Lowered, functions: list[str], code: DeviceCode | None
-) -> Description:
-    frame, signature = lowered.frame, lowered.frame.signature
+def _description(name: str, outline: Outline, functions: Sequence[str]) -> Description:
+    frame, signature = outline.frame, outline.frame.signature
     parameters = []
     for n, (item, pitched) in enumerate(zip(signature.parameters, frame.pitched, strict=True)):
         shape = item.shape if isinstance(item, Tensor) else ()
@@ -132,14 +193,15 @@ def _description(
         parameters.append(
             Parameter(item.name, shape_text(shape), role, item.dtype, len(shape), pitched)
         )
+    sizes, sites = [size.name for size in signature.sizes], [site.text for site in frame.sites]
     return Description(
         name,
         parameters,
-        [size.name for size in signature.sizes],
+        sizes,
         signature.sources,
-        [tensor._op.data.tobytes() for tensor in frame.constants if tensor._op.data is not None],
-        [site.text for site in frame.sites],
+        (),
+        sites,
         frame.first_size_site,
         functions,
-        code,
+        None,
     )

@@ -20,10 +20,20 @@ class ScheduleSpec:
         # The stages that have loops, producers first, each with inlined stages substituted in.
         self.live = _live_definitions(stages, program.outputs)
         self.makers = {field: stage for stage, each in self.live.items() for field in each.fields}
+        # For each array that a procedure reads or writes, that procedure's stage.
+        self.dense = {
+            field: stage
+            for stage, each in self.live.items()
+            if each.call
+            for field in (*each.inputs(), *each.fields)
+        }
+
+    def _frozen(self) -> ScheduleSpec:
+        return self
 
 
 class Scheduled(Protocol):
-    """A `tv.Schedule`."""
+    """A `tv.Schedule`, or its data."""
 
     def _frozen(self) -> ScheduleSpec: ...
 

@@ -46,7 +46,8 @@ class Contents(NamedTuple):
 
     @property
     def units(self) -> list[Unit]:
-        return [x for member in self.members for build in member.builds for x in build.code.units]
+        builds = (build for member in self.members for build in member.builds)
+        return list({x.symbol: x for build in builds for x in build.code.units}.values())
 
     @property
     def has_threads(self) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from ..base.errors import BuildError, describe, listing
 from ..base.files import write_together
 from ..base.target import Target
+from ..compiling.accounts import Account
 from ..runtime import metadata
 from . import interface, targets
 from .contents import Build, Contents, Member
@@ -123,7 +124,7 @@ def _freestanding(request: Request) -> Request:
 
 
 def _compile(wanted: Sequence[Request], prefix: str, form: str, machine: Target) -> Contents:
-    from ..compiling.compiler import compile_object
+    from ..compiling.compiler import compile_objects
 
     preferred = [function_name(each.recipe.name) for each in wanted]
     # A kernel with the library's name shares this one function with it.
@@ -133,7 +134,12 @@ def _compile(wanted: Sequence[Request], prefix: str, form: str, machine: Target)
         builds = []
         for m, target in enumerate(request.targets):
             recipe, functions = request.recipe_for(target), f"tvf_function_{n}_{m}"
-            code = compile_object(recipe, target, functions, freestanding=form == "freestanding")
+            code = compile_objects(
+                recipe, target, functions, Account(), True, form == "freestanding"
+            )
+            constants = code.preparation.constants(recipe.signature.snapshots())
+            held = code.description._replace(constants=[each.tobytes() for each in constants])
+            code = code._replace(description=held)
             builds.append(Build(targets.label(target), code))
         symbol = names.unused(preferred[n], interface.KERNEL_SUFFIXES)
         members.append(Member(recipe.name, symbol, recipe.signature, builds))

@@ -31,9 +31,6 @@ _WASM_STACK_BYTES = 1 << 20
 # call a copy that is for a new one.
 _OWN_HELPERS = ["--localize-symbol=__extendhfsf2", "--localize-symbol=__truncsfhf2"]
 
-# The runtime's objects, for a process that exports again and again with no disk cache.
-_compiled: dict[str, bytes] = {}
-
 
 def package(
     contents: Contents,
@@ -45,7 +42,8 @@ def package(
     """`generated` has `library.c` and what it includes."""
     flags = [*_FLAGS, *(_FREESTANDING if contents.form == "freestanding" else ["-O2"])]
     builds = [build for member in contents.members for build in member.builds]
-    objects = {f"kernel{n}.o": build.code.machine_code for n, build in enumerate(builds)}
+    distinct = {symbol: code for build in builds for symbol, code in build.code.objects.items()}
+    objects = {f"kernel{n}.o": code for n, code in enumerate(distinct.values())}
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         runtime = _runtime(_runtime_sources(contents), tools, flags, folder)
         write_files(folder, {**generated, **objects, **runtime})
@@ -78,7 +76,7 @@ def _runtime(
     for source in sources:
         name = f"{source.rpartition('/')[2]}.o"
         key = cache.key(_sources_digest(), source, version, repr([tools, flags]))
-        if (code := _compiled.get(key) or cache.fetch(key)) is None:
+        if (code := cache.fetch(key, in_memory=True)) is None:
             arguments = [*flags, "-c", str(_NATIVE / f"{source}.c"), "-o", name]
             try:
                 tools.run(arguments, folder, "compile the runtime")
@@ -86,8 +84,8 @@ def _runtime(
                 raise BuildError(
                     f"{error}\nIf a header is missing: {tools.how_to_install}"
                 ) from None
-            cache.store(key, code := _output(tools, folder, name))
-        objects[name] = _compiled[key] = code
+            cache.store(key, code := _output(tools, folder, name), in_memory=True)
+        objects[name] = code
     return objects
 
 

@@ -11,6 +11,7 @@ from ..ast.signature import Signature, checked_outputs
 from ..ast.tensor import Tensor
 from ..base.errors import BuildError, describe
 from ..base.target import Target
+from ..compiling.kernels import CompiledKernel
 from ..runtime.kernel import Kernel
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
@@ -90,9 +91,9 @@ def _request(item: Any, name: str | None, machines: Sequence[Target] | None) -> 
 
 
 def _recipe_of(kernel: Kernel) -> Recipe:
-    recipe = kernel._recipe
-    if recipe is None:
+    if not isinstance(kernel, CompiledKernel):
         raise kernel._has_no_program()
+    recipe = kernel._recipe
     if recipe.signature.lives_in:
         raise BuildError(
             f"tv.jit made this {kernel.name} to overwrite an input; export one that was called "
@@ -103,4 +104,4 @@ def _recipe_of(kernel: Kernel) -> Recipe:
 
 def _is_automatic(recipe: Recipe, target: Target) -> bool:
     steps = [each.steps for each in recipe.variants]
-    return steps == [schedules.default(recipe.signature.outputs, target).to_json()]
+    return not steps or steps == [schedules.default(recipe.signature.outputs, target).to_json()]

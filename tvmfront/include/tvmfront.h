@@ -9,7 +9,6 @@
 
 #define TVF_ABI_VERSION 1
 #define TVF_MAX_RANK 16
-#define TVF_MAX_ARGUMENTS 256
 #define TVF_MAX_SIZE (INT64_C(1) << 48)
 
 /* One call in progress. Kernels only pass it back. */
@@ -41,7 +40,8 @@ typedef struct tvf_api {
 
 /* A frame holds the sizes; then for each parameter its pointer or its value's bits, its dimensions,
    and its strides in elements; then a pointer to each constant. Function 0 checks the sizes and
-   writes the dimensions, function 1 is the kernel, and the others are bodies of parallel loops. */
+   writes the dimensions, function 1 is the kernel, and the others, which have frames of their own,
+   are groups of stages and bodies of parallel loops. */
 typedef int32_t (*tvf_function)(const tvf_api *, tvf_call *, int64_t begin, int64_t end,
                                 int64_t *frame);
 

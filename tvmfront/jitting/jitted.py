@@ -31,6 +31,7 @@ from ..ops.elementwise import as_tensor
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
+from ..schedules import default
 from ..scheduling.in_place import can_overwrite
 from ..scheduling.variants import Recipe
 from . import captures, tracing
@@ -242,7 +243,8 @@ class _Caller(Dispatcher):
             if n is None or kinds[n].strided:
                 continue
             if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
-                if all(can_overwrite(each.schedule, source, output) for each in variants):
+                schedules = [x.schedule for x in variants] or [default(outputs, place)]
+                if all(can_overwrite(each, source, output) for each in schedules):
                     lives_in[source] = output
                     del inputs[n]
         if lives_in:

@@ -1,50 +1,212 @@
-"""From a recipe to functions of loop IR."""
+"""From a recipe to loop IR: the code of each group, and a driver that calls the groups."""
 
 from __future__ import annotations
 
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..analysis.term import Term, const
+from ..analysis.definition import Check, Field
+from ..analysis.term import Term, Var, const, make, walk
+from ..ast.table import Op
+from ..ast.tensor import Tensor
 from ..base.target import Target
-from ..planning.nest import Nest
+from ..planning.groups import Group, groups_of, prepared_groups
 from ..planning.plan import Plan
+from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
-from .emit.frame import Frame
+from .emit.frame import Frame, from_word
+from .emit.memory import Memory
 from .emit.notes import note_sizes, note_tasks_and_memory, timed_stages
-from .emit.programs import write_loops
+from .emit.programs import in_sequence, preconditions, stages_at_root, write_loops
 from .emit.variants import nearest_variant
-from .ir import Block, DeviceFunction, Function
-from .pipeline import Linkage, finished, optimized
+from .ir import (
+    Allocate,
+    Block,
+    Buffer,
+    Free,
+    Let,
+    Pointer,
+    RunGroup,
+    Statement,
+    Store,
+    all_terms,
+    scoped,
+    transform,
+)
+from .pieces import Piece
+from .pipeline import Code, Linkage, finished, optimized
+
+# The words that start a group's frame: the runtime's numbers for its first parallel body and its
+# first device function, and the address of its workspace. Then come the numbers of its checks and
+# of its stages' notes, its variables, and its arrays.
+_HEADING = 3
+_NUMBERS = (0, 2**30)
 
 
-class Lowered(NamedTuple):
-    frame: Frame
-    # The one that checks sizes, the kernel itself, then the bodies of its parallel loops.
-    functions: list[Function]
-    device_functions: list[DeviceFunction]
-    # Of a freestanding kernel.
+class Linked(NamedTuple):
+    """Where a group's code is in a kernel."""
+
+    symbol: str
+    first_task: int
+    first_device_function: int
     workspace_bytes: int
 
 
-def lower(recipe: Recipe, target: Target, freestanding: bool = False) -> Lowered:
-    plans = [Plan(each.schedule, target) for each in recipe.variants]
-    frame = Frame(plans[0], recipe.signature)
-    frames = [frame, *(Frame(plan, recipe.signature, frame) for plan in plans[1:])]
-    timed, nested = dict[Nest, Term](), recipe.profiled == "nested"
-    for plan, each in zip(plans, frames, strict=True) if recipe.profiled else ():
-        timed |= {nest: const(n) for n, nest in enumerate(timed_stages(plan, nested), len(timed))}
-        each.timed = timed
-    bodies = list(map(optimized_loops, plans, frames))
-    body = nearest_variant(frame.buffer, [each.samples for each in recipe.variants], bodies)
-    if recipe.profiled:
-        sizes = note_sizes(frame.buffer, len(recipe.signature.sizes))
-        body = (*sizes, *note_tasks_and_memory(body, timed, nested))
-    workspace = frame.workspace() if freestanding else None
-    linkage = Linkage(frame.buffer, const(2), const(0), workspace)
-    code = finished(body, target, linkage)
-    shapes = finished(frame.shapes(), target._host, linkage).functions
-    return Lowered(frame, shapes + code.functions, code.device_functions, code.workspace_bytes)
+class Outline:
+    """A kernel, cut into groups."""
+
+    def __init__(self, recipe: Recipe, target: Target, freestanding: bool) -> None:
+        self.recipe, self.target, self.freestanding = recipe, target, freestanding
+        self.cuts = [_Cut(each.schedule, target) for each in recipe.variants]
+        wanted = [field for cut in self.cuts for field in cut.constants]
+        # What the kernel's frame ends with: arrays that the program has, and prepared results.
+        self.constants = list(dict.fromkeys(map(constant_of, wanted)))
+        self.frame: Frame = self.cuts[0].place(recipe, self.constants, None, 0)
+        for n, cut in enumerate(self.cuts[1:], 1):
+            before = sum(len(each.plan.schedule.live) for each in self.cuts[:n])
+            cut.place(recipe, self.constants, self.frame, before)
+        self.pieces = [piece for cut in self.cuts for piece in cut.pieces.values()]
+        self.prepared = [piece for cut in self.cuts for piece in cut.prepared]
+
+    def driver(self, linked: Mapping[str, Linked], first_task: int, first_device: int) -> Code:
+        """Its functions are the one that checks sizes, the kernel, then procedures' tasks."""
+        frame, profiled = self.frame, self.recipe.profiled
+        bodies = [cut.calls(linked, profiled) for cut in self.cuts]
+        body = nearest_variant(frame.buffer, [x.samples for x in self.recipe.variants], bodies)
+        if profiled:
+            body = (*note_sizes(frame.buffer, len(frame.signature.sizes)), *body)
+        workspace = frame.workspace() if self.freestanding else None
+        linkage = Linkage(frame.buffer, const(first_task), const(first_device), workspace)
+        code = finished(body, self.target, linkage)
+        shapes = finished(frame.shapes(), self.target._host, linkage).functions
+        return code._replace(functions=shapes + code.functions)
+
+
+def constant_of(field: Field) -> Tensor | Field:
+    """Variants share the program's own constants, and each prepares its own."""
+    return field.tensor if field.is_given_constant and field.tensor is not None else field
+
+
+def group_code(piece: Piece, profiled: str, freestanding: bool) -> Code:
+    plan, frame = Plan(piece.schedule, piece.target, piece.stages), Buffer("frame", "int64")
+    words = (frame.at(const(n)) for n in itertools.count())
+    unpack: list[Statement] = []
+
+    def number(name: str, span: tuple[int, int] | None = _NUMBERS) -> Var:
+        unpack.append(let := Let(Var(name, span, outermost=True), next(words)))
+        return let.var
+
+    tasks, functions, workspace = number("tasks"), number("functions"), number("workspace", None)
+    sites = {site: number("site") for site in piece.sites}
+    notes = {stage: number("stage") for stage in piece.stages if profiled}
+    unpack += [Let(var, from_word(next(words), var.dtype)) for var in piece.variables]
+    scope, buffers = "" if piece.target.kind == "cpu" else "global", dict[Field, Buffer]()
+    for field in piece.arrays:
+        buffer = buffers.setdefault(piece.home(field), Buffer(field.name, field.dtype, scope=scope))
+        buffers[field] = buffer
+        unpack.append(Pointer(buffer, next(words)))
+
+    nested, memory = profiled == "nested", Memory(plan, buffers, piece.arrays)
+    timed = {nest: notes[nest.stage] for nest in timed_stages(plan, nested) if profiled}
+    body = in_sequence(memory, stages_at_root(plan, memory, timed))
+    body = transform(body, lambda x: [x._replace(site=sites[x.site]) if type(x) is Check else x])
+    body = optimized((*unpack, *body), piece.target)
+    if profiled:
+        body = note_tasks_and_memory(body, {x.stage: n for x, n in timed.items()}, nested)
+    linkage = Linkage(frame, tasks, functions, workspace if freestanding else None)
+    return finished(body, piece.target, linkage)
 
 
 def optimized_loops(plan: Plan, frame: Frame) -> Block:
+    """A whole plan in one piece, for those who want to look at its loops."""
     return optimized(write_loops(plan, frame), plan.target)
+
+
+class _Cut:
+    """One of a kernel's schedules."""
+
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        spec = schedule._frozen()
+        groups = groups_of(spec)
+        early = prepared_groups(spec, groups, target)
+        self._early, self.groups = early, [each for each in groups if each not in early]
+        # Procedures are lowered with the driver, since they share the program's checks.
+        procedures = [x for each in self.groups if each[-1].definition.call for x in each]
+        self.plan = Plan(spec, target, procedures)
+        made = {field for each in early for field in each[-1].definition.fields}
+        read = (x for each in self.groups for stage in each for x in spec.live[stage].inputs())
+        self.constants = [x for x in read if x in made or x.is_given_constant]
+        self.pieces: dict[Group, Piece] = {}
+        self.prepared: list[Piece] = []
+
+    def place(
+        self, recipe: Recipe, constants: Sequence[Tensor | Field], first: Frame | None, before: int
+    ) -> Frame:
+        """Earlier variants have `before` stages."""
+        spec, target = self.plan.schedule, self.plan.target
+        frame = self._frame = Frame(self.plan, recipe.signature, first, constants)
+        self._notes = {stage: const(n) for n, stage in enumerate(spec.live, before)}
+        for group in self.groups:
+            if not group[-1].definition.call:
+                self.pieces[group] = Piece(spec, group, target, frame.strides, frame.homes)
+        runs_here = target.kind == "cpu" and not Target.host()._lacks(target)
+        host = target if runs_here else Target(arch=Target.host().arch)
+        self.prepared = [Piece(spec, group, host, {}, {}) for group in self._early]
+        return frame
+
+    def calls(self, linked: Mapping[str, Linked], profiled: str) -> Block:
+        plan, frame, arguments = self.plan, self._frame, Buffer("arguments", "int64")
+        memory = Memory(plan, frame.buffers, frame.strides)
+        timed = {nest: self._notes[nest.stage] for nest in plan.root.producers if profiled}
+        procedures = iter(stages_at_root(plan, memory, timed))
+        call = functools.partial(self._call, memory, arguments, linked, bool(profiled))
+        steps = [
+            (each[-1].definition.fields, call(self.pieces[each]))
+            if each in self.pieces
+            else next(procedures)
+            for each in self.groups
+        ]
+        body = (*preconditions(plan), *in_sequence(memory, steps))
+        body = optimized((*_needed(frame.unpack, body), *body), plan.target)
+        if profiled:
+            body = note_tasks_and_memory(body, self._notes, profiled == "nested")
+        longest = max((len(x.places) for x in body if isinstance(x, Store)), default=1)
+        return scoped([Allocate(arguments, (const(longest),))], body)
+
+    def _call(
+        self,
+        memory: Memory,
+        arguments: Buffer,
+        linked: Mapping[str, Linked],
+        profiled: bool,
+        piece: Piece,
+    ) -> Block:
+        code, given = linked[piece.key], self._frame.words
+        workspace = Buffer(piece.stages[-1].name, "uint8")
+
+        def address(buffer: Buffer) -> Term:
+            return given.get(buffer) or make(Op.ADDRESS, "int64", attr=buffer)
+
+        words = [const(code.first_task), const(code.first_device_function)]
+        words += [address(workspace) if code.workspace_bytes else const(0), *piece.sites]
+        words += [self._notes[stage] for stage in piece.stages if profiled]
+        words += [given[var] for var in piece.variables]
+        words += [address(memory.buffer(field)) for field in piece.arrays]
+        places = tuple(arguments.at(const(n)) for n in range(len(words)))
+        body = Store(places, tuple(words)), RunGroup(code.symbol, arguments)
+        if not code.workspace_bytes:
+            return body
+        return Allocate(workspace, (const(code.workspace_bytes),)), *body, Free(workspace)
+
+
+def preparation_words(first_task: int) -> list[int]:
+    """What the frame of a prepared group has before its arrays."""
+    return [first_task, *[0] * (_HEADING - 1)]
+
+
+def _needed(unpack: Block, body: Block) -> list[Statement]:
+    """Most arguments are only passed on, word for word."""
+    used = {x.attr if x.op in (Op.LOAD, Op.ADDRESS) else x for x in walk(all_terms(body))}
+    return [x for x in unpack if isinstance(x, Let | Pointer) and x[0] in used]

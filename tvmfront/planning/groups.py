@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TypeAlias
 
 from ..analysis.definition import Field
+from ..base.target import Target
 from ..directives.inlining import ScheduleSpec
 from ..directives.specs import Place, StageSpec
 
@@ -32,3 +34,23 @@ def groups_of(schedule: ScheduleSpec) -> list[Group]:
             return [tuple(schedule.live)]
         members[root_of[stage]].append(stage)
     return list(map(tuple, members.values()))
+
+
+def prepared_groups(
+    schedule: ScheduleSpec, groups: Sequence[Group], target: Target
+) -> dict[Group, None]:
+    """Those that depend only on constants. They run once, on the host, when a kernel is built."""
+    constants: set[Field] = set()
+    found: dict[Group, None] = {}
+    for group in groups:
+        for stage in group:
+            definition = schedule.live[stage]
+            constants.update(x for x in definition.inputs() if x.is_given_constant)
+            # A GPU's blocks may share a window that a CPU's threads could not.
+            suits_host = target.kind == "cpu" or stage.store is None
+            if stage.is_output or not suits_host or not definition.is_constant(constants):
+                break
+            constants.update(definition.fields)
+        else:
+            found[group] = None
+    return found

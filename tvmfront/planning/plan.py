@@ -28,14 +28,19 @@ from .regions import Window, needed_region, sliding
 
 
 class Plan:
-    def __init__(self, schedule: Scheduled, target: Target) -> None:
+    def __init__(
+        self, schedule: Scheduled, target: Target, stages: Sequence[StageSpec] | None = None
+    ) -> None:
+        """Of the whole schedule, or of the `stages` of some of its groups."""
         self.schedule = schedule._frozen()
         self.program, self.target = self.schedule.program, target
         self.root = Level(None, Facts(), "root")
         self.nests: dict[StageSpec, Nest] = {}
         self._storage: dict[Field, storage.Storage] = {}
         self._uses: defaultdict[Field, list[Use]] = defaultdict(list)
-        self._definitions, self._makers = self.schedule.live, self.schedule.makers
+        live = self.schedule.live
+        self._definitions = live if stages is None else {stage: live[stage] for stage in stages}
+        self._makers = {f: stage for stage, d in self._definitions.items() for f in d.fields}
         self._hosts = {
             place.loop
             for stage in self._definitions
@@ -59,25 +64,11 @@ class Plan:
         """A stage that is launched, and all that are computed inside its blocks."""
         return [kernel, *(x for x in self.nests.values() if x.levels[0].kernel is kernel)]
 
-    def dense_fields(self) -> set[Field]:
-        """Those that procedures read or write."""
-        calls = [nest.definition for nest in self.nests.values() if nest.definition.call]
-        return {field for each in calls for field in (*each.fields, *each.inputs())}
-
-    def fields_vectorized_across_rows(self) -> set[Field]:
-        """A vector that runs along fused axes is fast only if rows are adjacent."""
-        return {
-            field
-            for stage, nest in self.nests.items()
-            if any(
-                kind == "vectorize" and len(set(x._roots)) > 1 for x, kind in stage.kinds.items()
-            )
-            for field in (*nest.definition.fields, *nest.definition.inputs())
-        }
-
     def storage(self, field: Field) -> storage.Storage:
         field = field.earlier_values_of or field
-        return self._storage.get(field) or storage.whole(field.domain, self.root)
+        if field not in self._storage:
+            self._storage[field] = storage.at_root(self.schedule, field)
+        return self._storage[field]
 
     def _plan(self, stage: StageSpec, definition: Definition) -> None:
         fields = definition.fields
@@ -95,28 +86,19 @@ class Plan:
         level.producers.insert(0, nest)
         for field, use in nest.uses():
             self._uses[field].append(use)
-        callers = [use.reader.stage.name for use in uses if use.reader.definition.call]
-        if callers and stage.layout:
-            raise ScheduleError(
-                f"{callers[0]} takes {stage.name} as a dense array, so that can have no layout"
-                + stage.line("layout")
-            )
-        if not fields or definition.call:
+        if level is self.root:
+            self._storage.update((field, self.storage(field)) for field in fields)
             return
-        if stage.is_output or callers:
-            kept = storage.whole(domain, level)
-        else:
-            nests = [nest, *(use.reader for use in uses)]
-            vectorized = any(loop.lanes > 1 for each in nests for loop in each.loops)
-            kept = storage.for_window(
-                stage.name + stage.line("layout"),
-                domain,
-                nest.window,
-                level,
-                nest.outer_facts,
-                stage.layout,
-                vectorized,
-            )
+        nests = [nest, *(use.reader for use in uses)]
+        kept = storage.for_window(
+            stage.name + stage.line("layout"),
+            domain,
+            nest.window,
+            level,
+            nest.outer_facts,
+            stage.layout,
+            vectorized=any(loop.lanes > 1 for each in nests for loop in each.loops),
+        )
         kept = kept.in_slots() if nest.is_pipelined else kept
         self._storage.update(dict.fromkeys(fields, kept))
         if kept.level is not level:

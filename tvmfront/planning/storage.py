@@ -8,9 +8,11 @@ from typing import NamedTuple
 
 from ..analysis.algebra import ceil_quotient, greatest, least, modulo, product
 from ..analysis.bounds import relax
-from ..analysis.definition import Span
+from ..analysis.definition import Field, Span
 from ..analysis.facts import Facts
 from ..analysis.term import ZERO, Term, const
+from ..base.errors import ScheduleError
+from ..directives.inlining import ScheduleSpec
 from ..directives.layout import Layout
 from .levels import Level
 from .regions import Window
@@ -49,8 +51,21 @@ class Storage(NamedTuple):
         return self._replace(shape=[const(self.level.stages), room], slot_shape=self.shape)
 
 
-def whole(domain: Sequence[Span], level: Level) -> Storage:
-    return Storage(level, [span.extent for span in domain], [span.start for span in domain])
+def at_root(schedule: ScheduleSpec, field: Field) -> Storage:
+    """Of an array that is kept whole. It does not depend on how its readers run."""
+    stage, root = schedule.makers.get(field), Level(None, Facts())
+    if stage is not None and stage.layout and field in schedule.dense:
+        raise ScheduleError(
+            f"{schedule.dense[field].name} takes {stage.name} as a dense array, so that can have "
+            f"no layout{stage.line('layout')}"
+        )
+    if stage is None or stage.is_output or field in schedule.dense:
+        return Storage(root, [x.extent for x in field.domain], [x.start for x in field.domain])
+    name, everything = (
+        stage.name + stage.line("layout"),
+        Window(list(field.domain), list(field.domain)),
+    )
+    return for_window(name, field.domain, everything, root, root.facts, stage.layout, False)
 
 
 def for_window(

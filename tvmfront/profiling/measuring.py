@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from .._native import use_log
 from ..analysis.term import Term, Var, const
 from ..base.errors import CallError
 from ..base.target import Target
+from ..compiling.kernels import CompiledKernel, scheduled
 from ..lower.emit import notes
 from ..planning.nest import Nest
 from ..planning.plan import Plan
-from ..runtime.kernel import Kernel
+from ..runtime import devices
 from ..scheduling.variants import Recipe
 from . import counting
 from .results import Profile, Slice, StageProfile
@@ -28,15 +29,16 @@ _one_log = threading.Lock()
 
 def profile(
     recipe: Recipe,
-    target: Target,
-    build: Callable[[Recipe], Kernel],
+    place: Target | devices.Device,
     inputs: Sequence[Any],
     out: Any,
     sizes: Mapping[str, int],
 ) -> Profile:
+    target = devices.resolve(place)
+    recipe = scheduled(recipe, target)
     # With `out`, a second run might read what the first wrote.
     for depth in ("nested", "root") if out is None else ("nested",):
-        kernel, logs, given = build(recipe._replace(profiled=depth)), [], out
+        kernel, logs, given = CompiledKernel(recipe._replace(profiled=depth), place), [], out
         for _ in range(_RUNS if out is None else 1):
             log = np.ones((_MOST_ROWS, 5), np.int64)  # Its pages are touched now, not in the run.
             with _one_log:
@@ -58,8 +60,9 @@ def profile(
 
 def _read(recipe: Recipe, target: Target, nested: bool, rows: list[list[int]]) -> Profile:
     plans = [Plan(each.schedule, target) for each in recipe.variants]
-    timed = [(plan, nest) for plan in plans for nest in notes.timed_stages(plan, nested)]
-    seconds, slices = _times(rows, [nest.stage.name for _, nest in timed])
+    numbered = [(plan, plan.nests[stage]) for plan in plans for stage in plan.schedule.live]
+    timed = {nest for plan in plans for nest in notes.timed_stages(plan, nested)}
+    seconds, slices = _times(rows, [nest.stage.name for _, nest in numbered])
     held, peaks, workspace = Counter[int](), Counter[int](), []
     for time, _, kind, subject, change in rows:
         if kind == notes.MEMORY:
@@ -69,9 +72,9 @@ def _read(recipe: Recipe, target: Target, nested: bool, rows: list[list[int]]) -
     values = [const(row[4]) for row in rows if row[2] == notes.SIZE]
     stages = []
     for n in seconds:
-        plan, nest = timed[n]
+        plan, nest = numbered[n]
         sizes = dict(zip(map(plan.program.parameter, recipe.signature.sizes), values, strict=True))
-        counts = _counts(plan, _with_untimed(nest, {x for _, x in timed}), sizes)
+        counts = _counts(plan, _with_untimed(nest, timed), sizes)
         stages.append(StageProfile(nest.stage.name, seconds[n], *counts, peaks[n]))
     return Profile(recipe.name, stages, slices, workspace)
 

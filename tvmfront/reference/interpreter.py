@@ -63,7 +63,7 @@ class Interpreter:
 
     def run(self, op: Operation) -> None:
         if op.data is not None:
-            self.arrays[op.outputs[0]] = op.data
+            self.arrays[op.outputs[0]] = op.data.array()
         if not op.values or op.captured:
             return
         shape = self.shape(op)

@@ -137,7 +137,7 @@ class Reference(Interpreter):
         op = tensor._op
         if op.kind in ("placeholder", "constant"):
             return Value(
-                np.asarray((self.arrays[tensor] if op.data is None else op.data)[*indices])
+                np.asarray((self.arrays[tensor] if op.data is None else op.data.array())[*indices])
             )
         if op.kind != "state":
             flat = np.ravel_multi_index(indices, self.shape(op)) if indices else np.array(0)

@@ -1,6 +1,6 @@
-"""Compiled kernels on disk. Whatever goes wrong here costs only a rebuild.
+"""Compiled kernels and groups on disk. Whatever goes wrong here costs only a rebuild.
 
-An entry is the library followed by a SHA-256 of its key and contents.
+An entry is its data followed by a SHA-256 of its key and contents.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ import os
 import re
 import stat
 import time
+from collections import OrderedDict
 
 from ..base.files import write_atomically
 
@@ -20,6 +21,9 @@ MOST_BYTES = 512 << 20
 _DIGEST_BYTES = 32
 _ENTRY = re.compile(r"[0-9a-f]{64}\.kernel(\.[0-9a-f]+\.partial)?")
 _ABANDONED_AFTER_SECONDS = 3600
+# A group's code is some tens of kilobytes.
+_MOST_REMEMBERED = 512
+_remembered: OrderedDict[tuple[str, str], bytes] = OrderedDict()
 
 
 def key(*parts: str) -> str:
@@ -28,7 +32,23 @@ def key(*parts: str) -> str:
     ).hexdigest()
 
 
-def fetch(key: str) -> bytes | None:
+def fetch(key: str, in_memory: bool = False) -> bytes | None:
+    """With `in_memory`, this process also keeps the entry, whether or not the disk can."""
+    if in_memory and (found := _remembered.get((_folder(), key)) or _read(key)) is not None:
+        _remember(key, found)
+        return found
+    return None if in_memory else _read(key)
+
+
+def _remember(key: str, entry: bytes) -> None:
+    _remembered[_folder(), key] = entry
+    with contextlib.suppress(KeyError):  # Another thread has dropped it.
+        _remembered.move_to_end((_folder(), key))
+    if len(_remembered) > _MOST_REMEMBERED:
+        _remembered.popitem(last=False)
+
+
+def _read(key: str) -> bytes | None:
     try:
         with open(os.path.join(_private_folder(), f"{key}.kernel"), "rb") as file:
             if not _is_private(os.fstat(file.fileno())):
@@ -42,7 +62,9 @@ def fetch(key: str) -> bytes | None:
     return library if digest == _digest(key, library) else None
 
 
-def store(key: str, library: bytes) -> None:
+def store(key: str, library: bytes, in_memory: bool = False) -> None:
+    if in_memory:
+        _remember(key, library)
     if len(library) > MOST_BYTES // 2:
         return
     with contextlib.suppress(OSError):
@@ -116,4 +138,4 @@ def _compiler_identity() -> str:
         with contextlib.suppress(OSError):
             status = os.stat(path)
             marks.append((os.path.basename(path), status.st_size, status.st_mtime_ns))
-    return repr(marks)
+    return hashlib.sha256(repr(marks).encode()).hexdigest()

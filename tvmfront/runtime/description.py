@@ -17,7 +17,7 @@ class Parameter(NamedTuple):
     pitched: int
 
 
-class DeviceFunction(NamedTuple):
+class Launchable(NamedTuple):
     threads: tuple[int, ...]
     buffer_count: int
     word_count: int
@@ -28,7 +28,7 @@ class DeviceCode(NamedTuple):
     kind: str
     source: str
     images: Sequence[bytes]
-    functions: Sequence[DeviceFunction]
+    functions: Sequence[Launchable]
 
 
 class Description(NamedTuple):
@@ -38,6 +38,7 @@ class Description(NamedTuple):
     parameters: Sequence[Parameter]
     sizes: Sequence[str]
     sources: Sequence[tuple[int, int, int, int, int]]
+    # Only an exported library holds them.
     constants: Sequence[bytes]
     sites: Sequence[str]
     index_site_count: int

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from .._native import Exported, Library
+from ..base.arrays import Array
 from ..base.errors import BuildError, Error, LoadError
 from ..base.notebook import Section, as_html
 from ..base.target import Target
@@ -18,7 +18,6 @@ from .device_arrays import DeviceArray
 
 if TYPE_CHECKING:
     from ..profiling.results import Profile
-    from ..scheduling.variants import Recipe
 
 _loads = itertools.count(1)
 
@@ -29,23 +28,17 @@ class Kernel(Library):
     It returns its output, or a tuple of them, and may be called from several threads at once.
     """
 
-    _profile: Callable[..., Profile] | None = None
-
     def __init__(
         self,
         library: bytes,
         name: str,
         signature: str,
-        locations: tuple[str, ...],
-        source: Callable[[], str],
         place: Target | devices.Device,
-        recipe: Recipe | None = None,
-        export: Callable[..., str] | None = None,
+        constants: Sequence[Array] = (),
         exported: Exported | None = None,
     ) -> None:
-        """`export` is `tv.export`, which needs the compiler. `exported` is from `tv.load`."""
-        self._recipe, self._export = recipe, export
-        self._name, self._signature, self._source = name, signature, source
+        """`exported` is from `tv.load`, whose libraries hold their own constants."""
+        self._name, self._signature = name, signature
         self._target = devices.resolve(place)
         # From memory, so that nothing done to the cache's files can harm a running kernel.
         try:
@@ -53,7 +46,7 @@ class Kernel(Library):
                 file.write(library)
                 file.flush()
                 with _passing_path(file.fileno()) as path:
-                    super().__init__(path, locations, exported)
+                    super().__init__(path, list(constants), exported)
         except OSError as error:
             raise LoadError(f"cannot load {name}: {error}") from None
         if isinstance(place, devices.Device) and place.kind != "cpu":
@@ -69,14 +62,17 @@ class Kernel(Library):
 
     def source(self) -> str:
         """The generated assembly, CUDA C, OpenCL C or GLSL."""
-        embedded = self._device_source()
-        return self._source() if embedded is None else embedded
+        if (embedded := self._device_source()) is None:
+            raise Error(f"the library of {self._name} does not keep its assembly; use objdump -d")
+        return embedded
+
+    def explain(self) -> str:
+        """Its groups of stages, which of them share code, and where the time of its build went."""
+        raise BuildError(f"{self._name} is only machine code; explain a kernel from tv.build")
 
     def profile(self, /, *inputs: Any, out: Any = None, **sizes: int) -> Profile:
         """Each stage's time, arithmetic and memory in a call with these arguments."""
-        if self._profile is None:
-            raise BuildError(f"{self._name} is only machine code; profile a kernel from tv.build")
-        return self._profile(inputs, out, sizes)
+        raise BuildError(f"{self._name} is only machine code; profile a kernel from tv.build")
 
     def export(
         self,
@@ -87,9 +83,7 @@ class Kernel(Library):
         compiler: str | None = None,
     ) -> str:
         """`tv.export` of this kernel alone. Returns the path of the library's C header."""
-        if self._export is None:
-            raise self._has_no_program()
-        return self._export(self, path, target, freestanding=freestanding, compiler=compiler)
+        raise self._has_no_program()
 
     def _has_no_program(self) -> BuildError:
         return BuildError(
@@ -106,16 +100,15 @@ class Kernel(Library):
     def __repr__(self) -> str:
         return f"<kernel {self._name}{self._signature}>"
 
+    def _location(self, site: int) -> str:
+        """The user's source line for a check of an index, if that is known."""
+        return ""
+
+    def _sections(self) -> list[Section]:
+        return []
+
     def _repr_html_(self) -> str:
-        variants = self._recipe.variants if self._recipe else ()
-        loops = [
-            Section(
-                f"Loops, {n} of {len(variants)}" if len(variants) > 1 else "Loops",
-                functools.partial(variant.schedule.to_text, self._target),
-                is_open=n == 1,
-            )
-            for n, variant in enumerate(variants, 1)
-        ]
+        loops = self._sections()
         source = Section("Source", self.source, is_open=not loops)
         return as_html(f"{self._name}{self._signature} for {self._target.arch}", [*loops, source])
 

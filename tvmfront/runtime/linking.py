@@ -15,13 +15,14 @@ HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 HOW_TO_GET_CC = "install gcc or clang, or name one in CC"
 
 
-def link(machine_code: bytes, description: Description, units: Sequence[Unit]) -> bytes:
+def link(objects: Sequence[bytes], description: Description, units: Sequence[Unit]) -> bytes:
     source = CSource("tvmfront.h")
     source.define_kernel("const tvf_kernel tvf_the_kernel", description)
-    files = source.files | {"kernel.c": str(source).encode(), "code.o": machine_code}
+    code = {f"code{n}.o": each for n, each in enumerate(objects)}
+    files = source.files | code | {"kernel.c": str(source).encode()}
     files["symbols"] = b"{ global: tvf_the_kernel; local: *; };"
     flags = ["-shared", "-fPIC", "-pipe", "-Wl,--version-script=symbols,-S,-z,noexecstack"]
-    arguments = [*flags, "-I", HEADERS, "-o", "kernel.so", "kernel.c", "code.o", "-lm"]
+    arguments = [*flags, "-I", HEADERS, "-o", "kernel.so", "kernel.c", *code, "-lm"]
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         write_files(folder, files)
         if units:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import NoReturn
 
 from .._native import Exported, thread_count
-from ..base.errors import DeviceError, Error, LoadError, describe, listing
+from ..base.errors import DeviceError, LoadError, describe, listing
 from ..base.target import Target
 from . import devices, metadata
 from .kernel import Kernel
@@ -31,13 +30,8 @@ def load(
     kernel = _named(path, facts["kernels"], name)
     build, place = _runnable(kernel, None if device is None else devices.device(device))
 
-    def source() -> NoReturn:
-        raise Error(f"a library does not keep its assembly; use objdump -d {path}")
-
     exported = Exported(facts["addresses"], kernel, build)
-    return Kernel(
-        library, kernel["name"], kernel["signature"], (), source, place, exported=exported
-    )
+    return Kernel(library, kernel["name"], kernel["signature"], place, exported=exported)
 
 
 def _named(path: object, kernels: Sequence[Metadata], name: object) -> Metadata:

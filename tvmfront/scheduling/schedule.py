@@ -62,13 +62,16 @@ class Schedule:
         self._read_by: defaultdict[Field, dict[Stage, None]] = defaultdict(dict)
         self._owned: dict[Field, list[Stage]] = {}
         self._ever_placed: dict[Loop, list[Stage]] = {}
+        self._constants: set[Field] = set()
         self._snapshot: tuple[int, ScheduleSpec] | None = None
         # Outputs are named first, so that they keep their names if others share them.
         given = [op.outputs[0] for op in operations(self._outputs) if not op.is_computed]
         stored = [self._program.field(t) for t in given if t._op.kind != "state"]
         made = {id(d): self._new_stage(d) for d in reversed(self._program.definitions)}
         self._stages = [made[id(definition)] for definition in self._program.definitions]
+        self._constants.update(field for field in stored if field.is_given_constant)
         for stage in self._stages:
+            self._note_if_constant(stage)
             if owner := stage._spec.definition.owner:
                 self._owned.setdefault(owner, []).append(stage)
         for field in stored:
@@ -90,6 +93,13 @@ class Schedule:
             stage, as_written = stages[spec.name], definition is spec.definition
             found[stage] = stage.summary if as_written else stage._summarize(definition)
         return found
+
+    def is_constant(self, tensor: StageLike) -> bool:
+        """Whether it is a constant, or is made from constants alone and is not much larger.
+
+        At root, such a stage runs once, when the kernel is built.
+        """
+        return self._field(tensor) in self._constants
 
     def _frozen(self) -> ScheduleSpec:
         """The schedule as it is now, for the planner."""
@@ -289,7 +299,13 @@ class Schedule:
     def _add(self, definition: Definition, before: Stage, scope: str = "global") -> Stage:
         stage = self._new_stage(definition, scope)
         self._stages.insert(self._stages.index(before), stage)
+        self._note_if_constant(stage)
         return stage
+
+    def _note_if_constant(self, stage: Stage) -> None:
+        definition = stage._spec.definition
+        if not stage.is_output and definition.is_constant(self._constants):
+            self._constants.update(definition.fields)
 
     def _made_by(self, stage: Stage, directive: str, subject: str, *args: object) -> Tensor:
         """Records a directive that added `stage`, and returns a tensor that stands for it."""

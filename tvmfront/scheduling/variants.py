@@ -14,13 +14,13 @@ class Variant:
 
     def __init__(self, schedule: Schedule, samples: Sequence[tuple[int, ...]] = ()) -> None:
         self.steps, self.samples = schedule.to_json(), tuple(samples)
-        self._schedule = schedule
+        self._schedule, self._count = schedule, len(schedule._steps)
         self.micro_kernels = tuple(schedule._micro_kernels.values())
 
     @property
     def schedule(self) -> Schedule:
         """The user may have gone on changing the original, but only it knows its source lines."""
-        if self._schedule.to_json() != self.steps:
+        if len(self._schedule._steps) != self._count:
             self._schedule = Schedule.from_json(
                 self._schedule.outputs, self.steps, self.micro_kernels
             )
@@ -30,6 +30,7 @@ class Variant:
 class Recipe(NamedTuple):
     name: str
     signature: Signature
+    # Empty for the automatic schedule.
     variants: Sequence[Variant]
     # For `kernel.profile`: "root" or "nested", to note when those stages run.
     profiled: str = ""

@@ -10,6 +10,7 @@ from ..ast.signature import Signature, operations
 from ..ast.tensor import Tensor
 from ..base.arrays import Array
 from ..base.target import Target
+from ..compiling.kernels import Built
 from ..runtime import devices
 from .processes import Failure
 
@@ -43,7 +44,7 @@ class Candidate(NamedTuple):
     steps: str
     # The samples at which it has won before. There it need only be no slower than its rival.
     defends: frozenset[int] = frozenset()
-    library: bytes | None = None
+    library: Built | None = None
 
 
 class Timing(NamedTuple):

@@ -11,8 +11,9 @@ import numpy as np
 
 from ..base import arrays
 from ..base.arrays import Array
+from ..compiling.kernels import CompiledKernel
 from ..runtime.kernel import Kernel
-from ..scheduling.schedule import Schedule
+from ..scheduling.variants import Recipe
 from . import checking, racing
 from .checking import Answers
 from .jobs import Candidate, Job, Timing
@@ -91,14 +92,13 @@ class _State:
     def __init__(self, job: Job, wanted: Sequence[Answers]) -> None:
         self.job = job
         self.benches = [_Bench(job, n, each) for n, each in enumerate(wanted)]
-        sites = Schedule(job.signature().outputs)._program.sites
-        self._locations = tuple(site.location for site in sites)
+        self._recipe = Recipe(job.name, job.signature(), ())
         self._kernels: dict[str, Kernel] = {}
 
     def kernel(self, candidate: Candidate) -> Kernel:
         assert candidate.library is not None
-        kernel = self._kernels.pop(candidate.id, None) or Kernel(
-            candidate.library, self.job.name, "", self._locations, str, self.job.place()
+        kernel = self._kernels.pop(candidate.id, None) or CompiledKernel(
+            self._recipe, self.job.place(), candidate.library
         )
         self._kernels[candidate.id] = kernel
         if len(self._kernels) > _KEPT_KERNELS:

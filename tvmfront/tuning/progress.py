@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Sequence
 
 from tqdm import tqdm
 
+from ..base.notebook import has_audience
 from ..base.units import duration
 from ..records.trials import FAILED, Trial
 
@@ -15,8 +15,7 @@ from ..records.trials import FAILED, Trial
 class Progress:
     def __init__(self, name: str, shown: bool | None, seconds: float, trials: float) -> None:
         """With None, it is shown on a terminal and in a notebook."""
-        if shown is None:
-            shown = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        shown = has_audience() if shown is None else shown
         self._start, self._seconds, self._trials = time.monotonic(), seconds, trials
         layout = "{desc} {percentage:3.0f}%|{bar}| {elapsed}{postfix}"
         self._bar = tqdm(desc=f"tuning {name}", total=1, bar_format=layout, disable=not shown)

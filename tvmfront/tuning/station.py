@@ -9,6 +9,7 @@ from typing import TypeAlias
 
 from .._native import usable_cores
 from ..base.errors import TuningError
+from ..compiling.kernels import Built
 from . import compiling, measuring
 from .jobs import Candidate, Job, Outcome, Timing
 from .processes import Failure, Worker, cores, first_to_answer
@@ -76,7 +77,7 @@ class Station:
     def _compiled(
         self, batch: Sequence[Candidate], until: float
     ) -> list[tuple[Candidate, Failure | None]]:
-        answers: dict[str, bytes | Failure] = {x.id: x.library for x in batch if x.library}
+        answers: dict[str, Built | Failure] = {x.id: x.library for x in batch if x.library}
         waiting = [each for each in batch if each.id not in answers]
         busy: dict[Worker, Candidate] = {}
         while waiting or busy:

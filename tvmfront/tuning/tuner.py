@@ -15,7 +15,8 @@ from ..ast.signature import Signature, checked_outputs
 from ..base.errors import TuningError, describe
 from ..base.target import Target
 from ..base.units import duration
-from ..building.builder import build_recipe, check_can_run
+from ..building.builder import build_recipe
+from ..compiling.kernels import check_can_run
 from ..jitting.jitted import Jitted
 from ..records import files, keys, winners
 from ..records.trials import Trial

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...analysis.algebra import below, cast, product
 from ...analysis.definition import Check, Field, Site
-from ...analysis.term import ZERO, Term, Var, const, make
+from ...analysis.term import ZERO, Term, Var, accesses, const, make
 from ...ast.signature import Signature
 from ...ast.table import Op
 from ...ast.tensor import Tensor
 from ...ast.text import shape_text
 from ...base import dtypes
 from ...base.limits import MAX_SIZE
-from ...planning.nest import Nest
+from ...directives.inlining import ScheduleSpec
 from ...planning.plan import Plan
 from ..ir import Block, Buffer, Let, Pointer, Statement, Store
 
@@ -31,14 +33,19 @@ def from_word(word: Term, dtype: str) -> Term:
 class Frame:
     """The sizes; for each parameter a pointer or value, dimensions and strides; the constants."""
 
-    def __init__(self, plan: Plan, signature: Signature, first: Frame | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        signature: Signature,
+        first: Frame | None = None,
+        constants: Sequence[Tensor | Field] | None = None,
+    ) -> None:
         """`first` is the frame of a kernel's first variant, which speaks for them all."""
-        program = plan.program
-        across_rows, dense = plan.fields_vectorized_across_rows(), plan.dense_fields()
+        program, dense = plan.program, plan.schedule.dense
+        across_rows = _vectorized_across_rows(plan.schedule)
         self.buffer: Buffer = first.buffer if first else Buffer("frame", "int64")
         self._scope = "" if plan.target.kind == "cpu" else "global"
         self.signature, self._program = signature, program
-        self.constants = [op.outputs[0] for op in signature.operations if op.kind == "constant"]
         self.buffers: dict[Field, Buffer] = {}
         self.strides: dict[Field, list[Term]] = {}
         # For each parameter, how many leading dimensions may have any stride.
@@ -46,7 +53,7 @@ class Frame:
         self._dims: list[tuple[Term, Term]] = []
         self._words = 0
         self._sizes = [Let(program.parameter(size), self._next()) for size in signature.sizes]
-        unpack: list[Statement] = [*self._sizes]
+        unpack: list[Let | Pointer] = [*self._sizes]
         for parameter in signature.parameters:
             if isinstance(parameter, Tensor):
                 field = program.field(parameter)
@@ -58,13 +65,16 @@ class Frame:
                     Let(program.parameter(parameter), from_word(self._next(), parameter.dtype))
                 )
                 self.pitched.append(0)
-        unpack += [self._pointer(program.field(tensor)) for tensor in self.constants]
+        for each in signature.constants if constants is None else constants:
+            unpack.append(self._pointer(each if isinstance(each, Field) else program.field(each)))
         self.unpack = tuple(unpack)
-        for guest, output in signature.lives_in.items():
-            field, home = program.field(guest), program.field(output)
+        # The word that each variable or buffer comes from.
+        self.words: dict[Var | Buffer, Term] = {
+            item: accesses([value])[0] for item, value in unpack
+        }
+        self.homes = {program.field(x): program.field(y) for x, y in signature.lives_in.items()}
+        for field, home in self.homes.items():
             self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]
-        # For `kernel.profile`: the stages to time, and the numbers by which the log knows them.
-        self.timed: dict[Nest, Term] = {}
         self.sites = list(program.sites)
         # The sites from here on are about sizes, not indices.
         self.first_size_site = len(self.sites)
@@ -83,8 +93,8 @@ class Frame:
         self.buffers[field] = Buffer(field.name, field.dtype, scope=self._scope)
         return Pointer(self.buffers[field], self._next())
 
-    def _array(self, field: Field, best_dense: bool, dense: bool) -> list[Statement]:
-        unpack: list[Statement] = [self._pointer(field)]
+    def _array(self, field: Field, best_dense: bool, dense: bool) -> list[Let | Pointer]:
+        unpack: list[Let | Pointer] = [self._pointer(field)]
         shape = [span.extent for span in field.domain]
         self._dims += [(self._next(), extent) for extent in shape]
         strides = self.strides[field] = dense_strides(shape)
@@ -123,6 +133,16 @@ class Frame:
     def _refusal(self, failed: Term, text: str) -> Check:
         self.sites.append(Site(text, ""))
         return Check(const(len(self.sites) - 1), failed, ZERO, ZERO)
+
+
+def _vectorized_across_rows(schedule: ScheduleSpec) -> set[Field]:
+    """A vector that runs along fused axes is fast only if rows are adjacent."""
+    return {
+        field
+        for stage, definition in schedule.live.items()
+        if any(kind == "vectorize" and len(set(x._roots)) > 1 for x, kind in stage.kinds.items())
+        for field in (*definition.fields, *definition.inputs())
+    }
 
 
 def dense_strides(shape: list[Term]) -> list[Term]:

@@ -35,7 +35,11 @@ class Memory:
         return read if read.op is Op.LOAD else self.element(read.attr, read.args[1:], read.args[0])
 
     def buffer(self, field: Field) -> Buffer:
-        return self._buffers[field.earlier_values_of or field]
+        field = field.earlier_values_of or field
+        if field not in self._buffers:  # Another group's result.
+            scope = _SCOPES["cpu" if self._plan.target.kind == "cpu" else "kernel"]
+            self._buffers[field] = Buffer(field.name, field.dtype, scope=scope)
+        return self._buffers[field]
 
     def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
         own = [field for field in fields if field not in self._given]

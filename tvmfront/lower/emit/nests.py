@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from ...analysis.algebra import Substitution, below, ceil_quotient, greatest, modulo, select
 from ...analysis.bounds import Range
@@ -60,7 +60,7 @@ class Writer:
     def __init__(self, plan: Plan, memory: Memory, call: Callable[[Nest], Block]) -> None:
         """`call` writes the stages that are procedures."""
         self._plan, self._memory, self._call = plan, memory, call
-        self.timed: dict[Nest, Term] = {}
+        self.timed: Mapping[Nest, Term] = {}
         self._carries: dict[Var, tuple[int, Block]] = {}
 
     def _noted(self, nest: Nest, code: Block) -> Block:

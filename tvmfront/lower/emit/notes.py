@@ -12,6 +12,7 @@ from ...base import dtypes
 from ..ir import Allocate, Block, Buffer, Free, Grid, Note, Parallel, Statement, with_blocks
 
 if TYPE_CHECKING:
+    from ...directives.specs import StageSpec
     from ...planning.nest import Nest
     from ...planning.plan import Plan
 
@@ -44,8 +45,8 @@ def between_notes(stage: Term, code: Block) -> Block:
     return (Note(ENTER, stage), *code, Note(LEAVE, stage))
 
 
-def note_tasks_and_memory(block: Block, numbers: Mapping[Nest, Term], nested: bool) -> Block:
-    owners = {field.name: n for nest, n in numbers.items() for field in nest.definition.fields}
+def note_tasks_and_memory(block: Block, numbers: Mapping[StageSpec, Term], nested: bool) -> Block:
+    owners = {field.name: n for stage, n in numbers.items() for field in stage.definition.fields}
     noted: dict[Buffer, Note] = {}
 
     def visit(block: Block, memory: bool) -> Block:

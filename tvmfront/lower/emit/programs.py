@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from ...analysis.algebra import ReadRewriter, product
-from ...analysis.definition import Definition
+from ...analysis.definition import Definition, Field
 from ...analysis.program import Program
-from ...analysis.term import ZERO, Term, Var, accesses
+from ...analysis.term import ZERO, Term, Var
 from ...ast.procedures import CustomStage, Subprogram, TileMap
+from ...ast.table import Op
+from ...base.graph import postorder
 from ...base.target import Target
 from ...planning.nest import Nest
 from ...planning.plan import Plan
@@ -25,31 +28,46 @@ from .nests import Writer, over_ranges
 from .thread_kernels import thread_kernel
 from .tiles import on_tiles
 
+# The results of a stage at root, and the code that makes them.
+RootStage: TypeAlias = tuple[Sequence[Field], Block]
+
 
 def write_loops(plan: Plan, frame: Frame) -> Block:
-    checks = [
-        If(each.suspect, over_ranges(each.ranges, (each.check,)))
-        for each in plan.program.preconditions
-    ]
     memory = Memory(plan, frame.buffers, frame.strides)
-    return (*frame.unpack, *checks, *_stages(plan, memory, frame.timed, False))
+    return (*frame.unpack, *preconditions(plan), *in_sequence(memory, stages_at_root(plan, memory)))
 
 
-def _stages(plan: Plan, memory: Memory, timed: dict[Nest, Term], threaded: bool) -> Block:
+def preconditions(plan: Plan) -> Block:
+    checks = plan.program.preconditions
+    return tuple(If(each.suspect, over_ranges(each.ranges, (each.check,))) for each in checks)
+
+
+def stages_at_root(
+    plan: Plan, memory: Memory, timed: Mapping[Nest, Term] | None = None, threaded: bool = False
+) -> list[RootStage]:
     call = functools.partial(_call, plan, memory, threaded)
     writer = (Writer if plan.target.kind == "cpu" else GpuWriter)(plan, memory, call)
-    writer.timed = timed
-    stages = [rewrite_terms(code, memory.loads) for code in writer.producers(plan.root, threaded)]
-    # A long pipeline needs memory only for the stages that are still to be read.
-    last_use = {load.attr: n for n, code in enumerate(stages) for load in accesses(all_terms(code))}
+    writer.timed = timed or {}
+    written = zip(plan.root.producers, writer.producers(plan.root, threaded), strict=True)
+    return [(nest.definition.fields, rewrite_terms(code, memory.loads)) for nest, code in written]
+
+
+def in_sequence(memory: Memory, stages: Sequence[RootStage]) -> Block:
+    """A long pipeline needs memory only for the stages that are still to be read."""
+    last_use = {x: n for n, (_, code) in enumerate(stages) for x in _buffers_in(code)}
     frees: list[list[Statement]] = [[] for _ in stages]
     body: list[Statement] = []
-    for n, (nest, code) in enumerate(zip(plan.root.producers, stages, strict=True)):
-        allocations = memory.allocations(nest.definition.fields)
+    for n, (fields, code) in enumerate(stages):
+        allocations = memory.allocations(fields)
         for each in allocations:
             frees[max(n, last_use.get(each.buffer, n))].append(Free(each.buffer))
         body += [*allocations, *code, *frees[n]]
     return tuple(body)
+
+
+def _buffers_in(block: Block) -> list[Buffer]:
+    found = postorder(all_terms(block), lambda term: term.args if term.reads else ())
+    return [term.attr for term in found if term.op in (Op.LOAD, Op.ADDRESS)]
 
 
 def _call(plan: Plan, memory: Memory, threaded: bool, nest: Nest) -> Block:
@@ -87,7 +105,8 @@ def _subprogram(
         given[field] = Buffer(field.name, field.dtype, scope=home.scope)
         homes[given[field]] = home, tile * product(x.extent for x in field.domain) * sharded
     plan = Plan(complete(Schedule._of(program), target, Choices(None)), target)
-    body = _stages(plan, Memory(plan, given, {}), {}, threaded)
+    memory = Memory(plan, given, {})
+    body = in_sequence(memory, stages_at_root(plan, memory, threaded=threaded))
     return rewrite_terms(body, ReadRewriter(functools.partial(_at_home, homes)))
 
 

@@ -58,6 +58,18 @@ def least_target(functions: Sequence[DeviceFunction], target: Target) -> Target:
     )
 
 
+def covering(needs: Sequence[Target]) -> Target:
+    """The least target that has all that these have."""
+    return dataclasses.replace(
+        needs[0],
+        features=frozenset().union(*(each.features for each in needs)),
+        max_threads=max(each.max_threads for each in needs),
+        max_block=tuple(map(max, zip(*(each.max_block for each in needs), strict=True))),
+        shared_bytes=max(each.shared_bytes for each in needs),
+        max_buffers=max(each.max_buffers for each in needs),
+    )
+
+
 def _shared_bytes(function: DeviceFunction) -> int:
     return sum(
         padded_bytes(math.prod(extent.high for extent in each.shape), each.buffer.dtype)
