@@ -51,7 +51,7 @@ def test_the_exported_code_is_the_built_code(tmp_path):
     # Two schedules, chosen by size, which add in different orders.
     A, B, C = matmul()
     fast, plain = tv.build(C, [A, B])._recipe, tv.Schedule(C)
-    variants = [Variant(fast.variants[0].schedule, [(9, 2000, 40)]), Variant(plain, [(1, 2000, 1)])]
+    variants = [Variant(tv.schedules.default(C), [(9, 2000, 40)]), Variant(plain, [(1, 2000, 1)])]
     built = build_recipe(Recipe("both", fast.signature, variants), tv.Target.host())
     built.export(tmp_path / "libboth.so")
     for rows, columns in (9, 40), (1, 1):

@@ -44,8 +44,8 @@ def test_stated_limits():
     k = tv.reduce_axis(2)
     with pytest.raises(tv.DefinitionError, match="limit of 32"):
         repeated(lambda x, n, A, i: tv.max(x + k, axis=k), 40)
-    many = [vector() for _ in range(300)]
-    with pytest.raises(tv.DefinitionError, match="limited to 256"):
+    many = [vector() for _ in range(16_400)]
+    with pytest.raises(tv.DefinitionError, match="limited to 16384"):
         tv.build(tv.compute((), lambda: 0), many)
 
 

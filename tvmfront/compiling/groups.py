@@ -34,7 +34,7 @@ class Job(NamedTuple):
 
     @property
     def key(self) -> str:
-        return cache.key(self.piece.key, self.profiled, str(self.freestanding))
+        return cache.key("group", self.piece.key, self.profiled, str(self.freestanding))
 
     @property
     def prefix(self) -> str:

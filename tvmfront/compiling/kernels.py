@@ -97,7 +97,7 @@ def _cached_or_compiled(recipe: Recipe, place: Target | devices.Device, account:
             recipe.profiled,
             str(binaries),
         )
-        key = cache.key(*parts, *machine._code_depends_on(), Target.host().arch)
+        key = cache.key("kernel", *parts, *machine._code_depends_on(), Target.host().arch)
         if (entry := cache.fetch(key)) is not None:
             built: Built = pickle.loads(entry)
             return built

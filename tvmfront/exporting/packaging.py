@@ -75,7 +75,7 @@ def _runtime(
     objects = {}
     for source in sources:
         name = f"{source.rpartition('/')[2]}.o"
-        key = cache.key(_sources_digest(), source, version, repr([tools, flags]))
+        key = cache.key("object", _sources_digest(), source, version, repr([tools, flags]))
         if (code := cache.fetch(key, in_memory=True)) is None:
             arguments = [*flags, "-c", str(_NATIVE / f"{source}.c"), "-o", name]
             try:

@@ -19,25 +19,25 @@ from ..base.files import write_atomically
 
 MOST_BYTES = 512 << 20
 _DIGEST_BYTES = 32
-_ENTRY = re.compile(r"[0-9a-f]{64}\.kernel(\.[0-9a-f]+\.partial)?")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(kernel|group|object)(\.[0-9a-f]+\.partial)?")
 _ABANDONED_AFTER_SECONDS = 3600
 # A group's code is some tens of kilobytes.
 _MOST_REMEMBERED = 512
 _remembered: OrderedDict[tuple[str, str], bytes] = OrderedDict()
 
 
-def key(*parts: str) -> str:
-    return hashlib.sha256(
-        repr((_compiler_identity(), os.environ.get("CC"), parts)).encode()
-    ).hexdigest()
+def key(kind: str, *parts: str) -> str:
+    """`kind` is kernel, group, or object for a part of an export's runtime."""
+    described = repr((_compiler_identity(), os.environ.get("CC"), parts))
+    return f"{hashlib.sha256(described.encode()).hexdigest()}.{kind}"
 
 
 def fetch(key: str, in_memory: bool = False) -> bytes | None:
     """With `in_memory`, this process also keeps the entry, whether or not the disk can."""
-    if in_memory and (found := _remembered.get((_folder(), key)) or _read(key)) is not None:
+    found = _remembered.get((_folder(), key)) or _read(key)
+    if in_memory and found is not None:
         _remember(key, found)
-        return found
-    return None if in_memory else _read(key)
+    return found
 
 
 def _remember(key: str, entry: bytes) -> None:
@@ -50,7 +50,7 @@ def _remember(key: str, entry: bytes) -> None:
 
 def _read(key: str) -> bytes | None:
     try:
-        with open(os.path.join(_private_folder(), f"{key}.kernel"), "rb") as file:
+        with open(os.path.join(_private_folder(), key), "rb") as file:
             if not _is_private(os.fstat(file.fileno())):
                 return None
             entry = file.read()
@@ -58,23 +58,21 @@ def _read(key: str) -> bytes | None:
                 os.utime(file.fileno())  # The least recently used go first.
     except OSError:
         return None
-    library, digest = entry[:-_DIGEST_BYTES], entry[-_DIGEST_BYTES:]
-    return library if digest == _digest(key, library) else None
+    data, digest = entry[:-_DIGEST_BYTES], entry[-_DIGEST_BYTES:]
+    return data if digest == _digest(key, data) else None
 
 
-def store(key: str, library: bytes, in_memory: bool = False) -> None:
+def store(key: str, data: bytes, in_memory: bool = False) -> None:
     if in_memory:
-        _remember(key, library)
-    if len(library) > MOST_BYTES // 2:
+        _remember(key, data)
+    if len(data) > MOST_BYTES // 2:
         return
     with contextlib.suppress(OSError):
         os.makedirs(_folder(), mode=0o700, exist_ok=True)
         folder = _private_folder()
-        write_atomically(
-            os.path.join(folder, f"{key}.kernel"), library + _digest(key, library), 0o600
-        )
+        write_atomically(os.path.join(folder, key), data + _digest(key, data), 0o600)
         # Listing the folder is slow, so it is done about once for each 1/64 of the limit written.
-        if int(key[:8], 16) / 16**8 * MOST_BYTES / 64 < len(library):
+        if int(key[:8], 16) / 16**8 * MOST_BYTES / 64 < len(data):
             _evict(folder)
 
 
@@ -98,8 +96,8 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def _digest(key: str, library: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + library).digest()
+def _digest(key: str, data: bytes) -> bytes:
+    return hashlib.sha256(key.encode() + data).digest()
 
 
 def _evict(folder: str) -> None:

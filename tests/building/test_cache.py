@@ -49,7 +49,7 @@ def plus(value, table=(0,), split=None, target="cpu", swap=False):
 def test_a_process_that_hits_never_imports_tvm(folder):
     assert run_python(PROGRAM, PYTHONHASHSEED=1) == "[0.25, 0.75] True\n"
     assert run_python("\n\n" + PROGRAM, PYTHONHASHSEED=2) == "[0.25, 0.75] False\n"
-    (entry,) = folder.iterdir()
+    (entry,) = folder.glob("*.kernel")
     assert (stat.S_IMODE(folder.stat().st_mode), stat.S_IMODE(entry.stat().st_mode)) == (
         0o700,
         0o600,
@@ -60,7 +60,7 @@ def test_a_process_that_hits_never_imports_tvm(folder):
 def test_concurrent_processes_agree(folder):
     with ThreadPoolExecutor(3) as pool:
         assert {text[:12] for text in pool.map(run_python, [PROGRAM] * 3)} == {"[0.25, 0.75]"}
-    assert len(list(folder.iterdir())) == 1
+    assert len(list(folder.glob("*.kernel"))) == 1 and not list(folder.glob("*.partial"))
 
 
 def test_everything_that_matters_is_in_the_key(compiles, monkeypatch):
@@ -73,18 +73,18 @@ def test_everything_that_matters_is_in_the_key(compiles, monkeypatch):
         plus(2, split=4),
         plus(2, target=baseline),
     ]
-    assert results == [3, 12, -1, 2, 2] and len(compiles) == 6
+    assert results == [3, 12, -1, 2, 2] and len(compiles) == 5  # A constant's values are not code.
     assert np.signbit([plus(0.0), plus(-0.0)]).tolist() == [False, True]
     monkeypatch.setattr(cache, "_compiler_identity", lambda: "another version")
-    assert plus(2) == 2 and len(compiles) == 9
+    assert plus(2) == 2 and len(compiles) == 8
 
 
 @pytest.mark.parametrize("damage", ["empty", "halved", "flipped", "another's"])
 def test_a_damaged_entry_is_rebuilt(folder, compiles, damage):
     plus(3)
-    (other,) = folder.iterdir()
+    (other,) = folder.glob("*.kernel")
     plus(2)
-    (entry,) = set(folder.iterdir()) - {other}
+    (entry,) = set(folder.glob("*.kernel")) - {other}
     data = entry.read_bytes()
     flipped = data[:5000] + bytes([data[5000] ^ 1]) + data[5001:]
     versions = {"empty": b"", "halved": data[: len(data) // 2], "flipped": flipped}
@@ -111,13 +111,13 @@ def test_an_unusable_folder_costs_only_speed(folder, compiles, monkeypatch):
 
 def test_the_least_recently_used_go_first(folder, compiles, monkeypatch):
     plus(0)
-    size = next(folder.iterdir()).stat().st_size
+    size = sum(entry.stat().st_size for entry in folder.iterdir())
     monkeypatch.setattr(cache, "MOST_BYTES", 4 * size)
     (folder / "notes.txt").write_bytes(bytes(9 * size))
     for n in range(1, 7):
         plus(n), plus(0)
     assert len(compiles) == 7 and (folder / "notes.txt").exists()
-    assert sum(entry.stat().st_size for entry in folder.glob("*.kernel")) <= cache.MOST_BYTES
+    assert sum(entry.stat().st_size for entry in folder.glob("?" * 64 + ".*")) <= cache.MOST_BYTES
 
 
 @pytest.mark.slow
