@@ -13,9 +13,8 @@ from ..base import dtypes, limits
 from ..base.arrays import from_numbers, is_masked_array
 from ..base.errors import CallError, DefinitionError, describe, user_location
 from ..base.graph import postorder
-from . import tracer, whole
 from ..base.snapshots import Snapshot, snapshot
-from . import hooks, writes
+from . import tracer, whole
 from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
 from .functions import where
 from .reductions import Combiner
