@@ -6,15 +6,17 @@ no overflow.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from tvm import ir, tirx
 from tvm.ir import prim
+from tvm.target.codegen import llvm_lookup_intrinsic_id
 
-from ..analysis.term import TRUE, Term, Var
+from ..analysis.term import TRUE, Term, Var, const, from_linear, linear
 from ..ast.table import Op
 from ..base import dtypes
 from ..base.graph import postorder
@@ -50,14 +52,22 @@ _INTRINSICS |= {Op.ABSOLUTE: "llvm.fabs", Op.MULTIPLY_ADD: "llvm.fma"}
 # TVM recurses over an expression, and recomputes whatever is shared.
 _DEEPEST_TREE = 24
 _WIDEST_SHUFFLED_STRIDE = 4
+# How long a term keeps its value: it reads an accumulator, other memory, or nothing.
+_FOR_A_STATEMENT, _UNTIL_A_WRITE, _FOR_THE_BLOCK = range(3)
 
 
 def vector_type(dtype: str, lanes: int) -> str:
     return dtype if lanes == 1 else f"{dtype}x{lanes}"
 
 
+@functools.lru_cache(maxsize=1024)
 def integer(value: int, dtype: str = "int64") -> Node:
     return prim.IntImm(dtype, value)
+
+
+def intrinsic(dtype: str, name: str, *args: Node) -> Node:
+    number = integer(llvm_lookup_intrinsic_id(name), "uint32")
+    return ir.Call("tirx.call_llvm_pure_intrin", [number, *args], ret_ty=dtype)
 
 
 def reinterpret(dtype: Any, value: Node) -> Node:
@@ -86,23 +96,58 @@ def shuffle(vectors: Sequence[Node], order: Sequence[int]) -> Node:
 
 
 class Expressions:
-    """Translates terms, appending to `code` the statements that they need first."""
+    """Translates terms, appending to `code` the statements that they need first.
+
+    What a block's statements share is computed once. LLVM would find that too, but much of the
+    time to compile would go into making the copies and removing them.
+    """
 
     def __init__(self, target: Target) -> None:
         self._target = target
         self.code: list[Node] = []
         self.variables: dict[Var, Node] = {}
         self.buffers: dict[Buffer, Node] = {}
+        # By type and number. The function allocates them at its start.
+        self.slots: dict[tuple[str, int], Node] = {}
+        self._slots_taken: Counter[str] = Counter()
+        self._operands = functools.cache(_operands)
+        self._uses: Counter[Term] = Counter()
+        self._lives: dict[Term, int] = {}
+        # For each length of life, the values that are at hand.
+        self._kept: list[dict[Term, Node]] = [{}, {}, {}]
         self._known: dict[Term, Node] = {}
 
+    @contextlib.contextmanager
+    def scope(self, terms: Sequence[Term]) -> Iterator[None]:
+        """For a block whose own statements evaluate `terms`. It may run any number of times."""
+        outside = self._uses, self._slots_taken.copy(), self._kept[_FOR_THE_BLOCK]
+        self._kept = [{}, {}, self._kept[_FOR_THE_BLOCK].copy()]
+        self._uses = self._count(terms)[1]
+        yield
+        self._uses, self._slots_taken, lasting = outside
+        self._kept = [{}, {}, lasting]
+
+    def forget_memory(self) -> None:
+        """Must follow whatever may write anywhere but to an accumulator."""
+        self._kept[_UNTIL_A_WRITE].clear()
+
+    def bind(self, var: Var, value: Node) -> None:
+        """Copies of a statement bind the same variable."""
+        if var in self.variables:
+            self._kept = [{x: kept[x] for x in kept if var not in x.free} for kept in self._kept]
+        self.variables[var] = value
+
     def slot(self, value: Node, dtype: str) -> Node:
-        """A buffer of one element that holds `value`; LLVM makes it a register.
+        """A buffer of one element that holds `value` until the block ends: a register, in the end.
 
         `Bind` would do, but TVM's analyser expands bound variables, in exponential time.
         """
-        buffer = new_buffer(dtype)
-        self.code += [tirx.AllocBuffer(buffer), tirx.BufferStore(buffer, value, [integer(0)])]
-        return buffer
+        key = dtype, self._slots_taken[dtype]
+        self._slots_taken[dtype] += 1
+        if key not in self.slots:
+            self.slots[key] = new_buffer(dtype)
+        self.code.append(tirx.BufferStore(self.slots[key], value, [integer(0)]))
+        return self.slots[key]
 
     def named(self, value: Node, dtype: str, lanes: int = 1) -> Node:
         """`value`, computed now, to be used any number of times."""
@@ -112,18 +157,44 @@ class Expressions:
         return tirx.BufferLoad(self.slot(value, vector_type(dtype, lanes)), [integer(0)])
 
     def evaluate(self, terms: Sequence[Term]) -> list[Node]:
-        """The terms' values as memory is now. What they share is computed once."""
-        order = postorder(terms, _operands)
-        uses = Counter([*terms, *(arg for term in order for arg in _operands(term))])
+        """The terms' values as memory is now."""
         self._known, depth = {}, dict[Term, int]()
+        order, uses = self._count(terms)
         for term in order:
-            operands = _operands(term)
-            value = self._translate(term)
-            depth[term] = 1 + max((depth[arg] for arg in operands), default=0)
-            if operands and (uses[term] > 1 or depth[term] > _DEEPEST_TREE):
-                value, depth[term] = self.named(value, term.dtype, term.lanes), 0
+            operands, life = self._operands(term), self._life(term)
+            value, depth[term] = self._kept[life].get(term), 0
+            if value is None:
+                value = self._translate(term)
+                depth[term] = 1 + max(map(depth.__getitem__, operands), default=0)
+                shared = uses[term] > 1 or (life != _FOR_A_STATEMENT and self._uses[term] > 1)
+                if operands and (shared or depth[term] > _DEEPEST_TREE):
+                    value, depth[term] = self.named(value, term.dtype, term.lanes), 0
+                if life != _FOR_A_STATEMENT and not (operands and depth[term]):
+                    self._kept[life][term] = value
             self._known[term] = value
         return [self._known[term] for term in terms]
+
+    def _count(self, roots: Sequence[Term]) -> tuple[list[Term], Counter[Term]]:
+        """The terms that `roots` need, operands first, and how many uses each has."""
+        (_, loaded, lasting), uses = self._kept, list(roots)
+
+        def needed(term: Term) -> Sequence[Term]:
+            operands = () if term in lasting or term in loaded else self._operands(term)
+            uses.extend(operands)
+            return operands
+
+        return postorder(roots, needed), Counter(uses)
+
+    def _life(self, term: Term) -> int:
+        """Its operands have been asked about before."""
+        if (life := self._lives.get(term)) is None:
+            life = min(map(self._lives.__getitem__, self._operands(term)), default=_FOR_THE_BLOCK)
+            if term.op is Op.ADDRESS or (term.op is Op.LOAD and term.attr.accumulator):
+                life = _FOR_A_STATEMENT
+            elif term.op is Op.LOAD:
+                life = min(life, _UNTIL_A_WRITE)
+            self._lives[term] = life
+        return life
 
     def _wide(self, term: Term, lanes: int) -> Node:
         return spread(self._known[term], term.lanes, lanes)
@@ -168,36 +239,25 @@ class Expressions:
             return _wrapping(NODES[op], args, dtype, lanes)
         if op is Op.MULTIPLY and self._target.arch != "wasm32":
             # TVM lets LLVM fuse any product with any sum that it sees. WebAssembly cannot.
-            return tirx.op.call_llvm_pure_intrin(whole, "llvm.arithmetic.fence", prim.Mul(*args))
+            return intrinsic(whole, "llvm.arithmetic.fence", prim.Mul(*args))
         if (op, whole) == (Op.DIVIDE, "uint64") and term.args[1].op is not Op.CONST:
             # Where LLVM can see such a division, it moves whatever uses it into the hot loop.
             scale = integer(0, "int32")
-            return tirx.op.call_llvm_pure_intrin(whole, "llvm.udiv.fix", *args, scale)
+            return intrinsic(whole, "llvm.udiv.fix", *args, scale)
         if op in NODES:
             return functools.reduce(NODES[op], args)
         if op in _INTRINSICS:
-            return tirx.op.call_llvm_pure_intrin(whole, _INTRINSICS[op], *args)
+            return intrinsic(whole, _INTRINSICS[op], *args)
         return self._library_call(op, dtype, args, lanes)
 
     def any(self, mask: Node, lanes: int) -> Node:
         if lanes == 1:
             return mask
-        return tirx.op.call_llvm_pure_intrin("bool", "llvm.vector.reduce.or", mask)
+        return intrinsic("bool", "llvm.vector.reduce.or", mask)
 
     def _sum(self, term: Term) -> Node:
-        coefficients, constant = term.attr
-        # Outermost first, so that what does not change in a loop can be hoisted from it.
-        parts = sorted(zip(term.args, coefficients, strict=True), key=lambda part: part[0].lanes)
-        total, lanes = None, 1
-        for atom, k in parts:
-            value = self._known[atom]
-            if k != 1:
-                value = prim.Mul(value, spread(_constant(k, "int64"), 1, atom.lanes))
-            total = value if total is None else prim.Add(spread(total, lanes, atom.lanes), value)
-            lanes = atom.lanes
-        return (
-            prim.Add(total, spread(_constant(constant, "int64"), 1, lanes)) if constant else total
-        )
+        parts = [self._wide(part, term.lanes) for part in self._operands(term)]
+        return (prim.Mul if len(term.args) == 1 and not term.attr[1] else prim.Add)(*parts)
 
     def _nonneg(self, term: Term) -> Node:
         if (form := _lane_test(term)) is None:
@@ -210,14 +270,14 @@ class Expressions:
     def _load(self, term: Term) -> Node:
         (mask, offset), lanes, buffer = term.args, term.lanes, self.buffers[term.attr]
         whole = vector_type(term.dtype, lanes)
-        zero = spread(_constant(0, term.dtype), 1, lanes)
+        zero = None if mask is TRUE else spread(_constant(0, term.dtype), 1, lanes)
         if (form := _in_one_piece(term)) is not None:
             base, stride = self._known[form[0]], form[1]
             span = (lanes - 1) * abs(stride)
             start = base if stride > 0 else prim.Sub(base, integer(span))
             ramp = prim.Ramp(start, integer(1), span + 1)
             if mask.lanes > 1:
-                loaded = tirx.op.masked_load(whole, buffer, ramp, on := self._named(mask))
+                loaded = tirx.op.masked_load(whole, buffer, ramp, on := self._known[mask])
                 return prim.Select(on, loaded, zero)
             value = tirx.BufferLoad(buffer, [ramp])
             if stride != 1:
@@ -227,12 +287,9 @@ class Expressions:
             return ir.Call("prim.if_then_else", [self._known[mask], value, zero], ret_ty=whole)
         if mask is TRUE:
             return tirx.BufferLoad(buffer, [self._opaque(self._known[offset], lanes)])
-        on = spread(self._named(mask), mask.lanes, lanes)
+        on = spread(self._known[mask], mask.lanes, lanes)
         safe = prim.Select(on, self._wide(offset, lanes), spread(integer(0), 1, lanes))
         return prim.Select(on, tirx.BufferLoad(buffer, [self._opaque(safe, lanes)]), zero)
-
-    def _named(self, term: Term) -> Node:
-        return self.named(self._known[term], term.dtype, term.lanes)
 
     def _opaque(self, offset: Node, lanes: int) -> Node:
         return offset if lanes == 1 else self.named(offset, "int64", lanes)
@@ -274,10 +331,26 @@ def _lane_test(test: Term) -> tuple[Term, int] | None:
     return form if form is not None and abs(form[1]) < 2**20 else None
 
 
+def _parts(total: Term) -> tuple[Term, Term]:
+    """The operands of the last addition, or else of the multiplication.
+
+    Outermost atoms are added first, so that they can be hoisted, and shared by unrolled copies.
+    """
+    coefficients, constant = linear(total)
+    if constant:
+        return total - constant, const(constant)
+    last = max(reversed(total.args), key=lambda atom: atom.lanes)
+    k = coefficients.pop(last)
+    return (from_linear(coefficients), last * k) if coefficients else (last, const(k))
+
+
 def _operands(term: Term) -> Sequence[Term]:
-    """The terms whose values the translation of `term` uses."""
-    if term.op is Op.LOAD and (form := _in_one_piece(term)):
-        return term.args[0], form[0]
+    """The terms whose values the translation of `term` uses, once for each use."""
+    if term.op is Op.LOAD:
+        (mask, offset), form = term.args, _in_one_piece(term)
+        return *[mask] * (1 if form and mask.lanes == 1 else 2), form[0] if form else offset
+    if term.op is Op.SUM:
+        return _parts(term)
     if term.op is Op.NONNEG and (form := _lane_test(term)):
         return form[:1]
     return term.args

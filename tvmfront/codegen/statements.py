@@ -21,6 +21,7 @@ from .expressions import (
     Node,
     address_of,
     integer,
+    intrinsic,
     new_buffer,
     reinterpret,
     shuffle,
@@ -40,6 +41,22 @@ def sequence(code: list[Node]) -> Node:
     return tirx.SeqStmt(code) if len(code) > 1 else code[0] if code else tirx.Evaluate(integer(0))
 
 
+def _adjacent(place: Term) -> tuple[Term, int] | None:
+    form = strided(place.args[1])
+    return form if form and abs(form[1]) == 1 else None
+
+
+def _evaluated(statement: loops.Statement) -> list[Term]:
+    """For a store, the mask, the offset and the value of each place."""
+    if not isinstance(statement, loops.Store):
+        return loops.terms_of(statement)
+    terms = []
+    for place, value in zip(statement.places, statement.values, strict=True):
+        form = _adjacent(place)
+        terms += [place.args[0], form[0] if form else place.args[1], value]
+    return terms
+
+
 class FunctionWriter(Expressions):
     def __init__(self, target: Target, atomics: set[tuple[str, str]], prefix: str) -> None:
         """Adds to `atomics` the operation and type of each one that the function uses."""
@@ -56,12 +73,17 @@ class FunctionWriter(Expressions):
         self._declare(function.frame, frame)
         self.code.append(self._block(function.body))
         parameters = [self._api, self._call, begin, end, frame]
-        return tirx.PrimFunc(parameters, sequence(self.code), ret_type=ir.PrimType("int32"))
+        body = sequence([*map(tirx.AllocBuffer, self.slots.values()), *self.code])
+        return tirx.PrimFunc(parameters, body, ret_type=ir.PrimType("int32"))
 
     def _block(self, block: loops.Block) -> Node:
         outside, self.code = self.code, []
-        for statement in block:
-            self._statement(statement)
+        with self.scope([term for statement in block for term in _evaluated(statement)]):
+            for statement in block:
+                self._statement(statement)
+                places = statement.places if isinstance(statement, loops.Store) else ()
+                if not places or not all(place.attr.accumulator for place in places):
+                    self.forget_memory()
         inside, self.code = self.code, outside
         return sequence(inside)
 
@@ -77,7 +99,7 @@ class FunctionWriter(Expressions):
             case loops.Store():
                 self._store(statement)
             case loops.Let(var, value):
-                self.variables[var] = self.named(self.evaluate([value])[0], var.dtype)
+                self.bind(var, self.named(self.evaluate([value])[0], var.dtype))
             case loops.Pointer(buffer, address):
                 dtype = storage_type(buffer.dtype)
                 self._declare(buffer, reinterpret(_pointer(dtype), self.evaluate([address])[0]))
@@ -142,7 +164,7 @@ class FunctionWriter(Expressions):
         start, stop = loop.window or (ZERO, loop.extent)
         # Named, so that TVM's simplifier sees nothing to rewrite.
         first, last = (self.named(bound, "int64") for bound in self.evaluate([start, stop]))
-        var = self.variables[loop.var] = ir.Var("i", "int64")
+        self.bind(loop.var, var := ir.Var("i", "int64"))
         bounds = (integer(0), last) if start is ZERO else (first, prim.Sub(last, first))
         self.code.append(tirx.For(var, *bounds, tirx.ForKind.SERIAL, self._block(loop.body)))
 
@@ -171,11 +193,7 @@ class FunctionWriter(Expressions):
         self._declare(buffer, reinterpret(_pointer(dtype), address))
 
     def _store(self, store: loops.Store) -> None:
-        forms = [strided(place.args[1]) for place in store.places]
-        forms = [form if form and abs(form[1]) == 1 else None for form in forms]
-        terms: list[Term] = []
-        for place, value, form in zip(store.places, store.values, forms, strict=True):
-            terms += [place.args[0], form[0] if form else place.args[1], value]
+        forms, terms = list(map(_adjacent, store.places)), _evaluated(store)
         nodes = self.evaluate(terms)
         if len(store.places) > 1:
             nodes = [self.named(n, t.dtype, t.lanes) for n, t in zip(nodes, terms, strict=True)]
@@ -220,6 +238,6 @@ class FunctionWriter(Expressions):
         if lanes > 1:
             lowest = spread(integer(-(2**63)), 1, lanes)
             bad = prim.Select(failed, spread(value, check.value.lanes, lanes), lowest)
-            value = tirx.op.call_llvm_pure_intrin("int64", "llvm.vector.reduce.smax", bad)
+            value = intrinsic("int64", "llvm.vector.reduce.smax", bad)
         report = tirx.Evaluate(self._runtime("int32", "fail", site, value, extent))
         self._return_if(self.any(failed, lanes), [report])
