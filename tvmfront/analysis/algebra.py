@@ -169,7 +169,7 @@ def nonneg(x: Term) -> Term:
 
 def below(a: Term | int, b: Term | int) -> Term:
     """The condition `a < b`."""
-    return nonneg(index(b) - index(a) - 1)
+    return nonneg(b - (a + 1) if isinstance(b, Term) else (b - 1) - index(a))
 
 
 def negate(condition: Term) -> Term:

@@ -40,10 +40,12 @@ class Facts:
             for part in conjuncts(condition):
                 if part.op is Op.NONNEG:
                     _file(by_atom, part.args[0], 3)
-        return Facts(by_atom)
+        return self if by_atom == self._by_atom else Facts(by_atom)
 
     def looping(self, var: Term, extent: Term, start: Term = ZERO) -> Facts:
         """The facts inside `for var in range(start, start + extent)`."""
+        if start is ZERO and var.low >= 0 and extent.low > var.high:
+            return self
         inside = nonneg(var - start), nonneg(start + extent - 1 - var)
         return self.assuming(*inside, nonneg(extent - 1))
 

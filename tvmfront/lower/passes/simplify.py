@@ -43,7 +43,8 @@ def _statement(original: Statement, facts: Facts) -> Sequence[Statement]:
         body = () if condition is FALSE else simplify(statement.body, facts.assuming(condition))
         if condition is TRUE:
             return body
-        otherwise = simplify(statement.otherwise, facts.assuming(negate(condition)))
+        otherwise = statement.otherwise
+        otherwise = otherwise and simplify(otherwise, facts.assuming(negate(condition)))
         if condition is FALSE or not (body or otherwise):
             return otherwise
         return (statement._replace(body=body, otherwise=otherwise),)

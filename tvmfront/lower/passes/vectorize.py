@@ -18,7 +18,7 @@ After:
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...analysis.algebra import (
     ReadRewriter,
@@ -64,11 +64,13 @@ from ..ir import (
 def vectorize(block: Block, target: Target) -> Block:
     # Copies of one loop share their lanes, so that their terms can be compared.
     lane = functools.cache(Lane)
+    # They also have most of their terms in common.
+    replacing = functools.cache(lambda var, value: Substitution({var: value}))
 
     def rule(statement: Statement) -> Sequence[Statement]:
         if isinstance(statement, For) and statement.kind == "vectorize":
             lanes = [lane(count) for count in _pieces(statement.lanes, target)]
-            return _Vectorizer(statement, lanes, target).code()
+            return _Vectorizer(statement, lanes, target, replacing).code()
         return (statement,)
 
     return transform(block, rule)
@@ -87,8 +89,8 @@ def strided(offset: Term) -> tuple[Term, int] | None:
 
 
 def _is_contiguous(access: Term) -> bool:
-    form = strided(access.args[1])
-    return form is not None and form[1] == 1
+    vectors = [(x, k) for x, k in linear(access.args[1])[0].items() if x.lanes > 1]
+    return len(vectors) == 1 and isinstance(vectors[0][0], Lane) and vectors[0][1] == 1
 
 
 def _reads_what_it_writes(block: Block) -> bool:
@@ -106,8 +108,14 @@ def _pieces(lanes: int, target: Target) -> list[int]:
 
 
 class _Vectorizer:
-    def __init__(self, loop: For, lanes: Sequence[Lane], target: Target) -> None:
-        self._loop, self._lanes, self._target = loop, lanes, target
+    def __init__(
+        self,
+        loop: For,
+        lanes: Sequence[Lane],
+        target: Target,
+        replacing: Callable[[Var, Term], Substitution],
+    ) -> None:
+        self._loop, self._lanes, self._target, self._replacing = loop, lanes, target, replacing
 
     def code(self) -> Block:
         loop, lanes = self._loop, self._loop.lanes
@@ -149,8 +157,9 @@ class _Vectorizer:
         """The body for the lanes from `base` up to `stop`; None if scalar code would be better."""
         body: Block = ()
         for lane in self._lanes:
-            mask = TRUE if stop is None else below(base + lane, stop)
-            piece = rewrite_terms(self._loop.body, Substitution({self._loop.var: base + lane}))
+            index = base + lane
+            mask = TRUE if stop is None else below(index, stop)
+            piece = rewrite_terms(self._loop.body, self._replacing(self._loop.var, index))
             if mask is not FALSE:
                 body += _under_mask(piece, mask, TRUE if self._loop.overrun_is_unused else mask)
             base += lane.lanes
