@@ -2,6 +2,7 @@
 
 cdef enum:
     KEY_WORDS = 512
+    MOST_WORDS_OF_A_VALUE = 2 * TVF_MAX_RANK + 8
     MOST_ROUTES = 4096
     # Each argument's words start with its dtype's number, or with one of these.
     A_FLOAT = -1
@@ -36,8 +37,6 @@ cdef inline bint add_to_key(Key *key, value, bint with_value, bint with_length=F
     cdef cnp.ndarray array
     cdef Word word
     cdef int dim, overflow = 0
-    if key.used > KEY_WORDS - 2 * TVF_MAX_RANK - 8:
-        return False
     if type(value) is ndarray:
         array = <cnp.ndarray>value
         if cnp.PyArray_NDIM(array) > TVF_MAX_RANK:
@@ -71,19 +70,21 @@ cdef inline bint add_to_key(Key *key, value, bint with_value, bint with_length=F
     return not overflow
 
 
-cdef inline bint add_output(Key *key, out, PyObject **args, Py_ssize_t count):
-    """An output's key also says which inputs start where it does."""
-    cdef Py_ssize_t n
-    put(key, THE_OUTPUTS)
-    if not (out is None or type(out) is ndarray or isinstance(out, Memory)):
-        return False
-    if not add_to_key(key, out, False):
-        return False
-    for n in range(count if type(out) is ndarray else 0):
-        if type(<object>args[n]) is ndarray and key.used < KEY_WORDS - 2:
-            if cnp.PyArray_DATA(<cnp.ndarray>args[n]) == cnp.PyArray_DATA(<cnp.ndarray>out):
-                put(key, -100 - n)
-    return key.used < KEY_WORDS - 2
+cdef inline list with_room(Key *key, list earlier):
+    """A long key moves its words to a list of `earlier` parts, which is None for a short one."""
+    if key.used > KEY_WORDS - MOST_WORDS_OF_A_VALUE:
+        earlier = earlier or []
+        earlier.append(bytes_of(key))
+        key.used = 0
+    return earlier
+
+
+cdef inline bytes bytes_of(Key *key):
+    return (<char *>key.words)[:key.used * sizeof(int64_t)]
+
+
+cdef inline intptr_t start_of(value):
+    return <intptr_t>cnp.PyArray_DATA(<cnp.ndarray>value) if type(value) is ndarray else 0
 
 
 cpdef Py_ssize_t first_change(list readings) except -2:
@@ -135,21 +136,35 @@ cdef class Dispatcher:
     cdef bytes key_of(self, PyObject **args, Py_ssize_t count, tuple keywords):
         cdef Key key
         cdef Py_ssize_t n
+        cdef list earlier = None
+        cdef dict starts = None
+        cdef tuple outs = ()
+        cdef intptr_t first = 0, start
         key.used = 0
-        for n in range(count):
-            if not add_to_key(
-                &key, <object>args[n], len(self.watched) and n in self.watched, self.by_length
-            ):
-                return None
         if keywords:
             if len(keywords) > 1 or keywords[0] is not OUT or self._takes_out:
                 return None
             out = <object>args[count]
-            put(&key, type(out) is tuple)
-            for each in <tuple>out if type(out) is tuple else (out,):
-                if not add_output(&key, each, args, count):
-                    return None
-        return (<char *>key.words)[:key.used * sizeof(int64_t)]
+            outs = <tuple>out if type(out) is tuple else (out,)
+            put(&key, THE_OUTPUTS)
+            put(&key, len(outs) if type(out) is tuple else -1)
+            if len(outs) == 1:
+                first = start_of(outs[0])
+            else:
+                starts = {start_of(outs[n]): n for n in range(len(outs))}
+        for n in range(count + len(outs)):
+            value = <object>args[n] if n < count else outs[n - count]
+            if n >= count and not (
+                value is None or type(value) is ndarray or isinstance(value, Memory)
+            ):
+                return None
+            earlier = with_room(&key, earlier)
+            if not add_to_key(&key, value, len(self.watched) and n in self.watched, self.by_length):
+                return None
+            if keywords:  # The key also says which arrays start where an output does.
+                start = start_of(value)
+                put(&key, start == first if starts is None else <int64_t>starts.get(start, -1))
+        return bytes_of(&key) if earlier is None else b"".join([*earlier, bytes_of(&key)])
 
 
 cdef object dispatch(Dispatcher self, PyObject **args, size_t flagged, PyObject *names):

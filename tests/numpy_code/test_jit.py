@@ -10,6 +10,7 @@ import pytest
 from support import run_python, whole_numbers
 
 import tvmfront as tv
+from tvmfront.jitting.jitted import Jitted
 from tvmfront.lower.emit.frame import Frame
 from tvmfront.planning.plan import Plan
 
@@ -173,6 +174,18 @@ def test_an_output_may_be_an_input(dtype):
     add(shared, shared, out=shared)
     add(shared[1:], shared[:-1], out=shared[1:])
     assert shared[1:].tolist() == [4 * n - 2 for n in range(1, 40)]
+
+
+def test_a_call_with_many_arguments_is_routed_once(monkeypatch):
+    routed, route = [], Jitted._route
+    monkeypatch.setattr(Jitted, "_route", lambda *args: routed.append(0) or route(*args))
+    f = tv.jit(lambda *xs: (xs[0] + xs[-1], xs[0] - xs[-1]))
+    xs = [np.full((1,) * 6, n, "float32") for n in range(100)]
+    spare = np.empty_like(xs[0]), np.empty_like(xs[0])
+    for out in None, None, spare, spare, (spare[0], xs[-1]):
+        assert [x.item() for x in f(*xs, out=out)] == [99, -99]
+    assert f(*xs[:-1], np.ones((2,) * 6, "float32"))[0].sum() == 64
+    assert len(routed) == 4
 
 
 def test_tracing_changes_no_tensor():

@@ -90,7 +90,9 @@ class Checker:
         self, scope: Scope, roots: list[tuple[Expr, Term]], guard: Term, loops: int
     ) -> list[tuple[Unproved, Term, int]]:
         """Each unproved access under `roots`, with the condition under which it counts."""
-        found = []
+        found: list[tuple[Unproved, Term, int]] = []
+        if not (scope.children or self._op.state or any(scope.unproved.values())):
+            return found
         for node, narrowed in scope.guards(roots).items():
             active = both(guard, narrowed)
             if child := scope.children.get(node):

@@ -175,7 +175,7 @@ class Program:
         write = op.outputs[0]._read(op.targets)
         indices = scope.translate(op.targets, as_indices=True)
         scope.terms[write] = ZERO
-        targets, inside = scope.bounded(write, str(write), indices, field.domain)
+        targets, inside = scope.bounded(write, indices, field.domain)
         # A loop whose variable is itself an index never writes where another iteration does.
         dependent = frozenset().union(*(each.start.free | each.extent.free for each in loops))
         apart = [

@@ -17,7 +17,7 @@ from .bounds import Range, relax, without_reads
 from .definition import Field, Reducer, Span
 from .facts import Facts
 from .indices import ARITHMETIC_AND_CLAMPS, Indices
-from .term import BORDERS, FALSE, TRUE, Term, Var, const, make
+from .term import BORDERS, FALSE, TRUE, ZERO, Term, Var, const, make
 
 
 class Unproved(NamedTuple):
@@ -54,14 +54,24 @@ class Scope:
         self.variables = dict(outer)
         self.captured = [Range(var, *self._box(var)) for var in dict.fromkeys(outer.values())]
         self.own: list[Range] = []
-        self.facts = Facts()
-        for each in self.captured:
-            self.facts = self.facts.looping(each.var, each.extent, each.start)
+        # Most bodies need no proof, so these loops join the facts only when those are asked for.
+        self._facts, self._entered = Facts(), tuple(self.captured)
         self.fields: tuple[Field, ...] = ()
         self.terms: dict[Expr, Term] = {}
         self.unproved: dict[Expr, list[Unproved]] = {}
         self.wild_bounds: list[Unproved] = []
         self.children: dict[Expr, Scope] = {}
+
+    @property
+    def facts(self) -> Facts:
+        for each in self._entered:
+            self._facts = self._facts.looping(each.var, each.extent, each.start)
+        self._entered = ()
+        return self._facts
+
+    @facts.setter
+    def facts(self, facts: Facts) -> None:
+        self._facts, self._entered = facts, ()
 
     def _box(self, var: Var) -> Span:
         """A fixed span that covers `var`, even if its range depends on other loops."""
@@ -79,10 +89,12 @@ class Scope:
         var = Var(axis.name, (start.low, stop.high - 1))
         self._context.indices.declare_loop(var, start, stop)
         self._context.sources[var] = axis
-        each = self._context.ranges[var] = Range(var, start, stop - start)
+        each = self._context.ranges[var] = Range(
+            var, start, stop if start is ZERO else stop - start
+        )
         self.variables[axis] = var
         self.own.append(each)
-        self.facts = self.facts.looping(var, each.extent, start)
+        self._entered += (each,)
         # What was translated before this loop may not rely on it; what follows may.
         self.terms = {node: term for node, term in self.terms.items() if axis not in node._free}
         return each
@@ -114,11 +126,14 @@ class Scope:
         return Reducer(combiner.name, left, right, tuple(combined), tuple(identity), combiner.laws)
 
     def translate(self, roots: Sequence[Expr], as_indices: bool = False) -> list[Term]:
-        nodes = postorder(roots, lambda node: () if node in self.terms else local_operands(node))
+        if not any(root._args for root in roots):  # As most shapes and bounds are.
+            nodes = roots
+        else:
+            nodes = postorder(roots, lambda x: () if x in self.terms else local_operands(x))
         indexing = set(roots if as_indices else ())
         for node in reversed(nodes):
             if node in indexing or node._op is Op.READ or node._op in COMPARISONS:
-                indexing.update(arg for arg in local_operands(node) if arg.dtype == "int64")
+                indexing.update(arg for arg in local_operands(node) if arg._dtype == "int64")
         for node in nodes:
             if node not in self.terms:
                 args = [self.terms[arg] for arg in local_operands(node)]
@@ -178,7 +193,7 @@ class Scope:
             leading = [each.var for each in child.captured]
         else:
             field = self._context.field(tensor)
-        safe, mask = self.bounded(node, str(node), indices, field.domain[len(leading) :])
+        safe, mask = self.bounded(node, indices, field.domain[len(leading) :])
         if op.kind == "state":
             mask = both(
                 mask, self.facts.simplify(below(safe[op.time], self.variables[op.captured[0]]))
@@ -186,20 +201,22 @@ class Scope:
         return field.read([*leading, *safe], mask) if mask is not FALSE else const(0, node.dtype)
 
     def bounded(
-        self, node: Expr, text: str, indices: Sequence[Term], domain: Sequence[Span]
+        self, node: Expr, indices: Sequence[Term], domain: Sequence[Span]
     ) -> tuple[list[Term], Term]:
         """Exact indices for an access, and the condition under which they are in bounds."""
-        safe = self.exact(indices)
+        safe, loops = self.exact(indices), (*self.captured, *self.own)
         self.unproved[node] = []
         for dim, (index, span) in enumerate(zip(safe, domain, strict=True)):
+            if (index, ZERO, span.extent) in loops:
+                continue
             if index.op in BORDERS and index.args[1] is span.extent:
                 inside = below(0, span.extent)
             else:
                 inside = both(nonneg(index), below(index, span.extent))
-            if (inside := self.facts.simplify(inside)) is not TRUE:
+            if inside is not TRUE and (inside := self.facts.simplify(inside)) is not TRUE:
                 problem = f"is out of bounds in dimension {dim}"
                 self.unproved[node].append(
-                    Unproved(text, problem, indices[dim], span.extent, inside)
+                    Unproved(str(node), problem, indices[dim], span.extent, inside)
                 )
         return safe, both(*(access.inside for access in self.unproved[node]))
 

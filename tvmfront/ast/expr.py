@@ -71,7 +71,7 @@ def _is_python_int(value: object) -> bool:
 def _meets_a_whole(value: Expr, other: object) -> bool:
     """An array next to a value that uses indices is more likely a mistake."""
     is_array = isinstance(other, np.ndarray) and other.ndim > 0
-    return (is_array and not value._free) or hasattr(other, "_read")
+    return (is_array and not value._free) or hasattr(type(other), "_read")
 
 
 class Expr:
@@ -87,17 +87,19 @@ class Expr:
         self._args = args
         self._attr = attr
         self._weak = weak
-        self._depth: int = 1 + max((arg._depth for arg in args), default=0)
-        if self._depth > limits.MAX_EXPRESSION_DEPTH:
+        depth, free = 0, _NO_VARIABLES
+        for arg in args:
+            depth = arg._depth if arg._depth > depth else depth
+            if not arg._free <= free:
+                free = free | arg._free if free else arg._free
+        if depth >= limits.MAX_EXPRESSION_DEPTH:
             raise DefinitionError(
                 f"this expression is nested deeper than the limit of {limits.MAX_EXPRESSION_DEPTH} "
                 "operations; use a reduction, or compute part of it as a tensor of its own"
             )
+        self._depth: int = depth + 1
         # The indices, reduction axes and reducer operands that something outside must bind.
-        self._free: frozenset[Variable] = _NO_VARIABLES
-        for arg in args:
-            if not arg._free <= self._free:
-                self._free = self._free | arg._free if self._free else arg._free
+        self._free: frozenset[Variable] = free
 
     @property
     def dtype(self) -> str:

@@ -51,12 +51,12 @@ def _digest(
     digest = hashlib.sha256()
     numbers: dict[object, int] = {}
 
-    def counted(thing: Any) -> Any:
-        is_correction = isinstance(thing, Expr) and thing._op is Op.BITWISE_OR and thing._attr
-        return thing._args[0] if is_correction and not with_memory else thing
+    def counted(node: Expr) -> Expr:
+        return node._args[0] if node._op is Op.BITWISE_OR and node._attr else node
 
-    def number(*things: object) -> list[int]:
-        keys = [(t._op, t._position) if isinstance(t, Tensor) else counted(t) for t in things]
+    def number(*things: Any) -> list[int]:
+        keys = [(x._op, x._position) if type(x) is Tensor else x for x in things]
+        keys = keys if with_memory else [counted(x) if type(x) is Expr else x for x in keys]
         return [numbers.setdefault(key, len(numbers)) for key in keys]
 
     def record(*fields: object) -> None:
@@ -74,7 +74,10 @@ def _digest(
         record(number(*op.outputs), [tensor.dtype for tensor in op.outputs])
         record(number(*op.axes), [axis.name for axis in op.axes], number(*op.captured))
         record(number(*op.state.outputs) if op.state else None)
-        for node in postorder(op.expressions(), lambda x: [*map(counted, operands(x))]):
+        nodes = op.nodes()
+        if not with_memory:
+            nodes = postorder(op.expressions(), lambda x: [*map(counted, operands(x))])
+        for node in nodes:
             attr = node._attr
             if node._op is Op.READ:
                 attr = number(attr)
@@ -84,7 +87,7 @@ def _digest(
                 attr = reducer.name, number(*attr.axes, *parts), [axis.name for axis in attr.axes]
             elif isinstance(attr, float):
                 attr = struct.pack("<d", attr)
-            record(number(node, *node._args), node._op, node.dtype, attr)
+            record(number(node, *node._args), node._op, node._dtype, attr)
         record(number(*op.expressions()))
         if op.data is not None and not with_memory:
             digest.update(as_bytes(op.data.array()).data)

@@ -29,6 +29,7 @@ class SizeSource(NamedTuple):
 def checked_outputs(outputs: object) -> tuple[Tensor, ...]:
     """The outputs as distinct computed tensors: an input or a repeat is copied."""
     result: list[Tensor] = []
+    seen: set[Tensor] = set()
     for tensor in as_tuple(outputs):
         if not isinstance(tensor, Tensor):
             raise DefinitionError(
@@ -36,8 +37,9 @@ def checked_outputs(outputs: object) -> tuple[Tensor, ...]:
             )
         if tensor._op.captured:
             raise DefinitionError(unbound_message(tensor._op, tensor._op.captured[0]))
-        needs_copy = tensor in set(result) or not tensor._op.is_computed
+        needs_copy = tensor in seen or not tensor._op.is_computed
         result.append(_copy(tensor) if needs_copy else tensor)
+        seen.add(tensor)
     if not result:
         raise DefinitionError("there must be at least one output")
     return tuple(result)
@@ -73,7 +75,7 @@ class Signature:
         self.parameters = (*self.inputs, *self.outputs)
         self.operations = operations(outputs)
         self.constants = [op.outputs[0] for op in self.operations if op.data is not None]
-        leaves = [node for op in self.operations for node in op.nodes()]
+        leaves = [node for op in self.operations for node in op.nodes() if not node._args]
         self._check_inputs(leaves)
 
         dims = [dim for p in self.parameters if isinstance(p, Tensor) for dim in p._op.shape]
@@ -138,7 +140,7 @@ def _linear_form(extent: Expr) -> tuple[Variable, int, int] | None:
     forms: dict[Expr, tuple[int, int]] = {}
     for node in nodes:
         args = [forms[arg] for arg in node._args]
-        if node.dtype != "int64":
+        if node._dtype != "int64":
             return None
         match node._op, args:
             case Op.SIZE, _:

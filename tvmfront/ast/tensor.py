@@ -370,24 +370,23 @@ def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
     given = shape if isinstance(shape, tuple | list) else (shape,)
     if len(given) > limits.MAX_RANK:
         raise DefinitionError(f"{name} has {len(given)} dimensions; the limit is {limits.MAX_RANK}")
-    dims = tuple(as_index(dim, f"a dimension of {name}") for dim in given)
-    dims = tuple(map(_with_scalars_looked_at, dims))
-    for node in postorder(dims, lambda node: node._args):
+    what = f"a dimension of {name}"
+    return tuple([_checked_dim(as_index(dim, what), name) for dim in given])
+
+
+def _checked_dim(dim: Expr, name: object) -> Expr:
+    nodes = postorder([dim], lambda node: node._args) if dim._args else [dim]
+    if any(node._op is Op.SCALAR for node in nodes) and (value := tracer.look(dim)) is not None:
+        nodes = [dim := as_index(value, "a dimension")]
+    for node in nodes:
         if node._op in (Op.READ, Op.REDUCE, Op.SCALAR) or (node._free and not node._args):
             raise NoValueError(
                 f"the shape of {name} uses {node}, but a shape may use only ints and tv.size",
-                *tensors_read(dims),
+                *tensors_read([dim]),
             )
-    for dim in dims:
-        if dim._op is Op.CONST and not 0 <= dim._attr <= limits.MAX_SIZE:
-            raise DefinitionError(f"a dimension of {name} is {dim}; it must be from 0 to 2**48")
-    return dims
-
-
-def _with_scalars_looked_at(dim: Expr) -> Expr:
-    has_scalars = any(node._op is Op.SCALAR for node in postorder([dim], lambda node: node._args))
-    value = tracer.look(dim) if has_scalars else None
-    return dim if value is None else as_index(value, "a dimension")
+    if dim._op is Op.CONST and not 0 <= dim._attr <= limits.MAX_SIZE:
+        raise DefinitionError(f"a dimension of {name} is {dim}; it must be from 0 to 2**48")
+    return dim
 
 
 def placeholder(shape: ShapeLike, dtype: object = "float32", name: str = "input") -> Tensor:

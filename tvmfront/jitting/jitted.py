@@ -125,7 +125,7 @@ class _Caller(Dispatcher):
         kinds, values = self._kinds(leaves)
         place = owner._place([*leaves, *given])
         wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
-        reused = tuple(_same_array(x, leaves) for x in given)
+        reused = _same_arrays(given, leaves)
         key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
         with owner._lock:
             found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
@@ -217,11 +217,7 @@ class _Caller(Dispatcher):
         most = len(tensors) if on_cpu else machine.max_buffers // 2
         # Only NumPy's arrays can be handed back as transposed views.
         foreign = any(hasattr(x, "__dlpack__") and type(x) is not np.ndarray for x in leaves)
-        followed = () if foreign else kinds
-        orders = [
-            _order(tensor, wanted[n] if wanted else None, followed)
-            for n, tensor in enumerate(tensors)
-        ]
+        orders = _orders(tensors, wanted, () if foreign else kinds)
         # Settled first, so that results of equal shapes can share a stage.
         outputs = checked_outputs(tracing.as_stored(trace.settle(tensors), orders, most))
         return _Traced(trace, outputs, list(map(_unusual, orders)), results)
@@ -447,24 +443,32 @@ def _is_dense(out: object) -> bool:
     return out is None or (isinstance(kind, ArrayKind) and not kind.strided)
 
 
-def _same_array(out: object, leaves: Sequence[object]) -> int | None:
-    """The argument that is exactly this dense, well-behaved array."""
-    if not (isinstance(out, np.ndarray) and out.flags.aligned and out.dtype.isnative and out.size):
-        return None
-    for n, leaf in enumerate(leaves):
-        if isinstance(leaf, np.ndarray) and leaf.__array_interface__ == out.__array_interface__:
-            return n
-    return None
+def _same_arrays(outs: Sequence[object], leaves: Sequence[object]) -> tuple[int | None, ...]:
+    """For each of `outs`, the first argument that is exactly that well-behaved array."""
+
+    def place(x: object) -> object:
+        fits = isinstance(x, np.ndarray) and x.flags.aligned and x.dtype.isnative and x.size
+        return repr(x.__array_interface__) if fits else None  # type: ignore[attr-defined]
+
+    first = {place(leaves[n]): n for n in reversed(range(len(leaves) if outs else 0))}
+    first.pop(None, None)
+    return tuple(first.get(place(each)) for each in outs)
 
 
-def _order(tensor: Tensor, wanted: ArrayKind | None, kinds: Sequence[object]) -> tuple[int, ...]:
+def _orders(
+    tensors: Sequence[Tensor], wanted: Sequence[ArrayKind | None], kinds: Sequence[object]
+) -> list[tuple[int, ...]]:
     """As in NumPy, an elementwise result follows its operands' order in memory."""
-    if wanted is not None and len(wanted.order) == tensor.ndim:
-        return wanted.order
-    whole = [x for x in kinds if isinstance(x, ArrayKind) and len(x.order) == tensor.ndim]
-    orders = {x.order for x in whole if x.ones.count(False) > 1}
-    follows = len(orders) == 1 and tracing.is_elementwise(tensor)
-    return orders.pop() if follows else tuple(range(tensor.ndim))
+    given = {x.order for x in kinds if isinstance(x, ArrayKind) and x.ones.count(False) > 1}
+    ranks = collections.Counter(map(len, given))
+    followed = {len(order): order for order in given if ranks[len(order)] == 1 and _unusual(order)}
+    elementwise = tracing.elementwise_operations(tensors) if followed else set()
+    orders = []
+    for tensor, layout in itertools.zip_longest(tensors, wanted):
+        order = followed.get(tensor.ndim) if tensor._op in elementwise else None
+        order = layout.order if layout and len(layout.order) == tensor.ndim else order
+        orders.append(order or tuple(range(tensor.ndim)))
+    return orders
 
 
 def _takes(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from ..ast.expr import Expr, Variable, as_expr, as_index, literal
 from ..ast.rewriting import SizeReplacer
 from ..ast.signature import operations
 from ..ast.table import Op
-from ..ast.tensor import Tensor, placeholder
+from ..ast.tensor import Operation, Tensor, placeholder
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
@@ -247,12 +248,16 @@ class Trace:
 
     def _resolved(self, expr: Expr) -> Expr:
         done: dict[Expr, Expr] = {}
-        for node in postorder(
-            [expr], lambda x: [self._replaced[x]] if x in self._replaced else x._args
-        ):
-            args = tuple(done[arg] for arg in node._args)
-            copy = Expr(node._op, node.dtype, args, node._attr, node._weak) if args else node
-            done[node] = done[self._replaced[node]] if node in self._replaced else copy
+        replaced = self._replaced
+        for node in postorder([expr], lambda x: [replaced[x]] if x in replaced else x._args):
+            if node in replaced:
+                done[node] = done[replaced[node]]
+                if not done[node]._args:  # So that a long chain of sizes is followed only once.
+                    replaced[node] = done[node]
+            elif args := tuple(done[arg] for arg in node._args):
+                done[node] = Expr(node._op, node._dtype, args, node._attr, node._weak)
+            else:
+                done[node] = node
         return done[expr]
 
     def _interpreter(self, values: Sequence[Any]) -> Interpreter:
@@ -272,8 +277,15 @@ def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(order.index(n) for n in range(len(order)))
 
 
-def is_elementwise(tensor: Tensor) -> bool:
-    return all(op.is_elementwise or op.view or not op.is_computed for op in operations([tensor]))
+def elementwise_operations(tensors: Sequence[Tensor]) -> set[Operation]:
+    """Those that come from the inputs by elementwise work and views alone."""
+    found: set[Operation] = set()
+    for op in operations(tensors):
+        if (op.is_elementwise or op.view or not op.is_computed) and found.issuperset(
+            op.producers()
+        ):
+            found.add(op)
+    return found
 
 
 def as_stored(
@@ -282,23 +294,22 @@ def as_stored(
     """Each result in memory's order. Up to `most` elementwise ones of one shape share a stage."""
     stored = [transpose(tensor, order) for tensor, order in zip(tensors, orders, strict=True)]
     # One that is read by other than elementwise work is best kept as a stage of its own.
-    needed = (
-        {
-            producer
-            for op in operations(tensors)
-            if op.is_computed and not (op.is_elementwise or op.is_permutation)
-            for producer in operations([x for each in op.producers() for x in each.outputs])
-        }
-        if len(tensors) > 1
-        else set()
-    )
+    needed: set[Operation] = set()
+    for op in reversed(operations(tensors) if len(tensors) > 1 else []):
+        if op in needed or not (op.is_elementwise or op.is_permutation):
+            needed.update(op.producers())
     groups: list[list[int]] = []
+    # Shapes can be equal only if they have the same constants, and use the same sizes.
+    similar: defaultdict[object, list[list[int]]] = defaultdict(list)
     for n, tensor in enumerate(tensors):
         if tensor._op.is_elementwise and tensor._op not in needed:
             shape = stored[n].shape
-            alike = (g for g in groups if _same_shape(stored[g[0]].shape, shape) and len(g) < most)
-            group = next(alike, None)
-            groups.append([n]) if group is None else group.append(n)
+            rivals = similar[tuple(x.free or x for x in map(shapes.term_of, shape))]
+            alike = (g for g in rivals if len(g) < most and _same_shape(stored[g[0]].shape, shape))
+            if (group := next(alike, None)) is None:
+                rivals.append(group := [])
+                groups.append(group)
+            group.append(n)
     for group in [each for each in groups if len(each) > 1]:
         parts = [stored[n] for n in group]
         together = compute(
@@ -310,4 +321,4 @@ def as_stored(
 
 
 def _same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return len(a) == len(b) and all(map(shapes.provably_equal, a, b))
+    return all(map(shapes.provably_equal, a, b))

@@ -42,10 +42,10 @@ def term_of(dim: Dim) -> Term:
     for node in postorder([root := as_index(dim, "a dimension")], lambda node: node._args):
         args = [terms[arg] for arg in node._args]
         divides = node._op in (Op.FLOOR_DIVIDE, Op.REMAINDER)
-        if node._op is Op.CONST and node.dtype == "int64":
+        if node._op is Op.CONST and node._dtype == "int64":
             terms[node] = const(node._attr)
         elif (
-            node.dtype == "int64" and node._op in _ARITHMETIC and not (divides and args[1].low < 0)
+            node._dtype == "int64" and node._op in _ARITHMETIC and not (divides and args[1].low < 0)
         ):
             terms[node] = _ARITHMETIC[node._op](*args)
         else:
@@ -74,6 +74,9 @@ def turns_out_one(dim: Dim) -> bool:
 def provably_equal(a: Dim, b: Dim) -> bool:
     if a is b or (isinstance(a, int) and isinstance(b, int)):
         return a is b or bool(a == b)
+    a, b = as_index(a, "a dimension"), as_index(b, "a dimension")
+    if a is b or not (a._args or b._args):
+        return a is b or (a._op is b._op is Op.CONST and a._attr == b._attr)
     gap = term_of(a) - term_of(b)
     return Facts().nonneg(gap) and Facts().nonneg(-gap)
 
