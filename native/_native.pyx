@@ -42,6 +42,11 @@ cdef extern from *:
 cdef extern from "numpy/arrayobject.h":
     object PyArray_Empty(int, cnp.npy_intp *, void *, int)
 
+cdef extern from "cores.h":
+    ctypedef unsigned long pthread_t
+    pthread_t pthread_self()
+    void tvf_unbind_threads(const pthread_t *, int32_t)
+
 cdef extern from "runtime.h" nogil:
     ctypedef bint flag "bool"
     enum: TVF_ABI_VERSION, TVF_MAX_RANK
@@ -135,6 +140,11 @@ def thread_count():
 
 def usable_cores(str root):
     return tvf_usable_cores(root.encode())
+
+
+def unbind_this_thread():
+    cdef pthread_t own = pthread_self()
+    tvf_unbind_threads(&own, 1)
 
 
 def use_log(cnp.ndarray rows):

@@ -72,6 +72,9 @@ assert len(os.sched_getaffinity(0)) == 1
 kernel(a)
 assert len(os.sched_getaffinity(0)) == 1
 assert all(os.sched_getaffinity(int(os.path.basename(x))) == {cores} for x in workers())
+from tvmfront.tuning.processes import Worker
+assert Worker(int).call(os.sched_getaffinity, 0, seconds=60) == {cores}
+assert len(os.sched_getaffinity(0)) == 1
 print(1 + len(workers()))
 """
     printed = run_python(

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple
 
-from .._native import thread_count
+from .._native import thread_count, unbind_this_thread
 from ..base.errors import Error, ScheduleError, TuningError
 
 # A fresh interpreter never runs the user's script again. TVM would import PyTorch, for seconds.
@@ -40,9 +40,10 @@ class Worker:
     def __init__(self, setup: Callable[..., object], *args: object) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self.deadline = self._seconds = 0.0
-        self.set_up_with(setup, *args)
+        self._setup, self._state = (setup, args), "cold"
 
     def set_up_with(self, setup: Callable[..., object], *args: object) -> None:
+        self.settle()
         self._setup, self._state = (setup, args), "cold"
 
     def warm_up(self) -> None:
@@ -70,7 +71,7 @@ class Worker:
         paths = json.dumps([os.path.abspath(path) for path in sys.path])
         settings = {"TVMFRONT_NUM_THREADS": str(thread_count()), "OPENBLAS_NUM_THREADS": "1"}
         try:
-            with theirs:
+            with theirs, _unbound():
                 self._process = subprocess.Popen(
                     [sys.executable, "-c", _START, paths, str(theirs.fileno())],
                     stdin=subprocess.DEVNULL,
@@ -170,9 +171,21 @@ def limit_memory(more_bytes: int) -> None:
 
 
 @contextlib.contextmanager
+def _unbound() -> Iterator[None]:
+    """OpenMP may have bound this thread to one core, which a process that it starts inherits."""
+    own = os.sched_getaffinity(0)
+    unbind_this_thread()
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, own)
+
+
+@contextlib.contextmanager
 def cores(alone: bool) -> Iterator[None]:
     """Among all of this user's tuners on these cores: many may compile, or one may measure."""
-    which = zlib.crc32(repr(sorted(os.sched_getaffinity(0))).encode())
+    with _unbound():
+        which = zlib.crc32(repr(sorted(os.sched_getaffinity(0))).encode())
     path = os.path.join(tempfile.gettempdir(), f"tvmfront-{os.getuid()}-{which:x}")
     with contextlib.ExitStack() as held:
         # The turnstile keeps a stream of compilers from starving a measurement.
