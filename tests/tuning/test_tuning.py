@@ -37,7 +37,8 @@ def test_symbolic_sizes_with_a_scalar_on_the_callers_examples(tmp_path):
     result = tv.tune(Y, inputs, [{"N": 3}, {"N": 200}], trials=5, records=path, examples=examples)
     assert [x.sizes for x in result.best] == [{"N": 3}, {"N": 200}]
     assert all(x.speedup >= 1 for x in result.best) and not result.interrupted
-    assert len({x.id for x in result.trials}) == 5 and files.read(path) == list(result.trials)
+    assert len({x.id for x in result.trials}) == 5
+    assert files.read(path) == [*result.trials, *result.parts]
     assert result.trials[0].schedule == tv.schedules.default(Y).to_json()
     assert all((x[0] == whole_numbers(x[0].shape)).all() for x in made)
     reused = tv.build(Y, inputs, records=path)
@@ -45,7 +46,7 @@ def test_symbolic_sizes_with_a_scalar_on_the_callers_examples(tmp_path):
         x, w, _ = examples(n)
         for kernel in result.kernel, reused:
             assert_gives(kernel, [x, w, 2.0], x @ w * 2)
-    assert len(os.listdir(tmp_path / "cache")) == 1
+    assert len(list(tmp_path.glob("cache/*.kernel"))) == 1
 
     again = tv.tune(Y, inputs, {"N": 200}, trials=3, records=path)
     known = {x.id for x in result.trials} - {x.id for x in result.trials if x.status == "best"}

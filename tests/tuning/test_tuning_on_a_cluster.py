@@ -6,7 +6,7 @@ import threading
 
 import distributed
 import pytest
-from support import matmul
+from support import matmul, vector
 
 import tvmfront as tv
 from tvmfront.records import files
@@ -39,10 +39,15 @@ def test_matching_workers_are_used_and_one_may_be_lost(tmp_path, own_cores):
         finally:
             done.set()
         (survivor,) = set(matching) & set(client.nthreads())
-        assert len({x.id for x in files.read(path)}) == count
+        assert len({x.id for x in files.read(path) if x.name == "C"}) == count
         assert not client.run(lambda: __import__("psutil").Process().children())[survivor]
         assert client.run(lambda dask_worker: dask_worker.state.executed_count)[other] == 0
         assert result.kernel([[2]], [[3]]) == tv.build(C, [A, B], records=path)([[2]], [[3]]) == 6
+
+        X = vector("int64")
+        large = tv.tune(X.cumsum().cumsum().cumsum(), [X], {"N": 99}, trials=2, executor=client)
+        assert len(large.parts) == len(large.best) == 1
+        assert large.kernel([1, 1]).tolist() == [1, 4]
 
         with pytest.raises(tv.TuningError, match="no Dask worker has any device .sm_120"):
             tv.tune(C, [A, B], sizes, tv.Target(arch="sm_120"), executor=client)

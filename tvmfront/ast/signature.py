@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..base import limits
-from ..base.errors import DefinitionError, describe
+from ..base.arrays import as_size
+from ..base.errors import CallError, DefinitionError, describe, listing
 from ..base.graph import postorder
 from ..base.snapshots import Snapshot
 from .compute import compute, unbound_message
@@ -105,6 +106,14 @@ class Signature:
             return f"{item.name}: {item.dtype}{shape}"
 
         return f"({', '.join(map(text, self.inputs))}) -> {', '.join(map(text, self.outputs))}"
+
+    def checked_sizes(self, given: Mapping[Any, object]) -> dict[str, int]:
+        """The user's values for some of the sizes, which are given as themselves or by name."""
+        names = [size.name for size in self.sizes]
+        sizes = {getattr(name, "name", name): value for name, value in given.items()}
+        if unknown := [name for name in sizes if name not in names]:
+            raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
+        return {name: as_size(sizes[name], name) for name in names if name in sizes}
 
     def _check_inputs(self, leaves: Sequence[Expr]) -> None:
         listed: set[object] = set(self.lives_in)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ast.expr import Variable, checked_name
 from ..ast.signature import Signature, checked_outputs
 from ..ast.tensor import Tensor
-from ..base.errors import BuildError
+from ..base.errors import BuildError, CallError, describe
 from ..base.target import Target
 from ..compiling.kernels import CompiledKernel
 from ..profiling.results import Profile
@@ -27,11 +27,13 @@ def build(
     name: str | None = None,
     *,
     records: str | os.PathLike[str] | None = None,
+    sizes: Mapping[str, int] | None = None,
 ) -> Kernel:
     """Compiles a schedule, or bare tensors under the default schedule, into a callable.
 
     `inputs` lists the placeholders and scalars in the order that calls will pass them. For bare
     tensors, `records` is a file from `tv.tune`, whose best schedules are used if it has any.
+    `sizes` are typical ones, which choose among those schedules, and bind nothing.
     """
     place = devices.place(target)
     if isinstance(what, Schedule) and records is not None:
@@ -39,16 +41,29 @@ def build(
     outputs = what.outputs if isinstance(what, Schedule) else checked_outputs(what)
     signature = Signature(outputs, inputs)
     given = [Variant(what)] if isinstance(what, Schedule) else []
-    variants = given or variants_for(signature, place, records)
+    typical = _checked_sizes(signature, {} if sizes is None else sizes)
+    variants = given or variants_for(signature, place, records, typical)
     title = outputs[0].name if name is None else checked_name(name)
     return build_recipe(Recipe(title, signature, variants), place)
 
 
+def _checked_sizes(signature: Signature, sizes: object) -> dict[str, int]:
+    if not isinstance(sizes, Mapping):
+        raise BuildError(f'sizes must be a dict such as {{"N": 1000}}, not {describe(sizes)}')
+    try:
+        return signature.checked_sizes(sizes)
+    except CallError as error:
+        raise BuildError(f"cannot build {signature}: {error}") from None
+
+
 def variants_for(
-    signature: Signature, place: Target | devices.Device, records: str | os.PathLike[str] | None
+    signature: Signature,
+    place: Target | devices.Device,
+    records: str | os.PathLike[str] | None,
+    sizes: Mapping[str, int] | None = None,
 ) -> list[Variant]:
     """Empty for the automatic schedule, which is made only if the cache lacks the kernel."""
-    return [] if records is None else best_variants(records, signature, place)
+    return [] if records is None else best_variants(records, signature, place, sizes)
 
 
 class BuiltKernel(CompiledKernel):

@@ -234,7 +234,8 @@ class _Caller(Dispatcher):
         dense = [x for x, y in itertools.zip_longest(outputs, given) if _is_dense(y)]
         lives_in = {}
         signature = Signature(outputs, list(inputs.values()), dense=dense)
-        variants = variants_for(signature, place, owner._records)
+        sizes = {x.name: n for x in signature.sizes if (n := traced.trace.peek(x)) is not None}
+        variants = variants_for(signature, place, owner._records, sizes)
         for output, n in zip(outputs, reused, strict=False):
             if n is None or kinds[n].strided:
                 continue

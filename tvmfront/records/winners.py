@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 
 from ..ast.signature import Signature
 from ..base.errors import ScheduleError, TuningError, listing
 from ..base.limits import MAX_VARIANTS
 from ..base.target import Target
-from ..runtime.devices import Device
+from ..directives import steps
+from ..runtime.devices import Device, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Variant
 from . import files, keys
+from .parts import Parts
 from .trials import Trial, moment
 
 
@@ -49,17 +54,74 @@ def variants_of(winners: Sequence[Trial], signature: Signature) -> list[Variant]
     return sorted(variants, key=lambda variant: variant.samples)
 
 
-def best_variants(path: files.Path, signature: Signature, place: Target | Device) -> list[Variant]:
-    """Empty, with a warning, if the file has no winner for this program on this device."""
+def nearest(trials: Sequence[Trial], sizes: Mapping[str, int]) -> Trial:
+    """The winner at the sample that is nearest in those sizes. Of several, at the largest."""
+
+    def rank(sample: Mapping[str, int]) -> tuple[object, ...]:
+        pairs = [sorted((max(sample[x], 1), max(sizes[x], 1))) for x in sizes]
+        distance = math.prod(Fraction(larger, smaller) for smaller, larger in pairs)
+        return distance, -math.prod(sample.values()), sorted(sample.items())
+
+    return unbeaten(at_sizes(trials, min((x.sizes for x in trials), key=rank)))[0]
+
+
+def assembled(parts: Parts, trials: Iterable[Trial], sizes: Mapping[str, int]) -> Schedule | None:
+    """The automatic schedule, but for each part that has a winner. None if no part has."""
+    of_program = defaultdict[str, list[Trial]](list)
+    for trial in trials:
+        of_program[trial.program] += [trial] * (trial.status == "best")
+    chosen = {
+        part: nearest(found, part.sizes_at(sizes))
+        for part in parts.all
+        if (found := _with_sizes_of(part.program, of_program[part.key]))
+    }
+    legal: set[tuple[str, str | None]] = set()
+    while chosen:
+        schedule = parts.automatic_but_for(chosen)
+        try:
+            for part, winner in chosen.items():
+                if (part.key, winner.schedule) not in legal:
+                    alone = Schedule.from_json(part.program.outputs, winner.schedule or "")
+                    alone.to_text(parts.target)  # Much is refused only once it is planned.
+                    legal.add((part.key, winner.schedule))
+                part.give(steps.from_json(winner.schedule or ""), schedule)
+            return schedule
+        except ScheduleError as error:
+            problem = f"the recorded schedule {winner.id} cannot be used for {part.name}"
+            warnings.warn(f"{problem}, which gets the automatic one: {error}", stacklevel=5)
+            chosen = {x: each for x, each in chosen.items() if each is not winner}
+    return None
+
+
+def best_variants(
+    path: files.Path,
+    signature: Signature,
+    place: Target | Device,
+    sizes: Mapping[str, int] | None = None,
+) -> list[Variant]:
+    """The winners for the whole program, or else for its parts at these typical `sizes`.
+
+    Empty, with a warning, if the file has neither for this device.
+    """
     program, device = keys.program_key(signature), keys.device_key(place)
+    everything = [x for x in files.read(path) if x.status == "best"]
+    here = [x for x in everything if keys.is_on(x.device, device)]
+    if trials := _with_sizes_of(signature, [x for x in here if x.program == program]):
+        samples = sorted({tuple(sorted(trial.sizes.items())) for trial in trials})
+        return variants_of([unbeaten(at_sizes(trials, dict(x)))[0] for x in samples], signature)
+    parts = Parts(signature, resolve(place))
+    if (schedule := assembled(parts, here, sizes or {})) is not None:
+        return [Variant(schedule)]
+    wanted = {program, *(part.key for part in parts.all)}
+    found = [x.device for x in everything if x.program in wanted]
+    others = [each for each in found if not keys.is_on(each, device)]
+    names = listing(dict.fromkeys(map(keys.device_text, others)))
+    only = f" on {keys.device_text(device)}, only on {names}" if others else ""
+    problem = f"{path} has no record of {signature}{only}"
+    warnings.warn(f"{problem}, so it gets the automatic schedule", stacklevel=4)
+    return []
+
+
+def _with_sizes_of(signature: Signature, trials: Iterable[Trial]) -> list[Trial]:
     names = {size.name for size in signature.sizes}
-    everything = [x for x in files.read(path) if x.status == "best" and x.program == program]
-    trials = [x for x in everything if keys.is_on(x.device, device) and set(x.sizes) == names]
-    if not trials:
-        others = listing(dict.fromkeys(keys.device_text(x.device) for x in everything))
-        only = f" on {keys.device_text(device)}, only on {others}" if everything else ""
-        problem = f"{path} has no record of {signature}{only}"
-        warnings.warn(f"{problem}, so it gets the automatic schedule", stacklevel=4)
-    samples = {tuple(sorted(trial.sizes.items())) for trial in trials}
-    winners = [unbeaten(at_sizes(trials, dict(sample)))[0] for sample in sorted(samples)]
-    return variants_of(winners, signature)
+    return [trial for trial in trials if set(trial.sizes) == names]

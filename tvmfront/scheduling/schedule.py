@@ -250,13 +250,7 @@ class Schedule:
         schedule = Schedule(outputs)
         for number, step in enumerate(saved, 1):
             try:
-                if step.directive == "tensorize":
-                    loop, name = step.args
-                    schedule[step.subject].tensorize(loop, _named(name, micro_kernels))
-                elif step.is_of_stage:
-                    getattr(schedule[step.subject], step.directive)(*step.args)
-                else:
-                    getattr(schedule, step.directive)(step.subject, *step.args)
+                schedule._replay(step, micro_kernels)
             except ScheduleError as error:
                 raise ScheduleError(f"step {number}, {step.python()}: {error}") from None
         return schedule
@@ -277,6 +271,15 @@ class Schedule:
             return Schedule.from_json(outputs, text, micro_kernels)
         except ScheduleError as error:
             raise ScheduleError(f"{path}: {error}") from None
+
+    def _replay(self, step: steps.Step, micro_kernels: Sequence[MicroKernel] = ()) -> Any:
+        """Returns what the directive does."""
+        if step.directive == "tensorize":
+            loop, name = step.args
+            return self[step.subject].tensorize(loop, _named(name, micro_kernels))
+        if step.is_of_stage:
+            return getattr(self[step.subject], step.directive)(*step.args)
+        return getattr(self, step.directive)(step.subject, *step.args)
 
     def _name_field(self, field: Field, name: str) -> None:
         field.name = self._unused_name(name)

@@ -96,6 +96,19 @@ def element(tensor: Tensor, array: Array, position: int) -> str:
     return f"{tensor.name}[{', '.join(map(str, indices))}]"
 
 
+def is_steered_by_data(signature: Signature) -> bool:
+    """Whether values decide which elements are read or written, or how long a loop is."""
+    ops = signature.operations
+    axes = [
+        x for op in ops for node in op.nodes() if node._op is Op.REDUCE for x in node._attr.axes
+    ]
+    bounds = [
+        bound for axis in (*axes, *(x for op in ops for x in op.axes)) for bound in axis._bounds
+    ]
+    indices = [index for op in ops for _, each in _accesses(op) for index in each]
+    return any(map(_uses_data, (*bounds, *indices)))
+
+
 def _answers(signature: Signature, sample: Sample, signed: bool) -> Answers:
     reference = Reference(*bind(signature, arguments(signature, sample, signed), sample.sizes))
     shapes = [reference.shape(tensor._op) for tensor in signature.outputs]

@@ -26,6 +26,10 @@ class Budget(NamedTuple):
     until: float
     trials: float
 
+    @property
+    def seconds_left(self) -> float:
+        return self.until - time.monotonic()
+
 
 class Contest:
     def __init__(
@@ -74,7 +78,7 @@ class Contest:
 
     @property
     def seconds_left(self) -> float:
-        return self._budget.until - time.monotonic()
+        return self._budget.seconds_left
 
     def leader(self, sample: int) -> Trial | None:
         return next(iter(winners.unbeaten(self._history[sample])), None)
@@ -101,7 +105,7 @@ class Contest:
                 raise TuningError(
                     f"the automatic schedule of {self._job.name}, which the others must beat, did "
                     f"not work at {keys.sizes_text(self._job.samples[n].sizes)}: {result.message}"
-                    + _hint(result)
+                    + hint(result)
                 )
             made.append(self._judged(candidate, n, result, rival))
             if self._points[candidate.id].knobs:
@@ -214,7 +218,7 @@ def _point_of(trial: Trial, model: Point) -> Point:
     return Point(options, dict(trial.knobs), trial.schedule or "")
 
 
-def _hint(failure: Failure) -> str:
+def hint(failure: Failure) -> str:
     if "out of bounds" in failure.message or "the index is" in failure.message:
         return ". If its indices come from data, pass examples="
     return ". Raise timeout=, or tune at smaller sizes" * (failure.status == "timeout")

@@ -30,6 +30,8 @@ class Job(NamedTuple):
     device: str | None
     timeout: float
     memory_bytes: int
+    # If it has a limit, the job goes on without a reference that takes longer, or fails.
+    reference_seconds: float | None = None
 
     def signature(self) -> Signature:
         _, outputs, inputs = pickle.loads(self.program)

@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from ..ast.signature import Signature
-from ..base import arrays
-from ..base.errors import CallError, TuningError, describe, listing
+from ..base.errors import CallError, TuningError, describe
 from ..reference.evaluate import bind
 from ..runtime.device_arrays import DeviceArray
 from .jobs import Sample
 
-_MOST_SAMPLES = 16
+MOST_SAMPLES = 16
 
 
 def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sample]:
@@ -30,8 +29,8 @@ def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sampl
         raise TuningError(
             f'sizes must be a dict such as {{"N": 1000}}, or a list of them, not {describe(sizes)}'
         )
-    if len(given) > _MOST_SAMPLES:
-        raise TuningError(f"one run is limited to {_MOST_SAMPLES} sets of sizes, not {len(given)}")
+    if len(given) > MOST_SAMPLES:
+        raise TuningError(f"one run is limited to {MOST_SAMPLES} sets of sizes, not {len(given)}")
     if len(given) > 1 and examples is not None and not callable(examples):
         raise TuningError("with several sets of sizes, examples must be a function of the sizes")
     try:
@@ -42,13 +41,9 @@ def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sampl
 
 
 def _sample(signature: Signature, given: Mapping[Any, object], examples: Any) -> Sample:
-    names = [size.name for size in signature.sizes]
-    sizes = {getattr(name, "name", name): value for name, value in given.items()}
-    if unknown := [name for name in sizes if name not in names]:
-        raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
-    known = {name: arrays.as_size(sizes[name], name) for name in names if name in sizes}
+    known = signature.checked_sizes(given)
     if examples is None:
-        if missing := [name for name in names if name not in known]:
+        if missing := [size.name for size in signature.sizes if size.name not in known]:
             wanted = ", ".join(f'"{name}": ...' for name in missing)
             raise CallError(f"it needs sample sizes; pass sizes={{{wanted}}}, or examples=")
         return Sample(known, None)

@@ -21,8 +21,8 @@ class Progress:
         self._bar = tqdm(desc=f"tuning {name}", total=1, bar_format=layout, disable=not shown)
 
     def show(self, trials: Sequence[Trial], leaders: Sequence[Trial | None]) -> None:
-        count = len({trial.id for trial in trials})
-        failed = len({trial.id for trial in trials if trial.status in FAILED})
+        count = len({(x.program, x.id) for x in trials})
+        failed = len({(x.program, x.id) for x in trials if x.status in FAILED})
         best = [f"{duration(x.seconds)} ({x.speedup:.2f}x)" for x in leaders if x and x.seconds]
         parts = [f"{count} trials", *[f"{failed} failed"] * bool(failed)]
         parts += [f"best {', '.join(best)}"] * bool(best)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from .._native import usable_cores
 from ..base.errors import TuningError
 from ..compiling.kernels import Built
-from . import compiling, measuring
+from . import compiling, measuring, surveys
 from .jobs import Candidate, Job, Outcome, Timing
 from .processes import Failure, Worker, cores, first_to_answer
 
@@ -30,14 +30,22 @@ def batch_size(cores: int) -> int:
 
 class Station:
     def __init__(self, job: Job) -> None:
-        self._job = job
-        # Compilers need no examples.
-        bare = job._replace(samples=())
-        count = min(usable_cores(""), _MOST_COMPILERS)
-        self._compilers = [Worker(compiling.set_up, bare) for _ in range(count)]
+        self._compilers = [Worker(int) for _ in range(min(usable_cores(""), _MOST_COMPILERS))]
         self._runner = Worker(int)
-        self._is_open = False
+        self.take(job)
+
+    def take(self, job: Job) -> None:
+        """Goes on to another job with the same processes, since starting them is slow."""
+        self._job, self._is_open = job, False
         self._patience: dict[int, float] = {}
+        self._runner.set_up_with(int)
+        for worker in self._compilers:
+            worker.set_up_with(compiling.set_up, job._replace(samples=()))  # It needs no examples.
+
+    def ask(self, function: Callable[..., object], *args: object) -> Any:
+        """`function(job, *args)`, or a `Failure`, from the worker that runs kernels."""
+        with cores(alone=True):
+            return self._runner.call(function, self._job, *args, seconds=self._job.timeout)
 
     def close(self) -> None:
         for worker in (*self._compilers, self._runner):
@@ -47,12 +55,13 @@ class Station:
         self, batch: Sequence[Candidate], incumbents: Incumbents, seconds: float
     ) -> Iterator[Outcome]:
         """Candidates that there is no time for are left out. A winner is the next one's rival."""
-        until, rivals = time.monotonic() + seconds, list(incumbents)
+        rivals = list(incumbents)
+        until = math.inf if None in rivals else time.monotonic() + seconds  # The first is finished.
         with cores(alone=False):
             self._open()
-            built = self._compiled(batch, math.inf if None in rivals else until)
+            built = self._compiled(batch, until)
         for candidate, failure in built:
-            if time.monotonic() > until and None not in rivals and not candidate.defends:
+            if time.monotonic() > until and not candidate.defends:
                 return
             met = [rival and rival.id for rival in rivals]
             with cores(alone=True):
@@ -66,7 +75,10 @@ class Station:
             return
         for worker in self._compilers:
             worker.warm_up()
-        wanted = self._runner.call(measuring.reference, self._job, seconds=None)
+        limit = self._job.reference_seconds
+        wanted = self._runner.call(measuring.reference, self._job, seconds=limit)
+        if isinstance(wanted, Failure) and limit is not None:
+            wanted = self._runner.call(surveys.no_reference, self._job, seconds=None)
         if isinstance(wanted, Failure):
             raise TuningError(
                 f"cannot work out what {self._job.name} should give: {wanted.message}"

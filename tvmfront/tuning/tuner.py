@@ -19,16 +19,14 @@ from ..building.builder import build_recipe
 from ..compiling.kernels import check_can_run
 from ..jitting.jitted import Jitted
 from ..records import files, keys, winners
+from ..records.parts import Parts
 from ..records.trials import Trial
 from ..runtime import devices
 from ..runtime.kernel import Kernel
-from ..schedules import default
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
 
 _USUAL_SECONDS = 30.0
-# For each sample, to race its winner against the automatic schedule.
-_PLAY_OFF_SECONDS = 0.75
 
 
 class Tuning:
@@ -42,18 +40,24 @@ class Tuning:
         best: Sequence[Trial],
         trials: Sequence[Trial],
         interrupted: bool,
+        parts: Sequence[Trial] = (),
+        sizes: Mapping[str, int] | None = None,
     ) -> None:
         self._name, self._signature, self._place = name, signature, place
         # The winner at each set of sizes; none if the run was stopped before it measured anything.
         self.best = tuple(best)
         self.trials = tuple(trials)
         self.interrupted = interrupted
+        # The winner for each distinct part that has one, at each of its sizes.
+        self.parts, self._sizes = tuple(parts), sizes or {}
 
     @functools.cached_property
     def schedules(self) -> tuple[Schedule, ...]:
         """The best at each set of sizes."""
-        found = tuple(winners.replayed(each, self._signature) for each in self.best)
-        return found or (default(self._signature.outputs, self._place),)
+        if self.best:
+            return tuple(winners.replayed(each, self._signature) for each in self.best)
+        parts = Parts(self._signature, devices.resolve(self._place))
+        return (winners.assembled(parts, self.parts, self._sizes) or parts.automatic,)
 
     @property
     def schedule(self) -> Schedule:
@@ -67,11 +71,18 @@ class Tuning:
         return build_recipe(Recipe(self._name, self._signature, variants), self._place)
 
     def __repr__(self) -> str:
-        lines = [f"{self._name}: {len({trial.id for trial in self.trials})} trials"]
+        lines = [f"{self._name}: {len({(x.program, x.id) for x in self.trials})} trials"]
         lines += [
             f"{keys.sizes_text(x.sizes)}: {duration(x.seconds or 0)}, {x.speedup:.2f} times as "
             "fast as the automatic schedule"
             for x in self.best
+        ]
+        tuned = {trial.program for trial in self.trials}
+        lines += [
+            f"  {x.name}, {keys.sizes_text(x.sizes)}: {duration(x.seconds or 0)}, "
+            f"{x.speedup:.2f} times"
+            for x in self.parts
+            if x.program in tuned
         ]
         return "\n  ".join(lines)
 
@@ -101,11 +112,11 @@ def tune(
     Ctrl-C. `docs/tuning.md` explains the rest.
     """
     # A process that only builds and calls is spared these imports.
-    from . import problems, spaces
-    from .contest import Budget, Contest
+    from . import by_parts, problems, spaces
+    from .contest import Budget
     from .jobs import Job, packed
     from .progress import Progress
-    from .search import GuidedSearch
+    from .runs import Entrants, Run
     from .venues import Cluster, ThisMachine
 
     start = time.monotonic()
@@ -141,46 +152,38 @@ def tune(
     samples = problems.samples_of(signature, sizes, examples)
     earlier = _earlier(records)
 
-    space = spaces.automatic(signature, machine)
-    automatic = model = space(spaces.usual)
-    if function is not None:
-        space = spaces.of_function(function, options, signature, timeout, memory)
-        automatic, model = automatic._replace(knobs={}), space(spaces.usual)
-        given = [model]
+    parts, program = Parts(signature, machine), keys.program_key(signature)
+    is_small = len(parts.all) <= by_parts.MOST_PARTS_SEARCHED_WHOLE
     device = str(place) if isinstance(place, devices.Device) else None
     job = Job(title, packed(signature), samples, machine, device, timeout, memory)
     venue = ThisMachine(job) if executor is None else Cluster(job, executor, place)
-    program = keys.program_key(signature)
-
-    def keep(new: Sequence[Trial]) -> None:
-        if records is not None:
-            files.append(records, new)
-        bar.show(contest.trials, list(map(contest.leader, range(len(samples)))))
-
-    searching = max(most_seconds - _PLAY_OFF_SECONDS * len(samples), most_seconds / 2)
-    contest = Contest(
-        job,
-        {"name": title, "program": program, "device": venue.device},
-        [x for x in earlier if x.program == program and x.device == venue.device],
-        GuidedSearch(space, seed),
-        Budget(start + searching, most_trials),
-        keep,
-    )
     bar, finished = Progress(title, progress, most_seconds, most_trials), False
+    run, budget = Run(venue, records, earlier, bar, seed), Budget(start + most_seconds, most_trials)
     try:
-        contest.open_with(automatic, given, model)
-        venue.search(contest)
-        for candidate, rivals in list(contest.play_offs()):
-            for outcome in venue.run(candidate, rivals):
-                contest.record_play_off(outcome)
+        if function is not None:
+            space = spaces.of_function(function, options, signature, timeout, memory)
+            automatic, model = spaces.Point({}, {}, parts.automatic.to_json()), space(spaces.usual)
+            run.hold(job, program, Entrants(space, automatic, [model], model), budget)
+        elif is_small:
+            model = (space := spaces.automatic(signature, machine))(spaces.usual)
+            run.hold(job, program, Entrants(space, model, given, model), budget)
+        else:
+            by_parts.tune_by_parts(run, job, signature, parts, given, budget)
         finished = True
     except KeyboardInterrupt:
         pass
     finally:
         venue.close()
         bar.close(finished)
-    best = [x for x in map(contest.leader, range(len(samples))) if x is not None]
-    return Tuning(title, signature, place, best, contest.trials, not finished)
+    all_sizes = [sample.sizes for sample in samples]
+    best = run.leaders(program, all_sizes)
+    for winner in best if is_small else ():
+        by_parts.record_by_parts(run, parts, winner)
+    of_parts = [
+        x for part in parts.all for x in run.leaders(part.key, map(part.sizes_at, all_sizes))
+    ]
+    distinct = list({id(x): x for x in of_parts}.values())
+    return Tuning(title, signature, place, best, run.trials, not finished, distinct, all_sizes[0])
 
 
 def _limit(name: str, value: Any, usual: float, kind: Any = numbers.Real) -> float:

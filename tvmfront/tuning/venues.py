@@ -10,8 +10,8 @@ import threading
 import time
 import uuid
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._native import usable_cores
 from ..base.errors import Error, TuningError, describe, listing
@@ -20,10 +20,13 @@ from ..records import keys
 from ..runtime import devices
 from .contest import Contest
 from .jobs import Candidate, Job, Outcome
+from .processes import Failure
 from .station import Incumbents, Station, batch_size
 
 if TYPE_CHECKING:
     from distributed import Client, Future
+
+_Work: TypeAlias = Callable[[Station], list[Any]]
 
 _POLL_SECONDS = 0.25
 _SECONDS_BETWEEN_SEARCHES = 5
@@ -34,6 +37,7 @@ _IDLE_SECONDS = 600
 class ThisMachine:
     def __init__(self, job: Job) -> None:
         self._station = Station(job)
+        self.take, self.ask = self._station.take, self._station.ask
         self.device = keys.device_key(job.target if job.target.kind == "cpu" else job.place())
 
     def search(self, contest: Contest) -> None:
@@ -56,8 +60,9 @@ class Cluster:
             raise TuningError(f"executor must be a Dask distributed Client, not {describe(client)}")
         self._job, self._client, self._token = job, client, uuid.uuid4().hex
         self._wanted = keys.device_key(place)
-        self._running: dict[str, tuple[Future[list[Outcome]], Sequence[Candidate]]] = {}
-        self._told: set[str] = set()
+        self._running: dict[str, tuple[Future[list[Any]], Sequence[Candidate]]] = {}
+        # The job that each worker's station has.
+        self._told: dict[str, Job] = {}
         # For each matching worker, its device and its cores.
         self._workers: dict[str, tuple[str, int]] = {}
         offers = self._find_workers()
@@ -66,6 +71,14 @@ class Cluster:
                 f"no Dask worker has {keys.device_text(self._wanted)}; they have {listing(offers)}"
             )
         self.device = self._wanted
+
+    def take(self, job: Job) -> None:
+        self._job = job
+        self._running.clear()  # A job that failed leaves its batch behind.
+
+    def ask(self, function: Callable[..., object], *args: object) -> Any:
+        answers = self._once(lambda station: [station.ask(function, *args)])
+        return next(answers, Failure("crashed", "every matching Dask worker is gone"))
 
     def search(self, contest: Contest) -> None:
         while True:
@@ -80,7 +93,8 @@ class Cluster:
                     self._running and None in contest.incumbents
                 ):
                     if batch := contest.next_batch(batch_size(cores)):
-                        self._submit(worker, batch, contest.incumbents, contest.seconds_left)
+                        work = _trying(batch, contest.incumbents, contest.seconds_left)
+                        self._submit(worker, work, batch)
             if not self._running:
                 return
             for sent, outcomes in self._finished():
@@ -90,9 +104,12 @@ class Cluster:
                     contest.record(outcome)
 
     def run(self, candidate: Candidate, rivals: Incumbents) -> Iterator[Outcome]:
+        return self._once(_trying([candidate], rivals, math.inf))
+
+    def _once(self, work: _Work) -> Iterator[Any]:
         while self._workers:
             if not self._running:
-                self._submit(next(iter(self._workers)), [candidate], rivals, math.inf)
+                self._submit(next(iter(self._workers)), work, [])
             for _, outcomes in self._finished():
                 if outcomes is not None:
                     yield from outcomes
@@ -101,7 +118,7 @@ class Cluster:
     def close(self) -> None:
         with contextlib.suppress(Exception):  # The cluster may be gone.
             self._client.cancel([future for future, _ in self._running.values()])
-            alive = self._told & set(self._client.nthreads())
+            alive = set(self._told) & set(self._client.nthreads())
             if alive:
                 self._client.run(_close, self._token, workers=list(alive), on_error="ignore")
 
@@ -125,19 +142,17 @@ class Cluster:
         problems = (f"a problem ({x})" for x in answers.values() if not isinstance(x, list))
         return list(dict.fromkeys((*(keys.device_text(key) for _, key, _, _ in offers), *problems)))
 
-    def _submit(
-        self, worker: str, batch: Sequence[Candidate], rivals: Incumbents, seconds: float
-    ) -> None:
-        job = None if worker in self._told else self._job._replace(device=self._workers[worker][0])
-        self._told.add(worker)
+    def _submit(self, worker: str, work: _Work, batch: Sequence[Candidate]) -> None:
+        is_told, self._told[worker] = self._told.get(worker) is self._job, self._job
+        job = None if is_told else self._job._replace(device=self._workers[worker][0])
         # In a closure, or Dask would search the tuples for tasks.
-        arguments = self._token, job, batch, list(rivals), seconds
+        arguments = self._token, job, work
         future = self._client.submit(
             lambda: _run(*arguments), key=f"tvmfront-{uuid.uuid4().hex}", workers=[worker]
         )
         self._running[worker] = future, batch
 
-    def _finished(self) -> Iterator[tuple[Sequence[Candidate], list[Outcome] | None]]:
+    def _finished(self) -> Iterator[tuple[Sequence[Candidate], list[Any] | None]]:
         """Each batch that has ended, with None if it was lost."""
         from distributed import wait
 
@@ -166,6 +181,11 @@ class Cluster:
             yield batch, outcomes
 
 
+def _trying(batch: Sequence[Candidate], incumbents: Incumbents, seconds: float) -> _Work:
+    rivals = list(incumbents)
+    return lambda station: list(station.run(batch, rivals, seconds))
+
+
 # On a Dask worker: each run's station, and the timer that closes it.
 _stations: dict[str, tuple[Station, threading.Timer]] = {}
 
@@ -180,18 +200,18 @@ def _offers(target: Target, name: str | None) -> list[tuple[dict[str, Any], str,
     ]
 
 
-def _run(
-    token: str, job: Job | None, batch: Sequence[Candidate], rivals: Incumbents, seconds: float
-) -> list[Outcome]:
-    if job is None:
+def _run(token: str, job: Job | None, work: _Work) -> list[Any]:
+    if job is not None and token not in _stations:
+        station = Station(job)
+    else:
         station, timer = _stations[token]
         timer.cancel()
-    else:
-        station = Station(job)
+        if job is not None:
+            station.take(job)
     timer = threading.Timer(_IDLE_SECONDS, station.close)
     timer.daemon, _stations[token] = True, (station, timer)
     try:
-        return list(station.run(batch, rivals, seconds))
+        return work(station)
     finally:
         timer.start() if token in _stations else station.close()
 
