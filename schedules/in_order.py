@@ -64,7 +64,8 @@ def _feed_strips(
 
 def privatize_scatters(s: Schedule, choices: Choices) -> None:
     """Threads each scatter a part of the updates into a small copy, and the copies are combined."""
-    for stage, summary in s.summaries().items():
+    has_scatters = any(stage.summary.kind == "scatter" for stage in s.stages)
+    for stage, summary in s.summaries().items() if has_scatters else ():
         regular = not (summary.in_bounds or summary.from_data)
         if summary.kind != "scatter" or not regular or stage.loops[0] in stage.axes:
             continue

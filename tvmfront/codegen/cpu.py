@@ -62,7 +62,7 @@ def _compile(functions: Sequence[Function], target: Target, prefix: str, optimiz
             # For a machine that it does not know, TVM would print a warning.
             **({} if target._runs_linux else {"vector-width": 8 * target.vector_bytes}),
             # Level 3 mostly adds loop unswitching, which copies loops we have already versioned.
-            "opt-level": 2 if optimize else 1,
+            "opt-level": 2 if optimize else 0,
             "cl-opt": _LLVM_OPTIONS,
         }
     )

@@ -15,7 +15,6 @@ from ..base import dtypes
 from ..base.errors import BuildError, Error
 from ..base.target import Target
 from ..lower.gpu.support import covering
-from ..lower.ir import For, statements
 from ..lower.lowering import Linked, Outline, constant_of, group_code, preparation_words
 from ..planning import storage
 from ..runtime.custom_code import Unit
@@ -29,6 +28,8 @@ from .kernels import Built, scheduled
 from .objects import Object, device_code, load_tvm, to_assembly, to_object
 
 _PREFIX = "tvf_function"
+# In statements. Optimizing a longer one would take seconds, to save nanoseconds a group.
+_LONGEST_OPTIMIZED_DRIVER = 100
 
 
 class Compiled(NamedTuple):
@@ -79,8 +80,9 @@ def compile_objects(
             load_tvm()
         with account.timing("compiling the driver"):
             code = outline.driver(*_linked(groups, 2))
-            every = (x for each in code.functions for x in statements(each.body))
-            driver = to_object(code, target, prefix, any(isinstance(x, For) for x in every))
+            length = sum(len(each.body) for each in code.functions)
+            optimize = length <= _LONGEST_OPTIMIZED_DRIVER or outline.has_procedures
+            driver = to_object(code, target, prefix, optimize)
         objects = [*groups.values(), driver]
         functions = [name for each in objects for name in each.functions if each is not driver]
         functions = [*driver.functions[:2], *functions, *driver.functions[2:]]
@@ -91,7 +93,7 @@ def compile_objects(
                 description = description._replace(
                     device_code=device_code(objects, target, binaries)
                 )
-            needs = covering([each.needs for each in objects])
+            needs = covering([x.needs for x in objects if x.needs.kind == target.kind])
         with account.timing("linking"):
             preparation = _preparation(outline, {job.piece.key: made[job.key] for job in early})
         files = {each.functions[0]: each.machine_code for each in objects}

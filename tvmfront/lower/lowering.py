@@ -12,20 +12,21 @@ from ..analysis.term import Term, Var, const, make, walk
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base.target import Target
-from ..planning.groups import Group, groups_of, prepared_groups
+from ..planning.groups import Group, groups_of, preconditions_as_stages, prepared_groups
 from ..planning.plan import Plan
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
 from .emit.frame import Frame, from_word
 from .emit.memory import Memory
-from .emit.notes import note_sizes, note_tasks_and_memory, timed_stages
-from .emit.programs import in_sequence, preconditions, stages_at_root, write_loops
+from .emit.notes import TASK, note_sizes, note_tasks_and_memory, timed_stages
+from .emit.programs import in_sequence, stages_at_root, write_loops
 from .emit.variants import nearest_variant
 from .ir import (
     Allocate,
     Block,
     Buffer,
     Free,
+    If,
     Let,
     Pointer,
     RunGroup,
@@ -33,6 +34,7 @@ from .ir import (
     Store,
     all_terms,
     scoped,
+    statements,
     transform,
 )
 from .pieces import Piece
@@ -67,8 +69,12 @@ class Outline:
         for n, cut in enumerate(self.cuts[1:], 1):
             before = sum(len(each.plan.schedule.live) for each in self.cuts[:n])
             cut.place(recipe, self.constants, self.frame, before)
-        self.pieces = [piece for cut in self.cuts for piece in cut.pieces.values()]
+        self.pieces = [x for cut in self.cuts for x in (*cut.pieces.values(), *cut.checks)]
         self.prepared = [piece for cut in self.cuts for piece in cut.prepared]
+
+    @property
+    def has_procedures(self) -> bool:
+        return any(cut.plan.nests for cut in self.cuts)
 
     def driver(self, linked: Mapping[str, Linked], first_task: int, first_device: int) -> Code:
         """Its functions are the one that checks sizes, the kernel, then procedures' tasks."""
@@ -140,6 +146,8 @@ class _Cut:
         self.constants = [x for x in read if x in made or x.is_given_constant]
         self.pieces: dict[Group, Piece] = {}
         self.prepared: list[Piece] = []
+        checking = preconditions_as_stages(spec.program)
+        self.checks = [Piece(checking, (x,), target._host, {}, {}) for x in checking.live]
 
     def place(
         self, recipe: Recipe, constants: Sequence[Tensor | Field], first: Frame | None, before: int
@@ -168,12 +176,14 @@ class _Cut:
             else next(procedures)
             for each in self.groups
         ]
-        body = (*preconditions(plan), *in_sequence(memory, steps))
+        checks = zip(plan.program.preconditions, self.checks, strict=True)
+        body = (*(If(x.suspect, call(piece)) for x, piece in checks), *in_sequence(memory, steps))
         body = optimized((*_needed(frame.unpack, body), *body), plan.target)
         if profiled:
             body = note_tasks_and_memory(body, self._notes, profiled == "nested")
-        longest = max((len(x.places) for x in body if isinstance(x, Store)), default=1)
-        return scoped([Allocate(arguments, (const(longest),))], body)
+        places = (x.places[0] for x in statements(body) if isinstance(x, Store))
+        last = max((x.args[1].attr for x in places if x.attr is arguments), default=0)
+        return scoped([Allocate(arguments, (const(last + 1),))], body)
 
     def _call(
         self,
@@ -191,11 +201,11 @@ class _Cut:
 
         words = [const(code.first_task), const(code.first_device_function)]
         words += [address(workspace) if code.workspace_bytes else const(0), *piece.sites]
-        words += [self._notes[stage] for stage in piece.stages if profiled]
+        words += [self._notes.get(stage, const(TASK)) for stage in piece.stages if profiled]
         words += [given[var] for var in piece.variables]
         words += [address(memory.buffer(field)) for field in piece.arrays]
-        places = tuple(arguments.at(const(n)) for n in range(len(words)))
-        body = Store(places, tuple(words)), RunGroup(code.symbol, arguments)
+        stores = (Store((arguments.at(const(n)),), (word,)) for n, word in enumerate(words))
+        body = (*stores, RunGroup(code.symbol, arguments))
         if not code.workspace_bytes:
             return body
         return Allocate(workspace, (const(code.workspace_bytes),)), *body, Free(workspace)

@@ -6,9 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ..analysis.definition import Field
+from ..analysis.definition import Definition, Field
+from ..analysis.program import Program
 from ..base.target import Target
 from ..directives.inlining import ScheduleSpec
+from ..directives.loops import Loop
 from ..directives.specs import Place, StageSpec
 
 # Producers first. Only the results of the last stage are read by other groups.
@@ -34,6 +36,26 @@ def groups_of(schedule: ScheduleSpec) -> list[Group]:
             return [tuple(schedule.live)]
         members[root_of[stage]].append(stage)
     return list(map(tuple, members.values()))
+
+
+def preconditions_as_stages(program: Program) -> ScheduleSpec:
+    """Each of the checks that run before anything else, as a stage that is a group by itself."""
+    stages = []
+    for number, (_, ranges, check) in enumerate(program.preconditions):
+        name, loops = f"check {number}", tuple(Loop(x.var.name, reduces=True) for x in ranges)
+        definition = Definition(name, "", (), (), (), (check,), reduced=tuple(ranges))
+        stages.append(
+            StageSpec(
+                name=name,
+                definition=definition,
+                is_output=False,
+                axes=(),
+                reduce_axes=loops,
+                order=loops,
+                placement="root",
+            )
+        )
+    return ScheduleSpec(program, stages)
 
 
 def prepared_groups(

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import below, cast, product
 from ...analysis.definition import Check, Field, Site
-from ...analysis.term import ZERO, Term, Var, accesses, const, make
+from ...analysis.term import FALSE, ZERO, Term, Var, accesses, const, make
 from ...ast.signature import Signature
 from ...ast.table import Op
-from ...ast.tensor import Tensor
+from ...ast.tensor import Operation, Tensor
 from ...ast.text import shape_text
 from ...base import dtypes
 from ...base.limits import MAX_SIZE
@@ -119,15 +119,17 @@ class Frame:
                 body.append(self._refusal(below(limit, size), text))
         # An earlier build of this schedule may have had an unused input, with sizes of its own.
         known = {let.var for let in self._sizes}
+        firsts: dict[Term, Operation] = {}
         for op, domain in self._program.shapes:
-            for span in domain if all(each.extent.free <= known for each in domain) else ():
-                for failed, problem in (
-                    (below(span.extent, 0), "negative"),
-                    (below(MAX_SIZE, span.extent), "beyond the limit of 2**48"),
-                ):
+            firsts |= {x.extent: op for x in domain if x.extent not in firsts}
+        for extent, op in firsts.items():
+            for failed, problem in (
+                (below(extent, 0), "negative"),
+                (below(MAX_SIZE, extent), "beyond the limit of 2**48"),
+            ):
+                if extent.free <= known and failed is not FALSE:
                     text = f"{op.name} has shape {shape_text(op.shape)}, which is {problem}"
-                    if failed.op is not Op.CONST or failed.attr:
-                        body.append(self._refusal(failed, text))
+                    body.append(self._refusal(failed, text))
         return (*body, *(Store((place,), (extent,)) for place, extent in self._dims))
 
     def _refusal(self, failed: Term, text: str) -> Check:

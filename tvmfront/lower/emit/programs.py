@@ -33,13 +33,13 @@ RootStage: TypeAlias = tuple[Sequence[Field], Block]
 
 
 def write_loops(plan: Plan, frame: Frame) -> Block:
+    """A whole plan in one piece."""
+    checks = [
+        If(each.suspect, over_ranges(each.ranges, (each.check,)))
+        for each in plan.program.preconditions
+    ]
     memory = Memory(plan, frame.buffers, frame.strides)
-    return (*frame.unpack, *preconditions(plan), *in_sequence(memory, stages_at_root(plan, memory)))
-
-
-def preconditions(plan: Plan) -> Block:
-    checks = plan.program.preconditions
-    return tuple(If(each.suspect, over_ranges(each.ranges, (each.check,))) for each in checks)
+    return (*frame.unpack, *checks, *in_sequence(memory, stages_at_root(plan, memory)))
 
 
 def stages_at_root(
