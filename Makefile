@@ -28,6 +28,7 @@ bench-more: .venv/has-bench
 	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite --growth
 	$(BIN)/python benchmarks/automatic.py
 	$(BIN)/python benchmarks/opencl.py
+	$(BIN)/python benchmarks/builds.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/tiles.py

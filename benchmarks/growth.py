@@ -1,4 +1,4 @@
-"""Build times, start-up with a warm cache, refusals, and memory over many builds and calls."""
+"""Start-up with a warm cache, refusals, and memory over many builds and calls."""
 
 import argparse
 import contextlib
@@ -46,13 +46,6 @@ def pipeline(stages: int) -> tuple[tv.Tensor, list[tv.Tensor]]:
     for _ in range(stages):
         last = smoothed(last)
     return last, [image]
-
-
-def builds() -> None:
-    print("Building the scheduled matmul:", duration(seconds(lambda: exec(MATMUL, {}), 5)))
-    short = seconds(lambda: tv.build(*pipeline(10)), 3)
-    long = seconds(lambda: tv.build(*pipeline(100)))
-    print(f"10 stencil stages: {duration(short)}; 100: {duration(long)}; {long / short:.1f} times")
 
 
 def refusals() -> None:
@@ -118,7 +111,7 @@ def memory() -> None:
 
 
 def main() -> None:
-    parts = {each.__name__: each for each in (builds, refusals, start_up, memory)}
+    parts = {each.__name__: each for each in (refusals, start_up, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(parts)}")
     names = parser.parse_args().names or parts

@@ -106,7 +106,7 @@ def group_code(piece: Piece, profiled: str, freestanding: bool) -> Code:
 
     tasks, functions, workspace = number("tasks"), number("functions"), number("workspace", None)
     sites = {site: number("site") for site in piece.sites}
-    notes = {stage: number("stage") for stage in piece.stages if profiled}
+    notes = {stage: number("stage", None) for stage in piece.stages if profiled}
     unpack += [Let(var, from_word(next(words), var.dtype)) for var in piece.variables]
     scope, buffers = "" if piece.target.kind == "cpu" else "global", dict[Field, Buffer]()
     for field in piece.arrays:
@@ -205,7 +205,7 @@ class _Cut:
         words += [given[var] for var in piece.variables]
         words += [address(memory.buffer(field)) for field in piece.arrays]
         stores = (Store((arguments.at(const(n)),), (word,)) for n, word in enumerate(words))
-        body = (*stores, RunGroup(code.symbol, arguments))
+        body: Block = (*stores, RunGroup(code.symbol, arguments))
         if not code.workspace_bytes:
             return body
         return Allocate(workspace, (const(code.workspace_bytes),)), *body, Free(workspace)
