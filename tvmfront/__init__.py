@@ -31,6 +31,7 @@ from .jitting.gradients import grad, value_and_grad, vjp
 from .jitting.jitted import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
 from .ops.elementwise import arange, full, stop_gradient
+from .ops.functions import MATH as _MATH
 from .ops.functions import (
     abs,
     arccos,
@@ -108,6 +109,8 @@ else:
     def __getattr__(name):
         if name in ("threads", "tile") or name in _moved.MOVED:
             return _importlib.import_module(f".{name}", __name__)
+        if name in _MATH and name != "rint":  # A row of the table that is not listed here.
+            return _MATH[name]
         if name not in _LATE:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(_importlib.import_module(_LATE[name], __name__), name)

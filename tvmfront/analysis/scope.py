@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from ..ast.expr import COMPARISONS, Expr, Variable
+from ..ast.expr import Expr, Variable
 from ..ast.reductions import NOWHERE, Combiner
-from ..ast.table import Op
+from ..ast.table import COMPARISONS, Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.graph import postorder

@@ -15,14 +15,11 @@ from ..base import dtypes, limits
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
 from . import tracer, whole
-from .table import Op
+from .table import COMPARISONS, Op
 from .text import to_text
 
 ExprLike: TypeAlias = "Expr | bool | int | float | np.generic"
 
-COMPARISONS = (Op.EQUAL, Op.NOT_EQUAL, Op.LESS, Op.LESS_EQUAL)
-_BITWISE = (Op.BITWISE_AND, Op.BITWISE_OR, Op.BITWISE_XOR)
-_SHIFTS = (Op.LEFT_SHIFT, Op.RIGHT_SHIFT)
 _OF_TENSORS = {"shape", "ndim", "size", "T", "reshape", "ravel", "squeeze", "clip", "round"}
 _OF_TENSORS |= {"sum", "prod", "max", "min", "any", "all", "mean"}
 _NO_VARIABLES: frozenset[Variable] = frozenset()
@@ -377,7 +374,7 @@ def binary(op: Op, left: object, right: object) -> Expr:
     dtype = common_type((a, b))
     if op is Op.DIVIDE and not dtypes.is_float(dtype):
         dtype = "float64"
-    elif (op in _BITWISE or op in _SHIFTS) and dtypes.is_float(dtype):
+    elif "f" not in op.takes and dtypes.is_float(dtype):
         raise DefinitionError(
             f"{op} needs integers with a common type, not {a} ({a._dtype}) and {b} ({b._dtype}); "
             "convert with .astype(...). Comparisons need brackets: (a < b) & (c < d)"
@@ -386,7 +383,7 @@ def binary(op: Op, left: object, right: object) -> Expr:
         dtype = "int64"  # As in Python.
     elif dtype == "bool" and op is Op.SUBTRACT:
         raise DefinitionError(f"cannot subtract the bools {a} and {b}; use ^, or .astype(...)")
-    elif dtype == "bool" and op in (Op.FLOOR_DIVIDE, Op.REMAINDER, Op.POWER, *_SHIFTS):
+    elif dtype == "bool" and "b" not in op.takes:
         dtype = "int64" if a._weak and b._weak else "int8"
     if op is Op.POWER and dtype == "int64" and a._weak and b._weak and _is_negative(b):
         dtype = "float64"

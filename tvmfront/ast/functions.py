@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +21,7 @@ from .expr import (
     literal,
     settled,
 )
-from .table import Op
+from .table import TABLE, Op
 
 
 def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
@@ -127,7 +128,7 @@ def signbit(x: ExprLike) -> Expr:
     value = settled(x)
     if not dtypes.is_float(value.dtype):
         return value < 0
-    return copysign(literal(1, value.dtype, value._weak), value) < 0
+    return call(Op.COPYSIGN, literal(1, value.dtype, value._weak), value) < 0
 
 
 def _magnitude(x: ExprLike) -> Expr:
@@ -135,70 +136,33 @@ def _magnitude(x: ExprLike) -> Expr:
     return apply(Op.ABSOLUTE, (value,), dtypes.float_for(value.dtype))
 
 
-def _rounding(op: Op, doc: str) -> Callable[[ExprLike], Expr]:
-    def function(x: ExprLike) -> Expr:
-        value = settled(x)
+def call(op: Op, *operands: ExprLike) -> Expr:
+    """A math function of the table, in the type that NumPy would choose."""
+    values = [as_expr(x) for x in operands]
+    if op.takes != "f":  # It rounds, which leaves an integer as it is.
+        value = settled(values[0])
         return apply(op, (value,), value.dtype) if dtypes.is_float(value.dtype) else value
+    if len(values) > 1 and any(value._weak for value in values):
+        return apply(op, values, dtypes.float_for(common_type(values)))
+    types = (dtypes.float_for(value.dtype) for value in values)
+    return apply(op, values, functools.reduce(dtypes.promote, types))
 
-    function.__name__, function.__doc__ = op, doc
+
+def _function(op: Op) -> Callable[..., Expr]:
+    def of_one(x: ExprLike) -> Expr:
+        return call(op, x)
+
+    def of_two(x: ExprLike, y: ExprLike) -> Expr:
+        return call(op, x, y)
+
+    function: Callable[..., Expr] = of_one if op.arity == 1 else of_two
+    function.__name__, function.__doc__ = str(op), op.doc
     return function
 
 
-def _math(op: Op, doc: str) -> Callable[[ExprLike], Expr]:
-    def function(x: ExprLike) -> Expr:
-        value = as_expr(x)
-        return apply(op, (value,), dtypes.float_for(value.dtype))
-
-    function.__name__, function.__doc__ = op, doc
-    return function
-
-
-def _math2(op: Op, doc: str) -> Callable[[ExprLike, ExprLike], Expr]:
-    def function(x: ExprLike, y: ExprLike) -> Expr:
-        operands = as_expr(x), as_expr(y)
-        dtype = dtypes.float_for(common_type(operands))
-        if not (operands[0]._weak or operands[1]._weak):
-            dtype = dtypes.promote(*(dtypes.float_for(value.dtype) for value in operands))
-        return apply(op, operands, dtype)
-
-    function.__name__, function.__doc__ = op, doc
-    return function
-
-
-round = _rounding(Op.RINT, "The nearest whole number; ties go to the even one.")
-floor = _rounding(Op.FLOOR, "The largest whole number that is not above `x`.")
-ceil = _rounding(Op.CEIL, "The smallest whole number that is not below `x`.")
-trunc = _rounding(Op.TRUNC, "`x` rounded toward zero.")
-
-sqrt = _math(Op.SQRT, "The square root.")
-rsqrt = _math(Op.RSQRT, "`1 / sqrt(x)`.")
-cbrt = _math(Op.CBRT, "The cube root.")
-exp = _math(Op.EXP, "`e ** x`.")
-exp2 = _math(Op.EXP2, "`2 ** x`.")
-expm1 = _math(Op.EXPM1, "`exp(x) - 1`, accurate near 0.")
-log = _math(Op.LOG, "The natural logarithm.")
-log2 = _math(Op.LOG2, "The logarithm to base 2.")
-log10 = _math(Op.LOG10, "The logarithm to base 10.")
-log1p = _math(Op.LOG1P, "`log(1 + x)`, accurate near 0.")
-sin = _math(Op.SIN, "The sine.")
-cos = _math(Op.COS, "The cosine.")
-tan = _math(Op.TAN, "The tangent.")
-arcsin = _math(Op.ARCSIN, "The inverse sine.")
-arccos = _math(Op.ARCCOS, "The inverse cosine.")
-arctan = _math(Op.ARCTAN, "The inverse tangent.")
-sinh = _math(Op.SINH, "The hyperbolic sine.")
-cosh = _math(Op.COSH, "The hyperbolic cosine.")
-tanh = _math(Op.TANH, "The hyperbolic tangent.")
-arcsinh = _math(Op.ARCSINH, "The inverse hyperbolic sine.")
-arccosh = _math(Op.ARCCOSH, "The inverse hyperbolic cosine.")
-arctanh = _math(Op.ARCTANH, "The inverse hyperbolic tangent.")
-erf = _math(Op.ERF, "The error function.")
-sigmoid = _math(Op.SIGMOID, "`1 / (1 + exp(-x))`.")
-
-arctan2 = _math2(Op.ARCTAN2, "The angle of the point whose ordinate is `x` and abscissa is `y`.")
-hypot = _math2(Op.HYPOT, "`sqrt(x * x + y * y)`, without overflow on the way.")
-copysign = _math2(Op.COPYSIGN, "The magnitude of `x` with the sign of `y`.")
-
+MATH = {name: _function(op) for name, op in TABLE.items() if op.doc}
+round, floor, ceil = MATH[Op.RINT], MATH[Op.FLOOR], MATH[Op.CEIL]
+exp, log, sqrt, rsqrt = MATH[Op.EXP], MATH[Op.LOG], MATH[Op.SQRT], MATH[Op.RSQRT]
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
     "add": operator.add,
@@ -224,11 +188,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "fabs": _magnitude,
     "positive": operator.pos,
     "reciprocal": lambda x: (1 / x).astype(x.dtype),
-    "expit": sigmoid,
-    "rint": round,
+    "expit": MATH[Op.SIGMOID],
 }
 
 
 def for_ufunc(name: str) -> Callable[..., Expr] | None:
     """Our function for one of NumPy's."""
-    return _OPERATORS.get(name) or globals().get(name)
+    return _OPERATORS.get(name) or MATH.get(name) or globals().get(name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -44,21 +43,9 @@ def _folded(index: Array, extent: Array, period: Array, mirror: Array) -> Array:
     return np.where(position < extent, position, mirror - position)
 
 
-def _in_float64(function: Callable[[Any], Any]) -> Callable[[Array], Array]:
-    return lambda x: np.asarray(function(x.astype(np.float64))).astype(x.dtype)
-
-
-def _sigmoid(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return np.asarray(np.where(x < 0, small, 1) / (1 + small))
-
-
-_OURS: dict[str, Callable[..., Any]] = {
+_OURS: dict[Op, Callable[..., Any]] = {
     Op.WHERE: np.where,
     Op.POWER: _power,
-    Op.RSQRT: lambda x: 1 / np.sqrt(x),
-    Op.ERF: _in_float64(np.vectorize(math.erf, otypes=[np.float64])),
-    Op.SIGMOID: _in_float64(_sigmoid),
     Op.POSITION: lambda found: np.where(found == NOWHERE, -1, found),
     Op.EDGE: lambda index, n: np.maximum(np.minimum(index, n - 1), 0),
     Op.WRAP: lambda index, n: _folded(index, n, n, n),
@@ -72,9 +59,12 @@ def _is_half(values: Array) -> bool:
 
 
 def apply(op: Op, dtype: str, args: list[Array]) -> Array:
-    """The value of one operation. Any name not listed above is NumPy's own."""
+    """The value of one operation. Unless it is listed above or its row says, it is NumPy's."""
     if op is Op.CAST:
         return cast(args[0], dtype)
     args = [arg.astype(np.float32) if _is_half(arg) else arg for arg in args]
-    function = _OURS.get(op) or getattr(np, op)
-    return np.asarray(function(*args)).astype(dtypes.to_numpy(dtype), copy=False)
+    function = _OURS.get(op) or op.meaning or getattr(np, op)
+    value = np.asarray(function(*args))
+    if op.meaning:  # It may have worked in float64, and a kernel rounds to float32 first.
+        value = value.astype(args[0].dtype, copy=False)
+    return value.astype(dtypes.to_numpy(dtype), copy=False)

@@ -1,16 +1,14 @@
-"""The derivative of each elementwise operation."""
+"""The derivative of each operator. Those of the math functions are in their rows of the table."""
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Callable
 
 from ..ast import functions as f
 from ..ast.expr import Expr
 from ..ast.fingerprint import or_nan
-from ..ast.table import Op
-
-_LN2, _LN10 = math.log(2), math.log(10)
+from ..ast.table import TABLE, Op
 
 
 def _share(g: Expr, wins: Expr, x: Expr, other: Expr) -> Expr:
@@ -26,7 +24,7 @@ def _of_base(g: Expr, x: Expr, exponent: Expr) -> Expr:
 
 # For each operand, its cotangent from the result's cotangent g, the result r, and the operands.
 # An operation that is not here is flat wherever it has a derivative.
-RULES: dict[str, tuple[Callable[..., Expr], ...]] = {
+RULES: dict[Op, tuple[Callable[..., Expr], ...]] = {
     Op.CAST: (lambda g, r, x: g.astype(x.dtype),),
     Op.NEGATIVE: (lambda g, r, x: -g,),
     Op.ABSOLUTE: (lambda g, r, x: f.where(x > 0, g, f.where(x < 0, -g, 0)),),
@@ -47,34 +45,9 @@ RULES: dict[str, tuple[Callable[..., Expr], ...]] = {
         lambda g, r, x, y: _share(g, or_nan(x < y, x), x, y),
         lambda g, r, x, y: _share(g, or_nan(y < x, y), x, y),
     ),
-    Op.COPYSIGN: (lambda g, r, x, y: g * f.sign(x) * f.sign(r),),
-    Op.HYPOT: (lambda g, r, x, y: g * x / r, lambda g, r, x, y: g * y / r),
-    Op.ARCTAN2: (
-        lambda g, r, x, y: g * y / (x * x + y * y),
-        lambda g, r, x, y: -g * x / (x * x + y * y),
-    ),
-    Op.SQRT: (lambda g, r, x: g / (2 * r),),
-    Op.RSQRT: (lambda g, r, x: g * (-0.5 * r * r * r),),
-    Op.CBRT: (lambda g, r, x: g / (3 * r * r),),
-    Op.EXP: (lambda g, r, x: g * r,),
-    Op.EXP2: (lambda g, r, x: g * r * _LN2,),
-    Op.EXPM1: (lambda g, r, x: g * f.exp(x),),
-    Op.LOG: (lambda g, r, x: g / x,),
-    Op.LOG2: (lambda g, r, x: g / (x * _LN2),),
-    Op.LOG10: (lambda g, r, x: g / (x * _LN10),),
-    Op.LOG1P: (lambda g, r, x: g / (1 + x),),
-    Op.SIN: (lambda g, r, x: g * f.cos(x),),
-    Op.COS: (lambda g, r, x: -g * f.sin(x),),
-    Op.TAN: (lambda g, r, x: g * (1 + r * r),),
-    Op.ARCSIN: (lambda g, r, x: g * f.rsqrt((1 - x) * (1 + x)),),
-    Op.ARCCOS: (lambda g, r, x: -g * f.rsqrt((1 - x) * (1 + x)),),
-    Op.ARCTAN: (lambda g, r, x: g / (1 + x * x),),
-    Op.SINH: (lambda g, r, x: g * f.cosh(x),),
-    Op.COSH: (lambda g, r, x: g * f.sinh(x),),
-    Op.TANH: (lambda g, r, x: g * (1 - r * r),),
-    Op.ARCSINH: (lambda g, r, x: g / f.hypot(x, 1),),
-    Op.ARCCOSH: (lambda g, r, x: g * f.rsqrt((x - 1) * (x + 1)),),
-    Op.ARCTANH: (lambda g, r, x: g / ((1 - x) * (1 + x)),),
-    Op.ERF: (lambda g, r, x: g * (2 / math.sqrt(math.pi)) * f.exp(-x * x),),
-    Op.SIGMOID: (lambda g, r, x: g * r * (1 - r),),
+}
+RULES |= {
+    op: tuple(functools.partial(slope, f.call) for slope in op.slopes)
+    for op in TABLE.values()
+    if op.slopes
 }

@@ -24,7 +24,6 @@ from .expressions import NODES, Node, integer
 
 _DEEPEST_TREE = 8
 _WRAPPING = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.LEFT_SHIFT)
-_C_NAMES = {Op.ABSOLUTE: "fabs", Op.POWER: "pow", Op.MULTIPLY_ADD: "fma"}
 
 
 class Value(NamedTuple):
@@ -153,11 +152,10 @@ class DeviceExpressions:
         return Value(call(dtype, self._function_name(op, dtype), *nodes), dtype)
 
     def _function_name(self, op: Op, dtype: str) -> str:
-        name = _C_NAMES.get(op, op.replace("arc", "a"))
         if op is Op.NEGATIVE and self.kind != "vulkan":
             return "tvf_negative"
         prefix = "tvf_" * (self.kind == "vulkan")
-        return prefix + name + "f" * (self.kind != "opencl" and dtype == "float32")
+        return prefix + op.c_name + "f" * (self.kind != "opencl" and dtype == "float32")
 
 
 def _common(values: Sequence[Value], held: str) -> str:

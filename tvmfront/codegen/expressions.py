@@ -45,10 +45,16 @@ NODES = {
     Op.LESS_EQUAL: prim.LE,
     Op.EQUAL: prim.EQ,
 }
-_INTRINSICS = {
-    name: f"llvm.{name}" for name in (Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
-}
-_INTRINSICS |= {Op.ABSOLUTE: "llvm.fabs", Op.MULTIPLY_ADD: "llvm.fma"}
+_INTRINSICS = (
+    Op.SQRT,
+    Op.FLOOR,
+    Op.CEIL,
+    Op.TRUNC,
+    Op.RINT,
+    Op.COPYSIGN,
+    Op.ABSOLUTE,
+    Op.MULTIPLY_ADD,
+)
 # TVM recurses over an expression, and recomputes whatever is shared.
 _DEEPEST_TREE = 24
 _WIDEST_SHUFFLED_STRIDE = 4
@@ -247,7 +253,7 @@ class Expressions:
         if op in NODES:
             return functools.reduce(NODES[op], args)
         if op in _INTRINSICS:
-            return intrinsic(whole, _INTRINSICS[op], *args)
+            return intrinsic(whole, f"llvm.{op.c_name}", *args)
         return self._library_call(op, dtype, args, lanes)
 
     def any(self, mask: Node, lanes: int) -> Node:
@@ -295,7 +301,7 @@ class Expressions:
         return offset if lanes == 1 else self.named(offset, "int64", lanes)
 
     def _library_call(self, op: Op, dtype: str, args: list[Node], lanes: int) -> Node:
-        name = {Op.POWER: "pow"}.get(op, op.replace("arc", "a")) + "f" * (dtype == "float32")
+        name = op.c_name + "f" * (dtype == "float32")
         args = [self.named(arg, dtype, lanes) for arg in args]
         calls = [
             tirx.op.call_pure_extern(dtype, name, *(lane_of(arg, lanes, n) for arg in args))

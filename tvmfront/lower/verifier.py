@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from typing import get_args
 
 from ..analysis.definition import Check
-from ..analysis.term import BORDERS, Term, Var
-from ..ast.table import Op
+from ..analysis.term import Term, Var
+from ..ast.table import COMPARISONS, Op
 from ..base import dtypes
 from . import ir
 from .passes.narrow_types import storage_type
@@ -22,19 +22,6 @@ NARROW_VALUES = "a value of a narrow type"
 NUMPY_ARITHMETIC = "an operation that is not a primitive"
 
 _STATEMENTS = frozenset(get_args(ir.Statement))
-_OF_INDICES = {
-    Op.SUM,
-    Op.PRODUCT,
-    Op.LEAST,
-    Op.GREATEST,
-    Op.QUOTIENT,
-    Op.MODULO,
-    Op.SATURATE,
-    *BORDERS,
-}
-_COMPARISONS = {Op.LESS, Op.LESS_EQUAL, Op.EQUAL, Op.NOT_EQUAL}
-_NOT_PRIMITIVE = {Op.NOT_EQUAL, Op.SATURATE, Op.QUOTIENT, Op.MODULO, *BORDERS}
-_NOT_PRIMITIVE |= {Op.FLOOR_DIVIDE, Op.REMAINDER, Op.RSQRT, Op.SIGMOID}
 # Variables and buffers, and the names above of things that may have to be gone.
 _Uses = frozenset[Var | ir.Buffer | str]
 
@@ -241,9 +228,10 @@ def _own_uses(term: Term) -> _Uses:
         uses.append(term.attr)
     elif isinstance(term, Var) and not isinstance(term, ir.Lane):
         uses.append(term)
-    elif op in _NOT_PRIMITIVE:
+    elif not op.primitive:
         uses.append(NUMPY_ARITHMETIC)
     _require(op is not Op.READ, "a read of a tensor has not become a load from its buffer")
+    _require(op.arity in (None, len(term.args)), f"{op} has the wrong number of operands")
     # A float16 may pass between its bits and a float32, since machines convert it.
     converting = dtype == "float16" and op in (Op.CAST, Op.BITS)
     if (dtype in dtypes.HALVES and not converting) or (dtype, op) == ("bool", Op.LOAD):
@@ -253,11 +241,11 @@ def _own_uses(term: Term) -> _Uses:
 
 def _operand_types(term: Term, found: list[str]) -> list[str]:
     op, dtype = term.op, term.dtype
-    if op in _OF_INDICES or op is Op.NONNEG:
+    if op.on_indices:
         return ["int64"] * len(found)
     if op in (Op.LOAD, Op.READ):
         return ["bool", *["int64"] * (len(found) - 1)]
-    if op in _COMPARISONS:
+    if op in COMPARISONS:
         return [found[0]] * 2
     if op in (Op.WHERE, Op.LIBRARY_WHERE):
         return ["bool", dtype, dtype]

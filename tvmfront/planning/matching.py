@@ -14,9 +14,6 @@ from .levels import PlannedLoop
 from .nest import Nest
 from .tensorizing import Matched, computed_text, refusal
 
-_COMMUTATIVE = frozenset(
-    (Op.ADD, Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM, Op.BITWISE_AND, Op.BITWISE_OR, Op.BITWISE_XOR)
-)
 _MOST_COMPARISONS = 100_000
 
 
@@ -109,7 +106,7 @@ def _same_structure(
         elif not model.args:
             same = at(model) is term
         elif same := _kind(model) == _kind(term):
-            if model.op in _COMMUTATIVE:
+            if model.op.commutative:
                 swapped = zip(model.args, term.args[::-1], strict=True)
                 ways.insert(-1, ([*pending, *swapped], known | {model: term}))
             pending += zip(model.args, term.args, strict=True)

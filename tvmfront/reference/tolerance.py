@@ -15,9 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ast import meaning
-from ..ast.expr import COMPARISONS, Expr
+from ..ast.expr import Expr
 from ..ast.reductions import Combiner
-from ..ast.table import Op
+from ..ast.table import COMPARISONS, Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.arrays import Array
@@ -25,13 +25,6 @@ from .interpreter import Interpreter, Scope, Value, first_fault
 
 _UNDECIDED = -1
 _POINTS_AT_ONCE = 1 << 16
-# In units of the type's epsilon. The others are math functions, at the error that GPUs are held to.
-_ROUNDINGS = {Op.ADD: 1, Op.SUBTRACT: 1, Op.MULTIPLY: 1, Op.DIVIDE: 4, Op.SQRT: 4}
-_ROUNDINGS |= dict.fromkeys((Op.NEGATIVE, Op.ABSOLUTE, Op.MAXIMUM, Op.MINIMUM, Op.COPYSIGN), 0)
-_ROUNDINGS |= dict.fromkeys((Op.RINT, Op.FLOOR, Op.CEIL, Op.TRUNC), 0)
-_OF_A_MATH_FUNCTION = 16
-# The operand near whose zero the ends of its range say nothing about the middle.
-_POLES = {Op.DIVIDE: 1, Op.RSQRT: 0, Op.LOG: 0, Op.LOG2: 0, Op.LOG10: 0}
 
 
 class Expected(NamedTuple):
@@ -182,7 +175,7 @@ class Reference(Interpreter):
         error = _carried(node, value, operands, errors)
         if node._op is Op.CAST:
             return Value(_joined(value, error + (error > 0) * _rounding(node.dtype, value)), fault)
-        roundings: float = _ROUNDINGS.get(node._op, _OF_A_MATH_FUNCTION)
+        roundings: float = node._op.roundings
         # The reference adds in pairs, and a kernel may add in one long chain.
         roundings *= math.sqrt(self._terms) if self._combining else 1
         if roundings:
@@ -237,7 +230,7 @@ def _carried(node: Expr, value: Array, operands: list[Array], errors: list[Array
         change = np.fmax(np.abs(low - middle), np.abs(high - middle))
         # One end may leave the function's domain, as sqrt's does just below 0.
         unstable = (np.isnan(low) != np.isnan(high)) | ~np.isfinite(error)
-        if _POLES.get(node._op) == n:
+        if node._op.pole == n:
             unstable |= error > np.abs(operands[n].astype(np.float64)) / 2
         total = total + np.where(unstable, np.inf, np.where(np.isnan(change), 0, change))
     return total

@@ -15,22 +15,8 @@ from ...planning.launches import padded_bytes
 from ..ir import Allocate, DeviceFunction, Store, all_terms, statements
 
 # GLSL has these exactly. Its other functions are too coarse, so ours work in float64.
-GLSL_FUNCTIONS = (Op.ABSOLUTE, Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
-_ARITHMETIC = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.MULTIPLY_ADD, Op.DIVIDE, Op.NEGATIVE)
+GLSL_FUNCTIONS = (Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
 _ONLY_IF_USED = frozenset(("float64", "atomics64", "int8", "int16"))
-
-
-def is_function(op: Op, dtype: str) -> bool:
-    """Whether a primitive term is a call of a math function."""
-    return dtypes.is_float(dtype) and op not in (
-        *_ARITHMETIC,
-        Op.WHERE,
-        Op.CAST,
-        Op.BITS,
-        Op.CONST,
-        Op.VAR,
-        Op.LOAD,
-    )
 
 
 def check_supported(function: DeviceFunction, target: Target) -> None:
@@ -90,9 +76,12 @@ def _features_used(function: DeviceFunction, kind: str) -> Iterator[tuple[str, s
     for term in terms:
         if term.dtype == "float64":
             yield "float64", f"{name} computes in float64", 'convert with .astype("float32")'
-        if kind == "vulkan" and is_function(term.op, term.dtype):
-            if term.op not in GLSL_FUNCTIONS:
-                yield "float64", f"{term.op} in {name} is computed in float64", "use OpenCL"
+        if (
+            kind == "vulkan"
+            and (term.op.doc or term.op in (Op.POWER, Op.FMOD))
+            and term.op not in GLSL_FUNCTIONS
+        ):
+            yield "float64", f"{term.op} in {name} is computed in float64", "use OpenCL"
     for store in statements(function.body):
         if isinstance(store, Store) and store.atomic and dtypes.bits(store.places[0].dtype) == 64:
             yield "atomics64", f"{name} needs atomic updates of 64 bits", "use a type of 32 bits"

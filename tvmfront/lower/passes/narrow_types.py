@@ -18,22 +18,6 @@ from ...ast.table import Op
 from ...base import dtypes
 from ..ir import Block, Call, Copy, Let, Prefetch, Statement, Store, transform, with_terms
 
-# Their results are representable whenever their operands are.
-_EXACT = frozenset(
-    (
-        Op.WHERE,
-        Op.MAXIMUM,
-        Op.MINIMUM,
-        Op.NEGATIVE,
-        Op.ABSOLUTE,
-        Op.COPYSIGN,
-        Op.FLOOR,
-        Op.CEIL,
-        Op.TRUNC,
-        Op.RINT,
-    )
-)
-
 
 def storage_type(dtype: str) -> str:
     """The type that memory holds an element in."""
@@ -107,7 +91,7 @@ class _Widener(Rewriter):
             value = _rounded_to_odd(args[0])
         else:
             value = cast(args[0], "float32")
-        return value if op in _EXACT else self._from_bits(self.stored(value, dtype), dtype)
+        return value if op.roundings == 0 else self._from_bits(self.stored(value, dtype), dtype)
 
 
 def _to_bits(value: Term, dtype: str) -> Term:
