@@ -65,6 +65,16 @@ def test_the_key_of_a_kernel_with_loops_is_that_of_the_first_release():
     assert keys.program_key(Signature([result], [A])) == "40846bfb75c493a2"
 
 
+def test_a_kernel_converts_the_scalars_of_a_jitted_function():
+    @threads.kernel
+    def fill(n, s, out):
+        out[thread_idx.x] = int(s) + float(n) + out.shape[0]
+
+    f = tv.jit(lambda x, n, s: fill[1, 2](n, s, threads.output(x.shape)), target="opencl")
+    assert [f(np.ones(2), n, s).tolist() for n, s in ((1, 2.5), (3, 4.5))] == [[5, 5], [9, 9]]
+    assert len(f.kernels) == 1
+
+
 def test_a_launch_on_tensors_is_a_stage(gpu, tmp_path):
     def layer(x, y, a):
         return saxpy[(x.shape[0] + 63) // 64, 64](a, x * x, y).sum() + y.sum()

@@ -86,8 +86,8 @@ def _on_floats(function: Callable[..., Expr]) -> Callable[..., Expr]:
     return call
 
 
-def _weak(dtype: str, value: Expr) -> Expr:
-    return Expr(Op.CAST, dtype, (value,), weak=True)
+def _weak(dtype: str, value: object) -> Expr:
+    return Expr(Op.CAST, dtype, (as_expr(value),), weak=True)
 
 
 def _extreme(pair: Callable[[Any, Any], Expr], *values: Any) -> Any:
@@ -154,6 +154,7 @@ class Operators:
         """Only the side that is chosen touches memory."""
         if not is_dynamic(test):
             return sides[not test]()
+        test = as_expr(test)
         recorder, condition = self._recorder, as_condition(test)
         branch, outside, values = code.Branch(recorder.pure(condition), [], []), recorder.out, []
         for side, recorder.out in zip(sides, branch[1:], strict=True):
