@@ -37,6 +37,21 @@ def test_the_schedule_of_a_long_program_pickles():
     assert len(pickled(tv.Schedule(y)).stages) == 200
 
 
+@pytest.mark.parametrize("copied", [pickled, copy.deepcopy])
+def test_a_long_program_and_its_evaluator_are_copied(copied):
+    y = x = tv.placeholder((N,))
+    for _ in range(100):
+        y = y + y * 0 + x
+    y = tv.compute((N,), lambda i, y=y: sum([y[i]] * 500))
+    for f in tv.evaluate(*copied((y, [x]))), copied(tv.evaluate(y, [x])):
+        assert f(np.float32([1, 2])).tolist() == [50_500, 101_000]
+
+
+def test_a_pullback_pickles():
+    pullback = pickled(tv.vjp(hypot, np.float32([3]), np.float32([4]))[1])
+    np.testing.assert_allclose(pullback(np.float32([5])), [[3], [4]])
+
+
 def test_a_schedule_takes_its_micro_kernels_along():
     X, A = tv.placeholder((4,), name="X"), tv.placeholder((8,), name="A")
     source = "void next(const float *x, float *y) { for (int n = 4; n--;) y[n] = x[n] + 1; }"

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .procedures import Procedure
 
 ShapeLike: TypeAlias = "ExprLike | Sequence[ExprLike]"
+_OPERATIONS_PICKLED_AT_ONCE = 12
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -65,9 +66,16 @@ class Operation:
     def __post_init__(self) -> None:
         checked_name(self.name)
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A view's function is only a shortcut, and cannot be pickled."""
-        return vars(self) | {"view": None}
+    def __getstate__(self) -> object:
+        """Pickle recurses, so operands come first, and every so often all earlier operations."""
+        band = self._depth // _OPERATIONS_PICKLED_AT_ONCE
+        starts = any(0 < x._depth // _OPERATIONS_PICKLED_AT_ONCE < band for x in self._producers)
+        earlier = postorder(self._producers, Operation.producers) if starts else ()
+        # A view's function is only a shortcut, and cannot be pickled.
+        return earlier, self._nodes, vars(self) | {"view": None}
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        vars(self).update(state[-1])
 
     @functools.cached_property
     def outputs(self) -> tuple[Tensor, ...]:
@@ -90,6 +98,11 @@ class Operation:
 
     def producers(self) -> Sequence[Operation]:
         return self._producers
+
+    @functools.cached_property
+    def _depth(self) -> int:
+        below = postorder(self._producers, lambda x: () if "_depth" in vars(x) else x._producers)
+        return 1 + max((each._depth for each in below), default=0)
 
     @functools.cached_property
     def _nodes(self) -> tuple[Expr, ...]:

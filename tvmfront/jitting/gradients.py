@@ -114,23 +114,23 @@ def _value_and_grad(function: _Function, argnums: int | Sequence[int], has_aux: 
 
 def _vjp_of_arrays(function: _Function, primals: Sequence[Any]) -> tuple[Any, _Function]:
     forward = function if isinstance(function, Jitted) else jit(function)
+    results, layout = trees.flatten(result := forward(*primals))
+    # Unlike a closure, it can be pickled.
+    return result, functools.partial(_pullback, forward, primals, layout, len(results))
 
+
+def _pullback(
+    forward: Jitted, primals: Sequence[Any], layout: trees.Structure, count: int, cotangent: Any
+) -> Any:
     def backward(primals: Any, cotangent: Any) -> Any:
         return vjp(forward, *primals)[1](cotangent)
 
     forward._backward = forward._backward or jit(backward, target=forward._target)
-    results, layout = trees.flatten(result := forward(*primals))
-    count = len(results)
-
-    def pullback(cotangent: Any) -> Any:
-        # As arrays, so that a list of them is not taken for one array.
-        given = [
-            np.asarray(x) if type(x) in (int, float) else x
-            for x in _arranged(cotangent, layout, count)
-        ]
-        return forward._backward(primals, trees.unflatten(layout, given))
-
-    return result, pullback
+    # As arrays, so that a list of them is not taken for one array.
+    given = [
+        np.asarray(x) if type(x) in (int, float) else x for x in _arranged(cotangent, layout, count)
+    ]
+    return forward._backward(primals, trees.unflatten(layout, given))
 
 
 def _arranged(cotangent: object, layout: trees.Structure, count: int) -> list[Any]:

@@ -33,6 +33,7 @@ from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
 from ..schedules import default
 from ..scheduling.in_place import can_overwrite
+from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
 from . import captures, tracing
 from .arguments import (
@@ -236,11 +237,12 @@ class _Caller(Dispatcher):
         signature = Signature(outputs, list(inputs.values()), dense=dense)
         sizes = {x.name: n for x in signature.sizes if (n := traced.trace.peek(x)) is not None}
         variants = variants_for(signature, place, owner._records, sizes)
+        schedules: list[Schedule] = []
         for output, n in zip(outputs, reused, strict=False):
             if n is None or kinds[n].strided:
                 continue
             if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
-                schedules = [x.schedule for x in variants] or [default(outputs, place)]
+                schedules = schedules or [x.schedule for x in variants] or [default(outputs, place)]
                 if all(can_overwrite(each, source, output) for each in schedules):
                     lives_in[source] = output
                     del inputs[n]

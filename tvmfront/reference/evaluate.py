@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,22 +25,21 @@ def evaluate(
     outputs: Tensor | Sequence[Tensor], inputs: Sequence[Tensor | Variable]
 ) -> Callable[..., Any]:
     """A slow NumPy version of a kernel, which is called the same way. It needs no compiler."""
-    signature = Signature(checked_outputs(outputs), inputs)
+    return functools.partial(_call, Signature(checked_outputs(outputs), inputs))
 
-    def call(*args: object, out: object = None, **sizes: int) -> Any:
-        given = _arguments(signature, args, out)
-        interpreter = Interpreter(*_bound(signature, given, sizes))
-        with np.errstate(all="ignore"):
-            _run(interpreter, signature.operations)
-        results: list[Any] = [interpreter.arrays[tensor] for tensor in signature.outputs]
-        originals = arrays.as_outputs(out, [tensor.name for tensor in signature.outputs])
-        for n, view in enumerate(given[len(args) :]):
-            if view is not None:
-                view[...] = results[n]
-                results[n] = originals[n]
-        return results[0] if len(results) == 1 else tuple(results)
 
-    return call
+def _call(signature: Signature, /, *args: object, out: object = None, **sizes: int) -> Any:
+    given = _arguments(signature, args, out)
+    interpreter = Interpreter(*_bound(signature, given, sizes))
+    with np.errstate(all="ignore"):
+        _run(interpreter, signature.operations)
+    results: list[Any] = [interpreter.arrays[tensor] for tensor in signature.outputs]
+    originals = arrays.as_outputs(out, [tensor.name for tensor in signature.outputs])
+    for n, view in enumerate(given[len(args) :]):
+        if view is not None:
+            view[...] = results[n]
+            results[n] = originals[n]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _run(interpreter: Interpreter, ops: Sequence[Operation]) -> None:
