@@ -205,8 +205,10 @@ def test_tracing_changes_no_tensor():
 
 def test_only_a_strided_output_has_strides_of_its_own():
     def pitched(kernel):
-        (variant,), signature = kernel._recipe.variants, kernel._recipe.signature
-        return Frame(Plan(variant.schedule, tv.Target.host()), signature).pitched
+        signature = kernel._recipe.signature
+        return Frame(
+            Plan(tv.schedules.default(signature.outputs), tv.Target.host()), signature
+        ).pitched
 
     f, x, wide = tv.jit(lambda x: x + x[0]), whole_numbers((3, 5)), np.zeros((3, 9), "float32")
     for out in None, np.empty_like(x), wide[:, :5]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Container, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ..ast.procedures import Procedure
 from ..ast.reductions import Laws
@@ -14,10 +14,6 @@ from ..base import dtypes
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range
 from .term import TRUE, Term, Var, accesses, make
-
-if TYPE_CHECKING:
-    from .program import Program
-
 
 # What constants may grow by, when a stage's result is kept in their place.
 _SMALL_TABLE_BYTES = 64 << 10
@@ -87,8 +83,6 @@ class Reducer(NamedTuple):
 
 class ProcedureCall(NamedTuple):
     procedure: Procedure
-    # Of a subprogram: it has an output for each of the stage's fields, apart from the cycles.
-    program: Program | None
     # Of a thread kernel: from here on, there is a site for each dimension of each access.
     first_site: int
 

@@ -36,6 +36,8 @@ class Program:
         self.preconditions: list[Precondition] = outer.preconditions if outer else []
         self.sites: list[Site] = outer.sites if outer else []
         self.shapes: list[tuple[Operation, tuple[Span, ...]]] = outer.shapes if outer else []
+        # Each has an output for each of its stage's fields, apart from the cycles.
+        self.subprograms: dict[Procedure, Program] = {}
         self._fields: dict[Tensor, Field] = {}
         self._inner: dict[object, Scope] = {}
         self._bodies: list[Body] = []
@@ -115,11 +117,11 @@ class Program:
         self.definitions += checker.definitions()
 
     def _call(self, procedure: Procedure, ops: Sequence[Operation]) -> Definition:
-        results, call = procedure.results, ProcedureCall(procedure, None, len(self.sites))
+        results, call = procedure.results, ProcedureCall(procedure, len(self.sites))
         if isinstance(procedure, Subprogram):
             live = procedure.live(ops)
             results = (*(results[n] for n in live), *results[len(procedure.outputs) :])
-            call = call._replace(program=Program([procedure.outputs[n] for n in live], self))
+            self.subprograms[procedure] = Program([procedure.outputs[n] for n in live], self)
         for array, indices, location in getattr(procedure, "accesses", ()):
             text = f"{array.name} in {procedure.name} is out of bounds in dimension"
             self.sites += [Site(f"{text} {dim}", location) for dim in range(len(indices))]

@@ -73,9 +73,10 @@ def _buffers_in(block: Block) -> list[Buffer]:
 def _call(plan: Plan, memory: Memory, threaded: bool, nest: Nest) -> Block:
     definition, target = nest.definition, plan.target
     assert definition.call is not None
-    procedure, program, _ = definition.call
-    if not isinstance(procedure, Subprogram) or program is None:
+    procedure = definition.call.procedure
+    if not isinstance(procedure, Subprogram):
         return thread_kernel(definition, plan, memory)
+    program = plan.program.subprograms[procedure]
     if isinstance(procedure, CustomStage) and procedure.code.suits(target):
         return custom_call(definition, procedure, memory)
     if not isinstance(procedure, TileMap):

@@ -42,7 +42,7 @@ from .nests import over_ranges, ranges_of
 
 def thread_kernel(definition: Definition, plan: Plan, memory: Memory) -> Block:
     assert definition.call is not None
-    kernel, _, first_site = definition.call
+    kernel, first_site = definition.call
     assert isinstance(kernel, code.ThreadKernel)
     _check_fits(kernel, plan.target)
     scope = Scope(plan.program, {})
