@@ -48,6 +48,7 @@ from .arguments import (
     kind_of,
     standing_for_lists,
 )
+from .results import as_stored, is_dense, orders_of, same_arrays, unusual
 from .tracing import Trace
 
 # A function that looks at a size is traced for each value; past this, the oldest go.
@@ -126,7 +127,7 @@ class _Caller(Dispatcher):
         kinds, values = self._kinds(leaves)
         place = owner._place([*leaves, *given])
         wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
-        reused = _same_arrays(given, leaves)
+        reused = same_arrays(given, leaves)
         key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
         with owner._lock:
             found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
@@ -218,10 +219,10 @@ class _Caller(Dispatcher):
         most = len(tensors) if on_cpu else machine.max_buffers // 2
         # Only NumPy's arrays can be handed back as transposed views.
         foreign = any(hasattr(x, "__dlpack__") and type(x) is not np.ndarray for x in leaves)
-        orders = _orders(tensors, wanted, () if foreign else kinds)
+        orders = orders_of(tensors, wanted, () if foreign else kinds)
         # Settled first, so that results of equal shapes can share a stage.
-        outputs = checked_outputs(tracing.as_stored(trace.settle(tensors), orders, most))
-        return _Traced(trace, outputs, list(map(_unusual, orders)), results)
+        outputs = checked_outputs(as_stored(trace.settle(tensors), orders, most))
+        return _Traced(trace, outputs, list(map(unusual, orders)), results)
 
     def _build(
         self,
@@ -232,7 +233,7 @@ class _Caller(Dispatcher):
         reused: Sequence[int | None],
     ) -> _Specialization:
         owner, outputs, inputs = self._owner, traced.outputs, dict(traced.trace.inputs)
-        dense = [x for x, y in itertools.zip_longest(outputs, given) if _is_dense(y)]
+        dense = [x for x, y in itertools.zip_longest(outputs, given) if is_dense(y)]
         lives_in = {}
         signature = Signature(outputs, list(inputs.values()), dense=dense)
         sizes = {x.name: n for x in signature.sizes if (n := traced.trace.peek(x)) is not None}
@@ -440,48 +441,10 @@ def _unpickled(twin: Any, target: Any, records: Any) -> Jitted:
     return Jitted(twin, target, records)
 
 
-def _is_dense(out: object) -> bool:
-    """In some order of its dimensions. One that is not given will be allocated so."""
-    kind = kind_of(out) if isinstance(out, np.ndarray | DeviceArray) else None
-    return out is None or (isinstance(kind, ArrayKind) and not kind.strided)
-
-
-def _same_arrays(outs: Sequence[object], leaves: Sequence[object]) -> tuple[int | None, ...]:
-    """For each of `outs`, the first argument that is exactly that well-behaved array."""
-
-    def place(x: object) -> object:
-        fits = isinstance(x, np.ndarray) and x.flags.aligned and x.dtype.isnative and x.size
-        return repr(x.__array_interface__) if fits else None  # type: ignore[attr-defined]
-
-    first = {place(leaves[n]): n for n in reversed(range(len(leaves) if outs else 0))}
-    first.pop(None, None)
-    return tuple(first.get(place(each)) for each in outs)
-
-
-def _orders(
-    tensors: Sequence[Tensor], wanted: Sequence[ArrayKind | None], kinds: Sequence[object]
-) -> list[tuple[int, ...]]:
-    """As in NumPy, an elementwise result follows its operands' order in memory."""
-    given = {x.order for x in kinds if isinstance(x, ArrayKind) and x.ones.count(False) > 1}
-    ranks = collections.Counter(map(len, given))
-    followed = {len(order): order for order in given if ranks[len(order)] == 1 and _unusual(order)}
-    elementwise = tracing.elementwise_operations(tensors) if followed else set()
-    orders = []
-    for tensor, layout in itertools.zip_longest(tensors, wanted):
-        order = followed.get(tensor.ndim) if tensor._op in elementwise else None
-        order = layout.order if layout and len(layout.order) == tensor.ndim else order
-        orders.append(order or tuple(range(tensor.ndim)))
-    return orders
-
-
 def _takes(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:
     return [
-        (n, _unusual(kinds[n].order) if isinstance(kinds[n], ArrayKind) else None) for n in inputs
+        (n, unusual(kinds[n].order) if isinstance(kinds[n], ArrayKind) else None) for n in inputs
     ]
-
-
-def _unusual(order: tuple[int, ...]) -> tuple[int, ...] | None:
-    return None if order == tuple(sorted(order)) else order
 
 
 def _in_order(out: object, order: tuple[int, ...] | None) -> object:

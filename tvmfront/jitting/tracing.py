@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ast import tracer
-from ..ast.compute import compute
 from ..ast.expr import Expr, Variable, as_expr, as_index, literal
 from ..ast.rewriting import SizeReplacer
 from ..ast.signature import operations
 from ..ast.table import Op
-from ..ast.tensor import Operation, Tensor, placeholder
+from ..ast.tensor import Tensor, placeholder
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
 from ..ops import shapes, updates
 from ..ops.arranging import transpose
-from ..ops.elementwise import as_tensor, at
+from ..ops.elementwise import as_tensor
 from ..reference.interpreter import Interpreter
 from . import python_ints
 from .arguments import ArrayKind, Number, Static
@@ -275,50 +273,3 @@ def _value(interpreter: Interpreter, expr: Expr) -> np.ndarray[Any, Any]:
 
 def inverse(order: Sequence[int]) -> tuple[int, ...]:
     return tuple(order.index(n) for n in range(len(order)))
-
-
-def elementwise_operations(tensors: Sequence[Tensor]) -> set[Operation]:
-    """Those that come from the inputs by elementwise work and views alone."""
-    found: set[Operation] = set()
-    for op in operations(tensors):
-        if (op.is_elementwise or op.view or not op.is_computed) and found.issuperset(
-            op.producers()
-        ):
-            found.add(op)
-    return found
-
-
-def as_stored(
-    tensors: Sequence[Tensor], orders: Sequence[Sequence[int]], most: int
-) -> list[Tensor]:
-    """Each result in memory's order. Up to `most` elementwise ones of one shape share a stage."""
-    stored = [transpose(tensor, order) for tensor, order in zip(tensors, orders, strict=True)]
-    # One that is read by other than elementwise work is best kept as a stage of its own.
-    needed: set[Operation] = set()
-    for op in reversed(operations(tensors) if len(tensors) > 1 else []):
-        if op in needed or not (op.is_elementwise or op.is_permutation):
-            needed.update(op.producers())
-    groups: list[list[int]] = []
-    # Shapes can be equal only if they have the same constants, and use the same sizes.
-    similar: defaultdict[object, list[list[int]]] = defaultdict(list)
-    for n, tensor in enumerate(tensors):
-        if tensor._op.is_elementwise and tensor._op not in needed:
-            shape = stored[n].shape
-            rivals = similar[tuple(x.free or x for x in map(shapes.term_of, shape))]
-            alike = (g for g in rivals if len(g) < most and _same_shape(stored[g[0]].shape, shape))
-            if (group := next(alike, None)) is None:
-                rivals.append(group := [])
-                groups.append(group)
-            group.append(n)
-    for group in [each for each in groups if len(each) > 1]:
-        parts = [stored[n] for n in group]
-        together = compute(
-            parts[0].shape, lambda *i, xs=parts: tuple(at(x, i) for x in xs), "results"
-        )
-        for n, tensor in zip(group, together, strict=True):
-            stored[n] = tensor
-    return stored
-
-
-def _same_shape(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return all(map(shapes.provably_equal, a, b))
