@@ -13,6 +13,8 @@ from .graph import Band, Graph, count, is_one_to_one
 # With more terms than this, a contraction is limited by arithmetic, and wants all the threads.
 _SHALLOW = 128
 _FEWEST_RESULTS = 64
+# A band is one group, and a longer chain of layers is quicker to compile as several equal ones.
+_MOST_CONTRACTIONS = 2
 BAND_ROWS = 8
 
 
@@ -25,6 +27,7 @@ def join_band(graph: Graph, stage: Stage, choices: Choices) -> None:
         deep = contraction_in(stage, summary) and count(summary, stage.reduce_axes) > _SHALLOW
         if (
             deep
+            or _is_full(graph, band)
             or count(summary, stage.axes) < _FEWEST_RESULTS
             or not choices.whether(stage, "in_band")
         ):
@@ -44,6 +47,11 @@ def wants_band(graph: Graph, stage: Stage) -> bool:
         and all(x is stage and is_one_to_one(read, x, summary) for x, read in graph.uses[producer])
         for producer in graph.candidates([stage])
     )
+
+
+def _is_full(graph: Graph, band: Band) -> bool:
+    members = (stage for stage, each in graph.bands.items() if each.host is band.host)
+    return sum(bool(contraction_in(x, graph.summaries[x])) for x in members) >= _MOST_CONTRACTIONS
 
 
 def _band_of_readers(graph: Graph, stage: Stage) -> Band | None:

@@ -174,6 +174,9 @@ class Target:
     def _code_depends_on(self) -> list[str]:
         return [self.arch, *sorted(self.features), *(str(getattr(self, n)) for n in _GPU_LIMITS)]
 
+    def _schedules_depend_on(self) -> list[str]:
+        return [*self._code_depends_on(), *map(str, (self.l1_bytes, self.l2_bytes, self.l3_bytes))]
+
 
 def _limit(name: str, given: object, usual: object) -> object:
     if isinstance(usual, tuple):

@@ -88,8 +88,7 @@ def _cached_or_compiled(recipe: Recipe, place: Target | devices.Device, account:
         given = [
             (x.steps, x.samples, [k._identity for k in x.micro_kernels]) for x in recipe.variants
         ]
-        # The automatic schedule also depends on the sizes of caches.
-        schedules = repr(given or (machine.l1_bytes, machine.l2_bytes, machine.l3_bytes))
+        schedules = repr(given or machine._schedules_depend_on())
         parts = (
             fingerprint(recipe.signature),
             schedules,

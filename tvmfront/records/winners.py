@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import json
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
 
+from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
 from ..base.errors import ScheduleError, TuningError, listing
 from ..base.limits import MAX_VARIANTS
 from ..base.target import Target
 from ..directives import steps
+from ..runtime import cache
 from ..runtime.devices import Device, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Variant
 from . import files, keys
 from .parts import Parts
-from .trials import Trial, moment
+from .trials import Trial, moment, to_line
 
 
 def unbeaten(trials: Iterable[Trial]) -> list[Trial]:
@@ -65,7 +68,12 @@ def nearest(trials: Sequence[Trial], sizes: Mapping[str, int]) -> Trial:
     return unbeaten(at_sizes(trials, min((x.sizes for x in trials), key=rank)))[0]
 
 
-def assembled(parts: Parts, trials: Iterable[Trial], sizes: Mapping[str, int]) -> Schedule | None:
+def assembled(
+    parts: Parts,
+    trials: Iterable[Trial],
+    sizes: Mapping[str, int],
+    complain: Callable[[str], None] = warnings.warn,
+) -> Schedule | None:
     """The automatic schedule, but for each part that has a winner. None if no part has."""
     of_program = defaultdict[str, list[Trial]](list)
     for trial in trials:
@@ -88,7 +96,7 @@ def assembled(parts: Parts, trials: Iterable[Trial], sizes: Mapping[str, int]) -
             return schedule
         except ScheduleError as error:
             problem = f"the recorded schedule {winner.id} cannot be used for {part.name}"
-            warnings.warn(f"{problem}, which gets the automatic one: {error}", stacklevel=5)
+            complain(f"{problem}, which gets the automatic one: {error}")
             chosen = {x: each for x, each in chosen.items() if each is not winner}
     return None
 
@@ -103,14 +111,39 @@ def best_variants(
 
     Empty, with a warning, if the file has neither for this device.
     """
-    program, device = keys.program_key(signature), keys.device_key(place)
     everything = [x for x in files.read(path) if x.status == "best"]
+    # The program's key reads all its constants, so it is found only if a record might have it.
+    program = keys.program_key(signature) if _with_sizes_of(signature, everything) else ""
+    machine = resolve(place)._schedules_depend_on()
+    depends_on = fingerprint(signature), program, keys.device_key(place), machine, sizes
+    key = cache.key("schedules", repr(depends_on), *map(to_line, everything))
+    if (entry := cache.fetch(key)) is not None:
+        return [Variant.saved(signature.outputs, *each) for each in json.loads(entry)]
+    complaints: list[str] = []
+    found = _chosen(path, everything, signature, program, place, sizes or {}, complaints.append)
+    for complaint in complaints:
+        warnings.warn(complaint, stacklevel=4)
+    if not complaints:
+        cache.store(key, json.dumps([(each.steps, each.samples) for each in found]).encode())
+    return found
+
+
+def _chosen(
+    path: files.Path,
+    everything: Sequence[Trial],
+    signature: Signature,
+    program: str,
+    place: Target | Device,
+    sizes: Mapping[str, int],
+    complain: Callable[[str], None],
+) -> list[Variant]:
+    device = keys.device_key(place)
     here = [x for x in everything if keys.is_on(x.device, device)]
     if trials := _with_sizes_of(signature, [x for x in here if x.program == program]):
         samples = sorted({tuple(sorted(trial.sizes.items())) for trial in trials})
         return variants_of([unbeaten(at_sizes(trials, dict(x)))[0] for x in samples], signature)
     parts = Parts(signature, resolve(place))
-    if (schedule := assembled(parts, here, sizes or {})) is not None:
+    if (schedule := assembled(parts, here, sizes, complain)) is not None:
         return [Variant(schedule)]
     wanted = {program, *(part.key for part in parts.all)}
     found = [x.device for x in everything if x.program in wanted]
@@ -118,7 +151,7 @@ def best_variants(
     names = listing(dict.fromkeys(map(keys.device_text, others)))
     only = f" on {keys.device_text(device)}, only on {names}" if others else ""
     problem = f"{path} has no record of {signature}{only}"
-    warnings.warn(f"{problem}, so it gets the automatic schedule", stacklevel=4)
+    complain(f"{problem}, so it gets the automatic schedule")
     return []
 
 

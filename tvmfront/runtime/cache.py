@@ -19,7 +19,7 @@ from ..base.files import write_atomically
 
 MOST_BYTES = 512 << 20
 _DIGEST_BYTES = 32
-_ENTRY = re.compile(r"[0-9a-f]{64}\.(kernel|group|object)(\.[0-9a-f]+\.partial)?")
+_ENTRY = re.compile(r"[0-9a-f]{64}\.(kernel|group|schedules|object)(\.[0-9a-f]+\.partial)?")
 _ABANDONED_AFTER_SECONDS = 3600
 # A group's code is some tens of kilobytes.
 _MOST_REMEMBERED = 512
@@ -27,7 +27,7 @@ _remembered: OrderedDict[tuple[str, str], bytes] = OrderedDict()
 
 
 def key(kind: str, *parts: str) -> str:
-    """`kind` is kernel, group, or object for a part of an export's runtime."""
+    """`kind` is kernel, group, schedules (that records chose) or object (of an export)."""
     described = repr((_compiler_identity(), os.environ.get("CC"), parts))
     return f"{hashlib.sha256(described.encode()).hexdigest()}.{kind}"
 
