@@ -6,6 +6,8 @@ from support import whole_numbers
 
 import tvmfront as tv
 from tvmfront import tile
+from tvmfront.ast.signature import Signature
+from tvmfront.records import keys
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -216,3 +218,9 @@ def test_outside_jit_a_name_is_rebound():
     assert tv.evaluate(total * A, [A, B])([1, 2], [3, 4]).tolist() == [4, 12]
     X, x = tv.placeholder((4, 6)), whole_numbers((4, 6))
     np.testing.assert_array_equal(tv.evaluate(tv.jit(rows)(X), [X])(x), rows(x))
+
+
+def test_a_copy_leaves_the_key_of_tuning_records_as_it_was():
+    function = tv.jit(lambda a: a[:, 1:].copy().T)
+    outputs, inputs, *_ = function._program([np.ones((4, 5), np.float32)])
+    assert keys.program_key(Signature(outputs, inputs)) == "fefbf963e57b8219"

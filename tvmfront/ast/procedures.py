@@ -43,7 +43,7 @@ class Procedure:
             if op.captured:
                 raise DefinitionError(unbound_message(op, op.captured[0]))
         require_no_elements(name, values)
-        self._reads = [array._read(()) for array in arrays]
+        self._reads = [array._read_defined(()) for array in arrays]
 
     def add_result(self, shape: tuple[Expr, ...], dtype: str) -> Tensor:
         op = Operation("call", self.name, shape, [dtype], user_location(), procedure=self)

@@ -43,7 +43,8 @@ def transpose(x: object, axes: Sequence[int] | None = None) -> Tensor:
         return x if isinstance(x, Tensor) else tensor
     back = [order.index(n) for n in range(len(order))]
     shape = [tensor.shape[n] for n in order]
-    result = view(shape, lambda i: tensor._element(tuple(i[n] for n in back)), "transpose", True)
+    source = writes.to_read(tensor)
+    result = view(shape, lambda i: source._element(tuple(i[n] for n in back)), "transpose", True)
     return viewing(
         result, x, lambda base: transpose(base, order), lambda _, new: transpose(new, back)
     )

@@ -100,7 +100,7 @@ def install() -> None:
     whole.operations = whole.WholeOperations[Tensor](
         operator=_python_operator,
         update=updates.update,
-        current=writes.current,
+        current=writes.to_read,
         ufunc=_ufunc,
         function=_function,
         getitem=indexing.getitem,

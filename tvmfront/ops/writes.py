@@ -163,6 +163,12 @@ def current(tensor: Tensor) -> Tensor:
     return value
 
 
+def to_read(tensor: Tensor) -> Tensor:
+    """Its value, or what that is a copy of. A copy must not change a tuning record's key."""
+    table, value = active.get(), current(tensor)
+    return value if table is None else table.originals.get(value, value)
+
+
 def viewing(tensor: Tensor, view: View) -> Tensor:
     """Notes that `tensor` shares its base's memory. A row at a loop's index is only a value."""
     table = active.get()
