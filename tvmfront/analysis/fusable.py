@@ -50,7 +50,7 @@ def with_fusable_products(
         chosen = [
             x for x in products(terms) if terms[x] and (x in own or forms.of[x] not in rounded)
         ]
-        result.append(definition.rewritten(Marker(chosen)) if chosen else definition)
+        result.append(definition.rewritten(FusableMarker(chosen)) if chosen else definition)
     return result
 
 
@@ -79,7 +79,7 @@ def products(terms: Iterable[Term]) -> list[Term]:
     return [term for term in terms if term.op is Op.MULTIPLY and dtypes.is_float(term.dtype)]
 
 
-class Marker(Rewriter):
+class FusableMarker(Rewriter):
     """Marks the products that it is given."""
 
     def __init__(self, chosen: Iterable[Term]) -> None:

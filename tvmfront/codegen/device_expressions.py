@@ -26,7 +26,7 @@ _DEEPEST_TREE = 8
 _WRAPPING = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.LEFT_SHIFT)
 
 
-class Value(NamedTuple):
+class Held(NamedTuple):
     node: Node
     # The type that holds it.
     dtype: str
@@ -55,27 +55,27 @@ def narrowest(term: Term) -> str:
     return "int32" if term.dtype in ("int64", "uint64") and is_small(term) else holder(term.dtype)
 
 
-def constant(value: float, dtype: str) -> Value:
+def constant(value: float, dtype: str) -> Held:
     if dtype == "bool":
-        return Value(integer(int(value), dtype), dtype)
+        return Held(integer(int(value), dtype), dtype)
     if dtypes.is_float(dtype):
         # TVM prints seven digits.
         plain = math.isfinite(value) and float(f"{value:.6e}") == value
         if plain and (value or math.copysign(1, value) > 0):
-            return Value(prim.FloatImm(dtype, value), dtype)
+            return Held(prim.FloatImm(dtype, value), dtype)
         code, bits = ("f", "uint32") if dtype == "float32" else ("d", "uint64")
         word = int.from_bytes(struct.pack(f"<{code}", value), "little")
-        return Value(call(dtype, f"tvf_{dtype}", constant(word, bits).to(bits)), dtype)
+        return Held(call(dtype, f"tvf_{dtype}", constant(word, bits).to(bits)), dtype)
     held = holder(dtype)
     if abs(value) < 2**31:
-        return Value(integer(int(value), "int32"), "int32")
+        return Held(integer(int(value), "int32"), "int32")
     signed = held.removeprefix("u")
     number = dtypes.wrap(int(value), signed)
     if number == dtypes.lowest(signed):  # C has no literal for it.
         node = prim.Sub(integer(number + 1, signed), integer(1, signed))
     else:
         node = integer(number, signed)
-    return Value(Value(node, signed).to(held), held)
+    return Held(Held(node, signed).to(held), held)
 
 
 class DeviceExpressions:
@@ -84,7 +84,7 @@ class DeviceExpressions:
     def __init__(self, kind: str) -> None:
         self.kind = kind
         self.code: list[Node] = []
-        self.variables: dict[Var, Value] = {}
+        self.variables: dict[Var, Held] = {}
         self.buffers: dict[Buffer, Node] = {}
         self._names: Counter[str] = Counter()
 
@@ -93,44 +93,44 @@ class DeviceExpressions:
         self._names[prefix] += 1
         return f"{prefix}{self._names[prefix] - 1}"
 
-    def named(self, value: Value) -> Value:
+    def named(self, value: Held) -> Held:
         if isinstance(value.node, ir.Var | prim.IntImm):
             return value
         var = ir.Var(self.name("v"), value.dtype)
         self.code.append(tirx.Bind(var, value.node))
-        return Value(var, value.dtype)
+        return Held(var, value.dtype)
 
-    def evaluate(self, terms: Sequence[Term]) -> list[Value]:
+    def evaluate(self, terms: Sequence[Term]) -> list[Held]:
         order = walk(terms)
         uses = Counter([*terms, *(arg for term in order for arg in term.args)])
-        known: dict[Term, Value] = {}
+        known: dict[Term, Held] = {}
         depth: dict[Term, int] = {}
         for term in order:
             value = self._translate(term, [known[arg] for arg in term.args])
             if value.dtype in ("int64", "uint64") and is_small(term):
-                value = Value(value.to("int32"), "int32")
+                value = Held(value.to("int32"), "int32")
             depth[term] = 1 + max((depth[arg] for arg in term.args), default=0)
             if term.args and (uses[term] > 1 or depth[term] > _DEEPEST_TREE):
                 value, depth[term] = self.named(value), 0
             known[term] = value
         return [known[term] for term in terms]
 
-    def element(self, buffer: Buffer, offset: Value) -> Node:
+    def element(self, buffer: Buffer, offset: Held) -> Node:
         return tirx.BufferLoad(self.buffers[buffer], [offset.node])
 
-    def _translate(self, term: Term, args: list[Value]) -> Value:
+    def _translate(self, term: Term, args: list[Held]) -> Held:
         op, dtype, held = term.op, term.dtype, holder(term.dtype)
         if isinstance(term, Var):
             return self.variables[term]
         if op is Op.CONST:
             return constant(term.attr, dtype)
         if op is Op.ANY_THREAD:
-            return Value(call("bool", "tvf_any_thread"), "bool")
+            return Held(call("bool", "tvf_any_thread"), "bool")
         if op is Op.LOAD:
-            node = Value(self.element(term.attr, args[1]), dtype).to(held)
+            node = Held(self.element(term.attr, args[1]), dtype).to(held)
             if term.args[0] is not TRUE:
                 node = call(held, "tvf_select", args[0].node, node, constant(0, dtype).to(held))
-            return Value(node, held)
+            return Held(node, held)
         if op is Op.SUM:
             return _sum(term, args)
         if op is Op.CAST:
@@ -139,17 +139,17 @@ class DeviceExpressions:
             return _bits(term, args[0])
         if op is Op.WHERE:
             held = _common(args[1:], held)
-            return Value(
+            return Held(
                 call(held, "tvf_select", args[0].node, *(x.to(held) for x in args[1:])), held
             )
         if dtype == "bool":
-            return Value(_condition(term, args), dtype)
+            return Held(_condition(term, args), dtype)
         if not dtypes.is_float(dtype):
             return _integer_operation(term, args)
         nodes = [arg.node for arg in args]
         if op in NODES:
-            return Value(NODES[op](*nodes), dtype)
-        return Value(call(dtype, self._function_name(op, dtype), *nodes), dtype)
+            return Held(NODES[op](*nodes), dtype)
+        return Held(call(dtype, self._function_name(op, dtype), *nodes), dtype)
 
     def _function_name(self, op: Op, dtype: str) -> str:
         if op is Op.NEGATIVE and self.kind != "vulkan":
@@ -158,12 +158,12 @@ class DeviceExpressions:
         return prefix + op.c_name + "f" * (self.kind != "opencl" and dtype == "float32")
 
 
-def _common(values: Sequence[Value], held: str) -> str:
+def _common(values: Sequence[Held], held: str) -> str:
     """int32 if that holds them all, or else their proper type."""
     return "int32" if all(value.dtype == "int32" for value in values) and held != "uint32" else held
 
 
-def _sum(term: Term, args: list[Value]) -> Value:
+def _sum(term: Term, args: list[Held]) -> Held:
     """The parts that stay small are added in 32 bits."""
     coefficients, offset = term.attr
     parts: dict[str, list[Node]] = {"int64": [], "int32": []}
@@ -179,50 +179,50 @@ def _sum(term: Term, args: list[Value]) -> Value:
         parts[held].append(_index(offset).to(held))
     small = [functools.reduce(prim.Add, parts["int32"])] if parts["int32"] else []
     if not parts["int64"]:
-        return Value(small[0], "int32")
+        return Held(small[0], "int32")
     wide = [*parts["int64"], *(prim.Cast("int64", node) for node in small)]
-    return Value(functools.reduce(prim.Add, wide), "int64")
+    return Held(functools.reduce(prim.Add, wide), "int64")
 
 
-def _index(value: int) -> Value:
+def _index(value: int) -> Held:
     return constant(dtypes.wrap(value, "int64"), "int64")
 
 
-def _wrapped(node: Node, dtype: str) -> Value:
+def _wrapped(node: Node, dtype: str) -> Held:
     """An int32, reduced to a narrower type's range."""
     if dtypes.bits(dtype) >= 32:
-        return Value(node, dtype)
+        return Held(node, dtype)
     low, high = dtypes.integer_range(dtype)
     node = prim.BitwiseAnd(node, integer(high - low, "int32"))
     if low:
         node = prim.Sub(prim.BitwiseXor(node, integer(-low, "int32")), integer(-low, "int32"))
-    return Value(node, "int32")
+    return Held(node, "int32")
 
 
-def _cast(term: Term, value: Value) -> Value:
+def _cast(term: Term, value: Held) -> Held:
     source, dtype, held = term.args[0], term.dtype, holder(term.dtype)
     if "float16" in (source.dtype, dtype):
         name = "tvf_to_half" if dtype == "float16" else "tvf_from_half"
-        return Value(call(held, name, value.node), held)
+        return Held(call(held, name, value.node), held)
     if dtypes.is_float(dtype) or dtypes.is_float(source.dtype):
-        return Value(value.to(held), held)
+        return Held(value.to(held), held)
     low, high = dtypes.integer_range(dtype)
     if low <= source.low and source.high <= high:
-        return Value(value.to(narrowest(term)), narrowest(term))
+        return Held(value.to(narrowest(term)), narrowest(term))
     return _wrapped(value.to(held), dtype)
 
 
-def _bits(term: Term, value: Value) -> Value:
+def _bits(term: Term, value: Held) -> Held:
     source, dtype = term.args[0].dtype, term.dtype
     if "float16" in (source, dtype):
         return value
     word = f"uint{dtypes.bits(dtype)}"
     if dtypes.is_float(dtype):
-        return Value(call(dtype, f"tvf_{dtype}", value.to(word)), dtype)
-    return Value(Value(call(word, f"tvf_bits_of_{source}", value.node), word).to(dtype), dtype)
+        return Held(call(dtype, f"tvf_{dtype}", value.to(word)), dtype)
+    return Held(Held(call(word, f"tvf_bits_of_{source}", value.node), word).to(dtype), dtype)
 
 
-def _condition(term: Term, args: list[Value]) -> Node:
+def _condition(term: Term, args: list[Held]) -> Node:
     op, operands = term.op, term.args[0].dtype
     if op is Op.NONNEG:
         return prim.LE(integer(0, args[0].dtype), args[0].node)
@@ -236,15 +236,15 @@ def _condition(term: Term, args: list[Value]) -> Node:
     return (prim.EQ if op is Op.EQUAL else prim.NE)(*(arg.to("int32") for arg in args))
 
 
-def _integer_operation(term: Term, args: list[Value]) -> Value:
+def _integer_operation(term: Term, args: list[Held]) -> Held:
     op, dtype, held = term.op, term.dtype, holder(term.dtype)
     if op is Op.INVERT:
         return _wrapped(prim.BitwiseNot(args[0].to(held)), dtype)
     if op in _WRAPPING:  # Signed overflow is undefined in C.
         unsigned = "u" + held.removeprefix("u")
         node = NODES[op](*(arg.to(unsigned) for arg in args))
-        return _wrapped(Value(node, unsigned).to(held), dtype)
+        return _wrapped(Held(node, unsigned).to(held), dtype)
     widens = op is Op.PRODUCT and not (is_small(term) and len(args) == 2)
     if not widens and not (op is Op.RIGHT_SHIFT and term.args[1].high > 31):
         held = _common(args, held)
-    return Value(functools.reduce(NODES[op], [arg.to(held) for arg in args]), held)
+    return Held(functools.reduce(NODES[op], [arg.to(held) for arg in args]), held)

@@ -18,7 +18,7 @@ from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
 from ..lower.ir import synchronizes
 from ..lower.passes.narrow_types import storage_type
-from .device_expressions import DeviceExpressions, Value, call, constant, is_small, narrowest
+from .device_expressions import DeviceExpressions, Held, call, constant, is_small, narrowest
 from .expressions import Node, integer
 from .statements import sequence
 
@@ -41,7 +41,7 @@ def prim_func(function: loops.DeviceFunction, kind: str) -> Node:
         # `restrict` would let a compiler keep a value across a barrier.
         "tirx.noalias": not shares_global_memory(function),
     }
-    return _Writer(kind).write(function).with_attr(attributes)
+    return _DeviceWriter(kind).write(function).with_attr(attributes)
 
 
 def shares_global_memory(function: loops.DeviceFunction) -> bool:
@@ -68,7 +68,7 @@ def helpers_for(code: str, helpers: Mapping[str, str]) -> str:
     return "".join(reversed(chosen))
 
 
-class _Writer(DeviceExpressions):
+class _DeviceWriter(DeviceExpressions):
     def write(self, function: loops.DeviceFunction) -> Node:
         self._status = loops.Buffer(STATUS, "uint32", scope="global")
         every, parameters = list(loops.statements(function.body)), []
@@ -81,7 +81,7 @@ class _Writer(DeviceExpressions):
             self.code.append(tirx.DeclBuffer(self._declare(buffer, name, 1), data=parameters[-1]))
         for word in function.words:
             parameters.append(ir.Var(self.name("word"), "int64"))
-            self._let(word, Value(parameters[-1], "int64"))
+            self._let(word, Held(parameters[-1], "int64"))
         for buffer, shape in {
             x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)
         }.items():
@@ -96,7 +96,7 @@ class _Writer(DeviceExpressions):
             self.variables[var] = constant(0, "int32")
             if var.high:
                 indices.append((ir.Var(tag, "int32"), var.high + 1))
-                self.variables[var] = Value(ir.Var(tag.replace("Idx.", "_"), "int32"), "int32")
+                self.variables[var] = Held(ir.Var(tag.replace("Idx.", "_"), "int32"), "int32")
                 self.code.append(tirx.Bind(self.variables[var].node, indices[-1][0]))
         body = sequence([*self.code, self._block(function.body)])
         for index, extent in reversed(indices):
@@ -119,8 +119,8 @@ class _Writer(DeviceExpressions):
         name = self.name("tile" if buffer.scope == "shared" else "own")
         self.code.append(tirx.AllocBuffer(self._declare(buffer, name, elements)))
 
-    def _let(self, var: Var, value: Value) -> None:
-        self.variables[var] = self.named(Value(value.to(narrowest(var)), narrowest(var)))
+    def _let(self, var: Var, value: Held) -> None:
+        self.variables[var] = self.named(Held(value.to(narrowest(var)), narrowest(var)))
 
     def _block(self, block: loops.Block, last: Sequence[Node] = ()) -> Node:
         outside, self.code = self.code, []
@@ -176,11 +176,11 @@ class _Writer(DeviceExpressions):
             bounds = [
                 x if is_small(x) else least(greatest(x, 0), loop.var.high + 1) for x in bounds
             ]
-        first, last = (self.named(Value(x.to(held), held)).node for x in self.evaluate(bounds))
+        first, last = (self.named(Held(x.to(held), held)).node for x in self.evaluate(bounds))
         counter = ir.Var(self.name("i"), held)
-        count = last if loop.window is None else self.named(Value(prim.Sub(last, first), held)).node
+        count = last if loop.window is None else self.named(Held(prim.Sub(last, first), held)).node
         position = counter if loop.window is None else prim.Add(first, counter)
-        self.variables[loop.var] = Value(position, held)
+        self.variables[loop.var] = Held(position, held)
         body = self._block(loop.body, self._leave_on_failure(loop))
         self.code.append(tirx.For(counter, integer(0, held), count, tirx.ForKind.SERIAL, body))
 
@@ -216,7 +216,7 @@ class _Writer(DeviceExpressions):
             old = self._retry_until_swapped(element, place.dtype, store.atomic or "", dtype, value)
         elif previous:
             old = Var("previous", dtype=dtype)
-            self._let(old, Value(call(dtype, name, element, value.to(dtype)), dtype))
+            self._let(old, Held(call(dtype, name, element, value.to(dtype)), dtype))
         else:
             self._do(name, element, value.to(dtype))
         if previous:
@@ -225,7 +225,7 @@ class _Writer(DeviceExpressions):
         self.code.append(tirx.IfThenElse(mask.node, inside, None))
 
     def _retry_until_swapped(
-        self, element: Node, word: str, op: str, dtype: str, value: Value
+        self, element: Node, word: str, op: str, dtype: str, value: Held
     ) -> Term:
         """Returns what the element held."""
         guess, operand = loops.Buffer("guess", word, scope="private"), Var("operand", dtype=dtype)
@@ -238,7 +238,7 @@ class _Writer(DeviceExpressions):
         outside, self.code = self.code, []
         terms = guess.at(ZERO), make(Op.BITS, word, new) if word != dtype else new
         expected, wanted = (self.named(x).to(word) for x in self.evaluate(terms))
-        seen = self.named(Value(call(word, f"tvf_swap_{word}", element, expected, wanted), word))
+        seen = self.named(Held(call(word, f"tvf_swap_{word}", element, expected, wanted), word))
         self.code.append(tirx.IfThenElse(prim.EQ(seen.node, expected), tirx.Break(), None))
         self.code.append(tirx.BufferStore(self.buffers[guess], seen.node, [integer(0, "int32")]))
         self.code = [*outside, _forever(sequence(self.code))]
@@ -250,7 +250,7 @@ class _Writer(DeviceExpressions):
         outside, self.code = self.code, []
         halves = []
         for value in self.evaluate([check.value, check.extent]):
-            wide = self.named(Value(value.to("int64"), "int64")).node
+            wide = self.named(Held(value.to("int64"), "int64")).node
             halves += [prim.Cast("uint32", x) for x in (wide, prim.RShift(wide, integer(32)))]
         status = self.buffers[self._status]
         writes = [

@@ -23,7 +23,7 @@ from ..runtime.linking import link
 from ..runtime.preparing import Preparation, Task
 from ..scheduling.variants import Recipe
 from .accounts import Account, GroupRow
-from .groups import Job, objects_for
+from .groups import GroupJob, objects_for
 from .kernels import Built, scheduled
 from .objects import Object, device_code, load_tvm, to_assembly, to_object
 
@@ -72,8 +72,8 @@ def compile_objects(
         with account.timing("cutting into groups"):
             outline = Outline(recipe, target, freestanding)
         account.groups = list(_rows(outline))
-        jobs = [Job(each, recipe.profiled, freestanding) for each in outline.pieces]
-        early = [Job(each, "", False) for each in outline.prepared]
+        jobs = [GroupJob(each, recipe.profiled, freestanding) for each in outline.pieces]
+        early = [GroupJob(each, "", False) for each in outline.prepared]
         made = objects_for([*jobs, *early], recipe.name, account, alone)
         groups = {job.piece.key: made[job.key] for job in jobs}
         with account.timing("importing TVM"):

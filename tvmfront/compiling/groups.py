@@ -27,7 +27,7 @@ _WORTH_A_FORK = 150
 _QUIET_SECONDS = 2
 
 
-class Job(NamedTuple):
+class GroupJob(NamedTuple):
     piece: Piece
     profiled: str
     freestanding: bool
@@ -42,7 +42,7 @@ class Job(NamedTuple):
 
 
 def objects_for(
-    jobs: Iterable[Job], name: str, account: Account, alone: bool = False
+    jobs: Iterable[GroupJob], name: str, account: Account, alone: bool = False
 ) -> dict[str, Object]:
     """By the jobs' keys. With `alone`, it starts no other process."""
     found: dict[str, Object] = {}
@@ -65,7 +65,7 @@ def objects_for(
     return found
 
 
-def _compile(job: Job) -> tuple[Object, float, float]:
+def _compile(job: GroupJob) -> tuple[Object, float, float]:
     start = time.perf_counter()
     code = group_code(*job)
     middle = time.perf_counter()
@@ -76,7 +76,7 @@ def _compile(job: Job) -> tuple[Object, float, float]:
     return made, middle - start, end - middle
 
 
-def _weight(job: Job) -> int:
+def _weight(job: GroupJob) -> int:
     """Roughly how long it takes to compile: its terms, as often as unrolling repeats them."""
     total = 0
     for stage in job.piece.stages:
@@ -87,8 +87,8 @@ def _weight(job: Job) -> int:
 
 
 def _with_progress(
-    results: Iterator[tuple[Job, tuple[Object, float, float]]], name: str, count: int
-) -> Iterable[tuple[Job, tuple[Object, float, float]]]:
+    results: Iterator[tuple[GroupJob, tuple[Object, float, float]]], name: str, count: int
+) -> Iterable[tuple[GroupJob, tuple[Object, float, float]]]:
     if count < 2 or not has_audience():
         return results
     from tqdm import tqdm

@@ -96,13 +96,13 @@ def mismatch(got: Any, expected: Any, dtype: str) -> str | None:
     return f"{(~right).sum()} of {right.size} differ; element {n} is {got[n]}, not {expected[n]}"
 
 
-class Failure(Exception):
+class CheckFailed(Exception):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message)
         self.status = status
 
 
-class Library:
+class PackedLibrary:
     def __init__(self, path: str, prefix: str) -> None:
         self._library, self._prefix = ctypes.CDLL(path), prefix
         self._arrays: list[ctypes.c_void_p] = []
@@ -114,7 +114,7 @@ class Library:
 
     def call(self, name: str, *arguments: object) -> None:
         if status := getattr(self._library, name)(*arguments):
-            raise Failure(self.text(f"{self._prefix}_last_error") or "", status)
+            raise CheckFailed(self.text(f"{self._prefix}_last_error") or "", status)
 
     def device(self, verb: str, *arguments: object) -> None:
         self.call(f"{self._prefix}_device_{verb}", *arguments)
@@ -162,7 +162,9 @@ def time_peer(torch: Any, peer: Callable[..., Any], inputs: Sequence[Any]) -> st
     return f"PyTorch on {place}: {seconds_each(lambda: peer(*tensors), wait) * 1e3:.3f} ms"
 
 
-def run_case(library: Library, kernel: Any, case: Any, pack: zipfile.ZipFile, torch: Any) -> str:
+def run_case(
+    library: PackedLibrary, kernel: Any, case: Any, pack: zipfile.ZipFile, torch: Any
+) -> str:
     """Calls the kernel on the host's arrays, then on the device's, and says how long it takes."""
     parameters, symbol = kernel["parameters"], kernel["symbol"]
     reference, peer = (None, None) if case["data"] else PEERS[kernel["name"]]
@@ -187,7 +189,7 @@ def run_case(library: Library, kernel: Any, case: Any, pack: zipfile.ZipFile, to
     def check(how: str) -> None:
         for (each, _), got, wanted in zip(results, outputs, expected, strict=True):
             if problem := mismatch(got, wanted, each["dtype"]):
-                raise Failure(f"{each['name']}, {how}: {problem}")
+                raise CheckFailed(f"{each['name']}, {how}: {problem}")
 
     library.call(symbol, *poisoned(address))
     check("from the host's arrays")
@@ -209,25 +211,25 @@ def run_case(library: Library, kernel: Any, case: Any, pack: zipfile.ZipFile, to
     return f"{seconds * 1e3:9.3f} ms  {theirs}"
 
 
-def refuses_bad_index(library: Library, symbol: str, arguments: Sequence[object]) -> None:
+def refuses_bad_index(library: PackedLibrary, symbol: str, arguments: Sequence[object]) -> None:
     try:
         library.call(symbol, *arguments)
-    except Failure as failure:
+    except CheckFailed as failure:
         if failure.status == BAD_INDEX:
             return
         raise
-    raise Failure("an index out of bounds was not reported")
+    raise CheckFailed("an index out of bounds was not reported")
 
 
 def run_kernels(
-    library: Library, kernels: Sequence[Any], pack: zipfile.ZipFile, quick: bool, torch: Any
+    library: PackedLibrary, kernels: Sequence[Any], pack: zipfile.ZipFile, quick: bool, torch: Any
 ) -> list[str]:
     verdicts = []
     for kernel in kernels:
         for case in kernel["cases"][: 1 if quick else None]:
             try:
                 verdict, note = "ok", run_case(library, kernel, case, pack, torch)
-            except Failure as failure:
+            except CheckFailed as failure:
                 verdict, note = (
                     "skipped" if failure.status == UNSUPPORTED else "FAILED",
                     str(failure),
@@ -260,15 +262,15 @@ def main(path: str) -> int:
             continue
         try:
             with tempfile.TemporaryDirectory() as folder:
-                library = Library(pack.extract(facts["file"], folder), facts["prefix"])
+                library = PackedLibrary(pack.extract(facts["file"], folder), facts["prefix"])
             library.device("select", options.device)
-        except (Failure, OSError) as problem:
+        except (CheckFailed, OSError) as problem:
             print(f"{kind}: not run: {problem}", flush=True)
             continue
         print(f"{kind}: {library.text(facts['prefix'] + '_device_name')}", flush=True)
         try:
             verdicts += run_kernels(library, facts["kernels"], pack, options.quick, torch)
-        except Failure as problem:
+        except CheckFailed as problem:
             print(f"  the device has stopped working: {problem}", flush=True)
             verdicts.append("FAILED")
     passed, failed, skipped = map(verdicts.count, ("ok", "FAILED", "skipped"))

@@ -48,10 +48,10 @@ def glue(contents: Contents, header: str) -> tuple[dict[str, bytes], list[str]]:
     return files, [each.name for each in functions] + [table] * has_table
 
 
-def _packed(member: Member, number: int) -> interface.Function:
+def _packed(member: Member, number: int) -> interface.Entry:
     parameters = ["void *module", "const void *values", "int32_t count", "void *result"]
     value = f"tvf_call_packed(&{interface.entry_name(number)}, values, count, result)"
-    return interface.Function("int ", f"__tvm_ffi_{member.symbol}", parameters, value, "")
+    return interface.Entry("int ", f"__tvm_ffi_{member.symbol}", parameters, value, "")
 
 
 def _define(source: CSource, contents: Contents, number: int, addresses: list[str]) -> Metadata:

@@ -85,7 +85,7 @@ def _about(member: Member) -> Iterator[str]:
         yield "float16 and bfloat16 are passed as their bits."
 
 
-def _prototypes(functions: Iterable[interface.Function]) -> Iterator[str]:
+def _prototypes(functions: Iterable[interface.Entry]) -> Iterator[str]:
     for function in functions:
         if function.needs_dlpack:
             yield "#ifdef DLPACK_DLPACK_H_ /* Include dlpack/dlpack.h first. */"

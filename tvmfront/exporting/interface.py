@@ -21,7 +21,7 @@ _TYPES |= {"bool": "bool", "float32": "float", "float64": "double"}
 _TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")
 
 
-class Function(NamedTuple):
+class Entry(NamedTuple):
     result: str
     name: str
     parameters: Sequence[str]
@@ -47,7 +47,7 @@ def workspace_bytes(member: Member) -> int:
     return most and most + ALIGNMENT - 1
 
 
-def kernel_functions(contents: Contents, number: int) -> Iterator[Function]:
+def kernel_functions(contents: Contents, number: int) -> Iterator[Entry]:
     member, entry = contents.members[number], f"&{entry_name(number)}"
     symbol, signature = member.symbol, member.signature
     names = Names([f"{each.symbol}_WORKSPACE_BYTES" for each in contents.members])
@@ -68,17 +68,15 @@ def kernel_functions(contents: Contents, number: int) -> Iterator[Function]:
             else:
                 yield f"{_TYPES[each.dtype]} {name}"
 
-    def call(
-        suffix: str, array_type: str | None, by: str, given: list[str], about: str
-    ) -> Function:
+    def call(suffix: str, array_type: str | None, by: str, given: list[str], about: str) -> Entry:
         parameters = [*declared(array_type), *(f"int64_t {name}" for name in given)]
         values = f"(int64_t[]){{{', '.join(given) or 0}}}"
         value = f"tvf_call_{by}({entry}, (const void *[]){{{pointers}}}, {values})"
-        return Function("int ", symbol + suffix, parameters, value, about, by == "tensors")
+        return Entry("int ", symbol + suffix, parameters, value, about, by == "tensors")
 
     if contents.form == "freestanding":
         room, size = names.parameter("workspace"), names.parameter("workspace_bytes")
-        yield Function(
+        yield Entry(
             "int ",
             symbol,
             [*declared(None), f"void *{room}", f"size_t {size}"],
@@ -98,11 +96,11 @@ def kernel_functions(contents: Contents, number: int) -> Iterator[Function]:
         about = "The same on DLPack tensors with any strides. Their shapes give the sizes."
         yield call("_dl", "DLTensor", "tensors", unsettled, about)
     about = "The target whose code runs here, or NULL and an error if none can."
-    yield Function("const char *", f"{symbol}_target", [], f"tvf_chosen_target({entry})", about)
+    yield Entry("const char *", f"{symbol}_target", [], f"tvf_chosen_target({entry})", about)
     yield _last_error(contents, symbol)
 
 
-def library_functions(contents: Contents) -> Iterator[Function]:
+def library_functions(contents: Contents) -> Iterator[Entry]:
     prefix = contents.prefix
     if all(prefix != each.symbol for each in contents.members):
         yield _last_error(contents, prefix)
@@ -113,27 +111,27 @@ def library_functions(contents: Contents) -> Iterator[Function]:
             "It waits for calls "
             "that are in progress."
         )
-        yield Function("int ", f"{prefix}_set_threads", ["int n"], "tvf_set_threads(n)", about)
+        yield Entry("int ", f"{prefix}_set_threads", ["int n"], "tvf_set_threads(n)", about)
     if contents.form == "wasm":
         about = "Room for arrays in the module's memory, or NULL."
-        yield Function("void *", f"{prefix}_allocate", ["size_t n"], "__builtin_malloc(n)", about)
-        yield Function("void ", f"{prefix}_free", ["void *memory"], "__builtin_free(memory)", "")
+        yield Entry("void *", f"{prefix}_allocate", ["size_t n"], "__builtin_malloc(n)", about)
+        yield Entry("void ", f"{prefix}_free", ["void *memory"], "__builtin_free(memory)", "")
     if contents.gpu:
         yield from _device_functions(f"{prefix}_device", f"struct {prefix}_array *")
 
 
-def _last_error(contents: Contents, prefix: str) -> Function:
+def _last_error(contents: Contents, prefix: str) -> Entry:
     whose = "this thread's" if contents.has_threads else "the"
     about = f'Why {whose} last call of any function in the library failed, or "".'
-    return Function("const char *", f"{prefix}_last_error", [], "tvf_last_error()", about)
+    return Entry("const char *", f"{prefix}_last_error", [], "tvf_last_error()", about)
 
 
-def _device_functions(prefix: str, array: str) -> Iterator[Function]:
+def _device_functions(prefix: str, array: str) -> Iterator[Entry]:
     about = "Moves to another device; 0, the most capable, is the default. Free all arrays first."
-    yield Function("int ", f"{prefix}_select", ["int index"], "tvf_select_device(index)", about)
+    yield Entry("int ", f"{prefix}_select", ["int index"], "tvf_select_device(index)", about)
     about = "The device's name, or NULL and an error."
-    yield Function("const char *", f"{prefix}_name", [], "tvf_device_name()", about)
-    yield Function(
+    yield Entry("const char *", f"{prefix}_name", [], "tvf_device_name()", about)
+    yield Entry(
         "int ",
         f"{prefix}_allocate",
         [f"{array}*array", "size_t bytes"],
@@ -142,12 +140,12 @@ def _device_functions(prefix: str, array: str) -> Iterator[Function]:
     )
     about = "Queued work may still be using the array."
     value = "tvf_free_resident((tvf_resident *)array)"
-    yield Function("int ", f"{prefix}_free", [f"{array}array"], value, about)
+    yield Entry("int ", f"{prefix}_free", [f"{array}array"], value, about)
     for verb, parameters, to_device in (
         ("write", [f"{array}array", "const void *host"], "true"),
         ("read", ["void *host", f"const {array}array"], "false"),
     ):
-        yield Function(
+        yield Entry(
             "int ",
             f"{prefix}_{verb}",
             [*parameters, "size_t bytes"],
@@ -155,4 +153,4 @@ def _device_functions(prefix: str, array: str) -> Iterator[Function]:
             f"{verb.title()}s the start of an array, after all queued work, and waits.",
         )
     about = "Waits for all queued work."
-    yield Function("int ", f"{prefix}_wait", [], "tvf_wait_for_device()", about)
+    yield Entry("int ", f"{prefix}_wait", [], "tvf_wait_for_device()", about)

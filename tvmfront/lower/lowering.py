@@ -17,7 +17,7 @@ from ..planning.plan import Plan
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
 from .emit.frame import Frame, from_word
-from .emit.memory import Memory
+from .emit.memory import Buffers
 from .emit.notes import TASK, note_sizes, note_tasks_and_memory, timed_stages
 from .emit.programs import in_sequence, stages_at_root, write_loops
 from .emit.variants import nearest_variant
@@ -114,7 +114,7 @@ def group_code(piece: Piece, profiled: str, freestanding: bool) -> Code:
         buffers[field] = buffer
         unpack.append(Pointer(buffer, next(words)))
 
-    nested, memory = profiled == "nested", Memory(plan, buffers, piece.arrays)
+    nested, memory = profiled == "nested", Buffers(plan, buffers, piece.arrays)
     timed = {nest: notes[nest.stage] for nest in timed_stages(plan, nested) if profiled}
     body = in_sequence(memory, stages_at_root(plan, memory, timed))
     body = transform(body, lambda x: [x._replace(site=sites[x.site]) if type(x) is Check else x])
@@ -166,7 +166,7 @@ class _Cut:
 
     def calls(self, linked: Mapping[str, Linked], profiled: str) -> Block:
         plan, frame, arguments = self.plan, self._frame, Buffer("arguments", "int64")
-        memory = Memory(plan, frame.buffers, frame.strides)
+        memory = Buffers(plan, frame.buffers, frame.strides)
         timed = {nest: self._notes[nest.stage] for nest in plan.root.producers if profiled}
         procedures = iter(stages_at_root(plan, memory, timed))
         call = functools.partial(self._call, memory, arguments, linked, bool(profiled))
@@ -187,7 +187,7 @@ class _Cut:
 
     def _call(
         self,
-        memory: Memory,
+        memory: Buffers,
         arguments: Buffer,
         linked: Mapping[str, Linked],
         profiled: bool,

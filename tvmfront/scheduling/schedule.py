@@ -215,9 +215,8 @@ class Schedule:
         return as_html(repr(self)[1:-1], [Section("Loops", self.__str__), directives])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # Producers and operands come first, so that pickle never has far to recurse.
-        parts = [(op.nodes(), op) for op in operations(self._outputs)]
-        return _replayed, (parts, self._outputs, self.to_json(), [*self._micro_kernels.values()])
+        saved = self._outputs, self.to_json(), [*self._micro_kernels.values()]
+        return Schedule.from_json, saved
 
     def to_json(self) -> str:
         """The directives so far, in a versioned format that `Schedule.from_json` replays."""
@@ -379,12 +378,6 @@ class Schedule:
                         seen.add(reader)
                         found.append(reader)
                         yield reader
-
-
-def _replayed(
-    parts: object, outputs: Sequence[Tensor], text: str, micro_kernels: Sequence[MicroKernel]
-) -> Schedule:
-    return Schedule.from_json(outputs, text, micro_kernels)
 
 
 def _named(name: str, micro_kernels: object) -> MicroKernel | str:

@@ -6,8 +6,7 @@ import pickle
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..ast.signature import Signature, operations
-from ..ast.tensor import Tensor
+from ..ast.signature import Signature
 from ..base.arrays import Array
 from ..base.target import Target
 from ..compiling.kernels import Built
@@ -34,7 +33,7 @@ class Job(NamedTuple):
     reference_seconds: float | None = None
 
     def signature(self) -> Signature:
-        _, outputs, inputs = pickle.loads(self.program)
+        outputs, inputs = pickle.loads(self.program)
         return Signature(outputs, inputs)
 
     def place(self) -> devices.Device:
@@ -65,7 +64,4 @@ class Outcome(NamedTuple):
 
 
 def packed(signature: Signature) -> bytes:
-    """Producers and operands come first, so that pickle never has far to recurse."""
-    tensors = [each for each in signature.parameters if isinstance(each, Tensor)]
-    parts = [(op.nodes(), op) for op in operations(tensors)]
-    return pickle.dumps((parts, signature.outputs, signature.inputs))
+    return pickle.dumps((signature.outputs, signature.inputs))

@@ -10,13 +10,13 @@ from ...analysis.term import ZERO, Term
 from ...ast.procedures import CFunction, CustomStage
 from ...base import dtypes
 from ..ir import Allocate, Block, Buffer, Call, Wrapper, scoped
-from .memory import Memory
+from .memory import Buffers
 
 _C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
 _C_TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")
 
 
-def custom_call(definition: Definition, procedure: CustomStage, memory: Memory) -> Block:
+def custom_call(definition: Definition, procedure: CustomStage, memory: Buffers) -> Block:
     values, arguments, scratch = definition.values[len(procedure.arrays) :], [], []
     for role, n, dtype in procedure.parameters:
         if role == "value":

@@ -15,7 +15,7 @@ from .frame import dense_strides
 _SCOPES = {"cpu": "", "kernel": "global", "team": "team", "private": "private"}
 
 
-class Memory:
+class Buffers:
     def __init__(
         self, plan: Plan, given: Mapping[Field, Buffer], strides: Mapping[Field, list[Term]]
     ) -> None:

@@ -13,10 +13,10 @@ from ...planning.nest import Nest
 from ...planning.tensorizing import Matched, refusal
 from ..ir import Block, If
 from .custom_calls import c_call
-from .memory import Memory, flat_offset
+from .memory import Buffers, flat_offset
 
 
-def micro_call(nest: Nest, matched: Matched, place: Term, memory: Memory, loops: Block) -> Block:
+def micro_call(nest: Nest, matched: Matched, place: Term, memory: Buffers, loops: Block) -> Block:
     """`place` is where the loops put a result, or keep its running total."""
     kernel, model = matched.kernel, matched.kernel._definition
     extents: dict[Term, Term] = {}

@@ -31,7 +31,7 @@ from ..ir import (
     scoped,
 )
 from .frame import dense_strides
-from .memory import Memory, flat_offset
+from .memory import Buffers, flat_offset
 from .micro_calls import micro_call
 from .notes import between_notes
 
@@ -57,7 +57,7 @@ def ranges_of(spans: Sequence[Span]) -> list[Range]:
 class Writer:
     """For a CPU."""
 
-    def __init__(self, plan: Plan, memory: Memory, call: Callable[[Nest], Block]) -> None:
+    def __init__(self, plan: Plan, memory: Buffers, call: Callable[[Nest], Block]) -> None:
         """`call` writes the stages that are procedures."""
         self._plan, self._memory, self._call = plan, memory, call
         self.timed: Mapping[Nest, Term] = {}

@@ -23,7 +23,7 @@ from ..ir import Block, Buffer, Free, If, Statement, all_terms, rewrite_terms
 from .custom_calls import custom_call
 from .frame import Frame
 from .gpu_nests import GpuWriter
-from .memory import Memory
+from .memory import Buffers
 from .nests import Writer, over_ranges
 from .thread_kernels import thread_kernel
 from .tiles import on_tiles
@@ -38,12 +38,12 @@ def write_loops(plan: Plan, frame: Frame) -> Block:
         If(each.suspect, over_ranges(each.ranges, (each.check,)))
         for each in plan.program.preconditions
     ]
-    memory = Memory(plan, frame.buffers, frame.strides)
+    memory = Buffers(plan, frame.buffers, frame.strides)
     return (*frame.unpack, *checks, *in_sequence(memory, stages_at_root(plan, memory)))
 
 
 def stages_at_root(
-    plan: Plan, memory: Memory, timed: Mapping[Nest, Term] | None = None, threaded: bool = False
+    plan: Plan, memory: Buffers, timed: Mapping[Nest, Term] | None = None, threaded: bool = False
 ) -> list[RootStage]:
     call = functools.partial(_call, plan, memory, threaded)
     writer = (Writer if plan.target.kind == "cpu" else GpuWriter)(plan, memory, call)
@@ -52,7 +52,7 @@ def stages_at_root(
     return [(nest.definition.fields, rewrite_terms(code, memory.loads)) for nest, code in written]
 
 
-def in_sequence(memory: Memory, stages: Sequence[RootStage]) -> Block:
+def in_sequence(memory: Buffers, stages: Sequence[RootStage]) -> Block:
     """A long pipeline needs memory only for the stages that are still to be read."""
     last_use = {x: n for n, (_, code) in enumerate(stages) for x in _buffers_in(code)}
     frees: list[list[Statement]] = [[] for _ in stages]
@@ -70,7 +70,7 @@ def _buffers_in(block: Block) -> list[Buffer]:
     return [term.attr for term in found if term.op in (Op.LOAD, Op.ADDRESS)]
 
 
-def _call(plan: Plan, memory: Memory, threaded: bool, nest: Nest) -> Block:
+def _call(plan: Plan, memory: Buffers, threaded: bool, nest: Nest) -> Block:
     definition, target = nest.definition, plan.target
     assert definition.call is not None
     procedure = definition.call.procedure
@@ -93,7 +93,7 @@ def _subprogram(
     procedure: Subprogram,
     program: Program,
     target: Target,
-    outer: Memory,
+    outer: Buffers,
     tile: Term,
     threaded: bool,
 ) -> Block:
@@ -106,7 +106,7 @@ def _subprogram(
         given[field] = Buffer(field.name, field.dtype, scope=home.scope)
         homes[given[field]] = home, tile * product(x.extent for x in field.domain) * sharded
     plan = Plan(complete(Schedule._of(program), target, Choices(None)), target)
-    memory = Memory(plan, given, {})
+    memory = Buffers(plan, given, {})
     body = in_sequence(memory, stages_at_root(plan, memory, threaded=threaded))
     return rewrite_terms(body, ReadRewriter(functools.partial(_at_home, homes)))
 

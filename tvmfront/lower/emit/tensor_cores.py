@@ -28,7 +28,7 @@ from ...planning.tensor_cores import WARP, WMMA_SIDE
 from ...planning.tensorizing import TensorCoreTile
 from ..ir import Allocate, Block, Buffer, Call, For, If, Statement, Store, scoped
 from .frame import dense_strides
-from .memory import Memory, flat_offset
+from .memory import Buffers, flat_offset
 from .nests import guarded, room_for
 
 _ELEMENTS = WMMA_SIDE * WMMA_SIDE
@@ -39,7 +39,7 @@ _WAIT_FOR_WARP = Call("warp_barrier")
 
 class TensorCores:
     def __init__(
-        self, nest: Nest, tile: TensorCoreTile, plan: Plan, memory: Memory, threads: Sequence[Var]
+        self, nest: Nest, tile: TensorCoreTile, plan: Plan, memory: Buffers, threads: Sequence[Var]
     ) -> None:
         self._nest, self._tile, self._plan, self._memory = nest, tile, plan, memory
         self._lane, y, z = threads

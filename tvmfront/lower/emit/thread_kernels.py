@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import below, both, greatest, negate, nonneg, product
 from ...analysis.definition import Check, Definition, Span
-from ...analysis.fusable import Marker, only_added, products
+from ...analysis.fusable import FusableMarker, only_added, products
 from ...analysis.scope import Scope
 from ...analysis.term import ONE, TRUE, ZERO, Term, Var, const, make
 from ...ast import thread_code as code
@@ -36,17 +36,17 @@ from ..ir import (
 )
 from .frame import dense_strides
 from .gpu_nests import flat_grid
-from .memory import Memory, flat_offset
+from .memory import Buffers, flat_offset
 from .nests import over_ranges, ranges_of
 
 
-def thread_kernel(definition: Definition, plan: Plan, memory: Memory) -> Block:
+def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> Block:
     assert definition.call is not None
     kernel, first_site = definition.call
     assert isinstance(kernel, code.ThreadKernel)
     _check_fits(kernel, plan.target)
     scope = Scope(plan.program, {})
-    writer = _Writer(kernel, first_site)
+    writer = _ThreadWriter(kernel, first_site)
     initial, results = iter(definition.values), iter(definition.fields)
     host: list[Statement] = []
     for array in kernel.memory:
@@ -78,7 +78,7 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Memory) -> Block:
     threads = tuple(scope.bind(variable).var for variable in kernel.threads)
     body = writer.block(kernel.body, scope)
     added = only_added(all_terms(body), ())
-    body = rewrite_terms(body, Marker(x for x in products(added) if added[x]))
+    body = rewrite_terms(body, FusableMarker(x for x in products(added) if added[x]))
     body = (*writer.allocations, *body)
     grid = Grid(kernel.name, tuple(blocks), tuple(extents), threads, body, explicit=True)
     return (*host, If(both(*(below(0, extent) for extent in extents)), (grid,)))
@@ -107,7 +107,7 @@ def _check_fits(kernel: code.ThreadKernel, target: Target) -> None:
         )
 
 
-class _Writer:
+class _ThreadWriter:
     def __init__(self, kernel: code.ThreadKernel, first_site: int) -> None:
         self.buffers: dict[code.ThreadArray, Buffer] = {}
         self.shapes: dict[code.ThreadArray, list[Term]] = {}
