@@ -19,28 +19,14 @@ from ...base.errors import BuildError, listing
 from ...base.target import Target
 from ...planning.launches import padded_bytes
 from ...planning.plan import Plan
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    DoUntil,
-    Grid,
-    If,
-    Let,
-    Pointer,
-    Statement,
-    Store,
-    Synchronize,
-    all_terms,
-    rewrite_terms,
-)
+from .. import ir
 from .frame import dense_strides
 from .gpu_nests import flat_grid
 from .memory import Buffers, flat_offset
 from .nests import over_ranges, ranges_of
 
 
-def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> Block:
+def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Block:
     assert definition.call is not None
     kernel, first_site = definition.call
     assert isinstance(kernel, code.ThreadKernel)
@@ -48,7 +34,7 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> Block:
     scope = Scope(plan.program, {})
     writer = _ThreadWriter(kernel, first_site)
     initial, results = iter(definition.values), iter(definition.fields)
-    host: list[Statement] = []
+    host: list[ir.Statement] = []
     for array in kernel.memory:
         shape = writer.shapes[array] = scope.exact(scope.translate(array.shape, as_indices=True))
         source = None if array.initial is None else memory.buffer(next(initial).attr)
@@ -63,13 +49,15 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> Block:
             result = writer.buffers[array] = memory.buffer(next(results))
             if source and source is not result:
                 (each,) = ranges_of([Span(ZERO, product(shape))])
-                store = Store((result.at(each.var),), (source.at(each.var),))
+                store = ir.Store((result.at(each.var),), (source.at(each.var),))
                 host.append(
-                    If(below(0, each.extent), flat_grid(kernel.name, [each], store, plan.target))
+                    ir.If(below(0, each.extent), flat_grid(kernel.name, [each], store, plan.target))
                 )
             if writer.held(array) != array.dtype:
-                writer.buffers[array] = Buffer(array.name, writer.held(array), scope="global")
-                host.append(Pointer(writer.buffers[array], make(Op.ADDRESS, "int64", attr=result)))
+                writer.buffers[array] = ir.Buffer(array.name, writer.held(array), scope="global")
+                host.append(
+                    ir.Pointer(writer.buffers[array], make(Op.ADDRESS, "int64", attr=result))
+                )
     extents = scope.exact(definition.values[len(kernel.arrays) :])
     blocks = [Var(x.name, (0, n.high - 1)) for x, n in zip(kernel.blocks, extents, strict=True)]
     for variable, var, extent in zip(kernel.blocks, blocks, extents, strict=True):
@@ -77,11 +65,11 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> Block:
         plan.program.indices.declare_loop(var, ZERO, extent)
     threads = tuple(scope.bind(variable).var for variable in kernel.threads)
     body = writer.block(kernel.body, scope)
-    added = only_added(all_terms(body), ())
-    body = rewrite_terms(body, FusableMarker(x for x in products(added) if added[x]))
+    added = only_added(ir.all_terms(body), ())
+    body = ir.rewrite_terms(body, FusableMarker(x for x in products(added) if added[x]))
     body = (*writer.allocations, *body)
-    grid = Grid(kernel.name, tuple(blocks), tuple(extents), threads, body, explicit=True)
-    return (*host, If(both(*(below(0, extent) for extent in extents)), (grid,)))
+    grid = ir.Grid(kernel.name, tuple(blocks), tuple(extents), threads, body, explicit=True)
+    return (*host, ir.If(both(*(below(0, extent) for extent in extents)), (grid,)))
 
 
 def _check_fits(kernel: code.ThreadKernel, target: Target) -> None:
@@ -109,33 +97,33 @@ def _check_fits(kernel: code.ThreadKernel, target: Target) -> None:
 
 class _ThreadWriter:
     def __init__(self, kernel: code.ThreadKernel, first_site: int) -> None:
-        self.buffers: dict[code.ThreadArray, Buffer] = {}
+        self.buffers: dict[code.ThreadArray, ir.Buffer] = {}
         self.shapes: dict[code.ThreadArray, list[Term]] = {}
-        self.allocations: list[Statement] = []
+        self.allocations: list[ir.Statement] = []
         self._site = first_site
         every = list(code.statements(kernel.body))
         self._atomic = {x.access.array for x in every if isinstance(x, code.Write) and x.atomic}
         shares = any(isinstance(x, code.Write) and x.access.array.scope == "global" for x in every)
-        self._barrier = Synchronize("global" if shares else "shared")
+        self._barrier = ir.Synchronize("global" if shares else "shared")
 
     def held(self, array: code.ThreadArray) -> str:
         """Atomics work on integers, so floats that need them are held as their bits."""
         as_bits = array in self._atomic and dtypes.is_float(array.dtype)
         return f"uint{dtypes.bits(array.dtype)}" if as_bits else array.dtype
 
-    def allocate(self, name: str, dtype: str, scope: str, shape: Sequence[Term] = ()) -> Buffer:
-        buffer = Buffer(name, dtype, accumulator=not shape, scope=scope)
-        self.allocations.append(Allocate(buffer, (greatest(product(shape), ONE),)))
+    def allocate(self, name: str, dtype: str, scope: str, shape: Sequence[Term] = ()) -> ir.Buffer:
+        buffer = ir.Buffer(name, dtype, accumulator=not shape, scope=scope)
+        self.allocations.append(ir.Allocate(buffer, (greatest(product(shape), ONE),)))
         return buffer
 
     def block(
         self, block: Sequence[code.ThreadStatement], outer: Scope, condition: Term = TRUE
-    ) -> Block:
+    ) -> ir.Block:
         scope = _inside(outer)
         scope.facts = scope.facts.assuming(condition)
         return tuple(x for statement in block for x in self._statement(statement, scope))
 
-    def _statement(self, statement: code.ThreadStatement, scope: Scope) -> Sequence[Statement]:
+    def _statement(self, statement: code.ThreadStatement, scope: Scope) -> Sequence[ir.Statement]:
         match statement:
             case code.Load(variable, access):
                 checks, place = self._place(access, scope)
@@ -144,19 +132,19 @@ class _ThreadWriter:
                 checks, place = self._place(access, scope)
                 (term,) = scope.translate([value])
                 if previous is None:
-                    return (*checks, Store((place,), (_as(term, place.dtype),)))
+                    return (*checks, ir.Store((place,), (_as(term, place.dtype),)))
                 old = self.allocate("previous", term.dtype, "private").at(ZERO)
-                update = Store((old,), (term,)), Store((place, old), (term, term), atomic)
+                update = ir.Store((old,), (term,)), ir.Store((place, old), (term, term), atomic)
                 return (*checks, *update, _bound(previous, old, scope))
             case code.Branch(condition, body, otherwise):
                 (test,) = scope.translate([condition])
                 taken = self.block(body, scope, test)
-                return (If(test, taken, self.block(otherwise, scope, negate(test))),)
+                return (ir.If(test, taken, self.block(otherwise, scope, negate(test))),)
             case code.ForRange(variable, body):
                 each = (scope := _inside(scope)).bind(variable)
                 return over_ranges([each], self.block(body, scope))
             case code.RepeatUntil(body, until):
-                return (DoUntil(self.block(body, scope), self.buffers[until].at(ZERO)),)
+                return (ir.DoUntil(self.block(body, scope), self.buffers[until].at(ZERO)),)
         return (self._barrier,)
 
     def _place(self, access: code.Access, scope: Scope) -> tuple[list[Check], Term]:
@@ -177,9 +165,9 @@ def _inside(outer: Scope) -> Scope:
     return scope
 
 
-def _bound(variable: Variable, value: Term, scope: Scope) -> Let:
+def _bound(variable: Variable, value: Term, scope: Scope) -> ir.Let:
     var = scope.variables[variable] = Var(variable.name, dtype=variable.dtype)
-    return Let(var, value)
+    return ir.Let(var, value)
 
 
 def _as(value: Term, dtype: str) -> Term:

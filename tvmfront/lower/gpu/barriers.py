@@ -23,43 +23,36 @@ from collections.abc import Sequence
 
 from ...analysis.algebra import both, conjuncts
 from ...analysis.term import Var
-from ..ir import (
-    Block,
-    For,
-    Grid,
-    If,
-    Statement,
-    Together,
-    synchronizes,
-    transform,
-)
+from .. import ir
 
 
-def sink_guards(block: Block) -> Block:
-    def rule(statement: Statement) -> Sequence[Statement]:
-        if not isinstance(statement, Grid) or statement.explicit:
+def sink_guards(block: ir.Block) -> ir.Block:
+    def rule(statement: ir.Statement) -> Sequence[ir.Statement]:
+        if not isinstance(statement, ir.Grid) or statement.explicit:
             return (statement,)
         return (statement._replace(body=_sunk(statement.body, (), frozenset(statement.threads))),)
 
-    return transform(block, rule)
+    return ir.transform(block, rule)
 
 
-def _sunk(block: Block, guards: tuple[If, ...], threads: frozenset[Var]) -> Block:
+def _sunk(block: ir.Block, guards: tuple[ir.If, ...], threads: frozenset[Var]) -> ir.Block:
     """`block` as run by the threads that pass `guards`, in code that every thread runs."""
-    result: list[Statement] = []
-    for waits, run in itertools.groupby(block, synchronizes):
+    result: list[ir.Statement] = []
+    for waits, run in itertools.groupby(block, ir.synchronizes):
         body = tuple(run)
         for guard in () if waits else reversed(guards):
             body = (guard._replace(body=body),)
         for statement in body:
-            if isinstance(statement, Together):
+            if isinstance(statement, ir.Together):
                 result += _sunk(statement.body, (), threads)
-            elif waits and isinstance(statement, If):
+            elif waits and isinstance(statement, ir.If):
                 parts = conjuncts(statement.condition)
                 uniform = [x for x in parts if not x.reads and x.free.isdisjoint(threads)]
                 rest = statement._replace(condition=both(*(x for x in parts if x not in uniform)))
-                result.append(If(both(*uniform), _sunk(statement.body, (*guards, rest), threads)))
-            elif waits and isinstance(statement, For):
+                result.append(
+                    ir.If(both(*uniform), _sunk(statement.body, (*guards, rest), threads))
+                )
+            elif waits and isinstance(statement, ir.For):
                 assert statement.extent.free.isdisjoint(threads) and not statement.extent.reads
                 result.append(statement._replace(body=_sunk(statement.body, guards, threads)))
             else:

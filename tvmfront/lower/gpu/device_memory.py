@@ -28,24 +28,8 @@ from ...base import dtypes
 from ...base.errors import ScheduleError
 from ...base.target import Target
 from ...planning.launches import padded_bytes
+from .. import ir
 from ..emit.gpu_nests import flat_thread
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    Call,
-    For,
-    Free,
-    Grid,
-    If,
-    Statement,
-    Synchronize,
-    Together,
-    rewrite_terms,
-    scoped,
-    statements,
-    transform,
-)
 
 _PRIVATE_BYTES = 2 << 10
 # Drivers that run on a CPU keep a whole block's private arrays on one stack.
@@ -54,11 +38,11 @@ _SCRATCH_BYTES = 64 << 20
 _MOST_SLOTS = 4096
 
 
-def place_memory(block: Block, target: Target) -> Block:
-    return transform(block, lambda x: _placed(x, target) if isinstance(x, Grid) else (x,))
+def place_memory(block: ir.Block, target: Target) -> ir.Block:
+    return ir.transform(block, lambda x: _placed(x, target) if isinstance(x, ir.Grid) else (x,))
 
 
-def _placed(grid: Grid, target: Target) -> Block:
+def _placed(grid: ir.Grid, target: Target) -> ir.Block:
     thread, threads = flat_thread(grid.threads)
     ranges = [Range(var, ZERO, n) for var, n in zip(grid.blocks, grid.extents, strict=True)]
     ranges += [Range(var, ZERO, const(var.high + 1)) for var in grid.threads]
@@ -67,17 +51,17 @@ def _placed(grid: Grid, target: Target) -> Block:
         "shared": target.shared_bytes,
         "private": min(_PRIVATE_BYTES, _PRIVATE_BYTES_PER_BLOCK // threads),
     }
-    calls = (each for each in statements(grid.body) if isinstance(each, Call))
+    calls = (each for each in ir.statements(grid.body) if isinstance(each, ir.Call))
     for_instructions = {place.attr for call in calls for place in call.places}
-    fixed: list[Statement] = []
-    spilled: dict[Buffer, Term] = {}
+    fixed: list[ir.Statement] = []
+    spilled: dict[ir.Buffer, Term] = {}
     for buffer in sorted(sizes, key=lambda x: (x.scope != "shared", not x.accumulator)):
         size, scope = sizes[buffer], "private" if buffer.scope == "private" else "shared"
         small = size.op is Op.CONST and padded_bytes(size.attr, buffer.dtype) <= room[scope]
         if small and buffer.scope != "global":
             room[scope] -= padded_bytes(size.attr, buffer.dtype)
             buffer.scope = scope
-            fixed.append(Allocate(buffer, (greatest(size, 1),)))
+            fixed.append(ir.Allocate(buffer, (greatest(size, 1),)))
         elif buffer in for_instructions:
             raise ScheduleError(
                 f"{grid.name} has too little {scope} memory left for its tensor cores; use fewer "
@@ -86,19 +70,19 @@ def _placed(grid: Grid, target: Target) -> Block:
         else:
             spilled[buffer] = greatest(size, 1) * (threads if scope == "private" else 1)
 
-    def rule(statement: Statement) -> Sequence[Statement]:
-        if isinstance(statement, Synchronize) and any(x.scope != "private" for x in spilled):
-            return (Synchronize("global"),)
-        return () if isinstance(statement, Allocate | Free) else (statement,)
+    def rule(statement: ir.Statement) -> Sequence[ir.Statement]:
+        if isinstance(statement, ir.Synchronize) and any(x.scope != "private" for x in spilled):
+            return (ir.Synchronize("global"),)
+        return () if isinstance(statement, ir.Allocate | ir.Free) else (statement,)
 
-    grid = grid._replace(body=(*fixed, *transform(grid.body, rule)))
+    grid = grid._replace(body=(*fixed, *ir.transform(grid.body, rule)))
     if not spilled:
         return (grid,)
     most = min(_MOST_SLOTS, target.max_grid[0])
     slot = Var("slot", (0, most - 1), outermost=True)
     per_block = combination((dtypes.itemsize(x.dtype), size) for x, size in spilled.items())
     slots = greatest(least(quotient(const(_SCRATCH_BYTES), per_block), grid.extents[0], most), 1)
-    scratch = {x: Buffer(x.name, x.dtype, scope="global") for x in spilled}
+    scratch = {x: ir.Buffer(x.name, x.dtype, scope="global") for x in spilled}
 
     def moved(load: Term) -> Term:
         if load.attr not in spilled:
@@ -108,24 +92,24 @@ def _placed(grid: Grid, target: Target) -> Block:
         offset = offset * threads + thread if load.attr.scope == "private" else offset
         return scratch[load.attr].at(slot * spilled[load.attr] + offset, mask)
 
-    body = rewrite_terms(grid.body, ReadRewriter(moved))
-    allocations = [Allocate(scratch[x], (slots, size)) for x, size in spilled.items()]
-    return scoped(allocations, [grid._replace(body=body, slot=slot, slots=slots)])
+    body = ir.rewrite_terms(grid.body, ReadRewriter(moved))
+    allocations = [ir.Allocate(scratch[x], (slots, size)) for x, size in spilled.items()]
+    return ir.scoped(allocations, [grid._replace(body=body, slot=slot, slots=slots)])
 
 
-def _largest_sizes(block: Block, ranges: list[Range]) -> Iterator[tuple[Buffer, Term]]:
+def _largest_sizes(block: ir.Block, ranges: list[Range]) -> Iterator[tuple[ir.Buffer, Term]]:
     """For each allocation, a bound on its elements that the host can work out."""
     for statement in block:
-        if isinstance(statement, Allocate):
+        if isinstance(statement, ir.Allocate):
             yield statement.buffer, product(_bound(x, ranges, statement) for x in statement.shape)
-        elif isinstance(statement, For):
+        elif isinstance(statement, ir.For):
             inner = [*ranges, Range(statement.var, ZERO, statement.extent)]
             yield from _largest_sizes(statement.body, inner)
-        elif isinstance(statement, If | Together):
+        elif isinstance(statement, ir.If | ir.Together):
             yield from _largest_sizes(statement.body, ranges)
 
 
-def _bound(extent: Term, ranges: Sequence[Range], allocation: Allocate) -> Term:
+def _bound(extent: Term, ranges: Sequence[Range], allocation: ir.Allocate) -> Term:
     bound = relax(extent, ranges, upper=True)
     bound = bound and without_reads(bound, upper=True)
     if bound is None:

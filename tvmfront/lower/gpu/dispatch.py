@@ -30,75 +30,56 @@ from ...analysis.term import ONE, ZERO, Term, Var, const, make, walk
 from ...ast.table import Op
 from ...base.graph import postorder
 from ...base.target import Target
+from .. import ir
 from ..emit.frame import from_word, to_word
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    Code,
-    DeviceFunction,
-    Dispatch,
-    DoUntil,
-    For,
-    Free,
-    Grid,
-    If,
-    Let,
-    Statement,
-    Store,
-    all_terms,
-    rewrite_terms,
-    statements,
-    transform,
-)
 from ..passes.outline import captured
 
 # Well under the 65,535 at which lavapipe ends a thread's loops, since math functions have some too.
 _FEW_ITERATIONS = 256
 
 
-def outline_grids(code: Code, target: Target, first_number: Term) -> Code:
+def outline_grids(code: ir.Code, target: Target, first_number: Term) -> ir.Code:
     """The runtime knows the device functions by consecutive numbers, from `first_number`."""
-    functions: list[DeviceFunction] = []
+    functions: list[ir.DeviceFunction] = []
 
-    def rule(grid: Statement) -> Sequence[Statement]:
-        if not isinstance(grid, Grid):
+    def rule(grid: ir.Statement) -> Sequence[ir.Statement]:
+        if not isinstance(grid, ir.Grid):
             return (grid,)
         host, function = _outlined(grid, target, first_number + len(functions))
         functions.append(function)
         return host
 
-    return code.with_entry(transform(code.entry, rule))._replace(device_functions=functions)
+    return code.with_entry(ir.transform(code.entry, rule))._replace(device_functions=functions)
 
 
-def _outlined(grid: Grid, target: Target, number: Term) -> tuple[Block, DeviceFunction]:
+def _outlined(grid: ir.Grid, target: Target, number: Term) -> tuple[ir.Block, ir.DeviceFunction]:
     """A grid that is larger than the device allows takes several launches."""
     most = [const(n) for n in target.max_grid] if grid.slots is None else [grid.slots, ONE, ONE]
     positions, counts, start = [], [], []
-    loops: list[For | Let] = []
+    loops: list[ir.For | ir.Let] = []
     for var, extent, limit in zip(grid.blocks, grid.extents, most, strict=True):
         positions.append(Var("block", (0, min(var.high, limit.high - 1))))
         first: Term = ZERO
         if extent.high > limit.low:
             launches = quotient(extent + limit - 1, limit)
-            loops.append(For(Var("launch", (0, var.high)), launches, ()))
-            loops.append(Let(first := Var("first", (0, var.high)), loops[-1].var * limit))
+            loops.append(ir.For(Var("launch", (0, var.high)), launches, ()))
+            loops.append(ir.Let(first := Var("first", (0, var.high)), loops[-1].var * limit))
         counts.append(least(extent - first, limit))
-        start.append(Let(var, first + positions[-1]))
-    start += [Let(grid.slot, positions[0])] if grid.slot else []
+        start.append(ir.Let(var, first + positions[-1]))
+    start += [ir.Let(grid.slot, positions[0])] if grid.slot else []
     body, computed = _with_host_floats((*start, *grid.body), {*positions, *grid.threads})
 
     used = captured(body, (*positions, *grid.threads))
-    buffers = [item for item in used if isinstance(item, Buffer)]
+    buffers = [item for item in used if isinstance(item, ir.Buffer)]
     values = [item for item in used if isinstance(item, Var)]
     words = [x if x.dtype == "int64" else Var(x.name) for x in values]
     unpack = [
-        Let(x, from_word(w, x.dtype)) for x, w in zip(values, words, strict=True) if x is not w
+        ir.Let(x, from_word(w, x.dtype)) for x, w in zip(values, words, strict=True) if x is not w
     ]
-    checked = any(isinstance(each, Check) for each in statements(body)) or (
+    checked = any(isinstance(each, Check) for each in ir.statements(body)) or (
         "lavapipe" in target.features and _iterations(body) > _FEW_ITERATIONS
     )
-    function = DeviceFunction(
+    function = ir.DeviceFunction(
         grid.name,
         tuple(buffers),
         tuple(words),
@@ -113,24 +94,24 @@ def _outlined(grid: Grid, target: Target, number: Term) -> tuple[Block, DeviceFu
         *(make(Op.ADDRESS, "int64", attr=x) for x in buffers),
         *map(to_word, values),
     ]
-    frame = Buffer("frame", "int64")
-    host: Block = (
+    frame = ir.Buffer("frame", "int64")
+    host: ir.Block = (
         *computed,
-        Allocate(frame, (const(len(arguments)),)),
-        Store(tuple(frame.at(const(n)) for n in range(len(arguments))), tuple(arguments)),
-        Dispatch(number, frame),
-        Free(frame),
+        ir.Allocate(frame, (const(len(arguments)),)),
+        ir.Store(tuple(frame.at(const(n)) for n in range(len(arguments))), tuple(arguments)),
+        ir.Dispatch(number, frame),
+        ir.Free(frame),
     )
     for each in reversed(loops):
-        host = (each._replace(body=host),) if isinstance(each, For) else (each, *host)
+        host = (each._replace(body=host),) if isinstance(each, ir.For) else (each, *host)
     return host, function
 
 
-def _with_host_floats(body: Block, given: set[Var]) -> tuple[Block, list[Let]]:
+def _with_host_floats(body: ir.Block, given: set[Var]) -> tuple[ir.Block, list[ir.Let]]:
     """Leaves float64 arithmetic on sizes and scalars to the host: a device may lack it."""
-    inner = given | {each.var for each in statements(body) if isinstance(each, For | Let)}
+    inner = given | {each.var for each in ir.statements(body) if isinstance(each, ir.For | ir.Let)}
     doubles: set[Term] = set()
-    for term in walk(all_terms(body)):
+    for term in walk(ir.all_terms(body)):
         if term.dtype == "float64" or not doubles.isdisjoint(term.args):
             doubles.add(term)
 
@@ -139,24 +120,24 @@ def _with_host_floats(body: Block, given: set[Var]) -> tuple[Block, list[Let]]:
             term in doubles and bool(term.args) and not term.reads and inner.isdisjoint(term.free)
         )
 
-    found = postorder(all_terms(body), lambda term: () if is_for_host(term) else term.args)
-    lets = [Let(Var("value", dtype=x.dtype, outermost=True), x) for x in found if is_for_host(x)]
+    found = postorder(ir.all_terms(body), lambda term: () if is_for_host(term) else term.args)
+    lets = [ir.Let(Var("value", dtype=x.dtype, outermost=True), x) for x in found if is_for_host(x)]
     rewriter = Rewriter(lambda term: term, doubles.__contains__)
     for let in lets:
         let.var.low, let.var.high = let.value.low, let.value.high
         rewriter.replace(let.value, let.var)
-    return rewrite_terms(body, rewriter), lets
+    return ir.rewrite_terms(body, rewriter), lets
 
 
-def _iterations(block: Block) -> int:
+def _iterations(block: ir.Block) -> int:
     """The most that one thread's loops can add up to."""
     total = 0
     for each in block:
-        if isinstance(each, For):
+        if isinstance(each, ir.For):
             total += (each.var.high + 1) * (1 + _iterations(each.body))
-        elif isinstance(each, If):
+        elif isinstance(each, ir.If):
             total += _iterations(each.body) + _iterations(each.otherwise)
-        elif isinstance(each, DoUntil) or (isinstance(each, Store) and each.atomic):
+        elif isinstance(each, ir.DoUntil) or (isinstance(each, ir.Store) and each.atomic):
             # An atomic may have to try again and again.
             total += _FEW_ITERATIONS + 1
     return total

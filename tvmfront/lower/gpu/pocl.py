@@ -35,83 +35,72 @@ from collections.abc import Sequence
 from ...analysis.algebra import below, select
 from ...analysis.term import ZERO, Term, const, make
 from ...ast.table import Op
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    DoUntil,
-    For,
-    Grid,
-    If,
-    Let,
-    Statement,
-    Store,
-    Synchronize,
-    synchronizes,
-    transform,
-)
+from .. import ir
 
 _DONE = -1
 
 
-def flatten_barriers(block: Block) -> Block:
-    def rule(grid: Statement) -> Sequence[Statement]:
-        if not isinstance(grid, Grid) or not synchronizes(grid):
+def flatten_barriers(block: ir.Block) -> ir.Block:
+    def rule(grid: ir.Statement) -> Sequence[ir.Statement]:
+        if not isinstance(grid, ir.Grid) or not ir.synchronizes(grid):
             return (grid,)
         return (grid._replace(body=_Machine().run(grid.body)),)
 
-    return transform(block, rule)
+    return ir.transform(block, rule)
 
 
 class _Machine:
     def __init__(self) -> None:
-        self._allocations: list[Statement] = []
+        self._allocations: list[ir.Statement] = []
         # Where to go on from in this turn, and in the next.
         self._now, self._later = self._cell("int32"), self._cell("int32")
-        self._states: list[list[Statement]] = []
+        self._states: list[list[ir.Statement]] = []
 
-    def run(self, block: Block) -> Block:
+    def run(self, block: ir.Block) -> ir.Block:
         self._start([])
         self._add(block, [])
         self._states[-1].append(self._jump(_number(_DONE), waits=True))
         states = (
-            If(make(Op.EQUAL, "bool", self._now, _number(n)), tuple(body))
+            ir.If(make(Op.EQUAL, "bool", self._now, _number(n)), tuple(body))
             for n, body in enumerate(self._states)
         )
         # PoCL adds barriers of its own to inner loops, unless they seem to differ between threads.
-        turn = Store((self._now,), (self._later,)), If(make(Op.ANY_THREAD, "bool"), tuple(states))
+        turn = (
+            ir.Store((self._now,), (self._later,)),
+            ir.If(make(Op.ANY_THREAD, "bool"), tuple(states)),
+        )
         done = make(Op.EQUAL, "bool", self._later, _number(_DONE))
-        start = Store((self._later,), (_number(0),))
-        return (*self._allocations, start, DoUntil((*turn, Synchronize("global")), done))
+        start = ir.Store((self._later,), (_number(0),))
+        return (*self._allocations, start, ir.DoUntil((*turn, ir.Synchronize("global")), done))
 
     def _cell(self, dtype: str) -> Term:
-        buffer = Buffer("state", dtype, scope="private")
-        self._allocations.append(Allocate(buffer, (const(1),)))
+        buffer = ir.Buffer("state", dtype, scope="private")
+        self._allocations.append(ir.Allocate(buffer, (const(1),)))
         return buffer.at(ZERO)
 
-    def _start(self, counters: list[Let]) -> Term:
+    def _start(self, counters: list[ir.Let]) -> Term:
         self._states.append([*counters])
         return _number(len(self._states) - 1)
 
-    def _jump(self, state: Term, waits: bool = False) -> Store:
-        return Store((self._now, self._later), (_number(_DONE) if waits else state, state))
+    def _jump(self, state: Term, waits: bool = False) -> ir.Store:
+        return ir.Store((self._now, self._later), (_number(_DONE) if waits else state, state))
 
-    def _add(self, block: Block, counters: list[Let]) -> None:
-        for waits, run in itertools.groupby(block, synchronizes):
+    def _add(self, block: ir.Block, counters: list[ir.Let]) -> None:
+        for waits, run in itertools.groupby(block, ir.synchronizes):
             if not waits:
                 self._states[-1] += (plain := list(run))
-                for let in [each for each in plain if isinstance(each, Let)]:
+                for let in [each for each in plain if isinstance(each, ir.Let)]:
                     cell = self._cell(let.var.dtype)
-                    self._states[-1].append(Store((cell,), (let.var,)))
-                    counters = [*counters, Let(let.var, cell)]
+                    self._states[-1].append(ir.Store((cell,), (let.var,)))
+                    counters = [*counters, ir.Let(let.var, cell)]
                 continue
             for statement in run:
                 before = self._states[-1]
-                if isinstance(statement, For):
+                if isinstance(statement, ir.For):
                     self._add_loop(statement, counters)
-                elif isinstance(statement, If):
+                elif isinstance(statement, ir.If):
                     self._add_branches(statement, counters)
-                elif isinstance(statement, DoUntil):
+                elif isinstance(statement, ir.DoUntil):
                     before.append(self._jump(first := self._start(counters)))
                     self._add(statement.body, counters)
                     last, after = self._states[-1], self._start(counters)
@@ -119,7 +108,7 @@ class _Machine:
                 else:
                     before.append(self._jump(self._start(counters), waits=True))
 
-    def _add_branches(self, branch: If, counters: list[Let]) -> None:
+    def _add_branches(self, branch: ir.If, counters: list[ir.Let]) -> None:
         before, firsts, lasts = self._states[-1], [], []
         for block in (branch.body, branch.otherwise) if branch.otherwise else (branch.body,):
             firsts.append(self._start(counters))
@@ -130,14 +119,14 @@ class _Machine:
         for last in lasts:
             last.append(self._jump(after))
 
-    def _add_loop(self, loop: For, counters: list[Let]) -> None:
+    def _add_loop(self, loop: ir.For, counters: list[ir.Let]) -> None:
         count, before = self._cell("int64"), self._states[-1]
-        inside = [*counters, Let(loop.var, count)]
+        inside = [*counters, ir.Let(loop.var, count)]
         first = self._start(inside)
         self._add(loop.body, inside)
         last, after = self._states[-1], self._start(counters)
         for state, position in (before, ZERO), (last, loop.var + 1):
-            state.append(Store((count,), (position,)))
+            state.append(ir.Store((count,), (position,)))
             state.append(self._jump(select(below(position, loop.extent), first, after)))
 
 

@@ -20,23 +20,12 @@ from ...analysis.algebra import ReadRewriter
 from ...analysis.term import TRUE, ZERO, Term, accesses, const
 from ...ast.table import Op
 from ...base.target import Target
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    Copy,
-    For,
-    Statement,
-    Store,
-    all_terms,
-    rewrite_terms,
-    transform,
-)
+from .. import ir
 
 
-def widen_accesses(block: Block, target: Target) -> Block:
-    def rule(loop: Statement) -> Sequence[Statement]:
-        if not isinstance(loop, For) or loop.kind != "vectorize":
+def widen_accesses(block: ir.Block, target: Target) -> ir.Block:
+    def rule(loop: ir.Statement) -> Sequence[ir.Statement]:
+        if not isinstance(loop, ir.For) or loop.kind != "vectorize":
             return (loop,)
         loop = loop._replace(kind="unroll", lanes=1)
         whole = loop.extent.op is Op.CONST and loop.extent.attr in (2, 4)
@@ -45,35 +34,35 @@ def widen_accesses(block: Block, target: Target) -> Block:
             return _staged(loop)
         return (loop,)
 
-    return transform(block, rule)
+    return ir.transform(block, rule)
 
 
-def _is_plain_store(statement: Statement) -> bool:
-    return isinstance(statement, Store) and not statement.atomic
+def _is_plain_store(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.Store) and not statement.atomic
 
 
-def _staged(loop: For) -> Block:
+def _staged(loop: ir.For) -> ir.Block:
     """The loop, with what it reads and writes of global memory passing through registers."""
     count: int = loop.extent.attr
-    stores = [each for each in loop.body if isinstance(each, Store)]
+    stores = [each for each in loop.body if isinstance(each, ir.Store)]
     written = [place for store in stores for place in store.places]
     read = accesses([x for store in stores for x in store.values])
     both_ways = {x.attr for x in read} & {x.attr for x in written}
-    before: list[Statement] = []
-    after: list[Statement] = []
+    before: list[ir.Statement] = []
+    after: list[ir.Statement] = []
     replaced: dict[Term, Term] = {}
-    for access in accesses(all_terms(loop.body)):
+    for access in accesses(ir.all_terms(loop.body)):
         (mask, offset), buffer = access.args, access.attr
         base = offset - loop.var
         if buffer.scope != "global" or buffer in both_ways:
             continue
         if mask is TRUE and loop.var not in base.free and not base.reads:
-            registers = Buffer(buffer.name, buffer.dtype, scope="private")
+            registers = ir.Buffer(buffer.name, buffer.dtype, scope="private")
             replaced[access] = registers.at(loop.var)
-            before.append(Allocate(registers, (const(count),)))
+            before.append(ir.Allocate(registers, (const(count),)))
             if access in written:
-                after.append(Copy(buffer.at(base), registers.at(ZERO), count))
+                after.append(ir.Copy(buffer.at(base), registers.at(ZERO), count))
             else:
-                before.append(Copy(registers.at(ZERO), buffer.at(base), count))
-    body = rewrite_terms(loop.body, ReadRewriter(lambda access: replaced.get(access, access)))
+                before.append(ir.Copy(registers.at(ZERO), buffer.at(base), count))
+    body = ir.rewrite_terms(loop.body, ReadRewriter(lambda access: replaced.get(access, access)))
     return (*before, loop._replace(body=body), *after)

@@ -34,31 +34,16 @@ from ...analysis.algebra import Substitution, both, least, negate, nonneg
 from ...analysis.term import Var
 from ...ast.table import Op
 from ...base.target import Target
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    Call,
-    For,
-    Free,
-    If,
-    Let,
-    Statement,
-    Store,
-    rewrite_terms,
-    statements,
-    transform,
-    with_blocks,
-)
+from .. import ir
 
 
-def narrow_edge_tiles(block: Block, target: Target) -> Block:
-    result: list[Statement] = []
-    rest = tuple(with_blocks(x, lambda body: narrow_edge_tiles(body, target)) for x in block)
+def narrow_edge_tiles(block: ir.Block, target: Target) -> ir.Block:
+    result: list[ir.Statement] = []
+    rest = tuple(ir.with_blocks(x, lambda body: narrow_edge_tiles(body, target)) for x in block)
     while rest:
         first, length = rest[0], 1
-        if isinstance(first, Allocate) and first.buffer.accumulator:
-            length = rest.index(Free(first.buffer)) + 1
+        if isinstance(first, ir.Allocate) and first.buffer.accumulator:
+            length = rest.index(ir.Free(first.buffer)) + 1
             result += _with_narrow_copy(rest[:length], first.buffer, target)
         else:
             result.append(first)
@@ -66,9 +51,9 @@ def narrow_edge_tiles(block: Block, target: Target) -> Block:
     return tuple(result)
 
 
-def _with_narrow_copy(tile: Block, totals: Buffer, target: Target) -> Block:
-    inner = list(statements(tile))
-    loops = [x for x in inner if isinstance(x, For) and x.kind == "vectorize"]
+def _with_narrow_copy(tile: ir.Block, totals: ir.Buffer, target: Target) -> ir.Block:
+    inner = list(ir.statements(tile))
+    loops = [x for x in inner if isinstance(x, ir.For) and x.kind == "vectorize"]
     start = next((loop for loop in loops if _starts(loop, totals)), None)
     if start is None or start.lanes % (2 * target.lanes(totals.dtype)):
         return tile
@@ -77,28 +62,28 @@ def _with_narrow_copy(tile: Block, totals: Buffer, target: Target) -> Block:
     fits = both(*(nonneg(half - loop.extent) for loop in uses))
     if (
         not all(loop.overrun_is_unused for loop in uses)
-        or any(isinstance(x, Call) for x in inner)
-        or any(isinstance(x, For | Let) and x.var in fits.free for x in inner)
+        or any(isinstance(x, ir.Call) for x in inner)
+        or any(isinstance(x, ir.For | ir.Let) and x.var in fits.free for x in inner)
         or fits.op is Op.CONST
         or fits.reads
     ):
         return tile
     lane = Var(start.var.name, (0, half - 1))
 
-    def narrowed(loop: Statement) -> Sequence[Statement]:
-        if not isinstance(loop, For) or loop.var is not start.var:
+    def narrowed(loop: ir.Statement) -> Sequence[ir.Statement]:
+        if not isinstance(loop, ir.For) or loop.var is not start.var:
             return (loop,)
-        body = rewrite_terms(loop.body, Substitution({loop.var: lane}))
+        body = ir.rewrite_terms(loop.body, Substitution({loop.var: lane}))
         return (loop._replace(var=lane, extent=least(loop.extent, half), body=body, lanes=half),)
 
     # Versioning leaves the second branch alone, so the narrow tile adds one copy and not two.
-    return (If(negate(fits), tile, transform(tile, narrowed)),)
+    return (ir.If(negate(fits), tile, ir.transform(tile, narrowed)),)
 
 
-def _starts(loop: For, totals: Buffer) -> bool:
+def _starts(loop: ir.For, totals: ir.Buffer) -> bool:
     """Whether it only sets the totals to the reducer's identity."""
     return all(
-        isinstance(x, Store)
+        isinstance(x, ir.Store)
         and x.places[0].attr is totals
         and not any(value.reads for value in x.values)
         for x in loop.body

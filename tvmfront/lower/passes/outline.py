@@ -24,68 +24,53 @@ from typing import Any
 
 from ...analysis.term import Term, Var, const, make, walk
 from ...ast.table import Op
+from .. import ir
 from ..emit.frame import from_word, to_word
-from ..ir import (
-    Allocate,
-    Block,
-    Buffer,
-    Code,
-    For,
-    Free,
-    Function,
-    Let,
-    Parallel,
-    Pointer,
-    RunTasks,
-    Statement,
-    Store,
-    all_terms,
-    statements,
-    transform,
-)
 
 
-def outline_tasks(code: Code, first_number: Term) -> Code:
+def outline_tasks(code: ir.Code, first_number: Term) -> ir.Code:
     """The runtime knows the new functions by consecutive numbers, from `first_number`."""
-    tasks: list[Function] = []
+    tasks: list[ir.Function] = []
 
-    def rule(statement: Statement) -> Sequence[Statement]:
-        if not isinstance(statement, Parallel):
+    def rule(statement: ir.Statement) -> Sequence[ir.Statement]:
+        if not isinstance(statement, ir.Parallel):
             return (statement,)
-        outside, inside = Buffer("frame", "int64"), Buffer("frame", "int64")
+        outside, inside = ir.Buffer("frame", "int64"), ir.Buffer("frame", "int64")
         words: list[Term] = []
-        unpack: list[Statement] = []
+        unpack: list[ir.Statement] = []
         for n, item in enumerate(captured(statement.body, (statement.begin, statement.end))):
             word = inside.at(const(n))
             if isinstance(item, Var):
                 words.append(to_word(item))
-                unpack.append(Let(item, from_word(word, item.dtype)))
+                unpack.append(ir.Let(item, from_word(word, item.dtype)))
             else:
                 words.append(make(Op.ADDRESS, "int64", attr=item))
-                unpack.append(Pointer(item, word))
+                unpack.append(ir.Pointer(item, word))
         number = first_number + len(tasks)
-        tasks.append(Function(inside, statement.begin, statement.end, (*unpack, *statement.body)))
+        tasks.append(
+            ir.Function(inside, statement.begin, statement.end, (*unpack, *statement.body))
+        )
         return (
-            Allocate(outside, (const(len(words)),)),
-            Store(tuple(outside.at(const(n)) for n in range(len(words))), tuple(words)),
-            RunTasks(number, statement.iterations, statement.work, outside, statement.tiles),
-            Free(outside),
+            ir.Allocate(outside, (const(len(words)),)),
+            ir.Store(tuple(outside.at(const(n)) for n in range(len(words))), tuple(words)),
+            ir.RunTasks(number, statement.iterations, statement.work, outside, statement.tiles),
+            ir.Free(outside),
         )
 
-    return code.with_entry(transform(code.entry, rule), *tasks)
+    return code.with_entry(ir.transform(code.entry, rule), *tasks)
 
 
-def captured(body: Block, given: Iterable[Var]) -> list[Var | Buffer]:
+def captured(body: ir.Block, given: Iterable[Var]) -> list[Var | ir.Buffer]:
     """What the body uses and does not define, in order of first use."""
-    defined: set[Var | Buffer] = set(given)
-    for statement in statements(body):
-        if isinstance(statement, For | Let):
+    defined: set[Var | ir.Buffer] = set(given)
+    for statement in ir.statements(body):
+        if isinstance(statement, ir.For | ir.Let):
             defined.add(statement.var)
-        elif isinstance(statement, Allocate):
+        elif isinstance(statement, ir.Allocate):
             defined.add(statement.buffer)
     used: Iterator[Any] = (
         term.attr if term.op in (Op.LOAD, Op.ADDRESS) else term
-        for term in walk(all_terms(body))
+        for term in walk(ir.all_terms(body))
         if term.op in (Op.LOAD, Op.ADDRESS) or (term.op is Op.VAR and term.lanes == 1)
     )
     return [item for item in dict.fromkeys(used) if item not in defined]
