@@ -46,13 +46,13 @@ def test_a_loaded_kernel_is_called_like_a_built_one(library):
 
 @pytest.mark.slow
 def test_the_exported_code_is_the_built_code(tmp_path):
-    from tvmfront.building.builder import build_recipe
+    from tvmfront.building.builder import BuiltKernel
 
     # Two schedules, chosen by size, which add in different orders.
     A, B, C = matmul()
     fast, plain = tv.build(C, [A, B])._recipe, tv.Schedule(C)
     variants = [Variant(tv.schedules.default(C), [(9, 2000, 40)]), Variant(plain, [(1, 2000, 1)])]
-    built = build_recipe(Recipe("both", fast.signature, variants), tv.Target.host())
+    built = BuiltKernel(Recipe("both", fast.signature, variants), tv.Target.host())
     built.export(tmp_path / "libboth.so")
     for rows, columns in (9, 40), (1, 1):
         a, b = np.random.default_rng(0).random((2, 2000, 40), np.float32)

@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, N, device_named
 
 import tvmfront as tv
-from tvmfront.building.builder import build_recipe
+from tvmfront.building.builder import BuiltKernel
 from tvmfront.scheduling.variants import Variant
 
 pytestmark = pytest.mark.slow
@@ -57,7 +57,7 @@ def test_a_kernel_with_several_schedules_shows_each():
     other = tv.Schedule(B)
     other[B].vectorize("i")
     variants = [Variant(s, [(4,)]), Variant(other, [(4096,)])]
-    kernel = build_recipe(tv.build(s, [A])._recipe._replace(variants=variants), tv.Target.host())
+    kernel = BuiltKernel(tv.build(s, [A])._recipe._replace(variants=variants), tv.Target.host())
     _, sections = displayed(kernel)
     assert [sections["Loops, 1 of 2"], sections["Loops, 2 of 2"]] == [str(s), str(other)]
 

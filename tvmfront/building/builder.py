@@ -44,7 +44,7 @@ def build(
     typical = _checked_sizes(signature, {} if sizes is None else sizes)
     variants = given or variants_for(signature, place, records, typical)
     title = outputs[0].name if name is None else checked_name(name)
-    return build_recipe(Recipe(title, signature, variants), place)
+    return BuiltKernel(Recipe(title, signature, variants), place)
 
 
 def _checked_sizes(signature: Signature, sizes: object) -> dict[str, int]:
@@ -85,7 +85,3 @@ class BuiltKernel(CompiledKernel):
         from ..exporting.library import export
 
         return export(self, path, target, freestanding=freestanding, compiler=compiler)
-
-
-def build_recipe(recipe: Recipe, place: Target | devices.Device) -> Kernel:
-    return BuiltKernel(recipe, place)

@@ -132,7 +132,7 @@ def _term(node: Expr, variables: dict[Variable, Var]) -> Term:
         a, b = (_term(arg, variables) for arg in node._args)
         if node._op in (Op.ADD, Op.SUBTRACT):
             return a + b if node._op is Op.ADD else a - b
-        if node._op is Op.MULTIPLY and "const" in (a.op, b.op):
+        if node._op is Op.MULTIPLY and Op.CONST in (a.op, b.op):
             coefficients, constant = linear(a * b)
             if max(map(abs, (constant, *coefficients.values()))) <= limits.MAX_SPLIT_FACTOR:
                 return a * b

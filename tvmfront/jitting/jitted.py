@@ -25,7 +25,7 @@ from ..ast.tensor import Tensor
 from ..base import trees
 from ..base.errors import CallError, DefinitionError, describe
 from ..base.target import Target
-from ..building.builder import build_recipe, variants_for
+from ..building.builder import BuiltKernel, variants_for
 from ..ops import updates, writes
 from ..ops.elementwise import as_tensor
 from ..runtime import devices
@@ -249,7 +249,7 @@ class _Caller(Dispatcher):
                     del inputs[n]
         if lives_in:
             signature = Signature(outputs, list(inputs.values()), lives_in, dense)
-        kernel = build_recipe(Recipe(checked_name(owner._name), signature, variants), place)
+        kernel = BuiltKernel(Recipe(checked_name(owner._name), signature, variants), place)
         owner._kernels.append(kernel)
         self._built.add(kernel)
         return _Specialization(

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term, Var, linear, walk
-from ..ast.table import Op
+from ..ast.table import TABLE, Op
 from ..base import dtypes
 from . import ir
 
@@ -24,24 +24,15 @@ from . import ir
 _LONGEST_REPEATED, _LONGEST_TERM = 16, 60
 # How tightly each kind of text binds.
 _EITHER, _BOTH, _NOT, _COMPARISON, _BITS, _SUM, _PRODUCT, _SIGN, _ATOM = range(9)
+# By the table's precedence. All the operators on bits are alike, so that they get brackets.
+_BINDS = {1: _COMPARISON, 6: _SUM, 7: _PRODUCT}
+# NumPy's `//` and `%` are written as calls, since those symbols stand for index arithmetic.
 _INFIX = {
-    Op.LESS: ("<", _COMPARISON),
-    Op.LESS_EQUAL: ("<=", _COMPARISON),
-    Op.EQUAL: ("==", _COMPARISON),
-    Op.NOT_EQUAL: ("!=", _COMPARISON),
-    Op.BITWISE_AND: ("&", _BITS),
-    Op.BITWISE_OR: ("|", _BITS),
-    Op.BITWISE_XOR: ("^", _BITS),
-    Op.LEFT_SHIFT: ("<<", _BITS),
-    Op.RIGHT_SHIFT: (">>", _BITS),
-    Op.ADD: ("+", _SUM),
-    Op.SUBTRACT: ("-", _SUM),
-    Op.MULTIPLY: ("*", _PRODUCT),
-    Op.PRODUCT: ("*", _PRODUCT),
-    Op.DIVIDE: ("/", _PRODUCT),
-    Op.QUOTIENT: ("//", _PRODUCT),
-    Op.MODULO: ("%", _PRODUCT),
+    op: (op.symbol[0], _BINDS.get(op.symbol[1], _BITS))
+    for op in TABLE.values()
+    if op.symbol and op.arity == 2 and op not in (Op.FLOOR_DIVIDE, Op.REMAINDER)
 }
+_INFIX |= {Op.PRODUCT: ("*", _PRODUCT), Op.QUOTIENT: ("//", _PRODUCT), Op.MODULO: ("%", _PRODUCT)}
 _LOGIC = {Op.BITWISE_AND: ("and", _BOTH), Op.BITWISE_OR: ("or", _EITHER)}
 _FUNCTIONS = {Op.LEAST: "min", Op.GREATEST: "max"}
 _LOOPS = {"serial": "range", "unroll": "unrolled", "vectorize": "vectorized"}

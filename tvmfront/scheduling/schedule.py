@@ -140,7 +140,7 @@ class Schedule:
         def is_chosen(read: Term) -> bool:
             return read.attr is field and (var is None or var in read.free)
 
-        _checked_scope(scope)
+        _check_scope(scope)
         chosen = [x for reader in stages for x in self._reading(reader, field, var, is_chosen)]
         if not chosen:
             raise ScheduleError(f"cache_read needs at least one reader of {field.name}")
@@ -160,7 +160,7 @@ class Schedule:
         """A new tensor that does the work of `tensor`, reduction included, which then copies it."""
         stage = self[tensor]
         stage._require_loops("cache_write")
-        _checked_scope(scope)
+        _check_scope(scope)
         if stage._spec.definition.time is not None:
             raise ScheduleError(
                 f"cache_write does not apply to the scan {stage.name}, which reads what it writes; "
@@ -387,7 +387,6 @@ def _named(name: str, micro_kernels: object) -> MicroKernel | str:
     return found.get(name, WMMA)
 
 
-def _checked_scope(scope: str) -> str:
+def _check_scope(scope: str) -> None:
     if not isinstance(scope, str) or scope not in SCOPES:
         raise ScheduleError(f"{describe(scope)} is not a scope; use one of {listing(SCOPES)}")
-    return scope

@@ -17,7 +17,7 @@ from ..ast.tensor import Tensor, checked_shape, placeholder
 from ..ast.thread_code import ThreadKernel
 from ..base import dtypes
 from ..base.errors import CallError, DefinitionError, DeviceError, describe
-from ..building.builder import build_recipe, variants_for
+from ..building.builder import BuiltKernel
 from ..jitting.arguments import ArrayKind, Number, as_argument, is_traced, kind_of
 from ..ops import shapes
 from ..ops.elementwise import as_tensor
@@ -183,8 +183,8 @@ class ThreadFunction:
             if isinstance(given[name], DeviceArray)
         }
         signature = Signature(list(results.values()), list(inputs.values()), lives_in)
-        recipe = Recipe(self._name, signature, variants_for(signature, where, None))
-        return _Built(build_recipe(recipe, where), list(inputs), list(results))
+        recipe = Recipe(self._name, signature, [])
+        return _Built(BuiltKernel(recipe, where), list(inputs), list(results))
 
 
 def _three(extents: Sequence[Any], what: str, least: int) -> tuple[Any, ...]:

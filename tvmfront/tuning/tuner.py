@@ -15,7 +15,7 @@ from ..ast.signature import Signature, checked_outputs
 from ..base.errors import TuningError, describe
 from ..base.target import Target
 from ..base.units import duration
-from ..building.builder import build_recipe
+from ..building.builder import BuiltKernel
 from ..compiling.kernels import check_can_run
 from ..jitting.jitted import Jitted
 from ..records import files, keys, winners
@@ -68,7 +68,7 @@ class Tuning:
     def kernel(self) -> Kernel:
         """Right at every size. It runs the schedule that won at the nearest sample."""
         variants = winners.variants_of(self.best, self._signature) or [Variant(self.schedule)]
-        return build_recipe(Recipe(self._name, self._signature, variants), self._place)
+        return BuiltKernel(Recipe(self._name, self._signature, variants), self._place)
 
     def __repr__(self) -> str:
         lines = [f"{self._name}: {len({(x.program, x.id) for x in self.trials})} trials"]
