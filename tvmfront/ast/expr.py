@@ -211,14 +211,13 @@ class Expr:
         self, ufunc: np.ufunc, method: str, *args: object, **options: object
     ) -> Expr:
         """`np.exp(e)` is `tv.exp(e)`. This is also the route of `np.float32(2) * e`."""
-        from .functions import for_ufunc
-
         if any(_meets_a_whole(self, arg) for arg in args):
             return whole.operations.ufunc(ufunc, method, args, options)  # type: ignore[no-any-return]
-        function = for_ufunc(ufunc.__name__)
+        function = whole.operations.for_ufunc(ufunc.__name__)
         if function is None or method != "__call__" or options:
             raise DefinitionError(f"np.{ufunc.__name__} cannot be used like this on {self}")
-        return function(*(None if arg is None else as_expr(arg) for arg in args))
+        result: Expr = function(*(None if arg is None else as_expr(arg) for arg in args))
+        return result
 
     def __array_function__(
         self, function: Any, types: object, args: Sequence[object], options: dict[str, object]

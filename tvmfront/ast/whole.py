@@ -25,6 +25,8 @@ class WholeOperations(NamedTuple, Generic[T]):
     # NumPy's two protocols.
     ufunc: Callable[[np.ufunc, str, Sequence[object], dict[str, Any]], Any]
     function: Callable[[Any, Sequence[object], dict[str, Any]], T]
+    # Our function of single values for one of NumPy's, by its name.
+    for_ufunc: Callable[[str], Callable[..., Any] | None]
     getitem: Callable[[T, object], T]
     astype: Callable[[T, object, bool], T]
     reshape: Callable[[T, object], T]

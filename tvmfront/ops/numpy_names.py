@@ -103,6 +103,7 @@ def install() -> None:
         current=writes.to_read,
         ufunc=_ufunc,
         function=_function,
+        for_ufunc=functions.for_ufunc,
         getitem=indexing.getitem,
         astype=_astype,
         reshape=arranging.reshape,
