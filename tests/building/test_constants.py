@@ -77,3 +77,20 @@ def test_packed_weights_leave_memory_and_still_export(monkeypatch, tmp_path):
     again = pickle.loads(pickle.dumps((output, inputs)))
     for each in kernel, tv.load(tmp_path / "liblayer.so"), tv.evaluate(*again):
         assert np.array_equal(each(x), x @ weights)
+
+
+def test_bytes_that_were_swapped_are_a_new_constant():
+    values = np.arange(2000, dtype=">i4")
+    first = tv.constant(values)
+    values.byteswap(inplace=True)
+    found = tv.evaluate([first + 0, tv.constant(values) + 0], [])()
+    assert np.array_equal(found, [np.arange(2000), values])
+
+
+def test_an_empty_constant_can_be_set_aside(monkeypatch):
+    monkeypatch.setattr("tvmfront.runtime.preparing._WORTH_SETTING_ASIDE", 0)
+    X, empty = vector(), tv.constant(np.zeros(0, np.float32))
+    total = tv.compute((1,), lambda i: empty.sum() + 0)
+    output = tv.compute(X.shape, lambda i: X[i] + total[0])
+    assert tv.build(tv.Schedule(output), [X])([2]).tolist() == [2]
+    assert tv.evaluate(output, [X])([2]).tolist() == [2]

@@ -35,8 +35,9 @@ class Snapshot:
 
     def set_aside(self, shelf: Shelf) -> None:
         """Gives up its memory, if the shelf has room."""
-        if isinstance(self._values, np.ndarray) and (start := shelf.add(self._values)) is not None:
-            self._values = shelf, start
+        if isinstance(self._values, np.ndarray) and self.nbytes:
+            if (start := shelf.add(self._values)) is not None:
+                self._values = shelf, start
 
 
 class Shelf:
@@ -67,7 +68,11 @@ class Shelf:
 
 
 def snapshot(values: Array, dtype: str) -> Snapshot:
-    if values.nbytes < _WORTH_SHARING_BYTES or values.dtype.name != dtype:
+    if (
+        values.nbytes < _WORTH_SHARING_BYTES
+        or values.dtype.name != dtype
+        or not values.dtype.isnative
+    ):
         return Snapshot(values, dtype)
     source = values.ctypes.data, values.shape, values.strides, values.dtype
     known, bits = _taken.get(source), f"u{values.itemsize}"
