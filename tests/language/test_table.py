@@ -112,4 +112,6 @@ def test_those_programs_leave_out_no_row(monkeypatch):
         stacked(rows(kind), dtype)
     result, inputs = with_the_other_rows()
     assembly_for(tv.schedules.default(result, AVX2), inputs, AVX2)
+    # A microcontroller leaves the most to the C library.
+    assembly_for(tv.Schedule(result), inputs, tv.Target(arch="cortex-m4"))
     assert set(TABLE.values()) - seen == ELSEWHERE

@@ -8,14 +8,20 @@ from ..ast.table import Op
 from ..base import dtypes
 from .term import Term, walk
 
+# These powers are products, quotients and square roots.
+_OF_EXPONENTS = {0: 0, 1: 0, 2: 1, 3: 1, 4: 2, -1: 5, 1.5: 10, -0.5: 10, -1.5: 15}
+
 
 def cost_of(terms: Iterable[Term]) -> int:
     return sum(map(_cost, walk(terms)))
 
 
 def _cost(term: Term) -> int:
-    if term.op is Op.POWER:
-        squares = term.args[1].op is Op.CONST and term.args[1].attr in (2, 3)
-        if squares or not dtypes.is_float(term.dtype):
-            return 1
+    on_floats = dtypes.is_float(term.dtype)
+    if term.op is Op.POWER and not on_floats:
+        return 1
+    if term.op is Op.POWER and term.args[1].op is Op.CONST:
+        return _OF_EXPONENTS.get(term.args[1].attr, term.op.cycles)
+    if term.op in (Op.FLOOR_DIVIDE, Op.REMAINDER) and on_floats:
+        return Op.FMOD.cycles + term.op.cycles
     return term.op.cycles

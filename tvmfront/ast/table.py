@@ -122,7 +122,7 @@ class Op(str):
     DIVIDE = _row(2, "f", symbol=("/", 7), cycles=5, roundings=4, pole=1)
     FLOOR_DIVIDE = _row(2, "if", symbol=("//", 7), primitive=False, cycles=5)
     REMAINDER = _row(2, "if", symbol=("%", 7), primitive=False, cycles=5)
-    POWER = _row(2, "if", c_name="pow", cycles=20)
+    POWER = _row(2, "if", c_name="pow", cycles=80)
     NEGATIVE = _row(1, "if", symbol=("-", 8), roundings=0)
     ABSOLUTE = _row(1, "bif", c_name="fabs", roundings=0)
     MINIMUM = _row(2, "bif", commutative=True, roundings=0)
@@ -152,28 +152,36 @@ class Op(str):
         cycles=5,
         pole=0,
     )
-    CBRT = _math("The cube root.", lambda f, g, r, x: g / (3 * r * r))
+    CBRT = _math("The cube root.", lambda f, g, r, x: g / (3 * r * r), cycles=40)
     EXP = _math("`e ** x`.", lambda f, g, r, x: g * r)
     EXP2 = _math("`2 ** x`.", lambda f, g, r, x: g * r * _LN2)
     EXPM1 = _math("`exp(x) - 1`, accurate near 0.", lambda f, g, r, x: g * f(Op.EXP, x))
     LOG = _math("The natural logarithm.", lambda f, g, r, x: g / x, pole=0)
-    LOG2 = _math("The logarithm to base 2.", lambda f, g, r, x: g / (x * _LN2), pole=0)
-    LOG10 = _math("The logarithm to base 10.", lambda f, g, r, x: g / (x * _LN10), pole=0)
-    LOG1P = _math("`log(1 + x)`, accurate near 0.", lambda f, g, r, x: g / (1 + x))
+    LOG2 = _math("The logarithm to base 2.", lambda f, g, r, x: g / (x * _LN2), pole=0, cycles=30)
+    LOG10 = _math(
+        "The logarithm to base 10.", lambda f, g, r, x: g / (x * _LN10), pole=0, cycles=30
+    )
+    LOG1P = _math("`log(1 + x)`, accurate near 0.", lambda f, g, r, x: g / (1 + x), cycles=30)
     SIN = _math("The sine.", lambda f, g, r, x: g * f(Op.COS, x))
     COS: Op = _math("The cosine.", lambda f, g, r, x: -g * f(Op.SIN, x))
-    TAN = _math("The tangent.", lambda f, g, r, x: g * (1 + r * r))
+    TAN = _math("The tangent.", lambda f, g, r, x: g * (1 + r * r), cycles=40)
     ARCSIN = _math("The inverse sine.", lambda f, g, r, x: g * f(Op.RSQRT, (1 - x) * (1 + x)))
     ARCCOS = _math("The inverse cosine.", lambda f, g, r, x: -g * f(Op.RSQRT, (1 - x) * (1 + x)))
-    ARCTAN = _math("The inverse tangent.", lambda f, g, r, x: g / (1 + x * x))
-    SINH = _math("The hyperbolic sine.", lambda f, g, r, x: g * f(Op.COSH, x))
-    COSH: Op = _math("The hyperbolic cosine.", lambda f, g, r, x: g * f(Op.SINH, x))
+    ARCTAN = _math("The inverse tangent.", lambda f, g, r, x: g / (1 + x * x), cycles=40)
+    SINH = _math("The hyperbolic sine.", lambda f, g, r, x: g * f(Op.COSH, x), cycles=30)
+    COSH: Op = _math("The hyperbolic cosine.", lambda f, g, r, x: g * f(Op.SINH, x), cycles=30)
     TANH = _math("The hyperbolic tangent.", lambda f, g, r, x: g * (1 - r * r))
-    ARCSINH = _math("The inverse hyperbolic sine.", lambda f, g, r, x: g / f(Op.HYPOT, x, 1))
-    ARCCOSH = _math(
-        "The inverse hyperbolic cosine.", lambda f, g, r, x: g * f(Op.RSQRT, (x - 1) * (x + 1))
+    ARCSINH = _math(
+        "The inverse hyperbolic sine.", lambda f, g, r, x: g / f(Op.HYPOT, x, 1), cycles=60
     )
-    ARCTANH = _math("The inverse hyperbolic tangent.", lambda f, g, r, x: g / ((1 - x) * (1 + x)))
+    ARCCOSH = _math(
+        "The inverse hyperbolic cosine.",
+        lambda f, g, r, x: g * f(Op.RSQRT, (x - 1) * (x + 1)),
+        cycles=60,
+    )
+    ARCTANH = _math(
+        "The inverse hyperbolic tangent.", lambda f, g, r, x: g / ((1 - x) * (1 + x)), cycles=60
+    )
     ERF = _math(
         "The error function.",
         lambda f, g, r, x: g * (2 / math.sqrt(math.pi)) * f(Op.EXP, -x * x),
@@ -190,6 +198,7 @@ class Op(str):
         lambda f, g, r, x, y: g * y / (x * x + y * y),
         lambda f, g, r, x, y: -g * x / (x * x + y * y),
         arity=2,
+        cycles=40,
     )
     HYPOT: Op = _math(
         "`sqrt(x * x + y * y)`, without overflow on the way.",
@@ -225,7 +234,8 @@ class Op(str):
     ANY_THREAD = _inner(0)
     MULTIPLY_ADD = _inner(3, c_name="fma")
     FMOD = _inner(2, cycles=20)
-    LIBRARY_WHERE = _inner(3)  # `where`, with the C library's `attr` applied to the first choice.
+    # Of a mask, a value and operands: the value, or the C library's `attr` where the mask holds.
+    LIBRARY_WHERE = _inner(None)
 
 
 COMPARISONS = frozenset(op for op in TABLE.values() if op.takes and op.gives == "bool")

@@ -309,14 +309,14 @@ class Expressions:
         ]
         return calls[0] if lanes == 1 else shuffle(calls, range(lanes))
 
-    def _library_where(self, term: Term, rare: Node, x: Node, usual: Node) -> Node:
-        """The library's function of `x` where `rare` holds, called only if some lane needs it."""
+    def _library_where(self, term: Term, rare: Node, usual: Node, *args: Node) -> Node:
+        """The library's function of `args` where `rare` holds, called only if a lane needs it."""
         rare = self.named(rare, "bool", term.lanes)
         slot = self.slot(usual, vector_type(term.dtype, term.lanes))
         result = tirx.BufferLoad(slot, [integer(0)])
         outside, self.code = self.code, []
         exact = prim.Select(
-            rare, self._library_call(term.attr, term.dtype, [x], term.lanes), result
+            rare, self._library_call(term.attr, term.dtype, list(args), term.lanes), result
         )
         inside = tirx.SeqStmt([*self.code, tirx.BufferStore(slot, exact, [integer(0)])])
         nothing = tirx.Evaluate(integer(0))

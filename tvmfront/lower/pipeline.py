@@ -96,6 +96,6 @@ def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
 
 
 def _math(on: Callable[..., Pass], target: Target) -> list[Pass]:
-    passes = [on(expand_math_functions, target.kind), on(fuse_multiply_adds, target)]
+    passes = [on(expand_math_functions, target), on(fuse_multiply_adds, target)]
     # Vulkan's drivers rearrange `fma`, which our own functions cannot bear.
     return passes[::-1] if target.kind == "vulkan" else passes

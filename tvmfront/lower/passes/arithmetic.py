@@ -19,6 +19,9 @@ from ...ast.table import Op
 from ...base import dtypes
 from ..ir import Block, rewrite_terms
 
+# The constant exponents for which a power of a float is a product.
+MULTIPLIED_OUT = (0, 1, 2, 3, 4)
+
 
 def spell_out_arithmetic(block: Block) -> Block:
     return rewrite_terms(block, _Speller(_primitive, lambda term: bool(term.args)))
@@ -172,17 +175,17 @@ def _of_floats(term: Term) -> Term:
         # The inner select is the machine's own instruction, which gives b when either is NaN.
         return select(equal(a, a), select(less(b, a) if op is Op.MAXIMUM else less(a, b), a, b), a)
     if op in (Op.FLOOR_DIVIDE, Op.REMAINDER):
-        return _float_divided(*args)[op is Op.REMAINDER]
+        return float_divided(args[0], args[1], operate(Op.FMOD, *args))[op is Op.REMAINDER]
     if op is Op.RSQRT:
         return operate(Op.DIVIDE, const(1, term.dtype), operate(Op.SQRT, args[0]))
-    if op is Op.POWER and args[1].op is Op.CONST and args[1].attr in (0, 1, 2, 3, 4):
+    if op is Op.POWER and args[1].op is Op.CONST and args[1].attr in MULTIPLIED_OUT:
         return _repeated(args[0], int(args[1].attr))
     return term
 
 
-def _float_divided(x: Term, d: Term) -> tuple[Term, Term]:
-    """Python's `divmod`: the remainder is exact, and has the sign of the divisor."""
-    zero, exact = const(0, x.dtype), operate(Op.FMOD, x, d)
+def float_divided(x: Term, d: Term, exact: Term) -> tuple[Term, Term]:
+    """Python's `divmod`, from C's `exact = fmod(x, d)`. The remainder has the divisor's sign."""
+    zero = const(0, x.dtype)
     opposed = both(
         negate(equal(exact, 0)), make(Op.BITWISE_XOR, "bool", less(d, 0), less(exact, 0))
     )
