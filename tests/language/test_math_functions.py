@@ -31,10 +31,10 @@ DIVISIONS = ["floor_divide", "remainder"]
 NOT_IN_NUMPY = {"erf": erf, "sigmoid": lambda x: 1 / (1 + np.exp(-x))}
 EVERY = (*OF_ONE, *OF_TWO, *DIVISIONS)
 HOST = tv.Target.host()
-BASELINE = dataclasses.replace(HOST, features=frozenset())
+WITHOUT_FMA = dataclasses.replace(HOST, features=HOST.features & {"avx"})
 
 each_type = pytest.mark.parametrize("dtype", ["float32", "float64"])
-each_cpu = pytest.mark.parametrize("target", [HOST, BASELINE], ids=["host", "without FMA"])
+each_cpu = pytest.mark.parametrize("target", [HOST, WITHOUT_FMA], ids=["host", "without FMA"])
 
 
 def program(names, dtype):
@@ -190,7 +190,8 @@ def library_calls(assembly):
 @each_type
 def test_only_rare_lanes_call_the_library(dtype):
     kernel, suffix = kernel_for(EVERY, dtype, HOST), "f" * (dtype == "float32")
-    assert library_calls(kernel.source()) == {x + suffix for x in ("sin", "cos", "tan", "fmod")}
+    calls = library_calls(kernel.source()) - ({"pow" + suffix} if HOST.vector_bytes < 32 else set())
+    assert calls == {name + suffix for name in ("sin", "cos", "tan", "fmod")}
     assert dtype == "float64" or uses_vectors(kernel, "fma")
 
 

@@ -62,4 +62,8 @@ def _is_expanded(term: Term, target: Target) -> bool:
         return term.dtype == "float32" and term.op in _ON_MICROCONTROLLERS
     if target.kind == "vulkan":
         return term.dtype == "float32" and term.op in _ON_VULKAN
+    if term.op is Op.POWER and target.vector_bytes < 32:
+        # It works in float64, and two lanes of that are slower than the C library.
+        if not powers.is_simple_exponent(term.args[1]):
+            return False
     return target.kind == "cpu" and term.dtype in ("float32", "float64")

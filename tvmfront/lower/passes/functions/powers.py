@@ -33,6 +33,11 @@ from .logarithms import decomposed, is_ordinary, with_edges
 
 # ((1 - d) ** (-1/3) - 1) / d, by its Taylor series.
 _CBRT_STEP = dict.fromkeys(("float32", "float64"), (1 / 3, 2 / 9, 14 / 81, 35 / 243))
+_BY_A_ROOT = (-1.5, -0.5, 1.5)
+
+
+def is_simple_exponent(y: Term) -> bool:
+    return y.op is Op.CONST and y.attr in (*MULTIPLIED_OUT, -1, *_BY_A_ROOT)
 
 
 def power(x: Term, y: Term) -> Term:
@@ -40,7 +45,7 @@ def power(x: Term, y: Term) -> Term:
         return operate(Op.POWER, x, y)
     if y.op is Op.CONST and y.attr == -1:
         return over(1.0, x)
-    if y.op is Op.CONST and y.attr in (-1.5, -0.5, 1.5):
+    if y.op is Op.CONST and y.attr in _BY_A_ROOT:
         base = choose(equal(x, -math.inf), math.inf, x + 0.0)  # -0.0 counts as positive too.
         root = operate(Op.SQRT, base)
         return base * root if y.attr > 0 else over(over(1.0, base) if y.attr < -1 else 1.0, root)
@@ -54,7 +59,10 @@ def power(x: Term, y: Term) -> Term:
 
 
 def _is_whole(x: Term) -> Term:
-    return equal(operate(Op.RINT, x), x)
+    """`rint` is a call to the C library on the oldest x86."""
+    limit = 2.0 ** fraction_bits(x)
+    size = at_most(absolute(x), limit)
+    return equal(size + limit - limit, size)
 
 
 def _single_power(x: Term, y: Term) -> Term:
