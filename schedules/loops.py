@@ -236,4 +236,7 @@ def _should_flatten(stage: Stage, summary: Summary) -> bool:
     reads = [read for read in summary.reads if read.uses]
     if any(read.dense is False for read in reads):
         return False
+    channels = count(summary, stage.axes[-1:])
+    if channels <= _FEW_CHANNELS and any(read.shape[-1:] != (channels,) for read in reads):
+        return False  # Pixels of different lengths need shuffles.
     return all(read.dense for read in reads) or count(summary, stage.axes[-1:]) < _SHORT_ROW

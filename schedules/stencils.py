@@ -117,3 +117,5 @@ def _vectorize_columns(
     if summary.kind == "reduction":
         column = stage.split(column, min(4 * lanes_of(summary, target), 64))[1]
     stage.vectorize(column)
+    for channel in axes[1:] if summary.kind == "plain" and not stage.inner_stages else ():
+        stage.unroll(channel)

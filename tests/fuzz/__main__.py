@@ -22,6 +22,7 @@ import tvmfront.codegen.cpu
 
 from .cases import Case
 from .large import CASES_PER_PROGRAM, LargeCase
+from .pixels import PixelCase
 from .shrinking import shrunk_script
 from .whole import WholeCase
 
@@ -33,6 +34,8 @@ TALLIES = ("tried", "accepted", "counts")
 def case_for(seed, device, mode):
     if mode == "large":
         return LargeCase(seed, device)
+    if mode == "pixels":
+        return PixelCase(seed, device)
     return WholeCase(seed, device) if mode == "jit" else Case(seed, device, mode)
 
 
@@ -116,7 +119,7 @@ def main():
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--device", default="cpu")
-    modes = ["directives", "automatic", "jit", "large"]
+    modes = ["directives", "automatic", "jit", "large", "pixels"]
     parser.add_argument("--mode", choices=modes, default="directives")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
     options = parser.parse_args()
@@ -126,6 +129,7 @@ def main():
         return script is not None
     if options.shrink is not None:
         case = Case(options.shrink, options.device, options.mode)
+        case = PixelCase(options.shrink, options.device) if options.mode == "pixels" else case
         schedule = case.shrunk()
         print(case.program.inputs, case.program.outputs, schedule.to_python(), sep="\n")
         print(schedule.to_text(case.target))

@@ -17,11 +17,11 @@ CALLS = 3
 
 
 class Case:
-    def __init__(self, seed: int, device: str = "cpu", mode: str = "directives"):
+    def __init__(self, seed: int, device: str = "cpu", mode: str = "directives", program=None):
         rng = random.Random(seed)
         self.seed, self.tried, self.accepted = seed, Counter(), Counter()
         stages = (1, 1, 1, 1, 1, 2, 2, 2, 2, 3) if mode == "directives" else (1, 2, 3, 3, 4, 5, 6)
-        self.program = random_program(rng, rng.choice(stages))
+        self.program = program or random_program(rng, rng.choice(stages))
         self.target = device_named(device).target
         if rng.random() < 0.2:
             # The baseline CPU has no masks and narrower vectors. A tiny grid must be folded.

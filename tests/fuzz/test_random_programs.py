@@ -12,6 +12,7 @@ from fuzz.cases import Case
 from fuzz.directives import GPU_WEIGHTS, WEIGHTS
 from fuzz.large import Build, LargeCase, WrongAnswer, check_case
 from fuzz.long_programs import DENSE, Inputs, Program, Step
+from fuzz.pixels import PixelCase
 from fuzz.whole import WholeCase
 
 pytestmark = pytest.mark.slow
@@ -110,6 +111,12 @@ def test_random_programs_under_automatic_schedules_and_jit(name, first, count):
         print("seed", seed)
         Case(seed, name, "automatic").check()
         WholeCase(seed, name).check()
+
+
+def test_random_programs_on_pixels():
+    for seed in range(20):
+        print("seed", seed)
+        PixelCase(seed).check()
 
 
 @pytest.mark.parametrize("seed", [2, 4, 5, 7])

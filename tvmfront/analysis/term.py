@@ -60,7 +60,7 @@ class Term:
             depth = its_depth if its_depth > depth else depth
             digest = (digest * 1000003 + its_digest) & 0xFFFFFFFFFFFF
         self.free: frozenset[Var] = free
-        self.lanes: int = 1 if op is Op.ANY else lanes
+        self.lanes: int = 1 if op is Op.ANY else len(attr) if op is Op.SHUFFLE else lanes
         self.reads: bool = reads
         self.conditional: bool = conditional
         # What `Facts` has found out about it.
@@ -264,6 +264,8 @@ def _interval(term: Term) -> tuple[int, int]:
         return max(arg.low for arg in args), max(arg.high for arg in args)
     if op is Op.WHERE:
         return min(args[1].low, args[2].low), max(args[1].high, args[2].high)
+    if op is Op.SHUFFLE:
+        return min(arg.low for arg in args), max(arg.high for arg in args)
     if op is Op.QUOTIENT:
         x, d = args
         corners = [v // max(w, 1) for v in (x.low, x.high) for w in (d.low, d.high)]

@@ -57,7 +57,6 @@ _INTRINSICS = (
 )
 # TVM recurses over an expression, and recomputes whatever is shared.
 _DEEPEST_TREE = 24
-_WIDEST_SHUFFLED_STRIDE = 4
 # How long a term keeps its value: it reads an accumulator, other memory, or nothing.
 _FOR_A_STATEMENT, _UNTIL_A_WRITE, _FOR_THE_BLOCK = range(3)
 
@@ -223,14 +222,19 @@ class Expressions:
             return self._nonneg(term)
         if op is Op.ANY:
             return self.any(self._known[term.args[0]], term.args[0].lanes)
+        if op is Op.SHUFFLE:
+            # TVM refuses to give more lanes than it is given.
+            lacking = lanes - sum(arg.lanes for arg in term.args)
+            spare = [spread(_constant(0, dtype), 1, lacking)] if lacking > 0 else []
+            return shuffle([*map(self._known.__getitem__, term.args), *spare], term.attr)
         args = [self._wide(arg, lanes) for arg in term.args]
         whole = vector_type(dtype, lanes)
         if op is Op.CAST:
+            if _may_lose_its_top(term):
+                args[0] = prim.BitwiseXor(args[0], _hidden_zero(term.args[0].dtype))
             return prim.Cast(whole, args[0])
         if op is Op.BITS:
             return reinterpret(whole, args[0])
-        if op is Op.SHUFFLE:
-            return shuffle(args, term.attr)
         if op is Op.WHERE:
             return prim.Select(*args)
         if op is Op.LIBRARY_WHERE:
@@ -279,15 +283,15 @@ class Expressions:
         zero = None if mask is TRUE else spread(_constant(0, term.dtype), 1, lanes)
         if (form := _in_one_piece(term)) is not None:
             base, stride = self._known[form[0]], form[1]
-            span = (lanes - 1) * abs(stride)
+            span = lanes - 1
             start = base if stride > 0 else prim.Sub(base, integer(span))
-            ramp = prim.Ramp(start, integer(1), span + 1)
+            ramp = prim.Ramp(start, integer(1), lanes)
             if mask.lanes > 1:
                 loaded = tirx.op.masked_load(whole, buffer, ramp, on := self._known[mask])
                 return prim.Select(on, loaded, zero)
             value = tirx.BufferLoad(buffer, [ramp])
             if stride != 1:
-                value = shuffle([value], [n * stride + span * (stride < 0) for n in range(lanes)])
+                value = shuffle([value], range(span, -1, -1))
             if mask is TRUE:
                 return value
             return ir.Call("prim.if_then_else", [self._known[mask], value, zero], ret_ty=whole)
@@ -324,10 +328,25 @@ class Expressions:
         return result
 
 
+def _may_lose_its_top(cast: Term) -> bool:
+    """When LLVM 22 joins scalars into a vector, it may narrow an unsigned integer that has wrapped
+    below zero as if it were signed, and then convert the narrow one to a float."""
+    (x,) = cast.args
+    unsigned = x.dtype in ("uint16", "uint32", "uint64") and x.high >> dtypes.bits(x.dtype) - 1
+    computed = bool(x.args) and x.op is not Op.LOAD
+    return bool(unsigned) and computed and x.lanes == 1 and dtypes.is_float(cast.dtype)
+
+
+def _hidden_zero(dtype: str) -> Node:
+    """As far as LLVM knows, any of its upper bits may be set."""
+    zero = prim.Cast(dtype, tirx.op.call_pure_extern("int32", "tvf_hidden_zero"))
+    return prim.LShift(zero, _constant(dtypes.bits(dtype) // 2, dtype))
+
+
 def _in_one_piece(load: Term) -> tuple[Term, int] | None:
-    """`(base, stride)` if one wide load and a shuffle beat loading lane by lane."""
+    """`(base, stride)` if its lanes are adjacent, forwards or backwards."""
     form = strided(load.args[1])
-    if form is None or abs(form[1]) > _WIDEST_SHUFFLED_STRIDE:
+    if form is None or abs(form[1]) != 1:
         return None
     return form if form[1] == 1 or load.args[0].lanes == 1 else None
 

@@ -18,6 +18,7 @@ from .ir import Code as Code
 from .passes.arithmetic import spell_out_arithmetic
 from .passes.freestanding import in_workspace, without_threads
 from .passes.functions import expand_math_functions
+from .passes.interleave import shuffle_interleaved
 from .passes.multiply_adds import fuse_multiply_adds
 from .passes.narrow_tiles import narrow_edge_tiles
 from .passes.narrow_types import widen_narrow_types
@@ -92,6 +93,7 @@ def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
     yield from _math(on_host, target._host)
     yield on_host(spell_out_arithmetic, removes=[NUMPY_ARITHMETIC])
     yield on_host(transpose_in_registers)
+    yield on_host(shuffle_interleaved)
     yield Pass("outline_tasks", lambda code: outline_tasks(code, linkage.first_task), (Parallel,))
 
 

@@ -228,7 +228,8 @@ class Nest:
         inner = self._order[position + 1 :]
         if bound is None or bound > lanes:
             plain = self.role == "cpu" and definition.reducer is None
-            if plain and not inner and loop not in hosts:
+            channels = all(self._is_unrolled_whole(each) for each in inner)
+            if plain and channels and hosts.isdisjoint((loop, *inner)):
                 return lanes  # Its tail can overlap the last full vector.
             vectors, lane = (
                 Loop(x, loop._reduces, loop._roots) for x in (loop.name, f"{loop}.lane")
@@ -240,6 +241,10 @@ class Nest:
             self._order[position:] = [*inner, loop]
             self._depths |= {each: self._depths[each] - 1 for each in (loop, *inner)}
         return lanes
+
+    def _is_unrolled_whole(self, loop: Loop) -> bool:
+        known = loop in self._ranges and not self._ranges[loop].extent.free
+        return known and self._kinds.get(loop) == "unroll"
 
     def _plan_loops(self, definition: Definition) -> None:
         extents = self._extents()

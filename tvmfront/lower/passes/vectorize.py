@@ -60,6 +60,9 @@ from ..ir import (
     transform,
 )
 
+# The widest stride at which whole vectors and shuffles beat going lane by lane.
+MOST_CHANNELS = 4
+
 
 def vectorize(block: Block, target: Target) -> Block:
     # Copies of one loop share their lanes, so that their terms can be compared.
@@ -86,6 +89,12 @@ def strided(offset: Term) -> tuple[Term, int] | None:
         return None
     stride = coefficients.pop(vectors[0])
     return from_linear(coefficients, constant), stride
+
+
+def is_interleaved(access: Term) -> bool:
+    """Whether all its lanes are on or off together, and they are a few elements apart."""
+    form = strided(access.args[1])
+    return form is not None and 1 < abs(form[1]) <= MOST_CHANNELS and access.args[0].lanes == 1
 
 
 def _is_contiguous(access: Term) -> bool:
@@ -135,10 +144,12 @@ class _Vectorizer:
         if full is None:
             return self._scalar(start, stop)
         done = start + count * lanes
-        tail = self._masked(done, stop)
+        may_repeat = not loop.border and not _reads_what_it_writes(loop.body)
+        # Under a mask, interleaved elements are loaded one by one.
+        shuffles = may_repeat and any(map(is_interleaved, accesses(all_terms(full))))
+        tail = None if shuffles else self._masked(done, stop)
         if tail is None:
             tail = self._scalar(done, stop)
-            may_repeat = not loop.border and not _reads_what_it_writes(loop.body)
             shifted = self._vector(stop - lanes) if may_repeat else None
             if shifted and self._gathers(shifted) <= self._gathers(full):
                 tail = (If(below(done, stop), (If(nonneg(stop - lanes - start), shifted, tail),)),)

@@ -1,0 +1,85 @@
+"""Interleaved channels, narrow arithmetic and lookups: their answers, and their code."""
+
+import re
+
+import numpy as np
+import pytest
+from support import AVX2, AVX512, M, N, assembly_for, assert_gives
+
+import tvmfront as tv
+
+HOST = tv.Target.host()
+# Those that this machine can run.
+TARGETS = [HOST, *(x for x in (AVX2, tv.Target(arch=HOST.arch)) if not HOST._lacks(x))]
+on_each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda x: f"{x.vector_bytes}-bytes")
+WIDTHS = (1, 5, 63, 64, 66, 131)
+
+
+def pixels(*shape, dtype="uint8"):
+    return np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+
+
+def brightest_neighbour(a):
+    padded = np.pad(a, ((0, 0), (1, 1), (0, 0)), "edge")
+    return np.maximum(padded[:, :-2], padded[:, 2:])
+
+
+# The channels that are read and written, an element, and the whole result.
+CHANNELS = {
+    "swap": (3, 3, lambda a, y, x, c: a[y, x, 2 - c], lambda a: a[..., ::-1]),
+    "drop": (4, 3, lambda a, y, x, c: a[y, x, c], lambda a: a[..., :3]),
+    "pick": (3, 1, lambda a, y, x, c: a[y, x, 1], lambda a: a[..., 1:2]),
+    "repeat": (1, 4, lambda a, y, x, c: a[y, x, 0], lambda a: a.repeat(4, 2)),
+    "mirror": (2, 2, lambda a, y, x, c: a[y, N - 1 - x, c], lambda a: a[:, ::-1]),
+    "weigh": (3, 3, lambda a, y, x, c: a[y, x, c] * a[y, x, 0], lambda a: a * a[..., :1]),
+    "dilate": (
+        3,
+        3,
+        lambda a, y, x, c: tv.maximum(*(tv.extend(a, "edge")[y, x + n, c] for n in (-1, 1))),
+        brightest_neighbour,
+    ),
+}
+
+
+def on_channels(name, dtype="uint8"):
+    given, made, element, _ = CHANNELS[name]
+    image = tv.placeholder((M, N, given), dtype)
+    return tv.compute((M, N, made), lambda y, x, c: element(image, y, x, c)), [image]
+
+
+def assembly(out, inputs, target):
+    return assembly_for(tv.schedules.default(out, target), inputs, target)
+
+
+@on_each_target
+@pytest.mark.parametrize("name", CHANNELS)
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_channels_are_right_to_both_ends_of_memory(name, dtype, target):
+    kernel, (given, *_, whole) = tv.build(*on_channels(name, dtype), target), CHANNELS[name]
+    for width in WIDTHS:
+        image = pixels(2, width, given, dtype=dtype)
+        for at_end in True, False:
+            assert_gives(kernel, [image], whole(image), at_end)
+
+
+@pytest.mark.parametrize("name", CHANNELS)
+def test_channels_are_not_moved_a_byte_at_a_time(name):
+    code = assembly(*on_channels(name), AVX2)
+    assert "%ymm" in code
+    assert "vpextrb" not in code and "vpinsrb" not in code
+
+
+def test_channels_that_are_computed_alike_are_not_shuffled():
+    code = assembly(*on_channels("dilate"), AVX512)
+    assert re.search("vpmaxub.*zmm", code)
+    assert not re.search("(shuf|perm).*zmm", code)
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+def test_an_unsigned_integer_that_wrapped_becomes_a_large_float(dtype):
+    a, image = tv.placeholder((N, 4), "uint8"), pixels(3, 4)
+    out = tv.compute(
+        a.shape, lambda i, c: (2 - tv.clip(a[i, c].astype(dtype), 0, 257)).astype("float32")
+    )
+    expected = (2 - image.astype(dtype)).astype("float32")
+    assert_gives(tv.build(tv.Schedule(out), [a]), [image], expected)
