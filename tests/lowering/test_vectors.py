@@ -83,3 +83,39 @@ def test_an_unsigned_integer_that_wrapped_becomes_a_large_float(dtype):
     )
     expected = (2 - image.astype(dtype)).astype("float32")
     assert_gives(tv.build(tv.Schedule(out), [a]), [image], expected)
+
+
+# Each holds for tensors' elements and for arrays. Some just fit a type, and some just do not.
+ARITHMETIC = {
+    "mean": lambda a, b: (a * 77 + b * 178 + 127) // 255,
+    "fits": lambda a, b: (a * 256 + b) >> 9,
+    "spills": lambda a, b: (a * 256 + b + 1) >> 9,
+    "signed": lambda a, b: (a * 128 - b * 128) // 7 + (a - b) % 5,
+    "lowest": lambda a, b: abs(-a * 128 - 128) + (~b >> 1),
+    "compared": lambda a, b: (a - b < 3) * (a ^ -b) + (a + b == 510),
+    "wraps": lambda a, b: (a * b * 40_000 << 3) // 1000,
+}
+
+
+def on_pairs(formula, wide, result):
+    a, b = (tv.placeholder((N,), "uint8") for _ in range(2))
+    return tv.compute(
+        (N,), lambda i: formula(a[i].astype(wide), b[i].astype(wide)).astype(result)
+    ), [a, b]
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+@pytest.mark.parametrize("wide, result", [("int32", "uint8"), ("int64", "int64")])
+def test_narrowed_arithmetic_is_right_for_every_pair_of_bytes(name, wide, result):
+    a, b = (x.astype("uint8") for x in np.divmod(np.arange(256 * 256 + 7), 256))
+    expected = ARITHMETIC[name](a.astype(wide), b.astype(wide)).astype(result)
+    for target in TARGETS:
+        kernel = tv.build(*on_pairs(ARITHMETIC[name], wide, result), target)
+        assert_gives(kernel, [a, b], expected)
+
+
+@pytest.mark.parametrize("wide", ["int32", "int64"])
+def test_a_mean_of_bytes_is_taken_in_16_bits(wide):
+    code = assembly(*on_pairs(ARITHMETIC["mean"], wide, "uint8"), AVX512)
+    assert "vpmulhuw" in code
+    assert not re.search("vpmul(ld|u?dq)", code)

@@ -20,6 +20,7 @@ from .passes.freestanding import in_workspace, without_threads
 from .passes.functions import expand_math_functions
 from .passes.interleave import shuffle_interleaved
 from .passes.multiply_adds import fuse_multiply_adds
+from .passes.narrow_integers import narrow_integers
 from .passes.narrow_tiles import narrow_edge_tiles
 from .passes.narrow_types import widen_narrow_types
 from .passes.outline import outline_tasks
@@ -91,6 +92,7 @@ def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
         yield from _math(on_device, target)
         yield on_device(spell_out_arithmetic)
     yield from _math(on_host, target._host)
+    yield on_host(narrow_integers)
     yield on_host(spell_out_arithmetic, removes=[NUMPY_ARITHMETIC])
     yield on_host(transpose_in_registers)
     yield on_host(shuffle_interleaved)
