@@ -119,3 +119,12 @@ def test_a_mean_of_bytes_is_taken_in_16_bits(wide):
     code = assembly(*on_pairs(ARITHMETIC["mean"], wide, "uint8"), AVX512)
     assert "vpmulhuw" in code
     assert not re.search("vpmul(ld|u?dq)", code)
+
+
+def test_channels_may_be_converted_from_different_types():
+    a, b = tv.placeholder((N, 2), "uint8"), tv.placeholder((N, 2), "int16")
+    out = tv.compute(
+        a.shape, lambda i, c: tv.where(c == 0, *(x[i, c].astype("int32") for x in (a, b)))
+    )
+    arrays = pixels(131, 2), -pixels(131, 2, dtype="int16")
+    assert_gives(tv.build(out, [a, b]), arrays, np.where([True, False], *arrays).astype("int32"))

@@ -102,9 +102,10 @@ def _joined(places: _Channels, values: _Channels) -> Store:
     nodes = postorder([values], _operands)
     leaves = [x for x in nodes if not _operands(x)]
     whole = sum(map(_are_adjacent, leaves))
-    shuffled = [x for x in leaves if not _are_adjacent(x) and any(t.lanes > 1 for t in x)]
+    shuffled = sum(any(term.lanes > 1 for term in x) for x in leaves) - whole
+    masks = any(x[0].dtype == "bool" and (x[0].lanes > 1 or len(set(x)) > 1) for x in leaves)
     # Otherwise each load is shuffled apart, and the results are shuffled together.
-    if len(shuffled) >= 1 + whole or any(x[0].dtype == "bool" for x in shuffled):
+    if shuffled > whole or masks:
         return Store((_stretch(first, _form(first)[0], len(order)),), (_shuffle(values, order),))
     done: dict[_Channels, _Channels] = {}
     for node in nodes:
@@ -123,8 +124,8 @@ def _joined(places: _Channels, values: _Channels) -> Store:
 def _operands(channels: _Channels) -> list[_Channels]:
     """Those of an operation that every channel applies lane by lane to what it has loaded."""
     first = channels[0]
-    alike = len({(x.op, x.dtype, x.attr, len(x.args), x.lanes) for x in channels}) == 1
-    if not alike or first.lanes == 1 or first.op is Op.SHUFFLE or len(set(channels)) == 1:
+    kinds = {(x.op, x.attr, x.lanes, *(arg.dtype for arg in x.args)) for x in channels}
+    if len(kinds) > 1 or first.lanes == 1 or first.op is Op.SHUFFLE or len(set(channels)) == 1:
         return []
     looks_up = first.op is Op.LOAD and all(x.args[1].reads for x in channels)
     if not first.reads or (first.op is Op.LOAD and (not looks_up or strided(first.args[1]))):
