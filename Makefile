@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo check test lint bench bench-more bench-tuning fuzz clean
+.PHONY: demo check test lint bench bench-programs bench-more bench-tuning fuzz clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -23,6 +23,10 @@ lint: .venv/has-test
 TUNE ?= 60
 bench: .venv/has-bench
 	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite --tune $(TUNE)
+
+PROGRAMS ?= --programs
+bench-programs: .venv/has-bench
+	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite $(PROGRAMS) --rounds 3
 
 bench-more: .venv/has-bench
 	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite --growth

@@ -15,7 +15,7 @@ from resize import resized
 import tvmfront as tv
 from tvmfront import _native
 
-from .workload import Workload, aligned, close, rng
+from .workload import Workload, aligned, close, rng, within
 
 H, W = tv.sizes("H W")
 warnings.filterwarnings("ignore", "The floating-point value .* float32 by Halide")
@@ -133,10 +133,6 @@ def stencil(pipeline: Callable, scale: int = 1) -> Workload:
 
     result = tv.compute((H, W), pipeline(stage, reader(image), operator.floordiv))
     return Workload(result, [image], [data], peers, check=check)
-
-
-def within(steps: int, got: np.ndarray, wanted: np.ndarray) -> None:
-    assert np.abs(got.astype(int) - wanted).max() <= steps
 
 
 def resize(size: Sequence[int], scale: int = 1) -> Workload:

@@ -28,16 +28,29 @@ def close(got: np.ndarray, wanted: np.ndarray) -> None:
     np.testing.assert_allclose(got, wanted, rtol=0, atol=2e-5 * np.abs(wanted).max())
 
 
+def within(steps: int, got: np.ndarray, wanted: np.ndarray) -> None:
+    np.testing.assert_allclose(got.astype(int), wanted, rtol=0, atol=steps)
+
+
+def copy_of(array: np.ndarray, dtype: Any = None) -> np.ndarray:
+    copy = aligned(array.shape, dtype or array.dtype)
+    copy[...] = array
+    return copy
+
+
 class Workload(NamedTuple):
-    outputs: tv.Tensor | Sequence[tv.Tensor]
+    # Or a function for `tv.jit`, which takes the arrays and needs no inputs.
+    outputs: tv.Tensor | Sequence[tv.Tensor] | Callable
     inputs: Sequence[tv.Tensor]
     arrays: Sequence[np.ndarray]
-    # Compiles the peers. Each returns what our first output holds.
+    # Compiles the peers. Each returns what our first output holds, or a tuple for all of them.
     peers: Callable[[], Mapping[str, Callable[[], Any]]]
     # Of multiplies and adds that could be fused, in float32's terms; 0 if memory is the limit.
     flops: float = 0
     sizes: Mapping[str, int] = {}
     check: Callable[[np.ndarray, np.ndarray], None] = close
+    # The sizes that `tv.build` is told to expect.
+    typical: Mapping[str, int] = {}
 
 
 def with_xla(function: Callable, *arrays: np.ndarray) -> Callable[[], Any]:
