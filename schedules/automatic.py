@@ -30,10 +30,15 @@ def default(
     outputs: Tensor | Sequence[Tensor],
     target: TargetLike = "cpu",
     choices: Mapping[str, Any] | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
 ) -> Schedule:
-    """A fast, legal schedule for any program. `choices` overrides decisions that `space` lists."""
+    """A fast, legal schedule for any program. `choices` overrides decisions that `space` lists.
+
+    `sizes` are typical ones. They steer the schedule, which is still right at every size.
+    """
     made = Choices(choices)
-    s = schedule_by(outputs, resolve(target), made)
+    s = complete(Schedule(outputs, sizes=sizes), resolve(target), made)
     for name in made.given:
         if name not in made.offered:
             raise ScheduleError(f"{name} is not a choice here; there are {listing(made.offered)}")
@@ -44,10 +49,12 @@ def space(
     outputs: Tensor | Sequence[Tensor],
     target: TargetLike = "cpu",
     choices: Mapping[str, Any] | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
 ) -> dict[str, tuple[Any, ...]]:
     """Each decision that `default` makes, given `choices`, with its options. Its own is first."""
     made = Choices(choices)
-    schedule_by(outputs, resolve(target), made)
+    complete(Schedule(outputs, sizes=sizes), resolve(target), made)
     return made.offered
 
 

@@ -14,7 +14,7 @@ from ..scheduling.stage import Stage, StageLike
 from . import gpu
 from .choices import Choices
 from .forms import Contraction, contraction_in, with_axes
-from .graph import Band, Graph, count, item_bytes, varying
+from .graph import Band, Graph, count, count_at_most, item_bytes, varying
 from .loops import in_squares, require, spread, square_side, stage_of
 
 _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
@@ -70,7 +70,7 @@ def schedule_contraction(
         else [strip, *others, block]
     )
     host.reorder(*tasks, *within)
-    task = spread(host, tasks, count(summary, (*stage.axes, *stage.reduce_axes)) / 8)
+    task = spread(host, tasks, count_at_most(summary, (*stage.axes, *stage.reduce_axes)) / 8)
     if count(summary, [form.columns]) <= tile.width:
         graph.bands.setdefault(
             host, Band(host, task, (*varying(graph.summaries[host], others), outer_i))
@@ -91,7 +91,7 @@ def schedule_contraction(
     # A short window can be unrolled inside the long loop, where its reads overlap.
     if (
         windows
-        and count(summary, windows) <= _SHORT_WINDOW
+        and count_at_most(summary, windows) <= _SHORT_WINDOW
         and choices.whether(stage, "unroll_window", False)
     ):
         terms = [ki, *windows]
@@ -227,4 +227,4 @@ def _pack(
         packed.reorder(*tasks, lane)
     if not side:
         packed.vectorize(lane)
-    return spread(packed, tasks, count(summary, loops))
+    return spread(packed, tasks, count_at_most(summary, loops))

@@ -90,8 +90,16 @@ class Graph:
 
 
 def count(summary: Summary, axes: Iterable[Loop]) -> float:
-    """How many iterations the loops make together; infinity if that is symbolic."""
-    extents = [summary.extents[axis] for axis in axes]
+    """How many iterations the loops typically make together; infinity if that is not known."""
+    return _product([summary.typical[axis] for axis in axes])
+
+
+def count_at_most(summary: Summary, axes: Iterable[Loop]) -> float:
+    """How many iterations they can make together; infinity if that is symbolic."""
+    return _product([summary.extents[axis] for axis in axes])
+
+
+def _product(extents: Sequence[int | None]) -> float:
     return 0 if 0 in extents else math.prod(math.inf if n is None else n for n in extents)
 
 

@@ -76,11 +76,11 @@ def privatize_scatters(s: Schedule, choices: Choices) -> None:
 
 def _parts_of_updates(stage: Stage, summary: Summary, choices: Choices) -> Loop | None:
     """Splits off a loop over the private copies, if there should be any."""
-    elements, loops = math.prod(filter(None, summary.shape)), stage.loops
+    elements, loops = math.prod(filter(None, summary.typical_shape)), stage.loops
     updates = max(elements * _UPDATES_PER_ELEMENT, _FEWEST_UPDATES)
     if elements > _LARGEST_COPY or count(summary, loops) < 2 * updates:
         return None
-    if None in summary.shape:
+    if None in summary.typical_shape:
         # The result may be far larger than its updates, so only tuning can tell that copies pay.
         copies = choices.pick(stage, "copies", 1, 2, 4, 8, 16)
         return stage.split_into(loops[0], copies)[0] if copies > 1 else None

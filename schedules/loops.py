@@ -14,7 +14,7 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from . import gpu
 from .choices import Choices
-from .graph import Graph, count, fused, varying
+from .graph import Graph, count, count_at_most, fused, varying
 
 # Independent vectors in flight, enough to hide the latency of an add or a multiply.
 _CHAINS = 4
@@ -115,7 +115,7 @@ def spread(stage: Stage, loops: Sequence[Loop], work: float) -> Loop:
 
 def work_of(stage: Stage, summary: Summary) -> float:
     return (
-        count(summary, (*stage.axes, *stage.reduce_axes))
+        count_at_most(summary, (*stage.axes, *stage.reduce_axes))
         * (summary.cost + len(summary.reads) + 1)
         / 8
     )
@@ -127,7 +127,7 @@ def vector_axis(summary: Summary, axes: Sequence[Loop]) -> int:
     while (
         position
         and axes[-1] in summary.extents
-        and count(summary, axes[position:]) <= _FEW_CHANNELS
+        and count_at_most(summary, axes[position:]) <= _FEW_CHANNELS
     ):
         position -= 1
     return position

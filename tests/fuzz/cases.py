@@ -31,6 +31,7 @@ class Case:
             narrower = {name for name in self.target.features if "avx512" not in name}
             self.target = dataclasses.replace(self.target, features=narrower)
         outputs = self.program.outputs
+        self.has_typical_sizes = mode == "automatic" and seed % 4 == 0
         if rng.random() < 0.08 or mode == "automatic":
             choices = random_choices(outputs, self.target, rng) if seed % 2 else {}
             self.schedule = tv.schedules.default(outputs, self.target, choices)
@@ -42,12 +43,15 @@ class Case:
     def check(self, schedule=None):
         """Raises AssertionError on a wrong answer."""
         program, rng = self.program, random.Random(self.seed)
-        kernel = tv.build(schedule or self.schedule, program.inputs, self.target)
         reference = tv.evaluate(program.outputs, program.inputs)
         used = {size.name for size in Signature(program.outputs, program.inputs).sizes}
+        kernel = None
         for _ in range(CALLS):
             arrays, sizes = random_arguments(program, rng)
             sizes = {name: value for name, value in sizes.items() if name in used}
+            if kernel is None and self.has_typical_sizes:
+                kernel = tv.build(program.outputs, program.inputs, self.target, sizes=sizes)
+            kernel = kernel or tv.build(schedule or self.schedule, program.inputs, self.target)
             assert_gives(kernel, arrays, reference(*arrays, **sizes), rng.random() < 0.7, **sizes)
 
     def shrunk(self):

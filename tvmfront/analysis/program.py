@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..ast.expr import Expr, Variable
 from ..ast.procedures import Procedure, Subprogram
@@ -19,14 +19,23 @@ from .definition import Definition, Field, ProcedureCall, Site, Span
 from .fusable import with_fusable_products
 from .indices import Indices
 from .scope import Scope
-from .term import TRUE, ZERO, Var
+from .term import TRUE, ZERO, Term, Var, const
 
 
 class Program:
     """Everything that `outputs` need. `definitions` lists producers before their consumers."""
 
-    def __init__(self, outputs: Sequence[Tensor], outer: Program | None = None) -> None:
-        """A subprogram shares the sizes and the checks of the `outer` one."""
+    def __init__(
+        self,
+        outputs: Sequence[Tensor],
+        outer: Program | None = None,
+        fixed: Mapping[str, int] | None = None,
+    ) -> None:
+        """A subprogram shares the sizes and the checks of the `outer` one.
+
+        The sizes in `fixed` are taken to be those constants.
+        """
+        self.fixed = dict(fixed or {})
         self.tensors = tuple(outputs)
         self.ranges: dict[Var, Range] = {}
         self.sources: dict[Var, Variable] = {}
@@ -60,6 +69,10 @@ class Program:
             if span:
                 self.indices.declare_size(var)
         return self.parameters[variable]
+
+    def value(self, variable: Variable) -> Term:
+        is_fixed = variable._op is Op.SIZE and variable.name in self.fixed
+        return const(self.fixed[variable.name]) if is_fixed else self.parameter(variable)
 
     def field(self, tensor: Tensor) -> Field:
         if tensor not in self._fields:

@@ -37,7 +37,7 @@ class Context(Protocol):
     ranges: dict[Var, Range]
     sources: dict[Var, Variable]
 
-    def parameter(self, variable: Variable) -> Var: ...
+    def value(self, variable: Variable) -> Term: ...
     def field(self, tensor: Tensor) -> Field: ...
     def inner(self, parent: Scope, source: Expr | Operation) -> Scope: ...
 
@@ -143,7 +143,7 @@ class Scope:
     def _node(self, node: Expr, args: list[Term], indexing: bool) -> Term:
         op, dtype, indices = node._op, node.dtype, self._context.indices
         if isinstance(node, Variable):
-            return self.variables.get(node) or self._context.parameter(node)
+            return self.variables.get(node) or self._context.value(node)
         if op is Op.CONST:
             return const(node._attr, dtype)
         if op is Op.READ:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..base import limits
 from ..base.arrays import as_size
@@ -80,8 +80,8 @@ class Signature:
         self._check_inputs(leaves)
 
         dims = [dim for p in self.parameters if isinstance(p, Tensor) for dim in p._op.shape]
-        in_shapes = _sizes(postorder(dims, lambda node: node._args))
-        others = sorted(set(_sizes(leaves)).difference(in_shapes), key=lambda size: size.name)
+        in_shapes = sizes_in(postorder(dims, lambda node: node._args))
+        others = sorted(set(sizes_in(leaves)).difference(in_shapes), key=lambda size: size.name)
         self.sizes = (*in_shapes, *others)
         if len(self.parameters) + len(self.sizes) > limits.MAX_ARGUMENTS:
             raise DefinitionError(
@@ -107,14 +107,6 @@ class Signature:
 
         return f"({', '.join(map(text, self.inputs))}) -> {', '.join(map(text, self.outputs))}"
 
-    def checked_sizes(self, given: Mapping[Any, object]) -> dict[str, int]:
-        """The user's values for some of the sizes, which are given as themselves or by name."""
-        names = [size.name for size in self.sizes]
-        sizes = {getattr(name, "name", name): value for name, value in given.items()}
-        if unknown := [name for name in sizes if name not in names]:
-            raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
-        return {name: as_size(sizes[name], name) for name in names if name in sizes}
-
     def _check_inputs(self, leaves: Sequence[Expr]) -> None:
         listed: set[object] = set(self.lives_in)
         for item in self.inputs:
@@ -136,14 +128,25 @@ class Signature:
                 raise DefinitionError(f"the outputs depend on {item.name}; add it to the inputs")
 
 
-def _sizes(nodes: Iterable[Expr]) -> list[Variable]:
+def checked_sizes(sizes: Iterable[Variable], given: object) -> dict[str, int]:
+    """The user's values for some of `sizes`, which are given as themselves or by name."""
+    if not isinstance(given, Mapping):
+        raise CallError(f'sizes must be a dict such as {{"N": 1000}}, not {describe(given)}')
+    names = dict.fromkeys(size.name for size in sizes)
+    values = {getattr(name, "name", name): value for name, value in given.items()}
+    if unknown := [name for name in values if name not in names]:
+        raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
+    return {name: as_size(values[name], name) for name in names if name in values}
+
+
+def sizes_in(nodes: Iterable[Expr]) -> list[Variable]:
     return [node for node in nodes if isinstance(node, Variable) and node._op is Op.SIZE]
 
 
 def _linear_form(extent: Expr) -> tuple[Variable, int, int] | None:
     """`(size, a, b)` if `extent` is `a * size + b`."""
     nodes = postorder([extent], lambda node: node._args)
-    sizes = _sizes(nodes)
+    sizes = sizes_in(nodes)
     if len(sizes) != 1:
         return None
     forms: dict[Expr, tuple[int, int]] = {}

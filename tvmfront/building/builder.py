@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..ast.expr import Variable, checked_name
-from ..ast.signature import Signature, checked_outputs
+from ..ast.signature import Signature, checked_outputs, checked_sizes
 from ..ast.tensor import Tensor
-from ..base.errors import BuildError, CallError, describe
+from ..base.errors import BuildError, CallError
 from ..base.target import Target
 from ..compiling.kernels import CompiledKernel
+from ..compiling.sizes import typical
 from ..profiling.results import Profile
 from ..records.winners import best_variants
 from ..runtime import devices
@@ -33,7 +34,7 @@ def build(
 
     `inputs` lists the placeholders and scalars in the order that calls will pass them. For bare
     tensors, `records` is a file from `tv.tune`, whose best schedules are used if it has any.
-    `sizes` are typical ones, which choose among those schedules, and bind nothing.
+    `sizes` are typical ones, which steer the schedule, and bind nothing.
     """
     place = devices.place(target)
     if isinstance(what, Schedule) and records is not None:
@@ -41,19 +42,13 @@ def build(
     outputs = what.outputs if isinstance(what, Schedule) else checked_outputs(what)
     signature = Signature(outputs, inputs)
     given = [Variant(what)] if isinstance(what, Schedule) else []
-    typical = _checked_sizes(signature, {} if sizes is None else sizes)
-    variants = given or variants_for(signature, place, records, typical)
-    title = outputs[0].name if name is None else checked_name(name)
-    return BuiltKernel(Recipe(title, signature, variants), place)
-
-
-def _checked_sizes(signature: Signature, sizes: object) -> dict[str, int]:
-    if not isinstance(sizes, Mapping):
-        raise BuildError(f'sizes must be a dict such as {{"N": 1000}}, not {describe(sizes)}')
     try:
-        return signature.checked_sizes(sizes)
+        known = checked_sizes(signature.sizes, {} if sizes is None else sizes)
     except CallError as error:
         raise BuildError(f"cannot build {signature}: {error}") from None
+    variants = given or variants_for(signature, place, records, known)
+    title = outputs[0].name if name is None else checked_name(name)
+    return BuiltKernel(Recipe(title, signature, variants, sizes=typical(known)), place)
 
 
 def variants_for(

@@ -15,6 +15,7 @@ from ..base import dtypes
 from ..base.errors import BuildError, Error
 from ..base.target import Target
 from ..lower.gpu.support import covering
+from ..lower.ir import statements
 from ..lower.lowering import Linked, Outline, constant_of, group_code, preparation_words
 from ..planning import storage
 from ..runtime.custom_code import Unit
@@ -24,8 +25,9 @@ from ..runtime.preparing import Preparation, Task
 from ..scheduling.variants import Recipe
 from .accounts import Account, GroupRow
 from .groups import GroupJob, objects_for
-from .kernels import Built, scheduled
+from .kernels import Built
 from .objects import Object, device_code, load_tvm, to_assembly, to_object
+from .sizes import scheduled
 
 _PREFIX = "tvf_function"
 # In statements. Optimizing a longer one would take seconds, to save nanoseconds a group.
@@ -80,7 +82,7 @@ def compile_objects(
             load_tvm()
         with account.timing("compiling the driver"):
             code = outline.driver(*_linked(groups, 2))
-            length = sum(len(each.body) for each in code.functions)
+            length = sum(1 for each in code.functions for _ in statements(each.body))
             optimize = length <= _LONGEST_OPTIMIZED_DRIVER or outline.has_procedures
             driver = to_object(code, target, prefix, optimize)
         objects = [*groups.values(), driver]

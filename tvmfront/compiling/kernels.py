@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from .._native import thread_count
-from ..analysis.program import Program
 from ..ast.fingerprint import fingerprint
 from ..base.errors import BuildError, listing
 from ..base.notebook import Section
@@ -17,9 +16,9 @@ from ..base.target import Target
 from ..runtime import cache, devices
 from ..runtime.kernel import Kernel
 from ..runtime.preparing import Preparation
-from ..schedules import default
-from ..scheduling.variants import Recipe, Variant
+from ..scheduling.variants import Recipe
 from .accounts import Account, GroupRow
+from .sizes import scheduled
 
 
 class Built(NamedTuple):
@@ -30,18 +29,15 @@ class Built(NamedTuple):
     groups: Sequence[GroupRow]
 
 
-def scheduled(recipe: Recipe, target: Target) -> Recipe:
-    """With the automatic schedule, if it has none."""
-    if recipe.variants:
-        return recipe
-    return recipe._replace(variants=[Variant(default(recipe.signature.outputs, target))])
-
-
 class CompiledKernel(Kernel):
     def __init__(
-        self, recipe: Recipe, place: Target | devices.Device, built: Built | None = None
+        self,
+        recipe: Recipe,
+        place: Target | devices.Device,
+        built: Built | None = None,
+        account: Account | None = None,
     ) -> None:
-        self._recipe, self._place, self._account = recipe, place, Account()
+        self._recipe, self._place, self._account = recipe, place, account or Account()
         built = built or _cached_or_compiled(recipe, place, self._account)
         self._account.groups = built.groups
         with self._account.timing("preparing constants"):
@@ -64,7 +60,8 @@ class CompiledKernel(Kernel):
 
     @functools.cached_property
     def _locations(self) -> list[str]:
-        return [site.location for site in Program(self._recipe.signature.outputs).sites]
+        variants = scheduled(self._recipe, self._target).variants
+        return [site.location for each in variants for site in each.schedule._program.sites]
 
     def _sections(self) -> list[Section]:
         variants = scheduled(self._recipe, self._target).variants
@@ -88,7 +85,7 @@ def _cached_or_compiled(recipe: Recipe, place: Target | devices.Device, account:
         given = [
             (x.steps, x.samples, [k._identity for k in x.micro_kernels]) for x in recipe.variants
         ]
-        schedules = repr(given or machine._schedules_depend_on())
+        schedules = repr(given or (machine._schedules_depend_on(), recipe.sizes))
         parts = (
             fingerprint(recipe.signature),
             schedules,

@@ -59,6 +59,9 @@ class Summary(NamedTuple):
     reads: tuple[Read, ...]
     # Each axis's extent, or None if it is not a constant.
     extents: Mapping[Loop, int | None]
+    # The same at the schedule's typical sizes, as far as they settle it.
+    typical: Mapping[Loop, int | None]
+    typical_shape: tuple[int | None, ...]
     # The axes that the bounds of a reduction axis use.
     in_bounds: frozenset[Loop]
     # Whether a reduction's bounds read memory.
@@ -84,7 +87,10 @@ class Summary(NamedTuple):
 
 
 def summarize(
-    definition: Definition, ranges: Mapping[Loop, Range], maker: Callable[[Field], str | None]
+    definition: Definition,
+    ranges: Mapping[Loop, Range],
+    maker: Callable[[Field], str | None],
+    at_sizes: Callable[[Term], Term] = lambda term: term,
 ) -> Summary:
     def axes_in(term: Term) -> frozenset[Loop]:
         return frozenset(loop for loop, each in ranges.items() if each.var in term.free)
@@ -111,7 +117,9 @@ def summarize(
         tuple(field.dtype for field in definition.fields),
         _shape(definition.fields[0]) if definition.fields else (),
         tuple(reads),
-        {loop: r.extent.attr if r.extent.op is Op.CONST else None for loop, r in ranges.items()},
+        {loop: _number(each.extent) for loop, each in ranges.items()},
+        {loop: _number(at_sizes(each.extent)) for loop, each in ranges.items()},
+        tuple(_number(at_sizes(x.extent)) for field in definition.fields[:1] for x in field.domain),
         frozenset().union(*(axes_in(r.start) | axes_in(r.extent) for r in definition.reduced)),
         any(r.start.reads or r.extent.reads for r in definition.reduced),
         frozenset(by_var[x] for x in postorder(definition.values, _outside_reads) if x in by_var),
@@ -125,7 +133,11 @@ def summarize(
 
 
 def _shape(field: Field) -> tuple[int | None, ...]:
-    return tuple(x.extent.attr if x.extent.op is Op.CONST else None for x in field.domain)
+    return tuple(_number(span.extent) for span in field.domain)
+
+
+def _number(term: Term) -> int | None:
+    return max(term.attr, 0) if term.op is Op.CONST else None
 
 
 def _outside_reads(term: Term) -> Sequence[Term]:

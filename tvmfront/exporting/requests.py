@@ -31,13 +31,13 @@ class Request(NamedTuple):
     def recipe_for(self, target: Target) -> Recipe:
         if not self.automatic:
             return self.recipe
-        outputs = self.recipe.signature.outputs
-        choices = {}
-        if target.arch.startswith("cortex-m"):
-            for name, options in schedules.space(outputs, target).items():
-                for what, value in _NO_COPIES.items():
-                    if f".{what}" in name and value in options:
-                        choices[name] = value
+        if not target.arch.startswith("cortex-m"):
+            return self.recipe._replace(variants=())
+        outputs, choices = self.recipe.signature.outputs, {}
+        for name, options in schedules.space(outputs, target).items():
+            for what, value in _NO_COPIES.items():
+                if f".{what}" in name and value in options:
+                    choices[name] = value
         return self.recipe._replace(variants=[Variant(schedules.default(outputs, target, choices))])
 
 

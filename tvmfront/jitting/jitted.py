@@ -13,7 +13,7 @@ import pkgutil
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,16 +26,17 @@ from ..base import trees
 from ..base.errors import CallError, DefinitionError, describe
 from ..base.target import Target
 from ..building.builder import BuiltKernel, variants_for
+from ..compiling.accounts import Account
+from ..compiling.sizes import typical
 from ..ops import updates, writes
 from ..ops.elementwise import as_tensor
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
-from ..schedules import default
 from ..scheduling.in_place import can_overwrite
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
-from . import captures, tracing
+from . import captures
 from .arguments import (
     READY_TYPES,
     ArrayKind,
@@ -49,6 +50,15 @@ from .arguments import (
     standing_for_lists,
 )
 from .results import as_stored, is_dense, orders_of, same_arrays, unusual
+from .specializations import (
+    Specialization,
+    adapted,
+    is_large,
+    is_none,
+    schedules_of,
+    steered,
+    taken,
+)
 from .tracing import Trace
 
 # A function that looks at a size is traced for each value; past this, the oldest go.
@@ -75,24 +85,13 @@ def jit(
     return Jitted(function, target, records)
 
 
-def _is_none(item: object) -> bool:
-    return item is None
-
-
 class _Traced(NamedTuple):
     trace: Trace
     outputs: Sequence[Tensor]
     orders: Sequence[tuple[int, ...] | None]
     results: trees.Structure
-
-
-class _Specialization(NamedTuple):
-    trace: Trace
-    kernel: Kernel
-    # The arguments that the kernel takes, and each one's order of dimensions if that is unusual.
-    takes: Sequence[tuple[int, tuple[int, ...] | None]]
-    orders: Sequence[tuple[int, ...] | None]
-    results: trees.Structure
+    # Of the build, whose first part this was.
+    account: Account
 
 
 class _Caller(Dispatcher):
@@ -117,13 +116,13 @@ class _Caller(Dispatcher):
         self._mortals: list[weakref.ref[Any]] = []
         self._built: weakref.WeakSet[Kernel] = weakref.WeakSet()
         self._changes: collections.Counter[str] = collections.Counter()
-        self._variants: collections.deque[tuple[object, _Specialization]] = collections.deque(
+        self._variants: collections.deque[tuple[object, Specialization]] = collections.deque(
             maxlen=_MOST_VARIANTS
         )
 
     def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
         owner = self._owner
-        given = [] if out is None else trees.flatten(out, _is_none)[0]
+        given = [] if out is None else trees.flatten(out, is_none)[0]
         kinds, values = self._kinds(leaves)
         place = owner._place([*leaves, *given])
         wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
@@ -131,18 +130,17 @@ class _Caller(Dispatcher):
         key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
         with owner._lock:
             found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
-            variant = next(found, None) or self._build(
-                self._traced([*leaves, *given], kinds, values, place, wanted),
-                kinds,
-                place,
-                given,
-                reused,
-            )
+            if fitting := list(found):
+                build = functools.partial(self._kernel, place=place, account=Account())
+                variant = steered(fitting, leaves, values, place, build)
+            else:
+                traced = self._traced([*leaves, *given], kinds, values, place, wanted)
+                variant = self._build(traced, kinds, place, given, reused, is_large(leaves))
             if not any(each is variant for _, each in self._variants):
                 self._variants.append((key, variant))
                 trace = variant.trace
                 self._watch(trace.scalars_looked_at(), trace.has_ranges_of_scalars())
-        call = _adapted(variant, len(leaves))
+        call = adapted(variant, len(leaves))
         if not variant.trace.may_wrap_nearby(values):
             return call
         # The dispatcher sends here all ints of the same signs and lengths, and not all are safe.
@@ -205,8 +203,9 @@ class _Caller(Dispatcher):
                 raise CallError(f"out= must be arranged like the results of {owner._name}")
             return trees.unflatten(self._out_structure, parts)
 
+        account, lists = Account(), {n: trace.arguments[n] for n in self._lists}
         try:
-            with standing_for_lists({n: trace.arguments[n] for n in self._lists}, names):
+            with account.timing("tracing"), standing_for_lists(lists, names):
                 tensors, results = trace.run(call)
         finally:
             self._readings = captures.without_changed(self._readings or [])
@@ -222,7 +221,7 @@ class _Caller(Dispatcher):
         orders = orders_of(tensors, wanted, () if foreign else kinds)
         # Settled first, so that results of equal shapes can share a stage.
         outputs = checked_outputs(as_stored(trace.settle(tensors), orders, most))
-        return _Traced(trace, outputs, list(map(unusual, orders)), results)
+        return _Traced(trace, outputs, list(map(unusual, orders)), results, account)
 
     def _build(
         self,
@@ -231,30 +230,35 @@ class _Caller(Dispatcher):
         place: Target | devices.Device,
         given: Sequence[Any],
         reused: Sequence[int | None],
-    ) -> _Specialization:
+        large: bool,
+    ) -> Specialization:
         owner, outputs, inputs = self._owner, traced.outputs, dict(traced.trace.inputs)
         dense = [x for x, y in itertools.zip_longest(outputs, given) if is_dense(y)]
         lives_in = {}
         signature = Signature(outputs, list(inputs.values()), dense=dense)
         sizes = {x.name: n for x in signature.sizes if (n := traced.trace.peek(x)) is not None}
         variants = variants_for(signature, place, owner._records, sizes)
+        recipe = Recipe(checked_name(owner._name), signature, variants)
+        recipe = recipe._replace(sizes=typical(sizes)) if large and not variants else recipe
         schedules: list[Schedule] = []
         for output, n in zip(outputs, reused, strict=False):
             if n is None or kinds[n].strided:
                 continue
             if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
-                schedules = schedules or [x.schedule for x in variants] or [default(outputs, place)]
+                schedules = schedules or schedules_of(recipe, place)
                 if all(can_overwrite(each, source, output) for each in schedules):
                     lives_in[source] = output
                     del inputs[n]
         if lives_in:
             signature = Signature(outputs, list(inputs.values()), lives_in, dense)
-        kernel = BuiltKernel(Recipe(checked_name(owner._name), signature, variants), place)
-        owner._kernels.append(kernel)
+        recipe, takes = recipe._replace(signature=signature), taken(inputs, kinds)
+        kernel = self._kernel(recipe, place, traced.account)
+        return Specialization(traced.trace, kernel, takes, traced.orders, traced.results, recipe)
+
+    def _kernel(self, recipe: Recipe, place: Target | devices.Device, account: Account) -> Kernel:
+        self._owner._kernels.append(kernel := BuiltKernel(recipe, place, account=account))
         self._built.add(kernel)
-        return _Specialization(
-            traced.trace, kernel, _takes(inputs, kinds), traced.orders, traced.results
-        )
+        return kernel
 
     def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         """With arguments that the dispatcher cannot remember."""
@@ -333,7 +337,7 @@ class Jitted(_Caller):
             return self._call_on_tensors(leaves, structure)
         nesting = None
         if isinstance(out, tuple | list | dict):
-            parts, nesting = trees.flatten(out, _is_none)
+            parts, nesting = trees.flatten(out, is_none)
             is_flat = isinstance(out, tuple | list) and not any(nesting[2])
             parts, nesting = (parts, None) if is_flat else trees.flatten(out)
             out = tuple(parts)
@@ -381,7 +385,7 @@ class Jitted(_Caller):
         caller = _Caller(self, structure, self._take_statics(leaves, {}))
         (kinds, values), place = caller._kinds(leaves), self._place(leaves)
         trace, outputs, *_ = caller._traced(leaves, kinds, values, place, ())
-        takes = _takes(trace.inputs, kinds)
+        takes = taken(trace.inputs, kinds)
         examples = [
             leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes
         ]
@@ -439,42 +443,3 @@ def _unpickled(twin: Any, target: Any, records: Any) -> Jitted:
     if isinstance(found, Jitted) and vars(found).get("_twin") is twin:
         return found
     return Jitted(twin, target, records)
-
-
-def _takes(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:
-    return [
-        (n, unusual(kinds[n].order) if isinstance(kinds[n], ArrayKind) else None) for n in inputs
-    ]
-
-
-def _in_order(out: object, order: tuple[int, ...] | None) -> object:
-    """Whatever does not fit is left for the kernel to refuse."""
-    fits = order and isinstance(out, np.ndarray) and out.ndim == len(order)
-    return out.transpose(order) if fits else out  # type: ignore[attr-defined]
-
-
-def _adapted(variant: _Specialization, count: int) -> Callable[..., Any]:
-    """The kernel itself, if it takes and returns just what the function does."""
-    _, kernel, takes, orders, results = variant
-    flat = None if len(orders) == 1 else (tuple, (), (None,) * len(orders))
-    if list(takes) == [(n, None) for n in range(count)] and results == flat and not any(orders):
-        return kernel
-    undo = [order and tracing.inverse(order) for order in orders]
-
-    def call(*leaves: Any, out: Any = None) -> Any:
-        args = [leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes]
-        if out is None:
-            made, given = kernel(*args), None
-        else:
-            given = trees.flatten(out, _is_none)[0]
-            made = kernel(*args, out=list(map(_in_order, given, orders)))
-        if results is None:
-            return given[0] if given else made.transpose(undo[0]) if undo[0] else made
-        parts = zip(
-            made if len(orders) > 1 else [made], undo, given or [None] * len(undo), strict=True
-        )
-        return trees.unflatten(
-            results, [own if own is not None else x.transpose(o) if o else x for x, o, own in parts]
-        )
-
-    return call

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -124,6 +124,11 @@ class Trace:
         replaced = SizeReplacer({x: self._resolved(x) for x in self._replaced})
         self.inputs = {n: replaced(each) for n, each in self.inputs.items()}
         return list(map(replaced, results))
+
+    def sizes_at(self, sizes: Iterable[Variable], values: Sequence[Any]) -> dict[str, int]:
+        """By their names, what those of the arguments are in another call."""
+        found = {size.name: self._sources[size] for size in sizes if size in self._sources}
+        return {name: values[n][dim] for name, (n, dim) in found.items()}
 
     def fits(self, values: Sequence[Any]) -> bool:
         """Whether the function would do the same with these sizes and scalars."""

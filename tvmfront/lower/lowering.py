@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.definition import Check, Field
-from ..analysis.term import Term, Var, const, make, walk
+from ..analysis.term import TRUE, Term, Var, const, make, walk
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base.target import Target
@@ -80,7 +80,10 @@ class Outline:
         """Its functions are the one that checks sizes, the kernel, then procedures' tasks."""
         frame, profiled = self.frame, self.recipe.profiled
         bodies = [cut.calls(linked, profiled) for cut in self.cuts]
-        body = nearest_variant(frame.buffer, [x.samples for x in self.recipe.variants], bodies)
+        if (fits := self.cuts[-1].frame.has_its_sizes()) is not TRUE:
+            body: Block = (If(fits, bodies[-1], bodies[0]),)
+        else:
+            body = nearest_variant(frame.buffer, [x.samples for x in self.recipe.variants], bodies)
         if profiled:
             body = (*note_sizes(frame.buffer, len(frame.signature.sizes)), *body)
         workspace = frame.workspace() if self.freestanding else None
@@ -154,7 +157,7 @@ class _Cut:
     ) -> Frame:
         """Earlier variants have `before` stages."""
         spec, target = self.plan.schedule, self.plan.target
-        frame = self._frame = Frame(self.plan, recipe.signature, first, constants)
+        frame = self.frame = Frame(self.plan, recipe.signature, first, constants)
         self._notes = {stage: const(n) for n, stage in enumerate(spec.live, before)}
         for group in self.groups:
             if not group[-1].definition.call:
@@ -165,7 +168,7 @@ class _Cut:
         return frame
 
     def calls(self, linked: Mapping[str, Linked], profiled: str) -> Block:
-        plan, frame, arguments = self.plan, self._frame, Buffer("arguments", "int64")
+        plan, frame, arguments = self.plan, self.frame, Buffer("arguments", "int64")
         memory = Buffers(plan, frame.buffers, frame.strides)
         timed = {nest: self._notes[nest.stage] for nest in plan.root.producers if profiled}
         procedures = iter(stages_at_root(plan, memory, timed))
@@ -193,14 +196,15 @@ class _Cut:
         profiled: bool,
         piece: Piece,
     ) -> Block:
-        code, given = linked[piece.key], self._frame.words
+        code, given = linked[piece.key], self.frame.words
         workspace = Buffer(piece.stages[-1].name, "uint8")
 
         def address(buffer: Buffer) -> Term:
             return given.get(buffer) or make(Op.ADDRESS, "int64", attr=buffer)
 
         words = [const(code.first_task), const(code.first_device_function)]
-        words += [address(workspace) if code.workspace_bytes else const(0), *piece.sites]
+        words += [address(workspace) if code.workspace_bytes else const(0)]
+        words += [site + self.frame.first_site for site in piece.sites]
         words += [self._notes.get(stage, const(TASK)) for stage in piece.stages if profiled]
         words += [given[var] for var in piece.variables]
         words += [address(memory.buffer(field)) for field in piece.arrays]

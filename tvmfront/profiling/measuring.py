@@ -13,7 +13,8 @@ from .._native import use_log
 from ..analysis.term import Term, Var, const
 from ..base.errors import CallError
 from ..base.target import Target
-from ..compiling.kernels import CompiledKernel, scheduled
+from ..compiling.kernels import CompiledKernel
+from ..compiling.sizes import scheduled
 from ..lower.emit import notes
 from ..planning.nest import Nest
 from ..planning.plan import Plan

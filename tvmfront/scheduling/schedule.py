@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..analysis.algebra import ReadRewriter
+from ..analysis.algebra import ReadRewriter, Substitution
 from ..analysis.definition import Definition, Field
 from ..analysis.program import Program
-from ..analysis.term import Term, Var, accesses
+from ..analysis.term import Term, Var, accesses, const
 from ..ast.expr import Variable, as_index
 from ..ast.extend import Extended
 from ..ast.reductions import as_tuple
-from ..ast.signature import checked_outputs, operations
+from ..ast.signature import checked_outputs, checked_sizes, operations, sizes_in
 from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
-from ..base.errors import ScheduleError, describe, listing, user_location
+from ..base.errors import CallError, ScheduleError, describe, listing, user_location
 from ..base.notebook import Section, as_html
 from ..base.target import Target
 from ..directives import rewrites, steps
@@ -40,16 +40,22 @@ class Schedule:
     `print(s)` shows the loops.
     """
 
-    def __init__(self, outputs: Tensor | Sequence[Tensor]) -> None:
-        self._start(Program(checked_outputs(outputs)))
+    def __init__(
+        self, outputs: Tensor | Sequence[Tensor], *, sizes: Mapping[str, int] | None = None
+    ) -> None:
+        """`sizes` are typical ones, for schedule functions to decide by. They bind nothing."""
+        given = checked_outputs(outputs)
+        self._start(Program(given), {} if sizes is None else _checked_sizes(given, sizes))
 
     @staticmethod
-    def _of(program: Program) -> Schedule:
+    def _of(program: Program, sizes: Mapping[str, int] | None = None) -> Schedule:
         schedule = Schedule.__new__(Schedule)
-        schedule._start(program)
+        schedule._start(program, sizes or {})
         return schedule
 
-    def _start(self, program: Program) -> None:
+    def _start(self, program: Program, sizes: Mapping[str, int]) -> None:
+        known = [(x.name, var) for x, var in program.parameters.items() if x._op is Op.SIZE]
+        self._at_sizes = Substitution({var: const(sizes[x]) for x, var in known if sizes.get(x)})
         self._outputs, self._program = program.tensors, program
         self._steps: list[steps.Step] = []
         self._stages: list[Stage] = []
@@ -385,6 +391,14 @@ def _named(name: str, micro_kernels: object) -> MicroKernel | str:
     if name != WMMA and name not in found:
         raise ScheduleError(f"it needs the micro-kernel {name}; pass that in micro_kernels=")
     return found.get(name, WMMA)
+
+
+def _checked_sizes(outputs: Sequence[Tensor], sizes: object) -> dict[str, int]:
+    nodes = (node for op in operations(outputs) for node in op.nodes())
+    try:
+        return checked_sizes(sizes_in(nodes), sizes)
+    except CallError as error:
+        raise ScheduleError(str(error)) from None
 
 
 def _check_scope(scope: str) -> None:

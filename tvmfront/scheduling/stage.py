@@ -80,7 +80,12 @@ class Stage(LoopState):
     def _summarize(self, definition: Definition) -> Summary:
         makers, ranges = self._schedule._makers, (*definition.axes, *definition.reduced)
         loops = dict(zip(self._spec.ranges, ranges, strict=True))
-        return summarize(definition, loops, lambda f: makers[f].name if f in makers else None)
+        return summarize(
+            definition,
+            loops,
+            lambda f: makers[f].name if f in makers else None,
+            self._schedule._at_sizes,
+        )
 
     @property
     def readers(self) -> tuple[Stage, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..ast.signature import Signature
@@ -43,3 +43,5 @@ class Recipe(NamedTuple):
     variants: Sequence[Variant]
     # For `kernel.profile`: "root" or "nested", to note when those stages run.
     profiled: str = ""
+    # Typical ones, for the automatic schedule.
+    sizes: Mapping[str, int] = {}

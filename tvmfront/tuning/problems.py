@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ast.signature import Signature
+from ..ast.signature import Signature, checked_sizes
 from ..base.errors import CallError, TuningError, describe
 from ..reference.evaluate import bind
 from ..runtime.device_arrays import DeviceArray
@@ -41,7 +41,7 @@ def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sampl
 
 
 def _sample(signature: Signature, given: Mapping[Any, object], examples: Any) -> Sample:
-    known = signature.checked_sizes(given)
+    known = checked_sizes(signature.sizes, given)
     if examples is None:
         if missing := [size.name for size in signature.sizes if size.name not in known]:
             wanted = ", ".join(f'"{name}": ...' for name in missing)

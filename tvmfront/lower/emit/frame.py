@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...analysis.algebra import below, cast, product
+from ...analysis.algebra import below, both, cast, product
 from ...analysis.definition import Check, Field, Site
 from ...analysis.term import FALSE, ZERO, Term, Var, accesses, const, make
 from ...ast.signature import Signature
@@ -78,8 +78,22 @@ class Frame:
         self.sites = list(program.sites)
         # The sites from here on are about sizes, not indices.
         self.first_size_site = len(self.sites)
+        # Each variant's checks have numbers of their own.
+        self.first_site = len(first.sites) if first else 0
         if first:
+            first.sites += self.sites
+            first.first_size_site = len(first.sites)
             first.pitched = list(map(min, first.pitched, self.pitched))
+
+    def has_its_sizes(self) -> Term:
+        """Whether a call has the sizes that this variant's program takes to be constants."""
+        tests = []
+        for size, (var, word) in zip(self.signature.sizes, self._sizes, strict=True):
+            if (value := self._program.fixed.get(size.name)) is not None:
+                tests.append(make(Op.EQUAL, "bool", word, const(value)))
+            elif self._program.fixed and (limit := self._program.indices.size_limits.get(var)):
+                tests.append(make(Op.LESS_EQUAL, "bool", word, const(limit)))
+        return both(*tests)
 
     def workspace(self) -> Term:
         """In a freestanding kernel, one more word has the address of the caller's workspace."""

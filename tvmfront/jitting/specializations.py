@@ -1,0 +1,114 @@
+"""A trace with its kernel: which one suits a call's sizes, and how the call reaches it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..base import trees
+from ..base.target import Target
+from ..compiling.sizes import are_alike, scheduled, typical
+from ..runtime import devices
+from ..runtime.device_arrays import DeviceArray
+from ..runtime.kernel import Kernel
+from ..scheduling.schedule import Schedule
+from ..scheduling.variants import Recipe
+from . import tracing
+from .arguments import (
+    ArrayKind,
+)
+from .results import unusual
+from .tracing import Trace
+
+# A trace is scheduled for at most this many very different shapes, of at least this many elements.
+_MOST_STEERED, _WORTH_STEERING = 4, 1 << 15
+
+
+class Specialization(NamedTuple):
+    trace: Trace
+    kernel: Kernel
+    # The arguments that the kernel takes, and each one's order of dimensions if that is unusual.
+    takes: Sequence[tuple[int, tuple[int, ...] | None]]
+    orders: Sequence[tuple[int, ...] | None]
+    results: trees.Structure
+    recipe: Recipe
+
+
+def steered(
+    found: Sequence[Specialization],
+    leaves: Sequence[Any],
+    values: Sequence[Any],
+    place: Target | devices.Device,
+    build: Callable[[Recipe], Kernel],
+) -> Specialization:
+    """Of those that are right for a call, newest first, one that suits its sizes; or a new one."""
+    last, recipe = found[0], found[0].recipe
+    if recipe.variants or recipe.signature.lives_in or not is_large(leaves):
+        return found[-1]
+    sizes = typical(last.trace.sizes_at(recipe.signature.sizes, values))
+    suited = next((each for each in found if are_alike(each.recipe.sizes, sizes)), None)
+    if suited or len(found) >= _MOST_STEERED:
+        return suited or found[-1]
+    recipe = recipe._replace(sizes=sizes)
+    wanted = _directives(recipe, place)
+    same = next((x.kernel for x in found if _directives(x.recipe, place) == wanted), None)
+    return last._replace(kernel=same or build(recipe), recipe=recipe)
+
+
+def is_large(leaves: Iterable[object]) -> bool:
+    arrays = (each for each in leaves if isinstance(each, np.ndarray | DeviceArray))
+    return any(math.prod(each.shape) >= _WORTH_STEERING for each in arrays)
+
+
+def schedules_of(recipe: Recipe, place: Target | devices.Device) -> list[Schedule]:
+    return [each.schedule for each in scheduled(recipe, devices.resolve(place)).variants]
+
+
+def _directives(recipe: Recipe, place: Target | devices.Device) -> object:
+    return [(each.to_json(), each._program.fixed) for each in schedules_of(recipe, place)]
+
+
+def taken(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:
+    return [
+        (n, unusual(kinds[n].order) if isinstance(kinds[n], ArrayKind) else None) for n in inputs
+    ]
+
+
+def _in_order(out: object, order: tuple[int, ...] | None) -> object:
+    """Whatever does not fit is left for the kernel to refuse."""
+    fits = order and isinstance(out, np.ndarray) and out.ndim == len(order)
+    return out.transpose(order) if fits else out  # type: ignore[attr-defined]
+
+
+def adapted(variant: Specialization, count: int) -> Callable[..., Any]:
+    """The kernel itself, if it takes and returns just what the function does."""
+    _, kernel, takes, orders, results, _ = variant
+    flat = None if len(orders) == 1 else (tuple, (), (None,) * len(orders))
+    if list(takes) == [(n, None) for n in range(count)] and results == flat and not any(orders):
+        return kernel
+    undo = [order and tracing.inverse(order) for order in orders]
+
+    def call(*leaves: Any, out: Any = None) -> Any:
+        args = [leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes]
+        if out is None:
+            made, given = kernel(*args), None
+        else:
+            given = trees.flatten(out, is_none)[0]
+            made = kernel(*args, out=list(map(_in_order, given, orders)))
+        if results is None:
+            return given[0] if given else made.transpose(undo[0]) if undo[0] else made
+        parts = zip(
+            made if len(orders) > 1 else [made], undo, given or [None] * len(undo), strict=True
+        )
+        return trees.unflatten(
+            results, [own if own is not None else x.transpose(o) if o else x for x, o, own in parts]
+        )
+
+    return call
+
+
+def is_none(item: object) -> bool:
+    return item is None
