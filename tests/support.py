@@ -18,7 +18,8 @@ from tvmfront.ast.signature import Signature
 from tvmfront.compiling import compiler
 from tvmfront.lower import ir
 from tvmfront.lower.emit.frame import Frame
-from tvmfront.lower.lowering import optimized_loops
+from tvmfront.lower.emit.programs import write_loops
+from tvmfront.lower.pipeline import optimized
 from tvmfront.planning.plan import Plan
 from tvmfront.scheduling.variants import Recipe, Variant
 
@@ -112,7 +113,7 @@ def assert_all_give(outputs, inputs, arrays, expected, **sizes):
 
 def loop_ir(s, inputs, target=None):
     plan = Plan(s, target or tv.Target.host())
-    return optimized_loops(plan, Frame(plan, Signature(s.outputs, inputs)))
+    return optimized(write_loops(plan, Frame(plan, Signature(s.outputs, inputs))), plan.target)
 
 
 def assembly_for(s, inputs, target):

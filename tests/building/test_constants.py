@@ -94,3 +94,11 @@ def test_an_empty_constant_can_be_set_aside(monkeypatch):
     output = tv.compute(X.shape, lambda i: X[i] + total[0])
     assert tv.build(tv.Schedule(output), [X])([2]).tolist() == [2]
     assert tv.evaluate(output, [X])([2]).tolist() == [2]
+
+
+def test_copies_of_an_inlined_stage_of_constants_agree(device):
+    a, b, c = map(tv.constant, np.random.default_rng(0).random((3, 64), np.float32))
+    X, shared = tv.placeholder((64,)), tv.compute((64,), lambda i: tv.exp(a[i] * b[i] + c[i]))
+    s = tv.Schedule(-shared + (X + shared))
+    s[shared].compute_inline()
+    assert not np.asarray(tv.build(s, [X], device)(np.zeros(64, np.float32))).any()

@@ -182,3 +182,13 @@ def test_a_long_build_shows_progress_and_stops_at_ctrl_c():
         assert process.communicate(timeout=120)[0] == b"0.0\n"
     os.close(screen)
     assert workers and not any(each.is_running() for each in workers)
+
+
+def test_a_gpu_ignores_a_window_in_another_group(gpu):
+    A = vector()
+    B = A + 1
+    s = tv.Schedule([C := B * 2, A * 3])
+    s[B].store_at(s[C], s[C].axes[0])
+    assert [np.asarray(x).item() for x in tv.build(s, [A], gpu)([1])] == [4, 3]
+    with pytest.raises(tv.ScheduleError, match="does not enclose"):
+        tv.build(s, [A])

@@ -19,7 +19,7 @@ from ..scheduling.variants import Recipe
 from .emit.frame import Frame, from_word
 from .emit.memory import Buffers
 from .emit.notes import TASK, note_sizes, note_tasks_and_memory, timed_stages
-from .emit.programs import in_sequence, stages_at_root, write_loops
+from .emit.programs import in_sequence, stages_at_root
 from .emit.variants import nearest_variant
 from .ir import (
     Allocate,
@@ -128,18 +128,15 @@ def group_code(piece: Piece, profiled: str, freestanding: bool) -> Code:
     return finished(body, piece.target, linkage)
 
 
-def optimized_loops(plan: Plan, frame: Frame) -> Block:
-    """A whole plan in one piece, for those who want to look at its loops."""
-    return optimized(write_loops(plan, frame), plan.target)
-
-
 class _Cut:
     """One of a kernel's schedules."""
 
     def __init__(self, schedule: Schedule, target: Target) -> None:
         spec = schedule._frozen()
-        groups = groups_of(spec)
-        early = prepared_groups(spec, groups, target)
+        groups = groups_of(spec, target)
+        runs_here = target.kind == "cpu" and not Target.host()._lacks(target)
+        self._host = target if runs_here else Target(arch=Target.host().arch)
+        early = prepared_groups(spec, groups, runs_here)
         self._early, self.groups = early, [each for each in groups if each not in early]
         # Procedures are lowered with the driver, since they share the program's checks.
         procedures = [x for each in self.groups if each[-1].definition.call for x in each]
@@ -162,9 +159,7 @@ class _Cut:
         for group in self.groups:
             if not group[-1].definition.call:
                 self.pieces[group] = Piece(spec, group, target, frame.strides, frame.homes)
-        runs_here = target.kind == "cpu" and not Target.host()._lacks(target)
-        host = target if runs_here else Target(arch=Target.host().arch)
-        self.prepared = [Piece(spec, group, host, {}, {}) for group in self._early]
+        self.prepared = [Piece(spec, group, self._host, {}, {}) for group in self._early]
         return frame
 
     def calls(self, linked: Mapping[str, Linked], profiled: str) -> Block:
