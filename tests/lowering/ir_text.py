@@ -71,7 +71,9 @@ class Reader:
         (target,) = node.targets
         if function == "allocate":
             shape = tuple(map(self.term, args[1].elts))
-            return ir.Allocate(self.buffer(target, args[0].id, **options), shape)
+            buffer, size = self.buffer(target, args[0].id, **options), algebra.product(shape)
+            buffer.elements = size.attr if size.op is Op.CONST else 0
+            return ir.Allocate(buffer, shape)
         if function == "pointer":
             return ir.Pointer(self.buffer(target, args[0].id), self.term(args[1]))
         value = self.term(node.value)

@@ -128,3 +128,30 @@ def test_channels_may_be_converted_from_different_types():
     )
     arrays = pixels(131, 2), -pixels(131, 2, dtype="int16")
     assert_gives(tv.build(out, [a, b]), arrays, np.where([True, False], *arrays).astype("int32"))
+
+
+def through_a_table(size, dtype="uint8", mode="edge"):
+    image, table = tv.placeholder((M, N, 3), "uint8"), tv.placeholder((size,), dtype)
+    extended = tv.extend(table, mode)
+    return tv.compute(image.shape, lambda *i: extended[image[i]]), [image, table]
+
+
+@on_each_target
+@pytest.mark.parametrize(
+    "size, dtype, mode",
+    [(256, "uint8", "edge"), (129, "int8", "constant"), (5, "uint8", "wrap"), (33, "bool", "edge")],
+)
+def test_a_table_is_looked_up_and_never_overrun(size, dtype, mode, target):
+    kernel = tv.build(*through_a_table(size, dtype, mode), target)
+    table = (pixels(size) % (2 if dtype == "bool" else 255)).astype(dtype)
+    for width in WIDTHS:
+        image = pixels(3, width, 3)
+        for at_end in True, False:
+            assert_gives(kernel, [image, table], np.pad(table, (0, 256), mode)[image], at_end)
+
+
+def test_a_table_of_bytes_is_held_in_registers():
+    vbmi = tv.Target(arch="x86_64", features=AVX512.features | {"avx512vbmi"})
+    for target, permute in (vbmi, "vperm[it]2b"), (AVX2, "vpshufb"):
+        code = assembly(*through_a_table(256), target)
+        assert re.search(permute, code) and "vpinsrb" not in code

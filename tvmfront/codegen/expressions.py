@@ -235,6 +235,10 @@ class Expressions:
             return prim.Cast(whole, args[0])
         if op is Op.BITS:
             return reinterpret(whole, args[0])
+        if op is Op.PERMUTE and len(args) == 2:
+            return intrinsic(whole, "llvm.x86.avx2.pshuf.b", *args)
+        if op is Op.PERMUTE:
+            return intrinsic(whole, "llvm.x86.avx512.vpermi2var.qi.512", args[0], args[2], args[1])
         if op is Op.WHERE:
             return prim.Select(*args)
         if op is Op.LIBRARY_WHERE:

@@ -36,6 +36,8 @@ class Buffer:
         self.accumulator = accumulator
         # Nothing reads what is written to it before the pipeline that it is in has waited.
         self.pipelined = False
+        # If that is a constant, how many adjacent elements it has. Otherwise 0.
+        self.elements = 0
 
     def at(self, offset: Term, mask: Term = TRUE) -> Term:
         """An element: a load in a term, or a place in a `Store`. Where masked off, it reads as 0.

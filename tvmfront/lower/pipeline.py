@@ -19,6 +19,7 @@ from .passes.arithmetic import spell_out_arithmetic
 from .passes.freestanding import in_workspace, without_threads
 from .passes.functions import expand_math_functions
 from .passes.interleave import shuffle_interleaved
+from .passes.lookups import look_up_in_registers
 from .passes.multiply_adds import fuse_multiply_adds
 from .passes.narrow_integers import narrow_integers
 from .passes.narrow_tiles import narrow_edge_tiles
@@ -96,6 +97,7 @@ def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
     yield on_host(spell_out_arithmetic, removes=[NUMPY_ARITHMETIC])
     yield on_host(transpose_in_registers)
     yield on_host(shuffle_interleaved)
+    yield on_host(look_up_in_registers, target._host)
     yield Pass("outline_tasks", lambda code: outline_tasks(code, linkage.first_task), (Parallel,))
 
 

@@ -53,6 +53,9 @@ class Buffers:
         storage = self._plan.storage(field)
         strides = self._strides.get(field) or dense_strides(storage.shape)
         offset = _rejoined(flat_offset(storage.position(indices), strides), storage.shape)
+        size = product(storage.shape)
+        if size.op is Op.CONST and strides == dense_strides(storage.shape):
+            self.buffer(field).elements = size.attr
         return self.buffer(field).at(self.loads(offset), mask)
 
 

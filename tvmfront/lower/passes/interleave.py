@@ -162,7 +162,7 @@ def _with_whole_loads(run: list[Statement]) -> list[Statement]:
     for old, new in whole.items():
         loads.replace(old, new)
     composed = Rewriter(_composed, lambda term: term.lanes > 1)
-    return [_with_reads(statement, lambda term: composed(loads(term))) for statement in run]
+    return [with_reads(statement, lambda term: composed(loads(term))) for statement in run]
 
 
 def _read_by(statement: Statement) -> list[Term]:
@@ -171,7 +171,8 @@ def _read_by(statement: Statement) -> list[Term]:
     return terms_of(statement)
 
 
-def _with_reads(statement: Statement, rewrite: Callable[[Term], Term]) -> Statement:
+def with_reads(statement: Statement, rewrite: Callable[[Term], Term]) -> Statement:
+    """Like `with_terms`, but a place that is stored to stays a place."""
     if isinstance(statement, Store):
         places = (rebuild(place, [*map(rewrite, place.args)]) for place in statement.places)
         return Store(tuple(places), tuple(map(rewrite, statement.values)), statement.atomic)
