@@ -236,6 +236,8 @@ def _should_flatten(stage: Stage, summary: Summary) -> bool:
     reads = [read for read in summary.reads if read.uses]
     if any(read.dense is False for read in reads):
         return False
+    if stage.inner_stages and len(varying(summary, stage.axes)) > 2:
+        return False  # For each vector, they would be computed over whole rows.
     channels = count(summary, stage.axes[-1:])
     if channels <= _FEW_CHANNELS and any(read.shape[-1:] != (channels,) for read in reads):
         return False  # Pixels of different lengths need shuffles.

@@ -14,6 +14,7 @@ from .choices import Choices
 from .graph import Graph, count, is_short, item_bytes, varying
 from .loops import (
     chain_lanes,
+    lanes_of,
     spread,
     vector_axis,
     vectorize_in_chains,
@@ -74,7 +75,9 @@ def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choi
         axes = with_channels_fused(stage, summary, choices)
         position = vector_axis(summary, axes)
         lanes, along = chain_lanes(summary, target), axes[position]
-        if regular and not is_short(stage, summary) and choices.whether(stage, "blocked"):
+        channels = _interleaved(stage, summary, along, axes[position + 1 :]) if regular else []
+        long = regular and not is_short(stage, summary)
+        if long and choices.whether(stage, "blocked", not channels):
             # A strip of results stays in cache while whole rows of terms stream past.
             item = item_bytes(summary.dtypes[0])
             strip, along = stage.split(along, choices.size(stage, "strip", _STRIP_BYTES // item))
@@ -84,13 +87,24 @@ def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choi
             stage.reorder(strip, *axes[position + 1 :], *rest, ko, vectors, ki, lane)
             axes[position:] = [strip]
         else:
-            vectors, lane = stage.split(along, lanes)
+            vectors, lane = stage.split(along, lanes_of(summary, target) if channels else lanes)
+            if channels:  # Side by side, they share whole loads and stores.
+                stage.reorder(vectors, *stage.reduce_axes, *channels, lane)
+            for channel in channels:
+                stage.unroll(channel)
             axes[position:] = [] if position else [vectors]
         stage.vectorize(lane)
     if axes:
         # Finding a short window's position among fused loops would cost as much as its terms.
         spread(stage, axes[:-1] if len(axes) > 2 and is_short(stage, summary) else axes, work)
     return None
+
+
+def _interleaved(stage: Stage, summary: Summary, along: Loop, channels: list[Loop]) -> list[Loop]:
+    """The channels, if a read of the pixels has them adjacent."""
+    reads = [read for read in summary.reads if along in read.uses]
+    adjacent = any(x in read.contiguous for read in reads for x in channels)
+    return channels if adjacent and not stage.inner_stages else []
 
 
 def _is_down_long_columns(stage: Stage, summary: Summary) -> bool:

@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from support import AVX2, AVX512, M, N, assembly_for, assert_gives
+from support import AVX2, AVX512, M, N, assembly_for, assert_gives, innermost_loops, loop_ir
 
 import tvmfront as tv
+from tvmfront.lower import ir
 
 HOST = tv.Target.host()
 # Those that this machine can run.
@@ -155,3 +156,33 @@ def test_a_table_of_bytes_is_held_in_registers():
     for target, permute in (vbmi, "vperm[it]2b"), (AVX2, "vpshufb"):
         code = assembly(*through_a_table(256), target)
         assert re.search(permute, code) and "vpinsrb" not in code
+
+
+def over_a_window(finish):
+    image, k = tv.placeholder((M, N, 3), "uint8"), tv.reduce_axis(5)
+    a = tv.extend(image, "edge")
+    out = tv.compute(image.shape, lambda y, x, c: finish(tv.max(a[y, x + k - 2, c], axis=k)))
+    return out, [image]
+
+
+@on_each_target
+@pytest.mark.parametrize("finish", [lambda x: x, lambda x: x // 3], ids=["alone", "inner"])
+def test_a_window_over_channels_is_right(finish, target):
+    kernel = tv.build(*over_a_window(finish), target)
+    for width in (*WIDTHS, 200):
+        image = pixels(2, width, 3)
+        padded = np.pad(image, ((0, 0), (2, 2), (0, 0)), "edge")
+        expected = np.max([padded[:, n : n + width] for n in range(5)], axis=0)
+        assert_gives(kernel, [image], finish(expected))
+
+
+def test_a_window_takes_its_channels_side_by_side():
+    out, inputs = over_a_window(lambda x: x)
+    loops = innermost_loops(loop_ir(tv.schedules.default(out), inputs))
+    assert [len(loop.body) for loop in loops if not loop.border] == [3]
+
+
+def test_a_window_is_not_repeated_for_whole_rows():
+    out, inputs = over_a_window(lambda x: x // 3)
+    loops = ir.statements(loop_ir(tv.schedules.default(out), inputs))
+    assert not any(n.free for x in loops if isinstance(x, ir.Allocate) for n in x.shape)
