@@ -47,8 +47,8 @@ def test_most_uses_of_every_directive_are_accepted(name, weights, share):
 PLANTED = {
     "a tail's mask is one lane too wide": (
         "lower.passes.vectorize",
-        "below(base + lane, stop)",
-        "below(base + lane, stop + 1)",
+        "below(index, stop)",
+        "below(index, stop + 1)",
     ),
     "the interior runs one iteration into the border": (
         "lower.passes.versioning",
