@@ -1,5 +1,8 @@
 """Large programs build, those past a limit are refused with it, and memory stays flat."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from support import N, assert_all_give, assert_gives, blur, run_python, vector, whole_numbers
@@ -123,6 +126,18 @@ def test_workspace_is_reused_between_calls():
     for _ in range(20):
         kernel(data, out=result)
     assert resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before < 20
+
+
+def test_a_dropped_kernel_keeps_none_of_its_program_alive():
+    def built_and_dropped(n):
+        A, index = tv.placeholder((n,)), tv.placeholder((n,), "int32")
+        picked = tv.compute((n,), lambda i: A[index[i]] + 12345)
+        tv.build(picked, [A, index])
+        return [weakref.ref(x._op) for x in (A, index, picked)]
+
+    gone = built_and_dropped(tv.size("n"))
+    gc.collect()
+    assert [x() for x in gone] == [None] * 3
 
 
 @pytest.mark.slow

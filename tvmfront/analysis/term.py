@@ -26,6 +26,7 @@ TermLike: TypeAlias = "Term | int | float"
 BORDERS = (Op.REFLECT, Op.SYMMETRIC, Op.WRAP)
 # Operations that facts about their operands can remove.
 CONDITIONAL = frozenset((Op.LEAST, Op.GREATEST, Op.NONNEG, Op.QUOTIENT, Op.MODULO, *BORDERS))
+_NAMING_ARRAYS = frozenset((Op.READ, Op.LOAD, Op.ADDRESS))
 _NO_VARS: frozenset[Var] = frozenset()
 
 
@@ -146,7 +147,9 @@ def make(op: Op, dtype: str, *args: Term, attr: Any = None) -> Term:
     """The term as given, with no simplification."""
     # By its bits, since 0.0 == -0.0 and NaN != NaN.
     identity = struct.pack("<d", attr) if isinstance(attr, float) else attr
-    key = (op, dtype, args, identity)
+    # A key must keep no term alive: an operand's `answers` may hold the term that the key is for.
+    held = id(attr) if op in _NAMING_ARRAYS else identity
+    key = (op, dtype, held, *map(id, args))
     term = _interned.get(key)
     if term is None:
         label = str(getattr(attr, "name", identity))
