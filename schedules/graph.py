@@ -50,7 +50,7 @@ class Graph:
             members = len(group)
             if not pending:
                 return
-            pending.remove(stage := max(pending, key=self._positions.__getitem__))
+            pending.remove(stage := max(pending, key=lambda x: self._positions[x]))
             if all(reader in group for reader, _ in self.uses[stage]) and self.can_be_placed(stage):
                 if self.can_move(stage):
                     yield stage
