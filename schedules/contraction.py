@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 from ..base.errors import ScheduleError
@@ -177,11 +178,14 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     lanes = target.lanes(summary.dtypes[0])
     item = item_bytes(summary.dtypes[0])
     enough = max(-(-min(count(summary, [form.columns]), 64) // lanes), 1)
+    possible, height = [n for n in (1, 2, 3, 4) if n * lanes <= 64], count(summary, [form.rows])
     usual = min(3 if target.arch == "aarch64" else 2, int(enough))
-    vectors = choices.pick(stage, "vectors", usual, *(n for n in (1, 2, 3, 4) if n * lanes <= 64))
-    # Besides the tile, the registers hold one row of B and two broadcasts of A.
-    most = min((target.vector_registers - vectors - 2) // vectors, 8)
-    rows, columns = choices.pick(stage, "rows", most, 2, 3, 4, 5, 6, 8, 12), vectors * lanes
+    if 0 < height <= _FEWEST_ROWS:  # The registers that more rows would take hold more columns.
+        rows = _even_rows(height, _most_rows(usual, target))
+        usual = max(n for n in (usual, *possible) if n <= enough and _most_rows(n, target) >= rows)
+    vectors = choices.pick(stage, "vectors", usual, *possible)
+    most, columns = _most_rows(vectors, target), vectors * lanes
+    rows = choices.pick(stage, "rows", _even_rows(height, most), most, 2, 3, 4, 5, 6, 8, 12)
     # A few rows of A stay in L1 while a block of B streams from L2.
     terms = count(summary, form.depths[-1:])
     depth = choices.size(stage, "depth", max(int(terms), 1) if terms <= 4 * _DEPTH else _DEPTH)
@@ -190,6 +194,16 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     width = choices.size(stage, "width", max(widest // taller, 1)) * columns
     panels = -(-(_ROWS_PER_COPY * taller if packs else _ROWS_PER_TASK) // rows)
     return _Tile(rows, columns, depth, choices.size(stage, "panels", panels), width)
+
+
+def _most_rows(vectors: int, target: Target) -> int:
+    """Besides the tile, the registers hold one row of B and two broadcasts of A."""
+    return min((target.vector_registers - vectors - 2) // vectors, 8)
+
+
+def _even_rows(height: float, most: int) -> int:
+    """A few rows are shared equally among tiles, since a partial tile takes a slower path."""
+    return math.ceil(height / math.ceil(height / most)) if 0 < height <= _FEWEST_ROWS else most
 
 
 def _pack(

@@ -38,6 +38,16 @@ def test_a_small_last_dimension_gets_code_of_its_own():
     assert [each.stages[0].flops for each in profiles] == [1500, 2000]
 
 
+@pytest.mark.parametrize(("rows", "tile"), [(2, "[2, 32]"), (10, "[5, 16]"), (500, "[6, 16]")])
+def test_a_few_rows_fill_their_tiles(rows, tile):
+    A, B, C = matmul()
+    assert tile in tv.schedules.default(C, AVX2, sizes={"M": rows}).to_text(AVX2)
+    kernel = tv.build(C, [A, B], sizes={"M": rows})
+    for m in 1, rows, rows + 3:
+        a, b = np.arange(m * 7, dtype="f").reshape(m, 7), np.ones((7, 150), "f")
+        assert np.array_equal(kernel(a, b), a @ b)
+
+
 def test_errors_are_the_same_with_and_without_the_constant():
     X, index = tv.placeholder((M, N), name="X"), vector("int32", "index")
     picked = tv.compute((M, N), lambda i, j: X[i, index[j]] + X[i, 2], "picked")
