@@ -38,6 +38,16 @@ def test_a_small_last_dimension_gets_code_of_its_own():
     assert [each.stages[0].flops for each in profiles] == [1500, 2000]
 
 
+def test_a_table_of_bytes_gets_code_for_its_length():
+    look_up = tv.jit(lambda table, image: table[image])
+    image = (np.arange(LARGE) % 200).astype(np.uint8)
+    for length in 256, 200:
+        table = np.arange(length, dtype=np.uint8)[::-1].copy()
+        assert np.array_equal(look_up(table, image), table[image])
+    (kernel,) = look_up.kernels
+    assert "schedule 2" in kernel.explain()
+
+
 @pytest.mark.parametrize(("rows", "tile"), [(2, "[2, 32]"), (10, "[5, 16]"), (500, "[6, 16]")])
 def test_a_few_rows_fill_their_tiles(rows, tile):
     A, B, C = matmul()

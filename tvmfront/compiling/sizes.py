@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from ..analysis.program import Program
 from ..ast.signature import Signature
 from ..ast.tensor import Tensor
+from ..base import dtypes
 from ..base.errors import DefinitionError
 from ..base.target import Target
 from ..schedules.automatic import complete
@@ -17,6 +18,8 @@ from ..scheduling.variants import Recipe, Variant
 
 # Three channels, a 4x4 matrix, a filter of seven taps.
 _LARGEST_FIXED = 8
+# A table of this many bytes can be held in registers.
+_TABLES = (16, 32, 64, 128, 256)
 # A longer loop is scheduled as if its length were unknown, so that more programs share their code.
 _LONGEST_STEERING = 512
 _VERY_DIFFERENT = 8
@@ -57,10 +60,11 @@ def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str
     if any(op.procedure for op in signature.operations):
         return found
     for array in (each for each in signature.parameters if isinstance(each, Tensor)):
+        is_table = len(array.shape) == 1 and dtypes.itemsize(array.dtype) == 1
         for dim in reversed(array.shape):
             name = getattr(dim, "name", "")
             size = dim if isinstance(dim, int) else sizes.get(name)
-            if size is None or size > _LARGEST_FIXED:
+            if size is None or (size > _LARGEST_FIXED and not (is_table and size in _TABLES)):
                 break
             found |= {name: size} if name else {}
     return found
