@@ -31,10 +31,9 @@ def test_weights_are_packed_at_the_build_and_not_at_each_call():
 
 def test_arithmetic_on_constants_runs_once(device):
     X, variance = tv.placeholder((N, 3)), tv.constant([1, 4, 16], "float32")
-    scale = 1 / tv.sqrt(variance)
-    kernel = tv.build(X * (scale / scale.sum()), [X], device)
+    kernel = tv.build(X * (tv.sqrt(variance) / variance.sum()), [X], device)
     assert "divide" in [x for x in kernel.explain().splitlines() if "ran once" in x][-1]
-    np.testing.assert_allclose(kernel(np.ones((2, 3), np.float32)), [[4 / 7, 2 / 7, 1 / 7]] * 2)
+    np.testing.assert_allclose(kernel(np.ones((2, 3), "f")), [[1 / 21, 2 / 21, 4 / 21]] * 2)
 
 
 def test_what_is_much_larger_than_its_constants_is_not_kept():
