@@ -22,6 +22,7 @@ _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
 _DEPTH, _WIDEST_BLOCK = 256, 512
 _ROWS_PER_TASK, _ROWS_PER_COPY, _FEWEST_ROWS = 64, 128, 12
 _SHORT_WINDOW = 9
+_FEWEST_TASKS = 8
 _REPAYS_SCATTERED_STORES = 256
 # The rows that a packing loop reads at once. More would outnumber the ways of L1.
 _STREAMS = 8
@@ -72,7 +73,8 @@ def schedule_contraction(
     )
     host.reorder(*tasks, *within)
     task = spread(host, tasks, count_at_most(summary, (*stage.axes, *stage.reduce_axes)) / 8)
-    if count(summary, [form.columns]) <= tile.width:
+    blocks = _blocks_of_rows(form, tile.rows * tile.panels)
+    if count(summary, [form.columns]) <= tile.width and blocks >= _FEWEST_TASKS:
         graph.bands.setdefault(
             host, Band(host, task, (*varying(graph.summaries[host], others), outer_i))
         )
@@ -191,9 +193,19 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     depth = choices.size(stage, "depth", max(int(terms), 1) if terms <= 4 * _DEPTH else _DEPTH)
     widest = max(min(target.l2_bytes // 2 // (depth * item), _WIDEST_BLOCK) // columns, 1)
     taller = 4 if packs and _has_tall_tasks(form, target) else 1
-    width = choices.size(stage, "width", max(widest // taller, 1)) * columns
     panels = -(-(_ROWS_PER_COPY * taller if packs else _ROWS_PER_TASK) // rows)
+    across, width = count(summary, [form.columns]) / columns, max(widest // taller, 1)
+    if 0 < (blocks := _blocks_of_rows(form, rows * panels)) < _FEWEST_TASKS and across < math.inf:
+        width = min(width, max(math.ceil(across / math.ceil(_FEWEST_TASKS / blocks)), 1))
+    width = choices.size(stage, "width", width) * columns
     return _Tile(rows, columns, depth, choices.size(stage, "panels", panels), width)
+
+
+def _blocks_of_rows(form: Contraction, height: int) -> float:
+    """How many tasks there are without sharing out the columns."""
+    others = (x for x in form.stage.axes if x is not form.rows and x is not form.columns)
+    blocks = max(count(form.summary, [form.rows]) / height, 1)
+    return count(form.summary, others) * blocks
 
 
 def _most_rows(vectors: int, target: Target) -> int:

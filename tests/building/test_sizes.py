@@ -1,5 +1,7 @@
 """Typical sizes steer the automatic schedule, and bind nothing."""
 
+import functools
+
 import numpy as np
 import pytest
 from support import AVX2, M, N, assert_gives, matmul, vector, whole_numbers
@@ -56,6 +58,12 @@ def test_a_few_rows_fill_their_tiles(rows, tile):
     for m in 1, rows, rows + 3:
         a, b = np.arange(m * 7, dtype="f").reshape(m, 7), np.ones((7, 150), "f")
         assert np.array_equal(kernel(a, b), a @ b)
+
+
+def test_a_short_product_shares_its_columns_among_tasks():
+    _, _, C = matmul()
+    space = functools.partial(tv.schedules.space, C, AVX2)
+    assert space(sizes={"M": 64, "N": 256})["C.width"][0] == 2 < space()["C.width"][0]
 
 
 def test_errors_are_the_same_with_and_without_the_constant():
