@@ -68,6 +68,7 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
+    cores: int = 8
     # A GPU's limits; 0 stands for the usual one. In a block: threads in all, and along x, y and z.
     max_threads: int = 0
     max_block: tuple[int, int, int] = (0, 0, 0)
@@ -92,6 +93,8 @@ class Target:
         for size in self.l1_bytes, self.l2_bytes, self.l3_bytes:
             if not isinstance(size, int) or not 1 << 10 <= size <= 1 << 34:
                 raise BuildError(f"a cache size must be from 2**10 to 2**34, not {describe(size)}")
+        if type(self.cores) is not int or not 1 <= self.cores <= 1 << 16:
+            raise BuildError(f"cores must be from 1 to 2**16, not {describe(self.cores)}")
         known = _GPU_FEATURES.get(self.kind) or _FEATURES[self.arch]
         if unknown := sorted(self.features - set(known)):
             raise BuildError(
@@ -175,7 +178,8 @@ class Target:
         return [self.arch, *sorted(self.features), *(str(getattr(self, n)) for n in _GPU_LIMITS)]
 
     def _schedules_depend_on(self) -> list[str]:
-        return [*self._code_depends_on(), *map(str, (self.l1_bytes, self.l2_bytes, self.l3_bytes))]
+        machine = self.l1_bytes, self.l2_bytes, self.l3_bytes, self.cores
+        return [*self._code_depends_on(), *map(str, machine)]
 
 
 def _limit(name: str, given: object, usual: object) -> object:
@@ -193,7 +197,9 @@ def _detect_host() -> Target:
     arch = os.uname().machine
     flags = _cpu_flags()
     features = frozenset(name for name, flag in _FEATURES.get(arch, {}).items() if flag in flags)
-    return Target(arch=arch, features=features, **_cache_sizes())
+    return Target(
+        arch=arch, features=features, cores=len(os.sched_getaffinity(0)), **_cache_sizes()
+    )
 
 
 def _cpu_flags() -> set[str]:
