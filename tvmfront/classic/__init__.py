@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ..base.errors import Error as TVMError
 from . import contrib, nd, runtime, target, te, testing, tir, transform
 from .driver import build, lower
-from .missing import refuse
+from .missing import explaining_missing, refuse
 from .nd import cpu, cuda, device, opencl, vulkan
 
 __all__ = [
@@ -35,6 +35,11 @@ __all__ = [
 ]
 
 cl, context, gpu = opencl, device, cuda
+
+for _module in contrib, contrib.cc, contrib.utils, nd, runtime, target, testing, tir, transform:
+    explaining_missing(_module.__name__.replace(__name__, "tvm"))(_module)
+explaining_missing("te")(te)
+explaining_missing("te.schedule")(te.schedule)
 
 if not TYPE_CHECKING:
 

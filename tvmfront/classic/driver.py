@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import tvmfront as tv
 
 from ..base.errors import BuildError, ScheduleError, describe
 from .expressions import Var
-from .missing import refuse
+from .missing import explaining_missing
 from .modules import POSITION, Convention, Module
 from .replay import replay
 from .stages import Schedule
@@ -18,6 +18,7 @@ from .tensors import PlaceholderOp, Tensor
 from .translation import Inputs
 
 
+@explaining_missing("IRModule")
 class Lowered(str):
     """A schedule's loops, as text. `tvm.build` also takes it in place of a schedule."""
 
@@ -35,11 +36,6 @@ class Lowered(str):
     def __getitem__(self, key: Any) -> str:
         """It has one function, by any name."""
         return self if isinstance(key, str) else str(self)[key]
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            refuse("IRModule", name)
 
 
 def lower(

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
 
 from ..base.errors import Error
+
+Owner = TypeVar("Owner")
 
 _TUNE = "tv.tune on a function from knobs to a tv.Schedule"
 _WHOLE = "tv.jit and tvmfront's whole-tensor operations, such as tv.matmul and tv.conv2d"
@@ -84,6 +87,17 @@ def _message(path: str) -> str:
 
 def refuse(owner: str, name: str) -> NoReturn:
     raise (Unsupported if name in _REPLACEMENTS else Unknown)(_message(f"{owner}.{name}"))
+
+
+def explaining_missing(old_name: str) -> Callable[[Owner], Owner]:
+    """Has a class or a module refuse each attribute that it lacks, unseen by type checkers."""
+
+    def decorate(owner: Any) -> Any:
+        # A method gets `self` before the name, and a module's function does not.
+        owner.__getattr__ = lambda *args: refuse(old_name, args[-1])
+        return owner
+
+    return decorate
 
 
 class _LastFinder:

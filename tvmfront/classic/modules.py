@@ -10,14 +10,14 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import tvmfront as tv
 
 from ..base.errors import BuildError, CallError, LoadError, describe, listing
 from ..base.files import write_together
 from ..runtime import metadata
-from .missing import ONE_LIBRARY, refuse
+from .missing import ONE_LIBRARY, explaining_missing
 from .nd import Device, NDArray, real_device
 
 # A kernel takes its inputs, then its outputs. Where the arguments have another order, or include
@@ -54,6 +54,7 @@ class BenchmarkResult:
         return ", ".join(f"{name} {getattr(self, name) * 1e3:.4f} ms" for name in names)
 
 
+@explaining_missing("Module")
 class Module:
     """One function. Call it with all the arguments of `tvm.build`, outputs included."""
 
@@ -184,11 +185,6 @@ class Module:
 
     def __repr__(self) -> str:
         return f"Module({self.entry_name}({listing(self._convention.names)}))"
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            refuse("Module", name)
 
 
 def write_file(path: str | os.PathLike[str], contents: bytes) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,7 @@ import tvmfront as tv
 
 from ..base import dtypes
 from ..base.errors import CallError, DeviceError, describe
-from .missing import refuse
+from .missing import explaining_missing
 
 __all__ = ["Device", "NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack"]
 
@@ -23,6 +23,7 @@ _ABSENT = ("rocm", "metal", "webgpu", "hexagon")
 _DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
 
 
+@explaining_missing("Device")
 class Device:
     """A device, which need not exist until an array is put on it."""
 
@@ -65,11 +66,6 @@ class Device:
     def __repr__(self) -> str:
         return f"{self._kind}({self.device_id})"
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            refuse("Device", name)
-
 
 def device(dev_type: object, dev_id: int = 0) -> Device:
     """The device for a name, a target, or a DLPack device type."""
@@ -96,6 +92,7 @@ def vulkan(dev_id: int = 0) -> Device:
     return Device("vulkan", dev_id)
 
 
+@explaining_missing("NDArray")
 class NDArray:
     """An array on a device, from `tvm.nd.array` or `tvm.nd.empty`."""
 
@@ -152,11 +149,6 @@ class NDArray:
     def __repr__(self) -> str:
         return f"<tvm.nd.NDArray shape={self.shape}, {self.device}>\n{self.numpy()!r}"
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            refuse("NDArray", name)
-
 
 def _on_host(value: object) -> np.ndarray[Any, Any]:
     try:
@@ -195,9 +187,3 @@ def from_dlpack(dltensor: Any) -> NDArray:
         raise CallError("from_dlpack takes the other library's array itself, not a capsule")
     kind, index = dltensor.__dlpack_device__()
     return NDArray(device(int(kind), index)._real.from_dlpack(dltensor))
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.nd", name)

@@ -1,9 +1,8 @@
 """`tvm.runtime`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .expressions import as_expr, const
-from .missing import refuse
 from .modules import Module, load_module
 from .nd import KINDS, Device, NDArray, device
 
@@ -18,9 +17,3 @@ def convert(value: Any) -> Any:
 def enabled(target: object) -> bool:
     """Whether this machine has a device for the target."""
     return str(target).partition(" ")[0] in KINDS and device(target).exist
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.runtime", name)

@@ -1,9 +1,6 @@
 """`te.schedule`."""
 
-from typing import TYPE_CHECKING
-
 from ..base.errors import ScheduleError, describe
-from .missing import refuse
 from .stages import Schedule, Stage
 from .tensors import ComputeOp
 
@@ -19,9 +16,3 @@ def AutoInlineInjective(sch: Schedule) -> None:
         is_scheduled = stage._loops.relations or stage._marks or stage._place.what != "root"
         if is_injective and not is_scheduled and stage.origin_op not in sch.outputs:
             stage.compute_inline()
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("te.schedule", name)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ..base.errors import ScheduleError, describe, listing, user_location
 from .expressions import IterVar, PrimExpr, const
 from .functions import ceildiv
-from .missing import refuse
+from .missing import explaining_missing
 from .reducers import as_list, bounds_of
 from .tensors import ComputeOp, Operation, ScanOp, Tensor, cell_of, one_or_all, operations
 
@@ -83,6 +83,7 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
     return IterVar(name or tag, () if dom is None else bounds_of(dom, tag), thread_tag=tag)
 
 
+@explaining_missing("Stage")
 class Stage:
     """`s[T]`: the loops of one operation."""
 
@@ -219,11 +220,6 @@ class Stage:
     def __repr__(self) -> str:
         return f"stage({self.op.name}: {listing(self._loops.leaves)})"
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            refuse("Stage", name)
-
     def _leaf(self, axis: object) -> IterVar:
         for leaf in self._loops.leaves:
             if leaf is axis:
@@ -257,6 +253,7 @@ class Stage:
         self._schedule._stages[op] = self
 
 
+@explaining_missing("Schedule")
 class Schedule:
     """What `te.create_schedule` returns."""
 
@@ -359,11 +356,6 @@ class Schedule:
 
     def __repr__(self) -> str:
         return f"schedule({listing(op.name for op in self.outputs)})"
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            refuse("Schedule", name)
 
 
 def create_schedule(ops: Operation | Sequence[Operation]) -> Schedule:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import tvmfront as tv
 
 from ..base.errors import BuildError, DeviceError, describe
-from .missing import refuse
 from .nd import KINDS
 
 __all__ = ["Target", "create", "cuda"]
@@ -92,9 +91,3 @@ create = Target
 
 def cuda(model: str = "unknown", arch: str | None = None) -> Target:
     return Target("cuda" if arch is None else f"cuda -arch={arch}")
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.target", name)

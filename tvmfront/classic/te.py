@@ -1,7 +1,5 @@
 """`te`: tensor expressions and their schedules."""
 
-from typing import TYPE_CHECKING
-
 from . import schedule
 from .expressions import const
 from .functions import (
@@ -53,7 +51,6 @@ from .functions import (
     truncdiv,
     truncmod,
 )
-from .missing import refuse
 from .reducers import comm_reducer, max, min, reduce_axis, sum
 from .stages import Schedule, Stage, create_schedule, thread_axis
 from .tensors import (
@@ -137,9 +134,3 @@ __all__ = [
     "truncmod",
     "var",
 ]
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("te", name)

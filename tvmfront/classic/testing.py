@@ -1,10 +1,9 @@
 """`tvm.testing`."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .missing import refuse
 from .runtime import enabled as device_enabled
 
 __all__ = ["assert_allclose", "device_enabled"]
@@ -14,9 +13,3 @@ def assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float =
     """NumPy's, with an absolute tolerance by default, and no broadcasting."""
     np.testing.assert_equal(np.shape(actual), np.shape(desired), "the shapes differ")
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.testing", name)

@@ -1,7 +1,7 @@
 """`tvm.tir`: the functions and constructors that appear in tensor expressions."""
 
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .expressions import IterVar, Operand, PrimExpr, as_condition, as_expr, const
 from .functions import (
@@ -61,7 +61,6 @@ from .functions import (
     truncdiv,
     truncmod,
 )
-from .missing import refuse
 from .reducers import comm_reducer, max, min, sum
 from .tensors import var
 
@@ -160,9 +159,3 @@ def IntImm(dtype: str, value: float) -> PrimExpr:
 
 
 FloatImm = IntImm
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.tir", name)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from ..base.errors import BuildError
-from .missing import refuse
 
 __all__ = ["PassContext"]
 
@@ -29,9 +27,3 @@ class PassContext(contextlib.nullcontext[None]):
                 "docs/extending.md says how to add one of its own"
             )
         super().__init__()
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.transform", name)

@@ -2,11 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ...base.errors import BuildError
 from ...runtime import metadata
-from ..missing import refuse
 from ..modules import write_file
 
 __all__ = ["create_shared"]
@@ -18,9 +16,3 @@ def create_shared(output: str | os.PathLike[str], objects: Sequence[str] | str) 
     if len(paths) != 1:
         raise BuildError("create_shared takes one saved module; tv.export links several kernels")
     write_file(output, metadata.read(paths[0])[0])
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.contrib.cc", name)

@@ -4,9 +4,6 @@ import os
 import shutil
 import tempfile
 import weakref
-from typing import TYPE_CHECKING
-
-from ..missing import refuse
 
 __all__ = ["tempdir"]
 
@@ -26,9 +23,3 @@ class TempDirectory:
 
 
 tempdir = TempDirectory
-
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        refuse("tvm.contrib.utils", name)
