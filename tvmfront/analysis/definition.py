@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
-from ..ast.procedures import Procedure
-from ..ast.reductions import Laws
+from ..ast.laws import Laws
 from ..ast.table import Op
-from ..ast.tensor import Tensor
+from ..ast.tensor import Procedure, Tensor
 from ..base import dtypes
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range

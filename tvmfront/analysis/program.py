@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..ast.expr import Expr, Variable
-from ..ast.procedures import Procedure, Subprogram
+from ..ast.procedures import Subprogram
 from ..ast.signature import operations
 from ..ast.table import Op
-from ..ast.tensor import Operation, Tensor
+from ..ast.tensor import Operation, Procedure, Tensor
 from ..ast.text import shape_text
 from ..base import dtypes, limits
 from ..base.errors import DefinitionError

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from ..ast.expr import Expr, Variable
-from ..ast.reductions import NOWHERE, Combiner
-from ..ast.table import COMPARISONS, Op
+from ..ast.reductions import Combiner
+from ..ast.table import COMPARISONS, NOWHERE, Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.graph import postorder

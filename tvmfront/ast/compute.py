@@ -15,7 +15,7 @@ from .callables import parameter_names
 from .expr import Expr, ExprLike, Variable, as_expr, convert, literal, settled
 from .reductions import Axes, as_tuple, checked_axes, standard, typed_term
 from .table import Op
-from .tensor import Operation, ShapeLike, Tensor, checked_shape
+from .tensor import Operation, ShapeLike, Tensor, checked_shape, unbound_message
 
 _SCATTER_REDUCTIONS = {"add": "sum", "min": "min", "max": "max"}
 
@@ -159,12 +159,3 @@ def _require_closed(op: Operation) -> None:
         (*op.values, *op.targets, *(b for a in op.axes for b in a._bounds)), op.axes
     ):
         raise DefinitionError(unbound_message(op, stray[0]))
-
-
-def unbound_message(op: Operation, variable: Variable) -> str:
-    start = f"{op.name} (defined at {op.location}) uses {variable.name}"
-    if variable._op is Op.AXIS:
-        return f"{start} outside any reduction over it; write tv.sum(..., axis={variable.name})"
-    if op.kind != "compute":
-        return f"{start}, an enclosing index; give the {op.kind} a dimension for it instead"
-    return f"{start}, an index of another definition, so it can be used only inside that one"

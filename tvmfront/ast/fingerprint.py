@@ -11,10 +11,10 @@ from ..base.arrays import as_bytes
 from ..base.graph import postorder
 from . import functions
 from .expr import Expr, Variable
-from .procedures import CustomStage, Procedure, TileMap
+from .procedures import CustomStage, TileMap
 from .signature import Signature, operations
 from .table import Op
-from .tensor import Operation, Tensor, operands
+from .tensor import Operation, Procedure, Tensor, operands
 from .thread_code import ThreadKernel
 
 

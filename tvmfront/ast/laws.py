@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from ..base.arrays import Array
 from ..base.graph import postorder
 from . import meaning
 from .expr import Expr
-from .reductions import Combiner, Flaw, Laws
 from .table import Op
 
 _State: TypeAlias = "list[Array]"
@@ -27,18 +26,42 @@ _AWKWARD = (0, 1, -1, 2, -3, 7, -7, 100, -120, 30_000)
 _SIZE_OR_SCALAR = 7
 
 
-def laws_of(reducer: Combiner, terms: Sequence[Expr]) -> Laws:
-    """What the reducer gets wrong on ordinary terms, or else on ties, zeros and negative ones."""
+class Flaw(NamedTuple):
+    """A law that a custom reducer breaks."""
+
+    problem: str
+    # Otherwise only on some data, such as ties, which the user may know that theirs is free of.
+    on_ordinary_terms: bool
+
+
+class Laws(NamedTuple):
+    """Why the result changes if terms change places, and if runs of them are reduced apart."""
+
+    reordered: Flaw | None = None
+    regrouped: Flaw | None = None
+
+    @property
+    def in_order(self) -> bool:
+        """Whether the terms must be combined one by one, from first to last."""
+        return bool(self.reordered or self.regrouped)
+
+
+def laws_of(
+    operands: Sequence[Expr],
+    combined: Sequence[Expr],
+    identity: Sequence[Expr],
+    terms: Sequence[Expr],
+) -> Laws:
+    """What a reducer gets wrong on ordinary terms, or else on ties, zeros and negative ones."""
+
+    def combine(a: _State, b: _State) -> _State:
+        return _values(combined, dict(zip(operands, a + b, strict=True)))
+
     reordered = regrouped = None
     with np.errstate(all="ignore"):
         for ordinary in True, False:
             samples = _samples(terms, ordinary)
-            start = _values(reducer.identity, {})
-
-            def combine(a: _State, b: _State) -> _State:
-                operands = zip((*reducer.left, *reducer.right), a + b, strict=True)
-                return _values(reducer.combined, dict(operands))
-
+            start = _values(identity, {})
             serial = functools.reduce(combine, samples, start)
             for problem, moves_terms, found in _other_ways(combine, start, samples, ordinary):
                 if _differ(serial, found, samples):

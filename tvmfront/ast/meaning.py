@@ -9,8 +9,7 @@ import numpy as np
 
 from ..base import dtypes
 from ..base.arrays import Array
-from .reductions import NOWHERE
-from .table import Op
+from .table import NOWHERE, Op
 
 
 def cast(values: Array, dtype: str) -> Array:

@@ -6,52 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..base.errors import DefinitionError, describe, user_location
+from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
 from ..base.target import Target
-from .compute import unbound_message
 from .expr import Expr, Variable
 from .signature import checked_outputs, operations
 from .table import Op
-from .tensor import Operation, Tensor, constant
-
-
-def held(value: Expr) -> Expr:
-    """A node of its own. It changes no value, but the keys of tuning records count it."""
-    return Expr(Op.CAST, value._dtype, (value,))
-
-
-def require_no_elements(name: str, values: Iterable[Expr]) -> None:
-    for value in values:
-        if value._free or any(x._op is Op.READ for x in postorder([value], lambda x: x._args)):
-            raise DefinitionError(
-                f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
-            )
-
-
-class Procedure:
-    """Reads `arrays` and `values`. Each of its `results` is an operation of the kind "call"."""
-
-    # What it is, for messages.
-    noun = ""
-
-    def __init__(self, name: str, arrays: Sequence[Tensor], values: Sequence[Expr]) -> None:
-        self.name, self.location = name, user_location()
-        self.arrays, self.values = tuple(arrays), tuple(map(held, values))
-        self.results: tuple[Tensor, ...] = ()
-        for op in (array._op for array in arrays):
-            if op.captured:
-                raise DefinitionError(unbound_message(op, op.captured[0]))
-        require_no_elements(name, values)
-        self._reads = [array._read_defined(()) for array in arrays]
-
-    def add_result(self, shape: tuple[Expr, ...], dtype: str) -> Tensor:
-        op = Operation("call", self.name, shape, [dtype], user_location(), procedure=self)
-        self.results += op.outputs
-        return op.outputs[0]
-
-    def expressions(self) -> list[Expr]:
-        return [*self._reads, *self.values, *(x for each in self.results for x in each._op.shape)]
+from .tensor import Operation, Procedure, Tensor, constant
 
 
 class CFunction(NamedTuple):

@@ -24,29 +24,10 @@ from .expr import (
     literal,
     settled,
 )
-from .table import Op
+from .laws import Laws, laws_of
+from .table import NOWHERE, Op
 
 Axes: TypeAlias = "Expr | Sequence[Expr]"
-
-
-class Flaw(NamedTuple):
-    """A law that a custom reducer breaks."""
-
-    problem: str
-    # Otherwise only on some data, such as ties, which the user may know that theirs is free of.
-    on_ordinary_terms: bool
-
-
-class Laws(NamedTuple):
-    """Why the result changes if terms change places, and if runs of them are reduced apart."""
-
-    reordered: Flaw | None = None
-    regrouped: Flaw | None = None
-
-    @property
-    def in_order(self) -> bool:
-        """Whether the terms must be combined one by one, from first to last."""
-        return bool(self.reordered or self.regrouped)
 
 
 class Combiner(NamedTuple):
@@ -229,10 +210,6 @@ def argmin(value: ExprLike, axis: Axes, where: ExprLike | None = None) -> Any:
     return _position_of_best("argmin", value, axis, where)
 
 
-# The position held before any term is seen. It loses every tie.
-NOWHERE = 2**63 - 1
-
-
 def _position_of_best(
     name: str, value: ExprLike, axis: Axes, where: ExprLike | None
 ) -> Expr | tuple[Expr, ...]:
@@ -279,7 +256,6 @@ def _custom(
     axis: Axes,
     where: ExprLike | None = None,
 ) -> Any:
-    from .laws import laws_of  # It needs this module's classes.
 
     name = getattr(combine, "__name__", "").replace("<lambda>", "") or "the reducer"
     several = isinstance(value, tuple | list)
@@ -296,7 +272,8 @@ def _custom(
         return as_tuple(combine(a, b) if several else combine(a[0], b[0]))
 
     combiner = _combiner(name, types, on_tuples, as_tuple(neutral))
-    laws = laws_of(combiner, list(map(convert, terms, types)))
+    operands, wide = (*combiner.left, *combiner.right), list(map(convert, terms, types))
+    laws = laws_of(operands, combiner.combined, combiner.identity, wide)
     states = _reduce(combiner._replace(laws=laws), terms, axis, where)
     results = tuple(convert(s, term.dtype) for s, term in zip(states, terms, strict=True))
     return results if several else results[0]

@@ -11,9 +11,8 @@ from typing import Any
 
 from ..base.graph import postorder
 from .expr import Expr, Variable
-from .procedures import Procedure
 from .table import Op
-from .tensor import Operation, Tensor
+from .tensor import Operation, Procedure, Tensor
 from .thread_code import ThreadArray
 
 ReadRule = Callable[[Tensor, Sequence[Expr]], "Expr | None"]

@@ -10,11 +10,11 @@ from ..base.arrays import as_size
 from ..base.errors import CallError, DefinitionError, describe, listing
 from ..base.graph import postorder
 from ..base.snapshots import Snapshot
-from .compute import compute, unbound_message
+from .compute import compute
 from .expr import Expr, Variable
 from .reductions import as_tuple
 from .table import Op
-from .tensor import Operation, Tensor
+from .tensor import Operation, Tensor, unbound_message
 
 
 class SizeSource(NamedTuple):

@@ -11,6 +11,8 @@ import numpy as np
 _LN2, _LN10 = math.log(2), math.log(10)
 # Every row, by name.
 TABLE: dict[str, Op] = {}
+# The position that argmax holds before any term is seen. It loses every tie.
+NOWHERE = 2**63 - 1
 
 
 class _Row:

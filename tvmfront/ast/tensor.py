@@ -1,11 +1,11 @@
-"""Tensors, and the operations that make them."""
+"""Tensors, and the operations and procedures that make them."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from .functions import where
 from .reductions import Combiner
 from .table import Op
 from .text import shape_text
-
-if TYPE_CHECKING:
-    from .procedures import Procedure
 
 ShapeLike: TypeAlias = "ExprLike | Sequence[ExprLike]"
 _OPERATIONS_PICKLED_AT_ONCE = 12
@@ -422,3 +419,50 @@ def constant(array: object, dtype: object = None, name: str = "constant") -> Ten
     dims = checked_shape(data.shape, name)
     kept = snapshot(data, element)
     return Operation("constant", name, dims, [element], user_location(), data=kept).outputs[0]
+
+
+def held(value: Expr) -> Expr:
+    """A node of its own. It changes no value, but the keys of tuning records count it."""
+    return Expr(Op.CAST, value._dtype, (value,))
+
+
+def require_no_elements(name: str, values: Iterable[Expr]) -> None:
+    for value in values:
+        if value._free or any(x._op is Op.READ for x in postorder([value], lambda x: x._args)):
+            raise DefinitionError(
+                f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
+            )
+
+
+class Procedure:
+    """Reads `arrays` and `values`. Each of its `results` is an operation of the kind "call"."""
+
+    # What it is, for messages.
+    noun = ""
+
+    def __init__(self, name: str, arrays: Sequence[Tensor], values: Sequence[Expr]) -> None:
+        self.name, self.location = name, user_location()
+        self.arrays, self.values = tuple(arrays), tuple(map(held, values))
+        self.results: tuple[Tensor, ...] = ()
+        for op in (array._op for array in arrays):
+            if op.captured:
+                raise DefinitionError(unbound_message(op, op.captured[0]))
+        require_no_elements(name, values)
+        self._reads = [array._read_defined(()) for array in arrays]
+
+    def add_result(self, shape: tuple[Expr, ...], dtype: str) -> Tensor:
+        op = Operation("call", self.name, shape, [dtype], user_location(), procedure=self)
+        self.results += op.outputs
+        return op.outputs[0]
+
+    def expressions(self) -> list[Expr]:
+        return [*self._reads, *self.values, *(x for each in self.results for x in each._op.shape)]
+
+
+def unbound_message(op: Operation, variable: Variable) -> str:
+    start = f"{op.name} (defined at {op.location}) uses {variable.name}"
+    if variable._op is Op.AXIS:
+        return f"{start} outside any reduction over it; write tv.sum(..., axis={variable.name})"
+    if op.kind != "compute":
+        return f"{start}, an enclosing index; give the {op.kind} a dimension for it instead"
+    return f"{start}, an index of another definition, so it can be used only inside that one"

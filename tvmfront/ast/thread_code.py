@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from .expr import Expr, Variable
-from .procedures import Procedure
-from .tensor import Tensor
+from .tensor import Procedure, Tensor
 
 
 class ThreadArray:

@@ -11,15 +11,8 @@ import numpy as np
 
 from ..ast import tracer
 from ..ast.expr import Expr, settled
-from ..ast.procedures import (
-    CFunction,
-    CParameter,
-    CustomStage,
-    c_function,
-    require_closed,
-    require_no_elements,
-)
-from ..ast.tensor import Tensor, checked_shape, constant, placeholder
+from ..ast.procedures import CFunction, CParameter, CustomStage, c_function, require_closed
+from ..ast.tensor import Tensor, checked_shape, constant, placeholder, require_no_elements
 from ..base import dtypes, trees
 from ..base.errors import CallError, DefinitionError, describe, listing
 from ..base.target import Target

@@ -10,9 +10,8 @@ from typing import Any, NoReturn
 from ..ast import thread_code as code
 from ..ast import tracer
 from ..ast.expr import Expr, Variable, as_expr, as_index, convert, literal
-from ..ast.procedures import held
 from ..ast.table import Op
-from ..ast.tensor import Tensor, checked_shape
+from ..ast.tensor import Tensor, checked_shape, held
 from ..ast.text import shape_text
 from ..base import dtypes, limits
 from ..base.errors import DefinitionError, describe, user_location

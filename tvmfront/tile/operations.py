@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..ast.expr import Expr
-from ..ast.procedures import CustomStage, Procedure, require_closed
+from ..ast.procedures import CustomStage, require_closed
 from ..ast.signature import operations
-from ..ast.tensor import Operation, Tensor, constant
+from ..ast.tensor import Operation, Procedure, Tensor, constant
 from ..base import trees
 from ..base.errors import DefinitionError, describe, listing
 from ..jitting.arguments import is_traced
