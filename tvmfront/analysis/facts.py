@@ -211,8 +211,8 @@ class _Prover:
         if op in (Op.LEAST, Op.GREATEST):
             if (op is Op.LEAST) == (k > 0):
                 yield [replaced_by(arg) for arg in args]
-                return
-            yield from ([replaced_by(arg)] for arg in reversed(args))
+            else:
+                yield from ([replaced_by(arg)] for arg in reversed(args))
             return
         if op is Op.WHERE:
             yield [replaced_by(args[1]), replaced_by(args[2])]

@@ -47,9 +47,8 @@ def with_fusable_products(
     for definition, terms in zip(definitions, added, strict=True):
         # A sum's own term is no tensor, so a contraction fuses whatever else the program has.
         own = _summed_terms(definition)
-        chosen = [
-            x for x in products(terms) if terms[x] and (x in own or forms.of[x] not in rounded)
-        ]
+        candidates = filter(terms.get, products(terms))
+        chosen = [x for x in candidates if x in own or forms.of[x] not in rounded]
         result.append(definition.rewritten(FusableMarker(chosen)) if chosen else definition)
     return result
 

@@ -7,6 +7,7 @@ generous limit on some sizes, such as 2**31 for `i * W`; the limit is then check
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from ..ast.table import Op
@@ -59,9 +60,8 @@ class Indices:
         """The operation as exact arithmetic, or None if it has to wrap."""
         if op in (Op.MINIMUM, Op.MAXIMUM) and any(map(self.is_moderate, args)):
             # The end of the other operand that would be clamped is one that cannot be chosen.
-            reach = (
-                -arg.low if op is Op.MINIMUM else arg.high for arg in args if not self.is_exact(arg)
-            )
+            wild = (arg for arg in args if not self.is_exact(arg))
+            reach = (-arg.low if op is Op.MINIMUM else arg.high for arg in wild)
             args = [self.saturated(arg) for arg in args] if max(reach, default=0) <= _SAFE else args
         if not all(self.is_exact(arg) and arg.order[1] < _DEEPEST for arg in args):
             return None
@@ -100,10 +100,7 @@ class Indices:
         parts = [self._growth_of(arg) for arg in term.args]
         sizes = frozenset().union(*(part[2] for part in parts))
         if term.op is Op.PRODUCT:
-            scale = 1
-            for part in parts:
-                scale *= part[0]
-            return scale, sum(part[1] for part in parts), sizes
+            return math.prod(part[0] for part in parts), sum(part[1] for part in parts), sizes
         degree = max(part[1] for part in parts)
         if term.op is Op.SUM:
             weighted = zip(term.attr[0], parts, strict=True)

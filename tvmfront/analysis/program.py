@@ -94,19 +94,16 @@ class Program:
     def inner(self, parent: Scope, source: Expr | Operation) -> Scope:
         """The scope of a reduction inside an expression, or of a tensor that uses outer indices."""
         free = source._free if isinstance(source, Expr) else source.captured
-        outer = {
-            v: parent.variables[v] for v in sorted(free, key=lambda v: parent.variables[v].order)
-        }
+        ordered = sorted(free, key=lambda v: parent.variables[v].order)
+        outer = {v: parent.variables[v] for v in ordered}
         key = source, self._op, *outer.values()
         if key not in self._inner:
             scope = Scope(self, outer)
             domain = [Span(each.start, each.extent) for each in scope.captured]
             if isinstance(source, Expr):
-                name = (
-                    f"{self._op.name}.{source._attr.reducer.name.replace('the reducer', 'reduce')}"
-                )
-                types = [operand.dtype for operand in source._attr.reducer.left]
-                scope.fields = tuple(Field(name, dtype, domain) for dtype in types)
+                reducer = source._attr.reducer
+                name = f"{self._op.name}.{reducer.name.replace('the reducer', 'reduce')}"
+                scope.fields = tuple(Field(name, x.dtype, domain) for x in reducer.left)
                 body = self._reduction(scope, source, self._start(name, scope, self._op))
             else:
                 domain += self._domain(source)
@@ -150,21 +147,16 @@ class Program:
         for axis in op.axes:
             scope.bind(axis)
         definition = self._start(op.name, scope, op)
-        results = [_plain_result(value) for value in op.values]
-        if results[0] is not None and all(
-            r is not None and r._args[0] is results[0]._args[0] for r in results
-        ):
+        results = [x for x in map(_plain_result, op.values) if x is not None]
+        if len(results) == len(op.values) and len({x._args[0] for x in results}) == 1:
             body = self._reduction(scope, results[0]._args[0], definition)
             assert body.definition.reducer is not None
             after = Scope(self, {})
-            after.terms = {
-                r: body.definition.reducer.left[r._attr] for r in results if r is not None
-            }
+            after.terms = {x: body.definition.reducer.left[x._attr] for x in results}
             finish = tuple(after.translate(op.values))
             return body._replace(definition=body.definition._replace(finish=finish))
-        definition = definition._replace(
-            values=tuple(scope.translate(op.values)), time=op.time if op.state else None
-        )
+        values = tuple(scope.translate(op.values))
+        definition = definition._replace(values=values, time=op.time if op.state else None)
         return Body(scope, definition, [(value, TRUE) for value in op.values], [])
 
     def _reduction(self, scope: Scope, node: Expr, definition: Definition) -> Body:

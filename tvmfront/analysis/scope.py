@@ -89,9 +89,8 @@ class Scope:
         var = Var(axis.name, (start.low, stop.high - 1))
         self._context.indices.declare_loop(var, start, stop)
         self._context.sources[var] = axis
-        each = self._context.ranges[var] = Range(
-            var, start, stop if start is ZERO else stop - start
-        )
+        extent = stop if start is ZERO else stop - start
+        each = self._context.ranges[var] = Range(var, start, extent)
         self.variables[axis] = var
         self.own.append(each)
         self._entered += (each,)
@@ -111,9 +110,8 @@ class Scope:
                 fits = make(Op.EQUAL, "bool", given, clamped)
                 self.wild_bounds.append(Unproved(subject, problem, given, const(-1), fits))
         if start is not low and stop is not high:  # The check needs an iteration to run in.
-            stop = select(
-                make(Op.LESS, "bool", low, high), algebra.greatest(stop, start + 1), start
-            )
+            runs = make(Op.LESS, "bool", low, high)
+            stop = select(runs, algebra.greatest(stop, start + 1), start)
         return start, stop
 
     def reducer(self, combiner: Combiner) -> Reducer:
@@ -195,9 +193,8 @@ class Scope:
             field = self._context.field(tensor)
         safe, mask = self.bounded(node, indices, field.domain[len(leading) :])
         if op.kind == "state":
-            mask = both(
-                mask, self.facts.simplify(below(safe[op.time], self.variables[op.captured[0]]))
-            )
+            is_earlier = below(safe[op.time], self.variables[op.captured[0]])
+            mask = both(mask, self.facts.simplify(is_earlier))
         return field.read([*leading, *safe], mask) if mask is not FALSE else const(0, node.dtype)
 
     def bounded(
@@ -205,7 +202,7 @@ class Scope:
     ) -> tuple[list[Term], Term]:
         """Exact indices for an access, and the condition under which they are in bounds."""
         safe, loops = self.exact(indices), (*self.captured, *self.own)
-        self.unproved[node] = []
+        unproved = self.unproved[node] = []
         for dim, (index, span) in enumerate(zip(safe, domain, strict=True)):
             if (index, ZERO, span.extent) in loops:
                 continue
@@ -215,10 +212,8 @@ class Scope:
                 inside = both(nonneg(index), below(index, span.extent))
             if inside is not TRUE and (inside := self.facts.simplify(inside)) is not TRUE:
                 problem = f"is out of bounds in dimension {dim}"
-                self.unproved[node].append(
-                    Unproved(str(node), problem, indices[dim], span.extent, inside)
-                )
-        return safe, both(*(access.inside for access in self.unproved[node]))
+                unproved.append(Unproved(str(node), problem, indices[dim], span.extent, inside))
+        return safe, both(*(access.inside for access in unproved))
 
     def guards(self, roots: Iterable[tuple[Expr, Term]]) -> dict[Expr, Term]:
         """For each node under `roots`, the condition under which its value is used."""
@@ -230,15 +225,13 @@ class Scope:
         for root, guard in roots:
             use(root, guard)
         for node in reversed(postorder(list(guards), local_operands)):
-            guard = guards[node]
+            guard, operands = guards[node], local_operands(node)
+            narrowed = [guard] * len(operands)
             if node._op is Op.WHERE:
-                test = self.terms[node._args[0]]
-                branches = guard, both(guard, test), both(guard, negate(test))
-                for arg, narrowed in zip(node._args, branches, strict=True):
-                    use(arg, narrowed)
-            else:
-                for arg in local_operands(node):
-                    use(arg, guard)
+                test = self.terms[operands[0]]
+                narrowed[1:] = both(guard, test), both(guard, negate(test))
+            for arg, its_guard in zip(operands, narrowed, strict=True):
+                use(arg, its_guard)
         return guards
 
 

@@ -94,10 +94,8 @@ def scan(
                 f"the step of {name} gives {value.dtype}, but its state is {each}; "
                 "pass dtype=, or convert the step with .astype(...)"
             )
-    values = tuple(
-        functions.where(time > 0, convert(value, start.dtype), start)
-        for value, start in zip(steps, starts, strict=True)
-    )
+    pairs = zip(map(convert, steps, types), starts, strict=True)
+    values = tuple(functions.where(time > 0, later, start) for later, start in pairs)
     op = Operation("scan", name, dims, types, state.location, axes, values, time=along, state=state)
     _require_closed(op)
     return op.outputs if several else op.outputs[0]
@@ -136,10 +134,8 @@ def scatter(
 
 def indices(shape: Sequence[Expr], names: Sequence[str]) -> tuple[Variable, ...]:
     zero = literal(0, "int64", weak=True)
-    return tuple(
-        Variable(Op.INDEX, name, bounds=(zero, extent))
-        for name, extent in zip(names, shape, strict=True)
-    )
+    pairs = zip(names, shape, strict=True)
+    return tuple(Variable(Op.INDEX, name, bounds=(zero, extent)) for name, extent in pairs)
 
 
 def _results(result: object, what: str) -> tuple[Any, ...]:
@@ -155,7 +151,6 @@ def _unbound(values: Iterable[Expr], bound: Sequence[Variable]) -> tuple[Variabl
 
 
 def _require_closed(op: Operation) -> None:
-    if stray := _unbound(
-        (*op.values, *op.targets, *(b for a in op.axes for b in a._bounds)), op.axes
-    ):
+    bounds = (bound for axis in op.axes for bound in axis._bounds)
+    if stray := _unbound((*op.values, *op.targets, *bounds), op.axes):
         raise DefinitionError(unbound_message(op, stray[0]))

@@ -6,7 +6,7 @@ import itertools
 import math
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn, SupportsIndex, TypeAlias
 
 import numpy as np
@@ -36,8 +36,17 @@ class NoValueError(DefinitionError):
         return DefinitionError, self.args
 
 
+def subexpressions(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node once, operands first."""
+    return postorder(roots, lambda node: node._args)
+
+
+def contains(root: Expr, *ops: Op) -> bool:
+    return any(node._op in ops for node in subexpressions([root]))
+
+
 def tensors_read(exprs: Sequence[Expr]) -> list[Any]:
-    return [x._attr for x in postorder(exprs, lambda node: node._args) if x._op is Op.READ]
+    return [x._attr for x in subexpressions(exprs) if x._op is Op.READ]
 
 
 def _operator(op: Op, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]:
@@ -50,6 +59,10 @@ def _operator(op: Op, swapped: bool = False) -> Callable[[Expr, ExprLike], Expr]
         return _as_in_python(op, operands, lambda: binary(op, *operands))  # type: ignore[no-any-return]
 
     return method
+
+
+def _of_its_number(convert: Callable[[Any], Any]) -> Callable[[Expr], Any]:
+    return lambda value: convert(value._number())
 
 
 def _as_in_python(op: Op, operands: Sequence[object], make: Callable[[], Expr]) -> Any:
@@ -94,6 +107,8 @@ class Expr:
                 f"this expression is nested deeper than the limit of {limits.MAX_EXPRESSION_DEPTH} "
                 "operations; use a reduction, or compute part of it as a tensor of its own"
             )
+        if op is Op.REDUCE:
+            free = free.difference(attr.axes)
         self._depth: int = depth + 1
         # The indices, reduction axes and reducer operands that something outside must bind.
         self._free: frozenset[Variable] = free
@@ -176,25 +191,12 @@ class Expr:
         """In `tv.jit`, sizes and scalars have values, and looking at one specialises the kernel."""
         return self._not_a_number() if (value := tracer.look(self)) is None else value
 
-    def __index__(self) -> int:
-        return operator.index(self._number())
-
-    def __int__(self) -> int:
-        return int(self._number())
-
-    __trunc__ = __int__
-
-    def __float__(self) -> float:
-        return float(self._number())
+    __index__, __float__ = _of_its_number(operator.index), _of_its_number(float)
+    __int__ = __trunc__ = _of_its_number(int)
+    __floor__, __ceil__ = _of_its_number(math.floor), _of_its_number(math.ceil)
 
     def __round__(self, digits: int | None = None) -> Any:
         return round(self._number(), digits)
-
-    def __floor__(self) -> int:
-        return math.floor(self._number())  # type: ignore[no-any-return]
-
-    def __ceil__(self) -> int:
-        return math.ceil(self._number())  # type: ignore[no-any-return]
 
     def __divmod__(self, other: ExprLike) -> tuple[Expr, Expr]:
         return self // other, self % other
@@ -388,9 +390,8 @@ def binary(op: Op, left: object, right: object) -> Expr:
         dtype = "float64"
     if op is Op.POWER and dtypes.is_integer(dtype) and b._op is Op.CONST and b._attr < 0:
         raise DefinitionError(f"cannot raise the integer {a} to a negative power; use a float")
-    if (
-        op is Op.POWER and b._op is Op.CONST and b._attr == 0.5
-    ):  # As in NumPy: (-0.0) ** 0.5 is -0.0.
+    if op is Op.POWER and b._op is Op.CONST and b._attr == 0.5:
+        # As in NumPy: (-0.0) ** 0.5 is -0.0.
         return Expr(Op.SQRT, dtype, (convert(a, dtype),), weak=a._weak and b._weak)
     return apply(op, (a, b), dtype)
 

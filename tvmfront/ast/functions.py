@@ -21,7 +21,7 @@ from .expr import (
     literal,
     settled,
 )
-from .table import TABLE, Op
+from .table import OPERATORS, TABLE, Op
 
 
 def where(condition: ExprLike, x: ExprLike, y: ExprLike) -> Expr:
@@ -165,23 +165,9 @@ round, floor, ceil = MATH[Op.RINT], MATH[Op.FLOOR], MATH[Op.CEIL]
 exp, log, sqrt, rsqrt = MATH[Op.EXP], MATH[Op.LOG], MATH[Op.SQRT], MATH[Op.RSQRT]
 
 _OPERATORS: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
-    "less": operator.lt,
-    "less_equal": operator.le,
+    **{op: OPERATORS[op.symbol[0]] for op in TABLE.values() if op.symbol and op.arity == 2},
     "greater": operator.gt,
     "greater_equal": operator.ge,
-    "equal": operator.eq,
-    "not_equal": operator.ne,
     "negative": operator.neg,
     "invert": operator.invert,
     "absolute": abs,

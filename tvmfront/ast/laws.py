@@ -107,9 +107,8 @@ def _samples(terms: Sequence[Expr], ordinary: bool) -> list[_State]:
             else:
                 drawn = random.choice(_AWKWARD, (_TERMS, _TRIALS))
             drawn = drawn / 4 if dtypes.is_float(node.dtype) else drawn
-            known[node] = meaning.cast(
-                drawn % 2 if node.dtype == "bool" else drawn, _precise(node.dtype)
-            )
+            drawn = drawn % 2 if node.dtype == "bool" else drawn
+            known[node] = meaning.cast(drawn, _precise(node.dtype))
         elif node._op in (Op.AXIS, Op.INDEX):
             known[node] = np.arange(_TERMS)[:, None] + random.integers(0, 4, _TRIALS)
     values = [np.broadcast_to(value, (_TERMS, _TRIALS)) for value in _values(terms, known)]

@@ -14,9 +14,7 @@ from .table import NOWHERE, Op
 
 def cast(values: Array, dtype: str) -> Array:
     """`astype`, except that float to integer saturates and turns NaN into 0."""
-    if values.dtype.name == "bfloat16":
-        values = values.astype(np.float32)
-    if dtype == "bfloat16":  # ml_dtypes converts by way of float32.
+    if "bfloat16" in (values.dtype.name, dtype):  # ml_dtypes converts by way of float32.
         values = values.astype(np.float32)
     if values.dtype.kind != "f" or not dtypes.is_integer(dtype):
         return values.astype(dtypes.to_numpy(dtype))

@@ -23,6 +23,7 @@ from .expr import (
     convert,
     literal,
     settled,
+    subexpressions,
 )
 from .laws import Laws, laws_of
 from .table import NOWHERE, Op
@@ -58,9 +59,7 @@ def reduce_axis(extent: ExprLike | tuple[ExprLike, ExprLike], name: str = "k") -
     if len(pair) != 2:
         raise DefinitionError(f"reduce_axis takes an extent or (lo, hi), not {describe(extent)}")
     bounds = tuple(as_index(bound, "a reduction's bound") for bound in pair)
-    if builtins.any(
-        bound._op is Op.CONST and abs(bound._attr) > limits.MAX_SIZE for bound in bounds
-    ):
+    if builtins.any(x._op is Op.CONST and abs(x._attr) > limits.MAX_SIZE for x in bounds):
         raise DefinitionError(f"the bounds of {name} are beyond the limit of 2**48")
     return Variable(Op.AXIS, checked_name(name), bounds=bounds)
 
@@ -105,7 +104,7 @@ def _combiner(
                 f"the combine of {name} turns {dtype} into {value.dtype}; convert the terms "
                 "with .astype(...) so that it keeps their type"
             )
-    for node in postorder(results + neutral, lambda node: node._args):
+    for node in subexpressions(results + neutral):
         if node._op in (Op.READ, Op.REDUCE) or not node._free <= {*left, *right}:
             raise DefinitionError(
                 f"{name} uses {node}, but a reducer may use only its operands, sizes and scalars"
@@ -127,7 +126,6 @@ def _reduce(
             f"reductions are nested deeper than the limit of {limits.MAX_REDUCTION_NESTING}; "
             "compute an inner one as a tensor of its own"
         )
-    node._free = node._free.difference(axes)
     return tuple(Expr(Op.RESULT, dtype, (node,), n) for n, dtype in enumerate(types))
 
 

@@ -28,9 +28,8 @@ def substitute(
     def is_open(node: Expr) -> bool:
         return bool(node._free) and node not in values
 
-    for node in postorder(
-        roots, lambda x: x._args if is_open(x) and x._op is not Op.REDUCE else ()
-    ):
+    nodes = postorder(roots, lambda x: x._args if is_open(x) and x._op is not Op.REDUCE else ())
+    for node in nodes:
         if not is_open(node) or isinstance(node, Variable):
             done.setdefault(node, node)
         elif node._op is Op.REDUCE:
@@ -67,9 +66,7 @@ def _reduction(node: Expr, values: Mapping[Variable, Expr], reads: ReadRule | No
     axes, inside = fresh_axes(node._attr.axes, values, reads)
     terms = substitute(node._args[: len(node._attr.reducer.left) + 1], inside, reads)
     args = (*terms, *(bound for axis in axes for bound in axis._bounds))
-    made = Expr(Op.REDUCE, node.dtype, args, node._attr._replace(axes=axes))
-    made._free = made._free.difference(axes)
-    return made
+    return Expr(Op.REDUCE, node.dtype, args, node._attr._replace(axes=axes))
 
 
 class SizeReplacer:
@@ -132,8 +129,6 @@ class SizeReplacer:
                 attr = None if node._attr is None else self(node._attr)
                 if attr is not node._attr or any(map(operator.is_not, args, node._args)):
                     made = Expr(node._op, node._dtype, args, attr, node._weak)
-                    if node._op is Op.REDUCE:
-                        made._free = made._free.difference(made._attr.axes)
             done[node] = made
 
 

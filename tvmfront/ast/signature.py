@@ -11,7 +11,7 @@ from ..base.errors import CallError, DefinitionError, describe, listing
 from ..base.graph import postorder
 from ..base.snapshots import Snapshot
 from .compute import compute
-from .expr import Expr, Variable
+from .expr import Expr, Variable, subexpressions
 from .reductions import as_tuple
 from .table import Op
 from .tensor import Operation, Tensor, unbound_message
@@ -80,7 +80,7 @@ class Signature:
         self._check_inputs(leaves)
 
         dims = [dim for p in self.parameters if isinstance(p, Tensor) for dim in p._op.shape]
-        in_shapes = sizes_in(postorder(dims, lambda node: node._args))
+        in_shapes = sizes_in(subexpressions(dims))
         others = sorted(set(sizes_in(leaves)).difference(in_shapes), key=lambda size: size.name)
         self.sizes = (*in_shapes, *others)
         if len(self.parameters) + len(self.sizes) > limits.MAX_ARGUMENTS:
@@ -145,7 +145,7 @@ def sizes_in(nodes: Iterable[Expr]) -> list[Variable]:
 
 def _linear_form(extent: Expr) -> tuple[Variable, int, int] | None:
     """`(size, a, b)` if `extent` is `a * size + b`."""
-    nodes = postorder([extent], lambda node: node._args)
+    nodes = subexpressions([extent])
     sizes = sizes_in(nodes)
     if len(sizes) != 1:
         return None

@@ -15,7 +15,17 @@ from ..base.errors import CallError, DefinitionError, describe, user_location
 from ..base.graph import postorder
 from ..base.snapshots import Snapshot, snapshot
 from . import tracer, whole
-from .expr import Expr, ExprLike, NoValueError, Variable, as_index, checked_name, tensors_read
+from .expr import (
+    Expr,
+    ExprLike,
+    NoValueError,
+    Variable,
+    as_index,
+    checked_name,
+    contains,
+    subexpressions,
+    tensors_read,
+)
 from .functions import where
 from .reductions import Combiner
 from .table import Op
@@ -227,8 +237,7 @@ class Tensor(Indexable):
             return index + as_index(extent, "a dimension")
         if index._free or not tracer.active.get():
             return index
-        nodes = postorder([index], lambda node: node._args)
-        is_data = any(node._op in (Op.SCALAR, Op.READ) for node in nodes)
+        is_data = contains(index, Op.SCALAR, Op.READ)
         return where(index < 0, index + extent, index) if is_data else index
 
     def __setitem__(self, key: object, value: object) -> NoReturn:
@@ -385,7 +394,7 @@ def checked_shape(shape: object, name: object) -> tuple[Expr, ...]:
 
 
 def _checked_dim(dim: Expr, name: object) -> Expr:
-    nodes = postorder([dim], lambda node: node._args) if dim._args else [dim]
+    nodes = subexpressions([dim]) if dim._args else [dim]
     if any(node._op is Op.SCALAR for node in nodes) and (value := tracer.look(dim)) is not None:
         nodes = [dim := as_index(value, "a dimension")]
     for node in nodes:
@@ -428,7 +437,7 @@ def held(value: Expr) -> Expr:
 
 def require_no_elements(name: str, values: Iterable[Expr]) -> None:
     for value in values:
-        if value._free or any(x._op is Op.READ for x in postorder([value], lambda x: x._args)):
+        if value._free or contains(value, Op.READ):
             raise DefinitionError(
                 f"{name} takes whole tensors, numbers, sizes and scalars, not {value}"
             )

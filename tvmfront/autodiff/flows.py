@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 
 from ..ast import functions, reductions
-from ..ast.expr import Expr, Variable, literal
+from ..ast.expr import Expr, Variable, contains, literal, subexpressions
 from ..ast.fingerprint import or_nan
 from ..ast.rewriting import fresh_axes, substitute
 from ..ast.table import Op
@@ -65,7 +65,7 @@ class Backward:
 
     def _varying(self, roots: Sequence[Expr]) -> set[Expr]:
         found: set[Expr] = set()
-        for node in postorder(roots, lambda node: node._args):
+        for node in subexpressions(roots):
             if node._op is Op.READ:
                 varies = node._attr in self._active
             else:
@@ -109,12 +109,12 @@ class Backward:
 
 def _joined(parts: Sequence[tuple[_Guards, Expr]]) -> tuple[_Guards, Expr]:
     """The guards under which any of the parts counts, and their sum."""
+    if len(parts) == 1:
+        return parts[0]
     first = parts[0][0]
     shared = 0
     while all(len(guards) > shared and guards[shared] is first[shared] for guards, _ in parts):
         shared += 1
-    if len(parts) == 1:
-        return parts[0]
     total = functools.reduce(Expr.__add__, (guarded(guards[shared:], g) for guards, g in parts))
     if any(len(guards) == shared for guards, _ in parts):
         return first[:shared], total
@@ -169,8 +169,6 @@ def _other_factors(term: Expr, axes: Sequence[Variable], counted: Expr) -> Expr:
 
 def _is_a_dimension(axis: Variable) -> bool:
     low, high = axis._bounds
-    plain = all(
-        x._op not in (Op.READ, Op.REDUCE, Op.SCALAR) for x in postorder([high], lambda x: x._args)
-    )
-    from_zero = plain and not high._free and shapes.provably_equal(low, 0)
+    plain = not high._free and not contains(high, Op.READ, Op.REDUCE, Op.SCALAR)
+    from_zero = plain and shapes.provably_equal(low, 0)
     return axis._op is Op.INDEX or (from_zero and shapes.term_of(high).low >= 0)

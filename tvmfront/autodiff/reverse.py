@@ -30,9 +30,8 @@ def gradients(
     ops, leaves = postorder([each._op for each in outputs], _sources), set(inputs)
     active = set(inputs)
     for op in ops:
-        if not op.stops_gradient and any(
-            x._op is Op.READ and x._attr in active for x in op.nodes()
-        ):
+        read = (node._attr for node in op.nodes() if node._op is Op.READ)
+        if not op.stops_gradient and not active.isdisjoint(read):
             active.update(each for each in op.outputs if dtypes.is_float(each.dtype))
     arrived: defaultdict[Tensor, list[Flow | Tensor]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -104,6 +103,7 @@ def _scan(op: Operation, cotangents: dict[Tensor, Tensor], active: set[Tensor]) 
     }
     values = substitute(op.values, {}, lambda x, i: earlier[x]._read(i) if x in earlier else None)
     floats = [x for x in op.outputs if dtypes.is_float(x.dtype)]
+    roots = [values[x._position] for x in floats]
     copies = [earlier[op.state.outputs[x._position]] for x in floats]
 
     # Each value is `where(t > 0, step, init)`, and a step that uses t cannot be part of an init.
@@ -121,10 +121,7 @@ def _scan(op: Operation, cotangents: dict[Tensor, Tensor], active: set[Tensor]) 
 
     def step(later: tuple[Tensor, ...], *i: Expr) -> tuple[Expr, ...]:
         position = mirrored(i)
-        seeds = [
-            (values[x._position], g._read(mirrored(op.axes)))
-            for x, g in zip(floats, later, strict=True)
-        ]
+        seeds = [(x, g._read(mirrored(op.axes))) for x, g in zip(roots, later, strict=True)]
         terms = {copy: [from_outside(x, position)] for copy, x in zip(copies, floats, strict=True)}
         is_later = op.axes[time] > position[time]
         for copy, flow in Backward(set(copies), stored, False).flows(seeds, op.axes, (is_later,)):
@@ -132,8 +129,5 @@ def _scan(op: Operation, cotangents: dict[Tensor, Tensor], active: set[Tensor]) 
         return tuple(functools.reduce(Expr.__add__, each) for each in terms.values())
 
     backward = scan(shape, last_step, step, time, f"d_{op.name}")
-    seeds = [
-        (values[x._position], at(flip(g, time), op.axes))
-        for x, g in zip(floats, backward, strict=True)
-    ]
+    seeds = [(x, at(flip(g, time), op.axes)) for x, g in zip(roots, backward, strict=True)]
     return Backward(active, stored, True).flows(seeds, op.axes)

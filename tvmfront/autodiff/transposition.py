@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from ..ast import functions, reductions
 from ..ast.compute import scatter
-from ..ast.expr import Expr, Variable, literal, settled
+from ..ast.expr import Expr, Variable, contains, literal, settled
 from ..ast.extend import MODES
 from ..ast.rewriting import fresh_axes, substitute
 from ..ast.table import Op
@@ -67,9 +67,8 @@ def gathered(flow: Flow, shape: Sequence[Dim], position: Sequence[Expr]) -> Expr
     assert solution is not None
     axes, values = fresh_axes(solution.axes, {})
     # The bounds of what is left may use what was solved.
-    solved = dict(
-        zip(solution.values, substitute([*solution.values.values()], values), strict=True)
-    )
+    renamed = substitute([*solution.values.values()], values)
+    solved = dict(zip(solution.values, renamed, strict=True))
     for axis, old in zip(axes, solution.axes, strict=True):
         axis._bounds = tuple(substitute(old._bounds, values | solved))
     conditions = [*solution.tests, *flow.guards, *solution.searches]
@@ -94,11 +93,9 @@ def without_borders(flow: Flow) -> Iterator[Flow]:
         low, high = axis._bounds
         indices = (*flow.indices[:dim], plain, *flow.indices[dim + 1 :])
         yield from without_borders(flow._replace(indices=indices))
-        rims = (
-            (low, functions.minimum(high, -offset)),
-            (functions.maximum(low, extent - offset), high),
-        )
-        for bounds in rims:
+        before = low, functions.minimum(high, -offset)
+        after = functions.maximum(low, extent - offset), high
+        for bounds in before, after:
             if not _is_empty(*bounds):
                 yield from without_borders(_narrowed(flow, axis, bounds))
         return
@@ -120,9 +117,8 @@ def _narrowed(flow: Flow, axis: Variable, bounds: tuple[Expr, Expr]) -> Flow:
         assert isinstance(new, Variable)
         axes.append(new)
     value, *rest = substitute([flow.value, *flow.indices, *flow.guards], values)
-    return Flow(
-        tuple(rest[: len(flow.indices)]), tuple(axes), tuple(rest[len(flow.indices) :]), value
-    )
+    rank = len(flow.indices)
+    return Flow(tuple(rest[:rank]), tuple(axes), tuple(rest[rank:]), value)
 
 
 class _Solution(NamedTuple):
@@ -158,9 +154,7 @@ def _solve(
             found.tests.append(value % abs(k) == 0)
             value = value // abs(k)
         low, high = axis._bounds
-        if index is not axis or not (
-            shapes.provably_equal(low, 0) and shapes.provably_equal(high, dim)
-        ):
+        if not (index is axis and all(map(shapes.provably_equal, (low, high), (0, dim)))):
             found.tests.extend([axis >= low, axis < high])
         for other, earlier in found.values.items():
             found.values[other] = substitute([earlier], {axis: value})[0]
@@ -201,7 +195,7 @@ def _linear(index: Expr, axes: Sequence[Variable]) -> dict[Variable, int] | None
 
 
 def _reads(expr: Expr) -> bool:
-    return any(node._op in (Op.READ, Op.REDUCE) for node in postorder([expr], lambda x: x._args))
+    return contains(expr, Op.READ, Op.REDUCE)
 
 
 def _scattered(flow: Flow, shape: Sequence[Dim], name: str) -> Tensor:
@@ -212,7 +206,6 @@ def _scattered(flow: Flow, shape: Sequence[Dim], name: str) -> Tensor:
         fits = whole and shapes.provably_equal(index._bounds[1], dim)
         return index if fits else guarded(flow.guards, index)
 
-    value, *indices = substitute(
-        [guarded(flow.guards, flow.value), *map(safe, flow.indices, shape)], values
-    )
+    term = guarded(flow.guards, flow.value)
+    value, *indices = substitute([term, *map(safe, flow.indices, shape)], values)
     return scatter(tuple(shape), indices, value, axes or reductions.reduce_axis(1), name=name)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
+from ..ast.table import OPERATORS
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 
@@ -16,25 +17,6 @@ Operand: TypeAlias = "PrimExpr | bool | int | float | np.generic"
 INDEX_TYPES = ("int32", "int64")
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _BITWISE = ("&", "|", "^", "<<", ">>")
-OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "&": operator.and_,
-    "|": operator.or_,
-    "^": operator.xor,
-    "<<": operator.lshift,
-    ">>": operator.rshift,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "==": operator.eq,
-    "!=": operator.ne,
-}
 _FOLDED = {"minimum": min, "maximum": max} | {
     symbol: OPERATORS[symbol] for symbol in ("+", "-", "*", "//", "%", *COMPARISONS)
 }

@@ -12,9 +12,10 @@ import numpy as np
 
 import tvmfront as tv
 
+from ..ast.table import OPERATORS
 from ..base import dtypes
 from ..base.errors import DefinitionError, attributed_to
-from .expressions import COMPARISONS, INDEX_TYPES, OPERATORS, IterVar, PrimExpr, Var
+from .expressions import COMPARISONS, INDEX_TYPES, IterVar, PrimExpr, Var
 from .tensors import ComputeOp, Operation, PlaceholderOp, ScanOp, Tensor, cell_of, nodes, operations
 
 

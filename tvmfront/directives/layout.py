@@ -13,6 +13,7 @@ from ..analysis.bounds import Range, relax
 from ..analysis.facts import Facts
 from ..analysis.term import ZERO, Term, Var, const, linear
 from ..ast.expr import Expr, Variable, as_index
+from ..ast.reductions import as_tuple
 from ..ast.table import Op
 from ..ast.text import shape_text, to_text
 from ..base import limits
@@ -37,18 +38,15 @@ class Layout:
         variables = [Variable(Op.INDEX, var.name) for var in self._vars]
         function = _parsed(index_map) if isinstance(index_map, str) else index_map
         try:
-            result = function(*variables)
-            given = result if isinstance(result, tuple | list) else (result,)
-            mapped = [as_index(item, "a position") for item in given]
+            mapped = [as_index(item, "a position") for item in as_tuple(function(*variables))]
         except (TypeError, DefinitionError) as error:
             raise ScheduleError(
                 f"the layout of {name} must map {rank} indices to a tuple of positions: {error}"
             ) from None
         if len(mapped) > limits.MAX_RANK or any(item._depth > _DEEPEST for item in mapped):
             raise ScheduleError(f"a layout is limited to {limits.MAX_RANK} short expressions")
-        self._terms = [
-            _term(item, dict(zip(variables, self._vars, strict=True))) for item in mapped
-        ]
+        renamed = dict(zip(variables, self._vars, strict=True))
+        self._terms = [_term(item, renamed) for item in mapped]
         positions = shape_text(tuple(to_text(item, _DEEPEST) for item in mapped))
         self.text = f"lambda {', '.join(var.name for var in self._vars)}: {positions}"
         if any(term.low < 0 for term in self._terms):
@@ -96,9 +94,7 @@ class Layout:
 
 
 def _follows(term: Term, known: set[Term]) -> bool:
-    return term in known or (
-        term.op is not Op.VAR and all(_follows(arg, known) for arg in term.args)
-    )
+    return term in known or (term.op is not Op.VAR and all(_follows(x, known) for x in term.args))
 
 
 def _digits(coefficients: dict[Term, int], is_nonneg: Callable[[Term], bool]) -> list[Term]:

@@ -85,19 +85,17 @@ def positions_of(
     positions = dict(leaves)
     limits = []
     for relation in reversed(relations):
-        if isinstance(relation, Split) and relation.counts_parts:
-            whole, length = relation.whole, extents[relation.inner]
-            positions[whole] = positions[relation.outer] * length + positions[relation.inner]
-            if length * relation.factor is not extents[whole]:
+        if isinstance(relation, Split):
+            whole, outer, inner, factor, counts_parts = relation
+            length = extents[inner] if counts_parts else factor
+            positions[whole] = positions[outer] * length + positions[inner]
+            if counts_parts:
+                has_tail = extents[inner] * factor is not extents[whole]
+            else:
+                coefficients, constant = linear(extents[whole])
+                has_tail = any(k % factor for k in (*coefficients.values(), constant))
+            if has_tail:
                 limits.append((whole, below(positions[whole], extents[whole])))
-        elif isinstance(relation, Split):
-            whole, extent = relation.whole, extents[relation.whole]
-            positions[whole] = (
-                positions[relation.outer] * relation.factor + positions[relation.inner]
-            )
-            coefficients, constant = linear(extent)
-            if any(k % relation.factor for k in (*coefficients.values(), constant)):
-                limits.append((whole, below(positions[whole], extent)))
         else:
             fused, width = positions[relation.whole], greatest(extents[relation.inner], 0)
             positions[relation.outer] = quotient(fused, width)
@@ -109,13 +107,9 @@ def pieces_of(relations: Sequence[Relation], root: Loop) -> list[Loop]:
     """The loops that `root` has become, in the one order that visits it from first to last."""
     pieces = [root]
     for relation in relations:
-        old = [relation.whole] if isinstance(relation, Split) else [relation.outer, relation.inner]
+        whole, parts = [relation.whole], [relation.outer, relation.inner]
+        old, new = (whole, parts) if isinstance(relation, Split) else (parts, whole)
         if old[0] in pieces:
-            new = (
-                [relation.outer, relation.inner]
-                if isinstance(relation, Split)
-                else [relation.whole]
-            )
             position = pieces.index(old[0])
             pieces[position : position + len(old)] = new
     return pieces

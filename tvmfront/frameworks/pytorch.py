@@ -33,9 +33,8 @@ def torch_function(function: Callable[..., Any]) -> Any:
 
     def backward(context: Any, *cotangents: Any) -> Any:
         needed, saved = tuple(context.needs_input_grad), iter(context.saved_tensors)
-        args = [
-            context.others[n] if n in context.others else next(saved) for n in range(len(needed))
-        ]
+        others = context.others
+        args = [others[n] if n in others else next(saved) for n in range(len(needed))]
         if (key := (len(cotangents), needed)) not in pullbacks:
             # Itself such a function, so that PyTorch can differentiate again.
             pullbacks[key] = torch_function(_pullback(function, needed))
@@ -50,9 +49,8 @@ def _pullback(function: Callable[..., Any], needed: Sequence[bool]) -> Callable[
     def pullback(*args: Any) -> Any:
         def partial(*primals: Any) -> Any:
             varied = iter(primals)
-            result = function(
-                *(next(varied) if w else x for w, x in zip(needed, args, strict=False))
-            )
+            given = (next(varied) if wanted else x for wanted, x in zip(needed, args, strict=False))
+            result = function(*given)
             return result if isinstance(result, tuple) else (result,)
 
         chosen = (x for wanted, x in zip(needed, args, strict=False) if wanted)

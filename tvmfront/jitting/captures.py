@@ -210,9 +210,8 @@ class _Walk:
                 elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "LOAD_CONST"):
                     self._attributes.add(step.argval)  # Text may be for `getattr`.
                 if step.opname != "LOAD_CLOSURE":
-                    self.names.setdefault(step.argval, set()).add(
-                        _constant_key(steps[n + 1 : n + 3])
-                    )
+                    key = _constant_key(steps[n + 1 : n + 3])
+                    self.names.setdefault(step.argval, set()).add(key)
 
     def _is_users(self, module: object) -> bool:
         package = str(module).partition(".")[0]

@@ -109,10 +109,8 @@ def _call(
         return CParameter(role, len(values) - 1, dtype or expr.dtype)
 
     parameters = [array(x) if isinstance(x, Tensor) else value(x) for x in args]
-    own = [
-        bindings[p.position][0] if p.role == "array" else x
-        for p, x in zip(parameters, args, strict=True)
-    ]
+    stand_ins = (inner for inner, _ in bindings)
+    own = [next(stand_ins) if isinstance(x, Tensor) else x for x in args]
     require_no_elements(name, values)
     leaves, structure = trees.flatten(portable(*own))
     if not leaves:

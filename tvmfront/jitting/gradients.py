@@ -50,9 +50,9 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     function that is not jitted is traced at each call.
     """
     _require_callable(function)
-    if not is_traced(trees.flatten(primals, is_array_of_numbers)[0]):
-        return _vjp_of_arrays(function, primals)
     leaves, structure = trees.flatten(primals, is_array_of_numbers)
+    if not is_traced(leaves):
+        return _vjp_of_arrays(function, primals)
     sources = [_differentiable(leaf) for leaf in leaves]
     # Copies, so that other uses of the same tensors are not differentiated too.
     copies = [made(x.shape, functools.partial(at, x), f"{x.name}.varied") for x in sources]
@@ -127,9 +127,8 @@ def _pullback(
 
     forward._backward = forward._backward or jit(backward, target=forward._target)
     # As arrays, so that a list of them is not taken for one array.
-    given = [
-        np.asarray(x) if type(x) in (int, float) else x for x in _arranged(cotangent, layout, count)
-    ]
+    leaves = _arranged(cotangent, layout, count)
+    given = [np.asarray(x) if type(x) in (int, float) else x for x in leaves]
     return forward._backward(primals, trees.unflatten(layout, given))
 
 
@@ -162,24 +161,21 @@ def _differentiable(leaf: object) -> Tensor:
 
 
 def _one_number(result: object) -> Tensor:
-    tensor = None if isinstance(result, tuple | list | dict | None) else as_tensor(result)
-    if tensor is None or tensor.ndim or not dtypes.is_float(tensor.dtype):
-        got = (
-            describe(result)
-            if tensor is None
-            else f"{tensor.dtype} of shape {shapes.texts([tensor.shape])}"
-        )
-        raise DefinitionError(
-            f"tv.grad needs a function that returns one float, not {got}; sum it, or use tv.vjp"
-        )
-    return tensor
+    if isinstance(result, tuple | list | dict | None):
+        got = describe(result)
+    elif (tensor := as_tensor(result)).ndim or not dtypes.is_float(tensor.dtype):
+        got = f"{tensor.dtype} of shape {shapes.texts([tensor.shape])}"
+    else:
+        return tensor
+    raise DefinitionError(
+        f"tv.grad needs a function that returns one float, not {got}; sum it, or use tv.vjp"
+    )
 
 
 def _cotangent(given: object, output: Tensor) -> Tensor:
     tensor = as_tensor(given)
-    if tensor.ndim != output.ndim or any(
-        shapes.unified(a, b) is None for a, b in zip(tensor.shape, output.shape, strict=True)
-    ):
+    dims = map(shapes.unified, tensor.shape, output.shape)
+    if tensor.ndim != output.ndim or any(dim is None for dim in dims):
         raise DefinitionError(
             f"a cotangent and its result have shapes {shapes.texts([tensor.shape, output.shape])}"
         )

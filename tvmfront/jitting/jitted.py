@@ -116,9 +116,7 @@ class _Caller(Dispatcher):
         self._mortals: list[weakref.ref[Any]] = []
         self._built: weakref.WeakSet[Kernel] = weakref.WeakSet()
         self._changes: collections.Counter[str] = collections.Counter()
-        self._variants: collections.deque[tuple[object, Specialization]] = collections.deque(
-            maxlen=_MOST_VARIANTS
-        )
+        self._variants = collections.deque[tuple[object, Specialization]](maxlen=_MOST_VARIANTS)
 
     def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
         owner = self._owner
@@ -147,9 +145,8 @@ class _Caller(Dispatcher):
         fits = variant.trace.range_test(values)
 
         def checked(*args: Any, **keywords: Any) -> Any:
-            return (call if fits(args) else self._route(args, keywords.get("out")))(
-                *args, **keywords
-            )
+            route = call if fits(args) else self._route(args, keywords.get("out"))
+            return route(*args, **keywords)
 
         return checked
 
@@ -363,11 +360,10 @@ class Jitted(_Caller):
         names = self._names(structure, len(leaves))
         lists = {n: as_tensor(x) for n, x in enumerate(leaves) if type(x) is list}
         while True:
+            given = [lists.get(n, x) for n, x in enumerate(leaves)]
             try:
                 with standing_for_lists(lists, names):
-                    return updates.called(
-                        call, [lists.get(n, x) for n, x in enumerate(leaves)], names
-                    )
+                    return updates.called(call, given, names)
             except ListsNeeded as needed:
                 lists = {n: x for n, x in lists.items() if n not in needed.args}
 
@@ -386,9 +382,7 @@ class Jitted(_Caller):
         (kinds, values), place = caller._kinds(leaves), self._place(leaves)
         trace, outputs, *_ = caller._traced(leaves, kinds, values, place, ())
         takes = taken(trace.inputs, kinds)
-        examples = [
-            leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes
-        ]
+        examples = [leaves[n].transpose(order) if order else leaves[n] for n, order in takes]
         return outputs, list(trace.inputs.values()), examples, place
 
     def _take_statics(
@@ -401,9 +395,8 @@ class Jitted(_Caller):
                 if type(leaf) is list:
                     lists[n] = leaf
                 leaves[n] = as_argument(leaf, f"an argument of {self._name}")
-                if not isinstance(leaves[n], np.ndarray | DeviceArray) and isinstance(
-                    kind := kind_of(leaf), Static
-                ):
+                is_array = isinstance(leaves[n], np.ndarray | DeviceArray)
+                if not is_array and isinstance(kind := kind_of(leaf), Static):
                     statics[n], leaves[n] = kind, None
         return tuple(statics.items())
 

@@ -61,9 +61,8 @@ def _elementwise_operations(tensors: Sequence[Tensor]) -> set[Operation]:
     """Those that come from the inputs by elementwise work and views alone."""
     found: set[Operation] = set()
     for op in operations(tensors):
-        if (op.is_elementwise or op.view or not op.is_computed) and found.issuperset(
-            op.producers()
-        ):
+        keeps_order = op.is_elementwise or op.view or not op.is_computed
+        if keeps_order and found.issuperset(op.producers()):
             found.add(op)
     return found
 
@@ -92,9 +91,7 @@ def as_stored(
             group.append(n)
     for group in [each for each in groups if len(each) > 1]:
         parts = [stored[n] for n in group]
-        together = compute(
-            parts[0].shape, lambda *i, xs=parts: tuple(at(x, i) for x in xs), "results"
-        )
+        together = compute(parts[0].shape, lambda *i, xs=parts: [at(x, i) for x in xs], "results")
         for n, tensor in zip(group, together, strict=True):
             stored[n] = tensor
     return stored

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..ast import tracer
-from ..ast.expr import Expr, Variable, as_expr, as_index, literal
+from ..ast.expr import Expr, Variable, as_expr, as_index, literal, subexpressions
 from ..ast.rewriting import SizeReplacer
 from ..ast.signature import operations
 from ..ast.table import Op
@@ -61,7 +61,6 @@ class Trace:
         self.arguments: list[Any] = []
         # For each size and scalar, its argument and its dimension.
         self._sources: dict[Any, tuple[int, int | None]] = {}
-        self._handles: dict[int, _Handle] = {}
         self._guards: list[tuple[Expr, bytes]] = []
         # Ints that must stay in a range.
         self._ranges: dict[Expr, python_ints.Interval] = {}
@@ -69,9 +68,8 @@ class Trace:
         self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
         self._replaced: dict[Expr, Expr] = {}
         for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
-            self.arguments.append(
-                kind.given() if isinstance(kind, Static) else self._input(n, kind, name)
-            )
+            argument = kind.given() if isinstance(kind, Static) else self._input(n, kind, name)
+            self.arguments.append(argument)
         self._handles = {id(x): _Handle(x) for x in self._sources}
         self.arguments = list(map(self.handle, self.arguments))
         self._now = self._interpreter(values)
@@ -94,13 +92,11 @@ class Trace:
     def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
         token = tracer.active.set(self)
         try:
-            results, structure = trees.flatten(
-                updates.called(function, self.arguments, self._names)
-            )
+            returned = updates.called(function, self.arguments, self._names)
+            results, structure = trees.flatten(returned)
             for result in results or [None]:
-                if not (
-                    isinstance(result, Tensor | Expr | int | float) or hasattr(result, "dtype")
-                ):
+                is_ours = isinstance(result, Tensor | Expr | int | float)
+                if not is_ours and not hasattr(result, "dtype"):
                     raise DefinitionError(
                         f"a jitted function must return tensors or numbers, not {describe(result)}"
                     )
@@ -139,7 +135,7 @@ class Trace:
 
     def range_test(self, values: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
         """Whether no int wraps, at the sizes in `values` and the scalars in what it is given."""
-        nodes = postorder(self._ranges, lambda node: node._args)
+        nodes = subexpressions(self._ranges)
         start = {var: x.item() for var, x in self._interpreter(values)._variables.items()}
         steps = [(x, self._ranges.get(x)) for x in nodes if x not in start or x in self._ranges]
         scalars = [(x, self._sources[x][0]) for x in nodes if x._op is Op.SCALAR]
@@ -158,13 +154,12 @@ class Trace:
     def may_wrap_nearby(self, values: Sequence[Any]) -> bool:
         """Whether some int might, with other int arguments of the same signs and lengths."""
         spans: dict[Expr, python_ints.Interval] = {}
-        for node in postorder(self._ranges, lambda node: node._args):
-            if node not in self._sources:
-                spans[node] = python_ints.span_of(node, spans)
-            elif (source := self._sources[node])[1] is not None:
-                spans[node] = (values[source[0]][source[1]],) * 2
-            elif type(values[source[0]]) is int:
-                spans[node] = python_ints.same_length(values[source[0]])
+        for node in subexpressions(self._ranges):
+            n, dim = self._sources.get(node, (None, None))
+            if n is not None and dim is not None:
+                spans[node] = values[n][dim], values[n][dim]
+            elif n is not None and type(values[n]) is int:
+                spans[node] = python_ints.same_length(values[n])
             else:
                 spans[node] = python_ints.span_of(node, spans)
             low, high = self._ranges.get(node, spans[node])
@@ -173,7 +168,7 @@ class Trace:
         return False
 
     def has_ranges_of_scalars(self) -> bool:
-        return any(x._op is Op.SCALAR for x in postorder(self._ranges, lambda node: node._args))
+        return any(x._op is Op.SCALAR for x in subexpressions(self._ranges))
 
     def _exactly(self, expr: Expr) -> Any:
         """As `peek`, but with Python's ints, which do not wrap."""
@@ -215,7 +210,7 @@ class Trace:
         self._ranges[expr] = max(low, least), min(high, most)
 
     def scalars_looked_at(self) -> set[int]:
-        nodes = postorder([expr for expr, _ in self._guards], lambda node: node._args)
+        nodes = subexpressions([expr for expr, _ in self._guards])
         return {self._sources[node][0] for node in nodes if node._op is Op.SCALAR}
 
     def handle(self, value: Any) -> Any:
@@ -225,7 +220,7 @@ class Trace:
         expr = as_expr(value)
         if expr in self._sources:
             return self._exact[expr]
-        for node in postorder([expr], lambda node: node._args):
+        for node in subexpressions([expr]):
             if node._op is Op.READ or (isinstance(node, Variable) and node not in self._sources):
                 return None
         return _value(self._now, expr).item()
@@ -244,7 +239,7 @@ class Trace:
             return False
         self.look(a == b)
         for size, other in sorted((pair, pair[::-1]), key=lambda x: -getattr(x[0], "_serial", 0)):
-            if size._op is Op.SIZE and size not in set(postorder([other], lambda x: x._args)):
+            if size._op is Op.SIZE and size not in set(subexpressions([other])):
                 self._replaced[size] = other
                 break
         return True

@@ -45,9 +45,7 @@ def transpose(x: object, axes: Sequence[int] | None = None) -> Tensor:
     shape = [tensor.shape[n] for n in order]
     source = writes.to_read(tensor)
     result = view(shape, lambda i: source._element(tuple(i[n] for n in back)), "transpose", True)
-    return viewing(
-        result, x, lambda base: transpose(base, order), lambda _, new: transpose(new, back)
-    )
+    return viewing(result, x, lambda y: transpose(y, order), lambda _, new: transpose(new, back))
 
 
 def swapaxes(x: object, axis1: int, axis2: int) -> Tensor:
@@ -63,17 +61,15 @@ def moveaxis(x: object, source: Any, destination: Any) -> Tensor:
     if len(moved) != len(places):
         raise DefinitionError("moveaxis needs a destination for each source")
     rest = (n for n in range(rank) if n not in moved)
-    return transpose(
-        x, [moved[places.index(n)] if n in places else next(rest) for n in range(rank)]
-    )
+    order = [moved[places.index(n)] if n in places else next(rest) for n in range(rank)]
+    return transpose(x, order)
 
 
 def flip(x: object, axis: Any = None) -> Tensor:
     tensor = _same_array(x)
     flipped = shapes.some_axes(axis, tensor.ndim, "flip")
-    return as_tensor(
-        tensor[tuple(slice(None, None, -1 if n in flipped else 1) for n in range(tensor.ndim))]
-    )
+    key = tuple(slice(None, None, -1 if n in flipped else 1) for n in range(tensor.ndim))
+    return as_tensor(tensor[key])
 
 
 def broadcast_to(x: object, shape: object) -> Tensor:
@@ -107,14 +103,10 @@ def reshape(x: object, shape: object) -> Tensor:
     tensor = as_tensor(x)
     result = reshaped(tensor, shape)
     # Whether NumPy can join dimensions without a copy depends on their strides.
-    if any(len(sources) > 1 for sources, _ in _groups(tensor.shape, result.shape)):
+    old, new = tensor.shape, result.shape
+    if any(len(sources) > 1 for sources, _ in _groups(old, new)):
         return viewing(result, x)
-    return viewing(
-        result,
-        x,
-        lambda base: reshaped(base, result.shape),
-        lambda _, new: reshaped(new, tensor.shape),
-    )
+    return viewing(result, x, lambda base: reshaped(base, new), lambda _, y: reshaped(y, old))
 
 
 def reshaped(tensor: Tensor, shape: object) -> Tensor:
@@ -126,10 +118,8 @@ def reshaped(tensor: Tensor, shape: object) -> Tensor:
     if len(open_) == 1 and new[open_[0]] == -1:
         new[open_[0]] = _missing(old, [dim for n, dim in enumerate(new) if n != open_[0]])
     total = shapes.product(old)
-    if (
-        any(isinstance(x, int) and x < 0 for x in new)
-        or shapes.unified(shapes.product(new), total) is None
-    ):
+    is_negative = any(isinstance(x, int) and x < 0 for x in new)
+    if is_negative or shapes.unified(shapes.product(new), total) is None:
         given, asked = shapes.texts([old]), shapes.texts([wanted])
         raise DefinitionError(f"cannot reshape {tensor.name} from {given} to {asked}")
     groups = _groups(old, new)
@@ -169,9 +159,8 @@ def _missing(old: Sequence[Dim], known: Sequence[Dim]) -> Dim:
 
 def _groups(old: Sequence[Dim], new: Sequence[Dim]) -> list[tuple[list[int], list[int]]]:
     """Runs of old and new dimensions that hold the same elements, leaving out those of length 1."""
-    sources, targets = (
-        [n for n, dim in enumerate(x) if not shapes.is_one(dim)] for x in (old, new)
-    )
+    sources = [n for n, dim in enumerate(old) if not shapes.is_one(dim)]
+    targets = [n for n, dim in enumerate(new) if not shapes.is_one(dim)]
     groups = []
     for end in 0, -1:
         while sources and targets and shapes.provably_equal(old[sources[end]], new[targets[end]]):
@@ -198,13 +187,11 @@ def concatenate(tensors: Sequence[object], axis: int | None = 0) -> Tensor:
 
     def element(i: Sequence[Expr], first: int = 0, stop: int = len(parts)) -> Expr:
         if stop - first == 1:
-            return at(parts[first], [*i[:along], i[along] - starts[first], *i[along + 1 :]]).astype(
-                dtype
-            )
+            position = [*i[:along], i[along] - starts[first], *i[along + 1 :]]
+            return at(parts[first], position).astype(dtype)
         middle = (first + stop) // 2
-        return functions.where(
-            i[along] < starts[middle], element(i, first, middle), element(i, middle, stop)
-        )
+        is_early = i[along] < starts[middle]
+        return functions.where(is_early, element(i, first, middle), element(i, middle, stop))
 
     return made(shape, element, "concatenate")
 
@@ -242,9 +229,8 @@ def pad(x: object, pad_width: Any, mode: str = "constant", constant_values: Any 
         raise DefinitionError("pad takes one constant value for all sides")
     padded = [not (isinstance(a + b, int) and a + b == 0) for a, b in widths]
     extended = extend(tensor, mode, constant_values)
-    shape = [
-        n + a + b if p else n for n, (a, b), p in zip(tensor.shape, widths, padded, strict=True)
-    ]
+    dims = zip(tensor.shape, widths, padded, strict=True)
+    shape = [n + a + b if is_padded else n for n, (a, b), is_padded in dims]
 
     def element(i: Sequence[Expr]) -> Expr:
         moved = [x - a if p else x for x, (a, _), p in zip(i, widths, padded, strict=True)]

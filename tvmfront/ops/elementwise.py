@@ -19,9 +19,8 @@ _Element = Callable[[Sequence[Expr]], Expr]
 
 
 def is_whole(value: object) -> bool:
-    return isinstance(value, Tensor | list | tuple) or (
-        isinstance(value, np.ndarray) and value.ndim > 0
-    )
+    is_array = isinstance(value, np.ndarray) and value.ndim > 0
+    return is_array or isinstance(value, Tensor | list | tuple)
 
 
 def as_tensor(value: object) -> Tensor:
@@ -108,18 +107,15 @@ def astype(x: object, dtype: object) -> Tensor:
 
 def stop_gradient(x: object) -> Tensor:
     """`x`, which gradients treat as a constant."""
-    result: Tensor = apply(
-        lambda value: value, [as_tensor(x)], "stop_gradient", stops_gradient=True
-    )
+    result: Tensor = apply(lambda y: y, [as_tensor(x)], "stop_gradient", stops_gradient=True)
     return result
 
 
 def full(shape: object, value: object, dtype: object = None) -> Tensor:
     """A tensor with `value` everywhere."""
     element = settled(value) if dtype is None else settled(value).astype(dtype)
-    return view(
-        shapes.dimensions(shape, "a dimension"), lambda _: element.astype(element.dtype), "full"
-    )
+    dims = shapes.dimensions(shape, "a dimension")
+    return view(dims, lambda _: element.astype(element.dtype), "full")
 
 
 def arange(stop: object, dtype: object = "int64") -> Tensor:

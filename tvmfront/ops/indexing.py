@@ -61,8 +61,8 @@ def _selected(x: Tensor, given: tuple[Any, ...]) -> Tensor:
     first = single[0] if single and written[-1] - written[0] == len(written) - 1 else 0
 
     shape: list[Dim] = []
-    # For each of x's dimensions, what gives its index from the result's.
-    sources: list[Callable[[Sequence[Expr]], Expr]] = []
+    # For each of x's dimensions, its index, or what gives that from the result's.
+    sources: list[Expr | Callable[[Sequence[Expr]], Expr]] = []
     start = 0
     for n, item in enumerate(items):
         if n == first:
@@ -79,10 +79,10 @@ def _selected(x: Tensor, given: tuple[Any, ...]) -> Tensor:
             span = slice(start, start + len(picked))
             sources.append(functools.partial(_picked, readers[n], span, extent))
         else:
-            sources.append(functools.partial(_fixed, x._position_along(item, extent)))
+            sources.append(x._position_along(item, extent))
 
     def element(i: Sequence[Expr]) -> Expr:
-        indices = tuple(source(i) for source in sources)
+        indices = tuple(each if isinstance(each, Expr) else each(i) for each in sources)
         # Only a slice is sure to stay within x, which may itself be a view of more.
         return x._element(indices) if single else at(x, indices)
 
@@ -102,10 +102,6 @@ def _picked(
     read: Callable[[Sequence[Expr]], Expr], span: slice, extent: Dim, i: Sequence[Expr]
 ) -> Expr:
     return from_end(read(i[span]), extent)
-
-
-def _fixed(index: Expr, i: Sequence[Expr]) -> Expr:
-    return index
 
 
 def take(x: object, indices: object, axis: int | None = None) -> Tensor:
@@ -166,9 +162,8 @@ def _sliced(item: slice, extent: Dim) -> tuple[Dim, int, Dim]:
     step = 1 if item.step is None else shapes.integer(item.step, "a slice's step")
     if step == 0:
         raise DefinitionError("a slice's step cannot be 0")
-    ends = [
-        x if x is None else shapes.dimension(x, "a slice's bound") for x in (item.start, item.stop)
-    ]
+    bounds = item.start, item.stop
+    ends = [x if x is None else shapes.dimension(x, "a slice's bound") for x in bounds]
     if all(x is None or isinstance(x, int) for x in (*ends, extent)):
         positions = range(extent)[slice(ends[0], ends[1], step)]
         return positions.start, step, len(positions)

@@ -46,9 +46,8 @@ def log_softmax(x: object, axis: Any = -1) -> Tensor:
     tensor, dtype = _as_floats(x)
     shifted = tensor - stop_gradient(whole.max(tensor, axis, keepdims=True))
     total = whole.sum(apply(functions.exp, [shifted], "exp"), axis, keepdims=True)
-    return _finished(
-        Expr.__sub__, [shifted, apply(functions.log, [total], "log")], dtype, "log_softmax"
-    )
+    logarithm = apply(functions.log, [total], "log")
+    return _finished(Expr.__sub__, [shifted, logarithm], dtype, "log_softmax")
 
 
 def layer_norm(
@@ -60,9 +59,8 @@ def layer_norm(
     variance = whole.mean(centred * centred, axis, keepdims=True)
     result = centred * apply(functions.rsqrt, [variance + eps], "rsqrt")
     result = result if weight is None else result * weight
-    return _finished(
-        lambda value: value, [result if bias is None else result + bias], dtype, "layer_norm"
-    )
+    result = result if bias is None else result + bias
+    return _finished(lambda value: value, [result], dtype, "layer_norm")
 
 
 def _pair(value: Any, what: str, least: int) -> tuple[int, int]:
@@ -92,6 +90,13 @@ def _windows(
     return padded, counts
 
 
+def _channels_fit(image: Tensor, filters: Tensor, groups: int) -> bool:
+    features, depth = filters.shape[:2]
+    if shapes.unified(image.shape[1], shapes.product([depth, groups])) is None:
+        return False
+    return groups == 1 or shapes.unified(features, features // groups * groups) is not None
+
+
 def conv2d(
     x: object,
     weight: object,
@@ -105,16 +110,7 @@ def conv2d(
     image, filters = as_tensor(x), as_tensor(weight)
     strides, gaps = _pair(stride, "stride", 1), _pair(dilation, "dilation", 1)
     count = _pair(groups, "groups", 1)[0]
-    if (image.ndim, filters.ndim) != (4, 4) or any(
-        shapes.unified(a, b) is None
-        for a, b in (
-            (image.shape[1], shapes.product([filters.shape[1], count])),
-            (
-                filters.shape[0],
-                filters.shape[0] if count == 1 else filters.shape[0] // count * count,
-            ),
-        )
-    ):
+    if (image.ndim, filters.ndim) != (4, 4) or not _channels_fit(image, filters, count):
         given = shapes.texts([image.shape, filters.shape])
         raise DefinitionError(f"conv2d with groups={count} cannot take shapes {given}")
     features, depth, *window = filters.shape
@@ -128,12 +124,9 @@ def conv2d(
 
     def element(i: Sequence[Expr]) -> Expr:
         channel = c if count == 1 else i[1] // (features // count) * depth + c
-        y, x = (
-            a * step + b * gap for a, step, b, gap in zip(i[2:], strides, (r, s), gaps, strict=True)
-        )
-        term = at(padded, [i[0], channel, y, x]).astype(wide) * at(filters, [i[1], c, r, s]).astype(
-            wide
-        )
+        y, x = i[2] * strides[0] + r * gaps[0], i[3] * strides[1] + s * gaps[1]
+        pixel, factor = at(padded, [i[0], channel, y, x]), at(filters, [i[1], c, r, s])
+        term = pixel.astype(wide) * factor.astype(wide)
         return reductions.sum(term, [c, r, s], dtype=wide).astype(dtype)
 
     result = made([image.shape[0], features, *counts], element, "conv2d")

@@ -171,9 +171,8 @@ def _ufunc(
 
 def _function(function: Callable[..., Any], args: Sequence[object], options: dict[str, Any]) -> Any:
     name = function.__name__
-    if name not in _FUNCTIONS or function.__module__ != (
-        "numpy.linalg" if name == "norm" else "numpy"
-    ):
+    home = "numpy.linalg" if name == "norm" else "numpy"
+    if name not in _FUNCTIONS or function.__module__ != home:
         raise _unsupported(name)
     if name in ("einsum", "where", "dot", "concatenate"):  # Written in C, or with no fixed names.
         return _called(name, args, options)

@@ -104,9 +104,8 @@ def _product(
             position = [0 if shapes.stretches(dim, dims[x]) else index[x] for x, dim in pairs]
             factors.append(at(tensor, position).astype(wide))
         term = functools.reduce(Expr.__mul__, factors)
-        return (reductions.sum(term, list(axes.values()), dtype=wide) if axes else term).astype(
-            dtype
-        )
+        total = reductions.sum(term, list(axes.values()), dtype=wide) if axes else term
+        return total.astype(dtype)
 
     return made([dims[label] for label in result], element, name)
 
@@ -132,9 +131,8 @@ def tensordot(a: object, b: object, axes: Any = 2) -> Tensor:
         axes = list(range(-count, 0)), list(range(count))
     if len(axes) != 2:
         raise DefinitionError(f"tensordot takes a count or two lists of axes, not {describe(axes)}")
-    own, other = (
-        shapes.some_axes(x, t.ndim, "tensordot") for x, t in zip(axes, (left, right), strict=True)
-    )
+    own = shapes.some_axes(axes[0], left.ndim, "tensordot")
+    other = shapes.some_axes(axes[1], right.ndim, "tensordot")
     if len(own) != len(other):
         raise DefinitionError(f"tensordot needs as many axes of each operand, not {describe(axes)}")
     first = [f"k{own.index(n)}" if n in own else f"i{n}" for n in range(left.ndim)]

@@ -126,9 +126,8 @@ def var(
     tensor = as_tensor(x)
     result = _float_type(tensor, dtype)
     centre = _average(tensor, axis, dtypes.widened(result), keepdims=True)
-    squares = apply(
-        lambda a, b: functions.square(a.astype(b.dtype) - b), [tensor, centre], "square"
-    )
+    pair = [tensor, centre]
+    squares = apply(lambda a, b: functions.square(a.astype(b.dtype) - b), pair, "square")
     return _average(squares, axis, result, keepdims, ddof)
 
 
@@ -136,9 +135,8 @@ def std(
     x: object, axis: Any = None, dtype: object = None, *, ddof: Any = 0, keepdims: bool = False
 ) -> Tensor:
     """The square root of `var`."""
-    result: Tensor = apply(
-        functions.sqrt, [var(x, axis, dtype, ddof=ddof, keepdims=keepdims)], "std"
-    )
+    variance = var(x, axis, dtype, ddof=ddof, keepdims=keepdims)
+    result: Tensor = apply(functions.sqrt, [variance], "std")
     return result
 
 

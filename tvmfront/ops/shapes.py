@@ -12,11 +12,11 @@ from ..analysis import algebra
 from ..analysis.facts import Facts
 from ..analysis.term import Term, Var, const
 from ..ast import tracer
-from ..ast.expr import Expr, NoValueError, as_expr, as_index, tensors_read
+from ..ast.expr import Expr, NoValueError, as_expr, as_index, contains, subexpressions, tensors_read
+from ..ast.reductions import as_tuple
 from ..ast.table import Op
 from ..ast.text import shape_text
 from ..base.errors import DefinitionError, describe
-from ..base.graph import postorder
 from ..base.limits import MAX_SIZE
 
 # An int, or an expression of sizes.
@@ -39,14 +39,12 @@ _ARITHMETIC: dict[str, Callable[..., Term]] = {
 def term_of(dim: Dim) -> Term:
     """A normal form, in which equal dimensions are mostly one object."""
     terms: dict[Expr, Term] = {}
-    for node in postorder([root := as_index(dim, "a dimension")], lambda node: node._args):
+    for node in subexpressions([root := as_index(dim, "a dimension")]):
         args = [terms[arg] for arg in node._args]
-        divides = node._op in (Op.FLOOR_DIVIDE, Op.REMAINDER)
+        may_flip = node._op in (Op.FLOOR_DIVIDE, Op.REMAINDER) and args[1].low < 0
         if node._op is Op.CONST and node._dtype == "int64":
             terms[node] = const(node._attr)
-        elif (
-            node._dtype == "int64" and node._op in _ARITHMETIC and not (divides and args[1].low < 0)
-        ):
+        elif node._dtype == "int64" and node._op in _ARITHMETIC and not may_flip:
             terms[node] = _ARITHMETIC[node._op](*args)
         else:
             if id(node) not in _variables:
@@ -146,13 +144,11 @@ def dimension(value: Any, what: str) -> Dim:
         raise NoValueError(
             f"{what} uses {value}, but a shape may use only ints and tv.size", *tensors
         )
-    if not any(node._op is Op.SCALAR for node in postorder([value], lambda node: node._args)):
-        return simplest(as_index(value, what))
-    return integer(value, what)
+    return integer(value, what) if contains(value, Op.SCALAR) else simplest(as_index(value, what))
 
 
 def dimensions(shape: Any, what: str) -> list[Dim]:
-    return [dimension(x, what) for x in (shape if isinstance(shape, tuple | list) else (shape,))]
+    return [dimension(x, what) for x in as_tuple(shape)]
 
 
 def one_axis(axis: object, rank: int, what: str) -> int:
@@ -166,7 +162,7 @@ def some_axes(axis: object, rank: int, what: str) -> list[int]:
     """None stands for all of them."""
     if axis is None:
         return list(range(rank))
-    found = [one_axis(x, rank, what) for x in (axis if isinstance(axis, tuple | list) else (axis,))]
+    found = [one_axis(x, rank, what) for x in as_tuple(axis)]
     if len(set(found)) != len(found):
         raise DefinitionError(f"{what} takes each axis once, not {describe(axis)}")
     return found

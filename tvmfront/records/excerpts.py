@@ -98,9 +98,7 @@ class Excerpt:
         args, attr = tuple(self._copies[arg] for arg in old._args), old._attr
         if old._op is Op.REDUCE:
             attr = attr._replace(reducer=self._reducer(attr.reducer), axes=self._exprs(attr.axes))
-            made = Expr(old._op, old._dtype, args, attr)
-            made._free = made._free.difference(attr.axes)
-            return made
+            return Expr(old._op, old._dtype, args, attr)
         if old._op is Op.READ:
             attr = self._tensor(attr)
         form = old._op, old._dtype, id(attr) if old._op is Op.READ else repr(attr), *map(id, args)

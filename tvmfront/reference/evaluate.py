@@ -10,7 +10,7 @@ import numpy as np
 
 from ..ast.expr import Expr, Variable
 from ..ast.procedures import Subprogram, TileMap
-from ..ast.signature import Signature, checked_outputs, operations
+from ..ast.signature import Signature, checked_outputs, checked_sizes, operations
 from ..ast.tensor import Operation, Tensor
 from ..ast.text import shape_text
 from ..ast.thread_code import ThreadKernel
@@ -115,9 +115,7 @@ def _solve_sizes(
     signature: Signature, given: Sequence[Array | None], keywords: dict[str, int]
 ) -> dict[Expr, Array]:
     names = [size.name for size in signature.sizes]
-    if unknown := [name for name in keywords if name not in names]:
-        raise CallError(f"{unknown[0]} is not a size; the sizes are {listing(names)}")
-    known = {name: arrays.as_size(value, name) for name, value in keywords.items()}
+    known = checked_sizes(signature.sizes, keywords)
     for source in signature.sources:
         array = given[source.parameter]
         if array is not None:

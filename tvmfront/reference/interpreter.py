@@ -31,6 +31,8 @@ class Value(NamedTuple):
 
 
 Scope = dict[Expr, Value]
+# How values meet in a scatter or an atomic update.
+COMBINING = {"sum": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def first_fault(faults: Sequence[Array | None]) -> Array | None:
@@ -114,8 +116,7 @@ class Interpreter:
     def _gathered(self, op: Operation, size: int, positions: Array, terms: Array) -> Array:
         assert op.reducer is not None
         state = np.full(size, self._values(op.reducer.identity, {})[0].data, terms.dtype)
-        ufunc = {"sum": np.add, "max": np.maximum, "min": np.minimum}[op.reducer.name]
-        ufunc.at(state, positions, terms)
+        COMBINING[op.reducer.name].at(state, positions, terms)
         return state
 
     def _raise_fault(self, op: Operation, fault: Array | None) -> None:
@@ -153,7 +154,6 @@ class Interpreter:
     def _read(self, node: Expr, indices: list[Value], scope: Scope) -> Value:
         tensor: Tensor = node._attr
         op = tensor._op
-        inline = op.kind == "compute" and bool(op.captured)
         shape = self.arrays[tensor].shape if tensor in self.arrays else self.shape(op)
         fault = self._bounds_fault(str(node), shape, indices)
         if op.kind == "state":
@@ -163,11 +163,11 @@ class Interpreter:
         if not math.prod(shape):
             return Value(np.zeros((), dtypes.to_numpy(node.dtype)), fault)
         safe = [np.clip(index.data, 0, n - 1) for index, n in zip(indices, shape, strict=True)]
-        if not inline:
+        if op.kind == "compute" and op.captured:
+            inner = scope | dict(zip(op.axes, map(Value, safe), strict=True))
+            (value,) = self._values([op.values[tensor._position]], inner)
+        else:
             value = self._stored(tensor, safe)
-            return Value(value.data, first_fault([fault, value.fault]))
-        inner = scope | {axis: Value(index) for axis, index in zip(op.axes, safe, strict=True)}
-        (value,) = self._values([op.values[tensor._position]], inner)
         return Value(value.data, first_fault([fault, value.fault]))
 
     def _stored(self, tensor: Tensor, indices: Sequence[Array]) -> Value:
@@ -236,9 +236,8 @@ class Interpreter:
             active = active & (index < high.data) & (total[0].fault is None or total[0].fault == 0)
             if not active.any():
                 return total
-            total = self._in_order(
-                node, scope | {axes[level]: Value(index)}, total, active, level + 1
-            )
+            inner = scope | {axes[level]: Value(index)}
+            total = self._in_order(node, inner, total, active, level + 1)
             index = index + 1
 
     def _masked(self, reducer: Combiner, terms: list[Value], keep: Value) -> list[Value]:

@@ -23,9 +23,7 @@ from ..ast.thread_code import (
 )
 from ..base import arrays
 from ..base.errors import BoundsError
-from .interpreter import Interpreter, Scope, Value
-
-_ATOMICS = {"sum": np.add, "max": np.maximum, "min": np.minimum}
+from .interpreter import COMBINING, Interpreter, Scope, Value
 
 
 class Lockstep:
@@ -108,4 +106,4 @@ class Lockstep:
         self._scope[write.previous] = Value(previous := np.zeros(self._count, data.dtype))
         for thread, value, *place in zip(np.flatnonzero(active), values, *where, strict=True):
             previous[thread] = data[*place]
-            data[*place] = _ATOMICS[write.atomic](data[*place], value)
+            data[*place] = COMBINING[write.atomic](data[*place], value)

@@ -119,9 +119,8 @@ class Reference(Interpreter):
             for weights in (terms.imag, None, np.abs(terms.real))
         )
         # An atomic sum takes its terms in any order, one by one.
-        errors = errors + _rounding(op.values[0].dtype, sizes) * np.sqrt(counts) * np.log2(
-            counts + 2
-        )
+        one_rounding = _rounding(op.values[0].dtype, sizes)
+        errors = errors + one_rounding * np.sqrt(counts) * np.log2(counts + 2)
         stored = op.outputs[0].dtype
         found = _joined(meaning.cast(values, stored), errors + _rounding(stored, values))
         result[...] = found.reshape(result.shape)
@@ -129,9 +128,8 @@ class Reference(Interpreter):
     def _stored(self, tensor: Tensor, indices: Sequence[Array]) -> Value:
         op = tensor._op
         if op.kind in ("placeholder", "constant"):
-            return Value(
-                np.asarray((self.arrays[tensor] if op.data is None else op.data.array())[*indices])
-            )
+            given = self.arrays[tensor] if op.data is None else op.data.array()
+            return Value(np.asarray(given[*indices]))
         if op.kind != "state":
             flat = np.ravel_multi_index(indices, self.shape(op)) if indices else np.array(0)
             self._require(op, flat)

@@ -12,9 +12,8 @@ from ..base.errors import DefinitionError
 def check(kernel: code.ThreadKernel) -> None:
     _check_scopes(kernel, kernel.body, {*kernel.blocks, *kernel.threads})
     # The variables and private arrays that may differ between the threads of a block.
-    varying: set[object] = {
-        x for x, n in zip(kernel.threads, kernel.block_shape, strict=True) if n > 1
-    }
+    threads = zip(kernel.threads, kernel.block_shape, strict=True)
+    varying: set[object] = {index for index, count in threads if count > 1}
     count = -1
     while count != (count := len(varying)):
         _spread(kernel.body, varying, False)

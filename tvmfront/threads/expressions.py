@@ -37,9 +37,8 @@ class SymbolicRange:
         if not isinstance(self.step, int) or not self.step:
             self._refuse()
         gap = self.stop - self.start - (1 if self.step > 0 else -1)
-        return SymbolicRange(
-            self.start + gap // self.step * self.step, self.start - self.step, -self.step
-        )
+        last = self.start + gap // self.step * self.step
+        return SymbolicRange(last, self.start - self.step, -self.step)
 
     def _refuse(self, *_: object) -> NoReturn:
         raise DefinitionError(
@@ -231,6 +230,5 @@ def _call(
 
 
 def _lambda(body: ast.expr, parameters: str = "") -> ast.expr:
-    return ast.Lambda(
-        ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, []), body
-    )
+    arguments = ast.arguments([], list(map(ast.arg, parameters)), None, [], [], None, [])
+    return ast.Lambda(arguments, body)

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..ast import tracer
 from ..ast.expr import Expr, Variable, as_index
+from ..ast.reductions import as_tuple
 from ..ast.signature import Signature
 from ..ast.table import Op
 from ..ast.tensor import Tensor, checked_shape, placeholder
@@ -80,7 +81,7 @@ class ThreadFunction:
         if not isinstance(launch, tuple) or len(launch) not in (2, 3):
             self()
         grid = _three(shapes.dimensions(launch[0], "a grid's extent"), "grid", 0)
-        sizes = launch[1] if isinstance(launch[1], tuple | list) else [launch[1]]
+        sizes = as_tuple(launch[1])
         block = _three([shapes.integer(x, "a block's extent") for x in sizes], "block", 1)
         return functools.partial(self._launch, grid, block, launch[2:])
 
@@ -144,9 +145,8 @@ class ThreadFunction:
         given = {name: as_argument(value, name) for name, value in args.items()}
         resident = [x.device for x in given.values() if isinstance(x, DeviceArray)]
         where = devices.place((*place, *resident)[0]) if place or resident else _first_gpu()
-        dims = [
-            n for x in given.values() if isinstance(x, np.ndarray | DeviceArray) for n in x.shape
-        ]
+        arrays = [x for x in given.values() if isinstance(x, np.ndarray | DeviceArray)]
+        dims = [n for array in arrays for n in array.shape]
         kinds = [kind_of(x) for x in given.values()]
         kinds = [(x.dtype, len(x.order)) if isinstance(x, ArrayKind) else x for x in kinds]  # type: ignore[misc]
         # Dimensions that are equal share a size, so that one test of an index covers them all.
@@ -157,10 +157,8 @@ class ThreadFunction:
             built = self._built[key] = self._build(block, where, given)
         extents = {f"grid_dim.{axis}": n for axis, n in zip("xyz", grid, strict=True)}
         # A list has been copied, and the kernel must refuse to write to it.
-        out = tuple(
-            (given if isinstance(given[x], DeviceArray) else args)[x] for x in built.outputs
-        )
-        built.kernel(*(given[name] for name in built.inputs), out=out, **extents)
+        out = [given[x] if isinstance(given[x], DeviceArray) else args[x] for x in built.outputs]
+        built.kernel(*(given[name] for name in built.inputs), out=tuple(out), **extents)
 
     def _build(self, block: Sequence[int], where: Any, given: Mapping[str, Any]) -> _Built:
         sizes: dict[int, Variable] = {}
@@ -188,9 +186,8 @@ class ThreadFunction:
 
 
 def _three(extents: Sequence[Any], what: str, least: int) -> tuple[Any, ...]:
-    if not 1 <= len(extents) <= 3 or any(
-        isinstance(n, int) and not least <= n < 2**48 for n in extents
-    ):
+    known = [n for n in extents if isinstance(n, int)]
+    if not 1 <= len(extents) <= 3 or not all(least <= n < 2**48 for n in known):
         raise DefinitionError(
             f"a {what} has one to three extents, each at least {least}, "
             f"not {describe(tuple(extents))}"

@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 
 from ..ast import thread_code as code
 from ..ast import tracer
-from ..ast.expr import Expr, Variable, as_expr, as_index, convert, literal
+from ..ast.expr import Expr, Variable, as_expr, as_index, convert, literal, subexpressions
+from ..ast.reductions import as_tuple
 from ..ast.table import Op
 from ..ast.tensor import Tensor, checked_shape, held
 from ..ast.text import shape_text
 from ..base import dtypes, limits
 from ..base.errors import DefinitionError, describe, user_location
-from ..base.graph import postorder
 from ..ops import shapes
 
 _MOST_ELEMENTS = 1 << 24
@@ -71,7 +71,7 @@ class Recorder:
     def pure(self, root: Expr) -> Expr:
         """`root`, once the tensors that it reads have been loaded."""
         done: dict[Expr, Expr] = {}
-        for node in postorder([root], lambda node: node._args):
+        for node in subexpressions([root]):
             args = tuple(done[arg] for arg in node._args)
             if node._op is Op.REDUCE or (node._op is Op.READ and node._attr._op.captured):
                 raise DefinitionError(f"a thread kernel cannot use {root}; write it as a loop")
@@ -105,24 +105,15 @@ def _indices(name: str, extents: Sequence[Expr | int]) -> list[Variable]:
     ]
 
 
+def _along(n: int) -> Any:
+    return property(lambda self: getattr(_current(self._name), self._member)[n])
+
+
 class _Dimensions:
     def __init__(self, name: str, member: str) -> None:
         self._name, self._member = f"threads.{name}", member
 
-    @property
-    def x(self) -> Any:
-        return self._along(0)
-
-    @property
-    def y(self) -> Any:
-        return self._along(1)
-
-    @property
-    def z(self) -> Any:
-        return self._along(2)
-
-    def _along(self, n: int) -> Any:
-        return getattr(_current(self._name), self._member)[n]
+    x, y, z = _along(0), _along(1), _along(2)
 
     def __repr__(self) -> str:
         return f"{self._name}, which has an x, a y and a z"
@@ -185,11 +176,8 @@ class ArrayProxy:
 
 
 def _allocate(what: str, shape: object, dtype: object, scope: str) -> ArrayProxy:
-    current, sizes = (
-        _current(f"threads.{what}"),
-        shape if isinstance(shape, tuple | list) else [shape],
-    )
-    dims = [shapes.integer(x, f"a dimension of a {what} array") for x in sizes]
+    current = _current(f"threads.{what}")
+    dims = [shapes.integer(x, f"a dimension of a {what} array") for x in as_tuple(shape)]
     if math.prod(dims) > _MOST_ELEMENTS:
         raise DefinitionError(f"a {what} array is limited to 2**24 elements, not {tuple(dims)}")
     return ArrayProxy(current.array(what, checked_shape(dims, what), dtypes.parse(dtype), scope))

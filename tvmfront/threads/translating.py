@@ -88,12 +88,11 @@ class Translator:
     def __init__(
         self, function: Callable[..., Any], arguments: Mapping[str, Any], recorder: Recorder
     ) -> None:
-        self._recorder, self._file = recorder, function.__code__.co_filename
-        own = {*function.__code__.co_varnames, *function.__code__.co_cellvars}
+        source = function.__code__
+        self._recorder, self._file = recorder, source.co_filename
+        own = {*source.co_varnames, *source.co_cellvars}
         self._names = {k: v for k, v in function.__globals__.items() if k not in own}
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        for name, cell in zip(source.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # It has not been assigned yet.
                 self._names[name] = cell.cell_contents
         self._names |= {**arguments, OPERATORS: Operators(recorder)}
@@ -145,9 +144,8 @@ class Translator:
             if cell := self._cells.get(name):
                 if not is_number(value):
                     raise self._error(node, f"{name} must stay a number, not {describe(value)}")
-                needed = joint_type(
-                    [value, cell.first, Expr(Op.CONST, cell.array.dtype, (), 0, cell.weak)]
-                )
+                so_far = Expr(Op.CONST, cell.array.dtype, (), 0, cell.weak)
+                needed = joint_type([value, cell.first, so_far])
                 if needed != (cell.array.dtype, cell.weak):
                     raise _Widened(cell, name, needed)
                 self._recorder.write(cell.array, (), value)
@@ -200,9 +198,8 @@ class Translator:
 
     def _skip_if_left(self, since: int) -> None:
         if self._left[since:]:
-            self._recorder.out = self._branch(
-                self._recorder.load(self._exits[-1].skipped)
-            ).otherwise
+            skipped = self._recorder.load(self._exits[-1].skipped)
+            self._recorder.out = self._branch(skipped).otherwise
 
     def _if(self, node: ast.If) -> bool:
         if not is_dynamic(test := self._run(node.test)):
@@ -225,9 +222,8 @@ class Translator:
             if values[0] is values[1]:
                 continue
             if not all(map(is_number, values)):
-                self._lose(
-                    name, f"is not a number after both branches of the if on line {node.lineno}"
-                )
+                why = f"is not a number after both branches of the if on line {node.lineno}"
+                self._lose(name, why)
                 continue
             if (cell := self._cells.get(name)) is None:
                 cell = self._new_cell(name, *joint_type(values))
@@ -253,15 +249,10 @@ class Translator:
         recorder, before, outer = self._recorder, dict(self._names), self._cells
         outside, length, arrays = recorder.out, len(recorder.out), len(recorder.memory)
         changed, since, depth = _assigned([node]), len(self._left), len(self._exits)
-        types = {
-            x: joint_type([before[x]])
-            for x in changed
-            if x not in outer and is_number(before.get(x))
-        }
+        numbers = [x for x in changed if x not in outer and is_number(before.get(x))]
+        types = {x: joint_type([before[x]]) for x in numbers}
         while True:
-            own = {
-                x: self._new_cell(x, *kind)._replace(first=before[x]) for x, kind in types.items()
-            }
+            own = {x: self._new_cell(x, *types[x])._replace(first=before[x]) for x in numbers}
             self._cells = outer | own
             try:
                 for name, cell in own.items():
@@ -275,12 +266,8 @@ class Translator:
                 if own.get(name) is not cell:
                     raise
                 types[name], recorder.out = types_needed, outside
-                del (
-                    outside[length:],
-                    recorder.memory[arrays:],
-                    self._left[since:],
-                    self._exits[depth:],
-                )
+                del outside[length:], recorder.memory[arrays:]
+                del self._left[since:], self._exits[depth:]
                 self._restore(before)
         recorder.out = outside
         self._restore(before)
@@ -305,9 +292,8 @@ class Translator:
         recorder, body, item = self._recorder, list[code.ThreadStatement](), None
         self._exits.append(exits := self._new_exits())
         low, high = self._counted(node, span) if span is not None else (as_expr(0), as_expr(0))
-        if span is not None and not any(
-            isinstance(x, ast.Break | ast.Return) for x in _own_exits(node.body)
-        ):
+        may_stop = any(isinstance(x, ast.Break | ast.Return) for x in _own_exits(node.body))
+        if span is not None and not may_stop:
             item = Variable(Op.INDEX, "i", bounds=(recorder.pure(low), recorder.pure(high)))
             recorder.add(code.ForRange(item, body))
             recorder.out = body
@@ -333,9 +319,8 @@ class Translator:
 
     def _counted(self, node: ast.stmt, span: SymbolicRange) -> tuple[Expr, Expr]:
         """Bounds for a counter. With a step of 1, the counter is the item itself."""
-        start, stop, step = (
-            as_index(each, "an argument of range") for each in (span.start, span.stop, span.step)
-        )
+        given = span.start, span.stop, span.step
+        start, stop, step = (as_index(each, "an argument of range") for each in given)
         if _is_one(span.step):
             return start, stop
         up, down = (stop - start + step - 1) // step, (start - stop - step - 1) // -step

@@ -117,9 +117,8 @@ class TileArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         whole = self.array
-        return np.array(
-            whole.numpy() if isinstance(whole, DeviceArray) else whole, dtype, copy=copy
-        )
+        on_host = whole.numpy() if isinstance(whole, DeviceArray) else whole
+        return np.array(on_host, dtype, copy=copy)
 
     def _is_not_an_array(self, *_: object, **__: object) -> NoReturn:
         raise DefinitionError(
