@@ -234,6 +234,10 @@ def cast(value: Term, dtype: str) -> Term:
     return make(Op.CAST, dtype, value)
 
 
+def bits_as(value: Term, dtype: str) -> Term:
+    return value if value.dtype == dtype else make(Op.BITS, dtype, value)
+
+
 def rebuild(term: Term, args: Sequence[Term]) -> Term:
     """`term` with new operands, in normal form."""
     if tuple(args) == term.args:

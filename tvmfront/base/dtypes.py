@@ -27,6 +27,10 @@ NAMES = (
     "float64",
 )
 HALVES = ("float16", "bfloat16")
+# C has no type for the halves, so they are passed as their bits.
+IN_C = {name: "uint16_t" if name in HALVES else f"{name}_t" for name in NAMES}
+IN_C |= {"bool": "bool", "float32": "float", "float64": "double"}
+
 _BITS = {name: 8 if name == "bool" else int(name.lstrip("abfilnotu")) for name in NAMES}
 
 

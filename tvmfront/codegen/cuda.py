@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import math
 import pathlib
-import subprocess
 import tempfile
 from collections.abc import Sequence
 
@@ -13,6 +12,7 @@ from ..base.errors import BuildError, DeviceError
 from ..base.target import Target
 from ..lower.ir import DeviceFunction
 from ..runtime import toolchain
+from ..runtime.tools import run_in
 from . import cuda_instructions
 from .device_statements import UNNUMBERED, helpers_for, printed_by_tvm
 
@@ -139,15 +139,11 @@ def _by_nvcc(nvcc: str, code: str, target: Target) -> list[bytes]:
         pathlib.Path(folder, "kernel.cu").write_text(code)
         for given, made in ("cu", "ptx"), ("ptx", "cubin"):
             command = [nvcc, *_flags(target), f"--{made}", f"kernel.{given}"]
-            done = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, errors="replace"
-            )
-            if done.returncode:
+            if (done := run_in(folder, command)).returncode:
                 raise _failure("nvcc", target, done.stderr)
         return [pathlib.Path(folder, f"kernel.{made}").read_bytes() for made in ("cubin", "ptx")]
 
 
 def _failure(compiler: str, target: Target, log: str) -> BuildError:
-    return BuildError(
-        f"{compiler} could not compile for {target.arch}: {log.strip(chr(0)).strip()[:600]}"
-    )
+    start = log.strip("\0").strip()[:600]
+    return BuildError(f"{compiler} could not compile for {target.arch}: {start}")

@@ -139,9 +139,8 @@ class DeviceExpressions:
             return _bits(term, args[0])
         if op is Op.WHERE:
             held = _common(args[1:], held)
-            return Held(
-                call(held, "tvf_select", args[0].node, *(x.to(held) for x in args[1:])), held
-            )
+            sides = (x.to(held) for x in args[1:])
+            return Held(call(held, "tvf_select", args[0].node, *sides), held)
         if dtype == "bool":
             return Held(_condition(term, args), dtype)
         if not dtypes.is_float(dtype):

@@ -9,7 +9,7 @@ import tvm
 from tvm import ir, tirx
 from tvm.ir import prim
 
-from ..analysis.algebra import greatest, least, select
+from ..analysis.algebra import bits_as, greatest, least, select
 from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term, Var, const, make
 from ..ast.table import Op
@@ -82,9 +82,8 @@ class _DeviceWriter(DeviceExpressions):
         for word in function.words:
             parameters.append(ir.Var(self.name("word"), "int64"))
             self._let(word, Held(parameters[-1], "int64"))
-        for buffer, shape in {
-            x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)
-        }.items():
+        shapes = {x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)}
+        for buffer, shape in shapes.items():
             self._allocate(buffer, shape[0].attr)
         self._failed = loops.Buffer("failed", "int32", scope="private")
         if any(isinstance(each, Check) for each in every):
@@ -173,9 +172,8 @@ class _DeviceWriter(DeviceExpressions):
     def _loop(self, loop: loops.For) -> None:
         held, bounds = narrowest(loop.var), list(loop.window or (ZERO, loop.extent))
         if held == "int32":
-            bounds = [
-                x if is_small(x) else least(greatest(x, 0), loop.var.high + 1) for x in bounds
-            ]
+            most = loop.var.high + 1
+            bounds = [x if is_small(x) else least(greatest(x, 0), most) for x in bounds]
         first, last = (self.named(Held(x.to(held), held)).node for x in self.evaluate(bounds))
         counter = ir.Var(self.name("i"), held)
         count = last if loop.window is None else self.named(Held(prim.Sub(last, first), held)).node
@@ -198,9 +196,8 @@ class _DeviceWriter(DeviceExpressions):
         for n, place in enumerate(store.places):
             mask, offset, value = values[3 * n : 3 * n + 3]
             write = tirx.BufferStore(self.buffers[place.attr], value.to(place.dtype), [offset.node])
-            self.code.append(
-                write if place.args[0] is TRUE else tirx.IfThenElse(mask.node, write, None)
-            )
+            is_masked = place.args[0] is not TRUE
+            self.code.append(tirx.IfThenElse(mask.node, write, None) if is_masked else write)
 
     def _atomic(self, store: loops.Store) -> None:
         (place, *previous), term = store.places, store.values[0]
@@ -233,10 +230,10 @@ class _DeviceWriter(DeviceExpressions):
         self._allocate(guess, 1)
         # Only the swap reads the element, since a plain read would race with other threads' swaps.
         self._statement(_assignment(guess, 0))
-        old = make(Op.BITS, dtype, guess.at(ZERO)) if word != dtype else guess.at(ZERO)
+        old = bits_as(guess.at(ZERO), dtype)
         new = make(Op.ADD, dtype, old, operand) if op == "sum" else _extreme(op, old, operand)
         outside, self.code = self.code, []
-        terms = guess.at(ZERO), make(Op.BITS, word, new) if word != dtype else new
+        terms = guess.at(ZERO), bits_as(new, word)
         expected, wanted = (self.named(x).to(word) for x in self.evaluate(terms))
         seen = self.named(Held(call(word, f"tvf_swap_{word}", element, expected, wanted), word))
         self.code.append(tirx.IfThenElse(prim.EQ(seen.node, expected), tirx.Break(), None))
@@ -257,13 +254,8 @@ class _DeviceWriter(DeviceExpressions):
             tirx.BufferStore(status, x, [integer(n, "int32")]) for n, x in enumerate(halves, 1)
         ]
         none, site = (x.to("uint32") for x in self.evaluate([ZERO, check.site + 1]))
-        claim = call(
-            "uint32",
-            "tvf_swap_uint32",
-            self.element(self._status, constant(0, "int32")),
-            none,
-            site,
-        )
+        first_word = self.element(self._status, constant(0, "int32"))
+        claim = call("uint32", "tvf_swap_uint32", first_word, none, site)
         self.code.append(tirx.IfThenElse(prim.EQ(claim, none), sequence(writes), None))
         self._statement(_assignment(self._failed, 1))
         self.code = [*outside, tirx.IfThenElse(failed.node, sequence(self.code), None)]
@@ -281,6 +273,5 @@ def _assignment(buffer: loops.Buffer, value: int) -> loops.Store:
 def _extreme(op: str, old: Term, new: Term) -> Term:
     """The larger or the smaller, or a NaN if there is one."""
     kept = select(make(Op.LESS, "bool", *((new, old) if op == "max" else (old, new))), old, new)
-    return (
-        select(make(Op.EQUAL, "bool", old, old), kept, old) if dtypes.is_float(old.dtype) else kept
-    )
+    is_number = make(Op.EQUAL, "bool", old, old) if dtypes.is_float(old.dtype) else TRUE
+    return select(is_number, kept, old)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import pathlib
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 
@@ -19,19 +18,13 @@ from ..directives.loops import BLOCKS, THREADS
 from ..lower import ir as loops
 from ..lower.passes.narrow_types import storage_type
 from ..runtime import toolchain
+from ..runtime.tools import run_in
 from .device_statements import STATUS, UNNUMBERED, helpers_for, prim_func, shares_global_memory
 from .expressions import Node
 
 # As in native/vulkan.c.
 _PUSHED_WORDS = 16
-_TYPES = {name: f"{name}_t" for name in dtypes.NAMES}
-_TYPES |= {
-    "bool": "bool",
-    "int32": "int",
-    "uint32": "uint",
-    "float32": "float",
-    "float64": "double",
-}
+_TYPES = dtypes.IN_C | {"int32": "int", "uint32": "uint"}
 _SYMBOLS = {
     prim.Add: "+",
     prim.Sub: "-",
@@ -79,10 +72,7 @@ def images(code: str, target: Target) -> list[bytes]:
         for shader in code.split(_HEADING)[1:]:
             pathlib.Path(folder, "kernel.comp").write_text(_HEADING + shader)
             command = [glslang, "--target-env", "vulkan1.2", "-o", "kernel.spv", "kernel.comp"]
-            done = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, errors="replace"
-            )
-            if done.returncode:
+            if (done := run_in(folder, command)).returncode:
                 raise BuildError(
                     f"glslang could not compile the kernel: {done.stdout.strip()[:600]}"
                 )
@@ -104,9 +94,7 @@ def definition(function: loops.DeviceFunction, target: Target) -> str:
     widths = [32, *[64] * ("double" in code)] if "float_controls" in target.features else []
     # SignedZeroInfNanPreserve, which GLSL has no name for.
     modes = [f"spirv_execution_mode(capabilities = [4466], 4461, {n});" for n in widths]
-    sizes = ", ".join(
-        f"local_size_{x} = {n}" for x, n in zip("xyz", function.block_shape, strict=True)
-    )
+    sizes = "local_size_x = {}, local_size_y = {}, local_size_z = {}".format(*function.block_shape)
     code = "\n".join([*modes, f"layout({sizes}) in;", code])
     needed = [name for use, names in _EXTENSIONS.items() if use in code for name in names]
     extensions = "".join(f"#extension GL_EXT_{name} : require\n" for name in needed)
@@ -209,12 +197,10 @@ def _expression(node: Node) -> str:
     kind, text = type(node), _expression
     if kind in _SYMBOLS:
         a, b = node.a, node.b
-        if not dtypes.is_float(_dtype(a)):
-            return f"({text(a)} {_SYMBOLS[kind]} {text(b)})"
-        suffix = "f" * (_dtype(a) == "float32")
-        if kind is prim.EQ and a.same_as(b):
+        is_float, suffix = dtypes.is_float(_dtype(a)), "f" * (_dtype(a) == "float32")
+        if is_float and kind is prim.EQ and a.same_as(b):
             return f"(!isnan({text(a)}))"
-        if kind in _PRECISE:
+        if is_float and kind in _PRECISE:
             return f"{_PRECISE[kind]}{suffix}({text(a)}, {text(b)})"
         return f"({text(a)} {_SYMBOLS[kind]} {text(b)})"
     match node:

@@ -13,11 +13,6 @@ from ..building.builder import build
 from ..runtime import devices, toolchain
 
 
-def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "print each back end's state, and how to install what is missing"
-    commands.add_parser("doctor", help=summary, description=summary).set_defaults(run=run)
-
-
 def run(options: argparse.Namespace) -> int:
     """Fails only if not even the CPU works."""
     for kind in devices.kinds():

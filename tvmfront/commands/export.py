@@ -11,9 +11,7 @@ from ..exporting.requests import is_pair
 from .programs import named
 
 
-def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "write a library and a C header that need neither Python nor TVM"
-    parser = commands.add_parser("export", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "program",
         metavar="FILE.py:NAME",
@@ -33,7 +31,6 @@ def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> Non
         "--freestanding", action="store_true", help="no heap or threads; needs fixed shapes"
     )
     parser.add_argument("--compiler", metavar="COMMAND", help="the C compiler for the target")
-    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -15,11 +15,8 @@ _FORMS = {
 }
 
 
-def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "print an exported library's kernels, signatures and targets, without running it"
-    parser = commands.add_parser("inspect", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("library", metavar="PATH")
-    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,8 +27,6 @@ def run(options: argparse.Namespace) -> int:
         for build in kernel["builds"]:
             needs = dict(build["needs"])
             parts = [x for x in needs.pop("features") if x not in FAULTY_DRIVERS]
-            parts += [
-                f"{name}={needs[name]}" for name in ("max_threads", "shared_bytes") if name in needs
-            ]
+            parts += [f"{x}={needs[x]}" for x in ("max_threads", "shared_bytes") if x in needs]
             print(f"  target {build['target']}" + f", which needs {' '.join(parts)}" * bool(parts))
     return 0

@@ -40,9 +40,7 @@ _USUAL_SIZE = 67
 _MOST_STORED_BYTES = 1 << 30
 
 
-def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "pack GPU kernels with a checker and timer, into one file that needs only NumPy"
-    parser = commands.add_parser("pack", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "program",
         metavar="FILE.py:NAME",
@@ -62,7 +60,6 @@ def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> Non
         metavar="NAME=VALUE",
         help=f"a size to check and time your kernels at (default: {_USUAL_SIZE})",
     )
-    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -10,12 +10,9 @@ from ..base.files import write_atomically
 from ..records import files, report
 
 
-def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "write tuning records as one HTML page"
-    parser = commands.add_parser("report", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("records", nargs="+", metavar="RECORDS")
     parser.add_argument("-o", "--output", help="default: the first file's name, with .html")
-    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:

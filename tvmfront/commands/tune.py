@@ -15,9 +15,7 @@ from . import programs
 _INTERRUPTED = 130
 
 
-def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
-    summary = "search for a program's fastest schedule, and record it"
-    parser = commands.add_parser("tune", help=summary, description=summary)
+def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "program",
         metavar="FILE.py:NAME",
@@ -32,7 +30,6 @@ def add_to(commands: argparse._SubParsersAction[argparse.ArgumentParser]) -> Non
     parser.add_argument("--records", metavar="PATH", help="default: FILE.jsonl")
     parser.add_argument("--timeout", type=float, help="seconds for each step of a trial")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="of a Dask cluster to run on")
-    parser.set_defaults(run=run)
 
 
 def run(options: argparse.Namespace) -> int:

@@ -32,9 +32,9 @@ class StageSpec:
 
     name: str
     definition: Definition
-    is_output: bool
+    is_output: bool = False
     # One loop for each of the definition's axes, and the splits and fuses that lead to `order`.
-    axes: tuple[Loop, ...]
+    axes: tuple[Loop, ...] = ()
     reduce_axes: tuple[Loop, ...]
     relations: tuple[Relation, ...] = ()
     order: tuple[Loop, ...]
@@ -44,7 +44,7 @@ class StageSpec:
     # For each pipelined loop, its number of stages.
     pipelines: Mapping[Loop, int] = dataclasses.field(default_factory=dict)
     # "root", "inline", a Place, or "auto": as deep in its readers as its indices need.
-    placement: str | Place
+    placement: str | Place = "root"
     store: Place | None = None
     layout: Layout | None = None
     scope: str = "global"

@@ -80,9 +80,7 @@ def random_inputs(parameters: Sequence[Any], shapes: Sequence[Sequence[int]]) ->
 
 def mismatch(got: Any, expected: Any, dtype: str) -> str | None:
     if dtype == "bfloat16":
-        got, expected = (
-            (np.atleast_1d(x).astype("uint32") << 16).view("f") for x in (got, expected)
-        )
+        got, expected = ((np.ravel(x).astype("uint32") << 16).view("f") for x in (got, expected))
     got, expected = np.ravel(got), np.ravel(expected)
     if dtype in TOLERANCES:
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
@@ -230,10 +228,8 @@ def run_kernels(
             try:
                 verdict, note = "ok", run_case(library, kernel, case, pack, torch)
             except CheckFailed as failure:
-                verdict, note = (
-                    "skipped" if failure.status == UNSUPPORTED else "FAILED",
-                    str(failure),
-                )
+                verdict = "skipped" if failure.status == UNSUPPORTED else "FAILED"
+                note = str(failure)
             sizes = "x".join(map(str, case["sizes"]))
             print(f"  {verdict:8}{kernel['name']:14}{sizes:16}{note}".rstrip(), flush=True)
             verdicts.append(verdict)

@@ -31,10 +31,8 @@ def standard_kernels() -> dict[str, Standard]:
     half, double = placeholder((L,), "float16", name="x"), placeholder((L,), "float64", name="x")
     A, B = placeholder((M, K), name="A"), placeholder((K, N), name="B")
     X, image = placeholder((M, N), name="X"), placeholder((M, N), "uint8", name="image")
-    labels, rows = (
-        placeholder((L,), "int32", name="labels"),
-        placeholder((K,), "int32", name="rows"),
-    )
+    labels = placeholder((L,), "int32", name="labels")
+    rows = placeholder((K,), "int32", name="rows")
     n, edged = reduce_axis(L, name="n"), extend(image, "edge")
     window = [(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1)]
     blur = compute((M, N), lambda i, j: sum(edged[i + dy, j + dx] for dy, dx in window))

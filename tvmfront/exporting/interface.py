@@ -16,9 +16,6 @@ LIBRARY_SUFFIXES = (
     *(f"_device_{verb}" for verb in ("name", "allocate", "free", "write", "read", "wait")),
 )
 KERNEL_SUFFIXES = ("", "_dl", "_on_device", "_last_error", "_target", "_WORKSPACE_BYTES")
-_TYPES = {name: f"{name}_t" for name in dtypes.NAMES}
-_TYPES |= {"bool": "bool", "float32": "float", "float64": "double"}
-_TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")
 
 
 class Entry(NamedTuple):
@@ -64,9 +61,9 @@ def kernel_functions(contents: Contents, number: int) -> Iterator[Entry]:
         for n, (each, name) in enumerate(zip(signature.parameters, arguments, strict=True)):
             const = "const " * (n < len(signature.inputs))
             if isinstance(each, Tensor):
-                yield f"{const}{array_type or _TYPES[each.dtype]} *{name}"
+                yield f"{const}{array_type or dtypes.IN_C[each.dtype]} *{name}"
             else:
-                yield f"{_TYPES[each.dtype]} {name}"
+                yield f"{dtypes.IN_C[each.dtype]} {name}"
 
     def call(suffix: str, array_type: str | None, by: str, given: list[str], about: str) -> Entry:
         parameters = [*declared(array_type), *(f"int64_t {name}" for name in given)]
@@ -108,8 +105,7 @@ def library_functions(contents: Contents) -> Iterator[Entry]:
         about = (
             "Sets the threads for parallel loops, the caller included, from 1 to 1024. With 0, as "
             "at the start, it is TVMFRONT_NUM_THREADS, OMP_NUM_THREADS or else the usable cores. "
-            "It waits for calls "
-            "that are in progress."
+            "It waits for calls that are in progress."
         )
         yield Entry("int ", f"{prefix}_set_threads", ["int n"], "tvf_set_threads(n)", about)
     if contents.form == "wasm":
@@ -131,13 +127,11 @@ def _device_functions(prefix: str, array: str) -> Iterator[Entry]:
     yield Entry("int ", f"{prefix}_select", ["int index"], "tvf_select_device(index)", about)
     about = "The device's name, or NULL and an error."
     yield Entry("const char *", f"{prefix}_name", [], "tvf_device_name()", about)
-    yield Entry(
-        "int ",
-        f"{prefix}_allocate",
-        [f"{array}*array", "size_t bytes"],
-        "tvf_new_resident((tvf_resident **)array, bytes)",
-        "Makes an array on the device, with unspecified contents, for any kernel in this library.",
+    about = (
+        "Makes an array on the device, with unspecified contents, for any kernel in this library."
     )
+    value = "tvf_new_resident((tvf_resident **)array, bytes)"
+    yield Entry("int ", f"{prefix}_allocate", [f"{array}*array", "size_t bytes"], value, about)
     about = "Queued work may still be using the array."
     value = "tvf_free_resident((tvf_resident *)array)"
     yield Entry("int ", f"{prefix}_free", [f"{array}array"], value, about)
@@ -145,12 +139,8 @@ def _device_functions(prefix: str, array: str) -> Iterator[Entry]:
         ("write", [f"{array}array", "const void *host"], "true"),
         ("read", ["void *host", f"const {array}array"], "false"),
     ):
-        yield Entry(
-            "int ",
-            f"{prefix}_{verb}",
-            [*parameters, "size_t bytes"],
-            f"tvf_copy_resident((const tvf_resident *)array, (void *)host, bytes, {to_device})",
-            f"{verb.title()}s the start of an array, after all queued work, and waits.",
-        )
+        about = f"{verb.title()}s the start of an array, after all queued work, and waits."
+        value = f"tvf_copy_resident((const tvf_resident *)array, (void *)host, bytes, {to_device})"
+        yield Entry("int ", f"{prefix}_{verb}", [*parameters, "size_t bytes"], value, about)
     about = "Waits for all queued work."
     yield Entry("int ", f"{prefix}_wait", [], "tvf_wait_for_device()", about)

@@ -130,13 +130,12 @@ def _compile(wanted: Sequence[Request], prefix: str, form: str, machine: Target)
     # A kernel with the library's name shares this one function with it.
     reserved = [*interface.LIBRARY_SUFFIXES, *["_last_error"] * (prefix not in preferred)]
     names, members = Names([prefix + suffix for suffix in reserved]), []
+    freestanding = form == "freestanding"
     for n, request in enumerate(wanted):
         builds = []
         for m, target in enumerate(request.targets):
             recipe, functions = request.recipe_for(target), f"tvf_function_{n}_{m}"
-            code = compile_objects(
-                recipe, target, functions, Account(), True, form == "freestanding"
-            )
+            code = compile_objects(recipe, target, functions, Account(), True, freestanding)
             constants = code.preparation.constants(recipe.signature.snapshots())
             held = code.description._replace(constants=[each.tobytes() for each in constants])
             code = code._replace(description=held)

@@ -7,6 +7,7 @@ import hashlib
 import pathlib
 import tempfile
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..base.errors import BuildError
 from ..runtime import cache, custom_code, linking
@@ -15,12 +16,7 @@ from .contents import Contents
 from .toolchains import Toolchain
 
 _NATIVE = pathlib.Path(__file__).parent.parent / "native"
-_INCLUDES = [
-    pathlib.Path(linking.HEADERS),
-    _NATIVE,
-    _NATIVE / "export",
-    _NATIVE / "glad" / "include",
-]
+_INCLUDES = [pathlib.Path(linking.HEADERS), _NATIVE, _NATIVE / "export", _NATIVE / "glad/include"]
 _FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
 _FLAGS += ["-DTVF_EXPORTED", "-w", *(f"-I{folder}" for folder in _INCLUDES)]
 _FREESTANDING = ["-Os", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"]
@@ -30,6 +26,13 @@ _WASM_STACK_BYTES = 1 << 20
 # TVM gives every object these, compiled for its target. Were they shared, code for an old CPU could
 # call a copy that is for a new one.
 _OWN_HELPERS = ["--localize-symbol=__extendhfsf2", "--localize-symbol=__truncsfhf2"]
+
+
+class _Link(NamedTuple):
+    folder: str
+    objects: Sequence[str]
+    visible: Sequence[str]
+    file_name: str
 
 
 def package(
@@ -53,9 +56,8 @@ def package(
         tools.run([*flags, "-c", "library.c"], folder, f"compile {file_name}")
         link = {"shared": _shared, "wasm": _wasm}.get(contents.form, _archive)
         custom = custom_code.compile_units(contents.units, tools.compiler, folder)
-        link(
-            contents, tools, ["library.o", *objects, *custom, *runtime], visible, folder, file_name
-        )
+        inputs = ["library.o", *objects, *custom, *runtime]
+        link(contents, tools, _Link(folder, inputs, visible, file_name))
         return _output(tools, folder, "result")
 
 
@@ -102,14 +104,8 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-def _shared(
-    contents: Contents,
-    tools: Toolchain,
-    objects: Sequence[str],
-    visible: Sequence[str],
-    folder: str,
-    file_name: str,
-) -> None:
+def _shared(contents: Contents, tools: Toolchain, link: _Link) -> None:
+    folder, objects, visible, file_name = link
     script = "{ global: " + "".join(f'"{name}"; ' for name in visible) + "local: *; };"
     write_files(folder, {"symbols": script.encode()})
     flags = ["-shared", "-static-libgcc", "-Xlinker", f"-soname={file_name}"]
@@ -118,14 +114,8 @@ def _shared(
     tools.run([*flags, "-o", "result", *objects, *libraries], folder, f"link {file_name}")
 
 
-def _wasm(
-    contents: Contents,
-    tools: Toolchain,
-    objects: Sequence[str],
-    visible: Sequence[str],
-    folder: str,
-    file_name: str,
-) -> None:
+def _wasm(contents: Contents, tools: Toolchain, link: _Link) -> None:
+    folder, objects, visible, file_name = link
     # With the stack first, an overflow traps rather than overwrites.
     options = ["--no-entry", "--strip-all", "--stack-first", f"-zstack-size={_WASM_STACK_BYTES}"]
     options += [f"--export={name}" for name in visible]
@@ -133,15 +123,9 @@ def _wasm(
     tools.run([*flags, "-o", "result", *objects, "-lm"], folder, f"link {file_name}")
 
 
-def _archive(
-    contents: Contents,
-    tools: Toolchain,
-    objects: Sequence[str],
-    visible: Sequence[str],
-    folder: str,
-    file_name: str,
-) -> None:
+def _archive(contents: Contents, tools: Toolchain, link: _Link) -> None:
     """One object whose other symbols are local, so that two archives can be in one program."""
+    folder, objects, visible, _ = link
     member = f"{contents.prefix[:100]}.tvmfront.o"
     tools.run(["-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", member, *objects], folder, "link")
     write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})

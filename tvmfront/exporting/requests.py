@@ -74,9 +74,8 @@ def _request(item: Any, name: str | None, machines: Sequence[Target] | None) -> 
     if isinstance(item, Kernel):
         recipe = _recipe_of(item)
         automatic = machines is not None and _is_automatic(recipe, item.target)
-        return Request(
-            recipe._replace(name=name or recipe.name), machines or [item.target], automatic
-        )
+        named = recipe._replace(name=name or recipe.name)
+        return Request(named, machines or [item.target], automatic)
     if not is_pair(item):
         raise BuildError(
             f"cannot export {describe(item)}; pass a kernel from tv.build, a pair of a schedule or "

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ..analysis.definition import Check
-from ..analysis.term import TRUE, ZERO, Term, Var, make
+from ..analysis.term import FALSE, TRUE, ZERO, Term, Var, make
 from ..ast.procedures import CFunction
 from ..ast.table import Op
 
@@ -277,9 +277,8 @@ class Code(NamedTuple):
 
     @staticmethod
     def of(body: Block, frame: Buffer | None = None) -> Code:
-        return Code(
-            [Function(frame or Buffer("frame", "int64"), Var("begin"), Var("end"), body)], []
-        )
+        entry = Function(frame or Buffer("frame", "int64"), Var("begin"), Var("end"), body)
+        return Code([entry], [])
 
     @property
     def entry(self) -> Block:
@@ -295,73 +294,53 @@ def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
     return (*allocations, *body, *(Free(each.buffer) for each in reversed(allocations)))
 
 
+# The fields that have a statement's own terms. Each is a term, a tuple of them, or None.
+_TERM_FIELDS: dict[type, tuple[str, ...]] = {
+    For: ("window", "extent"),
+    Parallel: ("iterations", "work", "tiles"),
+    RunTasks: ("task", "iterations", "work", "tiles"),
+    Call: ("places", "values"),
+    Store: ("places", "values"),
+    Grid: ("extents", "slots"),
+    DoUntil: ("until",),
+    Copy: ("destination", "source"),
+    If: ("condition",),
+    Let: ("value",),
+    Allocate: ("shape",),
+    Pointer: ("address",),
+    Note: ("subject", "value"),
+    Dispatch: ("function",),
+    Prefetch: ("place",),
+    Check: Check._fields,
+}
+
+
 def with_terms(statement: Statement, rewrite: Callable[[Term], Term]) -> Statement | None:
     """The statement with its own terms rewritten; None if that leaves it nothing to do."""
-    match statement:
-        case For(extent=extent, window=window):
-            part = window and (rewrite(window[0]), rewrite(window[1]))
-            return statement._replace(extent=rewrite(extent), window=part)
-        case Parallel() | RunTasks():
-            if isinstance(statement, RunTasks):
-                statement = statement._replace(task=rewrite(statement.task))
-            return statement._replace(
-                iterations=rewrite(statement.iterations),
-                work=rewrite(statement.work),
-                tiles=statement.tiles and rewrite(statement.tiles),
-            )
-        case Call(function, places, values):
-            return Call(function, tuple(map(rewrite, places)), tuple(map(rewrite, values)))
-        case Grid(extents=extents, slots=slots):
-            return statement._replace(
-                extents=tuple(map(rewrite, extents)), slots=slots and rewrite(slots)
-            )
-        case DoUntil(body, until):
-            return DoUntil(body, rewrite(until))
-        case Copy(destination, source, elements):
-            return Copy(rewrite(destination), rewrite(source), elements)
-        case If():
-            return statement._replace(condition=rewrite(statement.condition))
-        case Store():
-            places = tuple(map(rewrite, statement.places))
-            if any(place.op is not Op.LOAD for place in places):  # Masked off altogether.
-                return None
-            return Store(places, tuple(map(rewrite, statement.values)), statement.atomic)
-        case Let():
-            return Let(statement.var, rewrite(statement.value))
-        case Allocate():
-            return Allocate(statement.buffer, tuple(map(rewrite, statement.shape)))
-        case Pointer():
-            return Pointer(statement.buffer, rewrite(statement.address))
-        case Note(kind, subject, value):
-            return Note(kind, rewrite(subject), rewrite(value))
-        case Dispatch(function, frame):
-            return Dispatch(rewrite(function), frame)
-        case Prefetch():
-            return Prefetch(rewrite(statement.place))
-        case Check():
-            check = statement.rewritten(rewrite)
-            return None if check.failed.op is Op.CONST and not check.failed.attr else check
-    return statement
+    new: dict[str, Any] = {}
+    for name in _TERM_FIELDS.get(type(statement), ()):
+        if old := getattr(statement, name):
+            new[name] = rewrite(old) if isinstance(old, Term) else tuple(map(rewrite, old))
+    result = statement._replace(**new)
+    if isinstance(result, Store) and any(place.op is not Op.LOAD for place in result.places):
+        return None  # Masked off altogether.
+    return None if isinstance(result, Check) and result.failed is FALSE else result
 
 
 def terms_of(statement: Statement) -> list[Term]:
     """The statement's own terms, without those of the statements inside it."""
     found: list[Term] = []
-
-    def note(term: Term) -> Term:
-        found.append(term)
-        return term
-
-    with_terms(statement, note)
+    for name in _TERM_FIELDS.get(type(statement), ()):
+        terms = getattr(statement, name)
+        found += [terms] if isinstance(terms, Term) else terms or ()
     return found
 
 
 def with_blocks(statement: Statement, rewrite: Callable[[Block], Block]) -> Statement:
     """The statement with each block that it holds rewritten."""
     if isinstance(statement, If):
-        return statement._replace(
-            body=rewrite(statement.body), otherwise=rewrite(statement.otherwise)
-        )
+        body, otherwise = rewrite(statement.body), rewrite(statement.otherwise)
+        return statement._replace(body=body, otherwise=otherwise)
     if isinstance(statement, For | Parallel | Grid | Together | DoUntil):
         return statement._replace(body=rewrite(statement.body))
     return statement

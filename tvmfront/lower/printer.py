@@ -148,9 +148,8 @@ class _LoopPrinter:
             case ir.Parallel(begin, end, iterations, work, body, tiles):
                 cycles = work is not ZERO and text(work)
                 loop = _call("parallel", text(iterations), work=cycles, tiles=tiles and text(tiles))
-                self._suite(
-                    f"for {self._bind(begin)}, {self._bind(end)} in {loop}", body, begin, end
-                )
+                names = f"{self._bind(begin)}, {self._bind(end)}"
+                self._suite(f"for {names} in {loop}", body, begin, end)
             case ir.Grid(_, blocks, extents, threads, body, slot, slots, explicit):
                 shapes = _list(map(text, extents)), _list(x.high + 1 for x in threads)
                 grid = _call("grid", *shapes, slots=slots and text(slots), explicit=explicit)
@@ -158,9 +157,8 @@ class _LoopPrinter:
                 names = ", ".join(_list(map(self._bind, group)) for group in groups)
                 self._suite(f"for {names} in {grid}", body, *itertools.chain(*groups))
             case ir.If(condition, body, otherwise, likely):
-                self._suite(
-                    f"if {_call('likely', text(condition)) if likely else text(condition)}", body
-                )
+                test = _call("likely", text(condition)) if likely else text(condition)
+                self._suite(f"if {test}", body)
                 if otherwise:
                     self._suite("else", otherwise)
             case ir.Store(places, values, None) if len(places) > 2:

@@ -231,7 +231,6 @@ def _own_uses(term: Term) -> _Uses:
     elif not op.primitive:
         uses.append(NUMPY_ARITHMETIC)
     _require(op is not Op.READ, "a read of a tensor has not become a load from its buffer")
-    _require(op.arity in (None, len(term.args)), f"{op} has the wrong number of operands")
     # A float16 may pass between its bits and a float32, since machines convert it.
     converting = dtype == "float16" and op in (Op.CAST, Op.BITS)
     if (dtype in dtypes.HALVES and not converting) or (dtype, op) == ("bool", Op.LOAD):

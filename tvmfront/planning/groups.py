@@ -47,17 +47,7 @@ def preconditions_as_stages(program: Program) -> ScheduleSpec:
     for number, (_, ranges, check) in enumerate(program.preconditions):
         name, loops = f"check {number}", tuple(Loop(x.var.name, reduces=True) for x in ranges)
         definition = Definition(name, "", (), (), (), (check,), reduced=tuple(ranges))
-        stages.append(
-            StageSpec(
-                name=name,
-                definition=definition,
-                is_output=False,
-                axes=(),
-                reduce_axes=loops,
-                order=loops,
-                placement="root",
-            )
-        )
+        stages.append(StageSpec(name=name, definition=definition, reduce_axes=loops, order=loops))
     return ScheduleSpec(program, stages)
 
 

@@ -34,9 +34,8 @@ def block_shape(nests: Sequence[Nest], target: Target) -> tuple[int, ...]:
                 )
     if isinstance(nests[0].tensorized, TensorCoreTile):
         if shape[0] > WARP:
-            raise refusal(
-                nests[0].stage, f"a warp has {WARP} threads along x, and there are {askers[0]}"
-            )
+            problem = f"a warp has {WARP} threads along x, and there are {askers[0]}"
+            raise refusal(nests[0].stage, problem)
         shape[0] = WARP
         askers.insert(0, f"{WARP} for a warp")
     if math.prod(shape) > target.max_threads:

@@ -52,17 +52,11 @@ def needs_outer_accumulator(
 
 def _is_float_sum(definition: Definition) -> bool:
     reducer = definition.reducer
-    return (
-        reducer is not None
-        and not reducer.laws.in_order
-        and definition.targets is None
-        and all(dtypes.is_float(operand.dtype) for operand in reducer.left)
-        and all(
-            total.op is Op.ADD and {*total.args} == {left, right}
-            for total, left, right in zip(
-                reducer.combined, reducer.left, reducer.right, strict=True
-            )
-        )
+    if reducer is None or reducer.laws.in_order or definition.targets is not None:
+        return False
+    return all(
+        dtypes.is_float(left.dtype) and total.op is Op.ADD and {*total.args} == {left, right}
+        for total, left, right in zip(reducer.combined, reducer.left, reducer.right, strict=True)
     )
 
 

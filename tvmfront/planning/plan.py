@@ -107,12 +107,10 @@ class Plan:
     def _finish(self, nest: Nest) -> None:
         """Checks what depends on all its loops, and notes where its threads must wait."""
         if replaced := tensorizing.replaced_on(nest.stage, self.target):
-            kernel = replaced[1]
-            nest.tensorized = (
-                tensor_cores.match(nest)
-                if isinstance(kernel, str)
-                else matching.match(nest, kernel)
-            )
+            if isinstance(kernel := replaced[1], str):
+                nest.tensorized = tensor_cores.match(nest)
+            else:
+                nest.tensorized = matching.match(nest, kernel)
         if nest.role in ("kernel", "team"):
             pipelines.mark(nest)
         if nest.role == "team":
@@ -131,17 +129,15 @@ class Plan:
         for use in uses:
             deepest = deepest.shared_with(use.ready)
         if not isinstance(place, Place):
-            used = {
-                v for span in needed_region(domain, uses, deepest) for n in span for v in n.free
-            }
+            region = needed_region(domain, uses, deepest)
+            used = {var for span in region for bound in span for var in bound.free}
             while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
                 deepest = deepest.outer()
             return self._out_of_kernel(stage, domain, deepest) or deepest
         level, host = self._level_of(stage, place, "compute_at"), self._host(place)
         if host.tensorized and level.depth > host.deepest.depth:
-            raise tensorizing.refusal(
-                host.stage, f"{stage.name} is computed at {place}, which it replaces"
-            )
+            problem = f"{stage.name} is computed at {place}, which it replaces"
+            raise tensorizing.refusal(host.stage, problem)
         for use in uses:
             if use.ready.path_from(level) is None:
                 reader = use.reader.stage.name
@@ -270,18 +266,13 @@ class Plan:
     ) -> Nest:
         hosts = self._hosts | self._loops_around_automatic_stages(stage, definition)
         common = window, self.target, hosts, role, self._shares_state(stage, definition)
-        untouched = stage.placement == "auto" and not (
-            stage.kinds or stage.relations or stage.tensorize
-        )
-        if untouched and role in ("cpu", "private"):
+        untouched = not (stage.kinds or stage.relations or stage.tensorize)
+        if stage.placement == "auto" and untouched and role in ("cpu", "private"):
             # Left alone under a vectorized reader, a reduction is computed for all lanes at once.
-            lanes = {
-                use.reader.loops[-1].var for use in uses if use.reader.deepest is not use.level
-            }
+            lanes = {x.reader.loops[-1].var for x in uses if x.reader.deepest is not x.level}
             for dim in reversed(range(len(window.needed))):
-                if window.needed[dim].extent is not ONE and any(
-                    lanes & use.indices[dim].free for use in uses
-                ):
+                is_along_lanes = any(lanes & use.indices[dim].free for use in uses)
+                if window.needed[dim].extent is not ONE and is_along_lanes:
                     with contextlib.suppress(ScheduleError):
                         return Nest(stage, definition, level, *common, stage.axes[dim])
         return Nest(stage, definition, level, *common)
@@ -300,10 +291,8 @@ class Plan:
     def _plan_prefetch(self, nest: Nest, field: Field, loop: Loop, distance: int) -> None:
         stage, level = nest.stage, nest.level_of(loop)
         uses = [use for use in self._uses[field] if use.level.path_from(level) is not None]
-        placed = (
-            field in self._makers and self.nests[self._makers[field]] not in self.root.producers
-        )
-        if not uses or placed:
+        maker = self._makers.get(field)
+        if not uses or (maker and self.nests[maker] not in self.root.producers):
             raise ScheduleError(
                 f"cannot prefetch {field.name} at {stage.name}.{loop}{stage.line('prefetch')}: it "
                 "must be an input or a stage at root, and be read inside that loop"

@@ -74,9 +74,8 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
             name = nest.tensorized.kernel.name if isinstance(nest.tensorized, Matched) else WMMA
             yield f"{indent}with {name}:"
             indent += "  "
-    indices = ", ".join(
-        map(str, nest.indices if definition.targets is None else definition.targets)
-    )
+    written = nest.indices if definition.targets is None else definition.targets
+    indices = ", ".join(map(str, written))
     reads = ", ".join(field.name for field in definition.inputs())
     if definition.call:
         results = ", ".join(field.name for field in definition.fields)

@@ -61,10 +61,8 @@ def at_root(schedule: ScheduleSpec, field: Field) -> Storage:
         )
     if stage is None or stage.is_output or field in schedule.dense:
         return Storage(root, [x.extent for x in field.domain], [x.start for x in field.domain])
-    name, everything = (
-        stage.name + stage.line("layout"),
-        Window(list(field.domain), list(field.domain)),
-    )
+    name = stage.name + stage.line("layout")
+    everything = Window(list(field.domain), list(field.domain))
     return for_window(name, field.domain, everything, root, root.facts, stage.layout, False)
 
 

@@ -43,19 +43,17 @@ def role_of(stage: StageSpec, definition: Definition, level: Level, uses: Sequen
     if stage.scope == "local" or definition.targets is not None:
         why = "is local" if stage.scope == "local" else "is a scatter inside a kernel"
         cure = 'use the "shared" scope' if stage.scope == "local" else "use compute_root"
-        if bound or needed_by or stage.scope == "shared":
-            problem = (
-                f"its loop {tags[bound[0]]} cannot be bound to {bound[0]}{stage.line('bind')}"
-                if bound
-                else f"the threads that compute {needed_by[0]} together cannot read it"
-                if needed_by
-                else "it cannot be in shared memory"
-            )
-            raise ScheduleError(f"{name} {why}, so each thread has its own, and {problem}; {cure}")
-        return "private"
-    spans_threads = any(
-        _is_threaded(inner) for use in uses for inner in use.level.path_from(level) or ()
-    )
+        if bound:
+            problem = f"its loop {tags[bound[0]]} cannot be bound to {bound[0]}{stage.line('bind')}"
+        elif needed_by:
+            problem = f"the threads that compute {needed_by[0]} together cannot read it"
+        elif stage.scope == "shared":
+            problem = "it cannot be in shared memory"
+        else:
+            return "private"
+        raise ScheduleError(f"{name} {why}, so each thread has its own, and {problem}; {cure}")
+    between = (inner for use in uses for inner in use.level.path_from(level) or ())
+    spans_threads = any(map(_is_threaded, between))
     return "team" if stage.scope == "shared" or bound or needed_by or spans_threads else "private"
 
 

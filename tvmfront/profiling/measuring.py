@@ -120,8 +120,7 @@ def _counts(plan: Plan, nests: Sequence[Nest], sizes: dict[Var, Term]) -> tuple[
     definitions = [plan._definitions[nest.stage] for nest in nests]
     flops = [counting.flops(each, sizes) for each in definitions]
     inner = {field for each in definitions[1:] for field in each.fields}
-    fields = {
-        x.earlier_values_of or x for each in definitions for x in (*each.fields, *each.inputs())
-    }
+    touched = (field for each in definitions for field in (*each.fields, *each.inputs()))
+    fields = {field.earlier_values_of or field for field in touched}
     traffic = sum(counting.field_bytes(field, sizes) for field in fields - inner)
     return None if None in flops else sum(filter(None, flops)), traffic

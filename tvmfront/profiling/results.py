@@ -58,16 +58,8 @@ class Profile:
         for x in self.stages:
             rate = "?" if x.gflops is None else f"{x.gflops:.1f}"
             share = f"{x.seconds / (self.seconds or 1):.0%}"
-            rows.append(
-                (
-                    x.name,
-                    duration(x.seconds),
-                    share,
-                    rate,
-                    amount(x.bytes),
-                    amount(x.workspace_bytes),
-                )
-            )
+            amounts = amount(x.bytes), amount(x.workspace_bytes)
+            rows.append((x.name, duration(x.seconds), share, rate, *amounts))
         rows.append(("In all", duration(self.seconds), "", "", "", amount(self.workspace_bytes)))
         first, *others = (max(map(len, column)) for column in zip(*rows, strict=True))
         return "\n".join(

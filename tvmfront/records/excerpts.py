@@ -119,9 +119,8 @@ class Excerpt:
         if is_fixed and self._values is not None:
             data = (constant(self._values[old]) if old._op.is_computed else old)._op.data
         strided = old._op.strided_dims if old._op.kind == "placeholder" else 0
-        op = Operation(
-            kind, name, shape, [old._dtype], old._op.location, data=data, strided_dims=strided
-        )
+        location = old._op.location
+        op = Operation(kind, name, shape, [old._dtype], location, data=data, strided_dims=strided)
         (self.constants if is_fixed else self.inputs)[old] = op.outputs[0]
         return op.outputs[0]
 

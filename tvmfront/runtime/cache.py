@@ -79,9 +79,8 @@ def store(key: str, data: bytes, in_memory: bool = False) -> None:
 def _folder() -> str:
     if chosen := os.environ.get("TVMFRONT_CACHE_DIR"):
         return os.path.expanduser(chosen)
-    return os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "tvmfront"
-    )
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(caches, "tvmfront")
 
 
 def _private_folder() -> str:
@@ -127,10 +126,7 @@ def _compiler_identity() -> str:
     tvm = importlib.util.find_spec("tvm")
     if tvm is not None and tvm.origin is not None:
         root = os.path.dirname(tvm.origin)
-        paths += [
-            os.path.join(root, "_version.py"),
-            os.path.join(root, "lib", "libtvm_compiler.so"),
-        ]
+        paths += [os.path.join(root, name) for name in ("_version.py", "lib/libtvm_compiler.so")]
     marks = []
     for path in paths:
         with contextlib.suppress(OSError):

@@ -124,9 +124,8 @@ class CSource:
 def string(text: str) -> str:
     """A C string. Everything but letters and digits is escaped, so names stay text."""
     data = text.encode(errors="backslashreplace")
-    return (
-        '"' + "".join(chr(b) if b < 128 and chr(b).isalnum() else f"\\{b:03o}" for b in data) + '"'
-    )
+    escaped = "".join(chr(b) if b < 128 and chr(b).isalnum() else f"\\{b:03o}" for b in data)
+    return f'"{escaped}"'
 
 
 def braced(items: Iterable[object]) -> str:

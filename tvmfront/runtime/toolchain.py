@@ -25,9 +25,8 @@ def nvrtc() -> ctypes.CDLL | None:
     for path in (*sorted(paths), "libnvrtc.so.13", "libnvrtc.so.12"):
         with contextlib.suppress(OSError):
             # It opens this one by name, and the wheel's folder is on no search path.
-            for builtins in glob.glob(
-                f"{glob.escape(os.path.dirname(path))}/libnvrtc-builtins.so.*"
-            ):
+            folder = glob.escape(os.path.dirname(path))
+            for builtins in glob.glob(f"{folder}/libnvrtc-builtins.so.*"):
                 ctypes.CDLL(builtins)
             return ctypes.CDLL(path)
     return None

@@ -15,11 +15,14 @@ def write_files(folder: str, files: Mapping[str, bytes]) -> None:
         pathlib.Path(folder, name).write_bytes(data)
 
 
+def run_in(folder: str, command: Sequence[str]) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+
+
 def run_tool(tool: str, arguments: Sequence[str], folder: str, purpose: str, cure: str) -> str:
     """Returns what it printed. `tool` may have arguments of its own."""
     try:
-        command = [*shlex.split(tool), *arguments]
-        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        done = run_in(folder, [*shlex.split(tool), *arguments])
     except (OSError, ValueError) as error:
         raise BuildError(
             f"tvmfront links kernels with a C compiler, and cannot run {tool!r} ({error}); {cure}"

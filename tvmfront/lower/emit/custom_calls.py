@@ -12,9 +12,6 @@ from ...base import dtypes
 from ..ir import Allocate, Block, Buffer, Call, Wrapper, scoped
 from .memory import Buffers
 
-_C_TYPES = {"float32": "float", "float64": "double", "bool": "bool"}
-_C_TYPES |= dict.fromkeys(dtypes.HALVES, "uint16_t")
-
 
 def custom_call(definition: Definition, procedure: CustomStage, memory: Buffers) -> Block:
     values, arguments, scratch = definition.values[len(procedure.arrays) :], [], []
@@ -37,7 +34,7 @@ def c_call(source: CFunction, arguments: Sequence[tuple[str, Term]]) -> Call:
     values: list[Term] = []
     passed, declared = [], []
     for use, term in arguments:
-        kind = _C_TYPES.get(term.dtype, f"{term.dtype}_t")
+        kind = dtypes.IN_C[term.dtype]
         if use != "value":
             passed.append(f"({'const ' * (use == 'read')}{kind} *)tvf_array{len(places)}")
             places.append(term)

@@ -61,17 +61,14 @@ class Frame:
                 is_dense = field in dense or parameter in signature.dense or bool(self._scope)
                 unpack += self._array(field, best_dense, is_dense)
             else:
-                unpack.append(
-                    Let(program.parameter(parameter), from_word(self._next(), parameter.dtype))
-                )
+                value = from_word(self._next(), parameter.dtype)
+                unpack.append(Let(program.parameter(parameter), value))
                 self.pitched.append(0)
         for each in signature.constants if constants is None else constants:
             unpack.append(self._pointer(each if isinstance(each, Field) else program.field(each)))
         self.unpack = tuple(unpack)
         # The word that each variable or buffer comes from.
-        self.words: dict[Var | Buffer, Term] = {
-            item: accesses([value])[0] for item, value in unpack
-        }
+        self.words = {item: accesses([value])[0] for item, value in unpack}
         self.homes = {program.field(x): program.field(y) for x, y in signature.lives_in.items()}
         for field, home in self.homes.items():
             self.buffers[field], self.strides[field] = self.buffers[home], self.strides[home]

@@ -16,8 +16,8 @@ from ...analysis.algebra import (
     quotient,
 )
 from ...analysis.bounds import Range
-from ...analysis.term import ONE, ZERO, Term, Var, accesses, const, make
-from ...ast.table import Op
+from ...analysis.definition import Field
+from ...analysis.term import ONE, ZERO, Term, Var, accesses, const
 from ...base import dtypes
 from ...base.target import Target
 from ...directives.loops import BLOCKS, BOUND, TEAM, THREADS
@@ -40,9 +40,7 @@ from ..ir import (
     rewrite_terms,
     scoped,
 )
-from .frame import dense_strides
-from .memory import flat_offset
-from .nests import Places, Writer, atomic_operation, guarded, over_ranges, ranges_of, room_for
+from .nests import Places, Writer, atomic_operation, guarded, over_ranges, room_for
 from .pipelines import pipelined
 from .tensor_cores import TensorCores
 
@@ -94,10 +92,8 @@ class GpuWriter(Writer):
         has_scan = any(each.definition.time is not None for each in nests)
         self._barrier = Synchronize("global" if has_scan else "shared")
         self._tensor_cores = None
-        if isinstance(nest.tensorized, TensorCoreTile):
-            self._tensor_cores = TensorCores(
-                nest, nest.tensorized, self._plan, self._memory, self._threads
-            )
+        if isinstance(tile := nest.tensorized, TensorCoreTile):
+            self._tensor_cores = TensorCores(nest, tile, self._plan, self._memory, self._threads)
         body = self._without_idle_threads(nest, super()._own_work(nest, depth, places, threaded))
         bound = {loop.kind: (loop.var, loop.full) for loop in nest.loops}
         blocks, extents = zip(*(bound.get(x) or (Var(x, (0, 0)), ONE) for x in BLOCKS), strict=True)
@@ -123,12 +119,8 @@ class GpuWriter(Writer):
         written = For(loop.var, extent, body, "serial" if loop.kind == "serial" else "unroll")
         if level.stages == 1:
             return (written,)
-        early = (
-            x
-            for nest in level.producers
-            if nest.is_pipelined
-            for x in self._producer(nest, threaded)
-        )
+        caches = [each for each in level.producers if each.is_pipelined]
+        early = (x for cache in caches for x in self._producer(cache, threaded))
         # The loop's variable is replaced, and a cache's slot depends on it.
         written = written._replace(body=rewrite_terms(body, self._memory.loads))
         fill = guarded(loop.guards, tuple(early))
@@ -199,36 +191,15 @@ class GpuWriter(Writer):
         (place,), (value,) = places, definition.values
         value = value if dtypes.is_float(value.dtype) else cast(value, place.dtype)
         masked = place.attr.at(place.args[1], definition.condition)
-        return (
-            *definition.checks,
-            Store((masked,), (value,), atomic_operation(definition.reducer)),
-        )
+        update = Store((masked,), (value,), atomic_operation(definition.reducer))
+        return (*definition.checks, update)
 
-    def _scatter(self, nest: Nest, threaded: bool) -> Block:
+    def _totals(self, nest: Nest, field: Field, state: Var) -> Buffer | None:
         """Atomics work on integers of 32 and 64 bits, so other totals are held as those."""
-        definition, reducer = nest.definition, nest.definition.reducer
-        assert reducer is not None and definition.targets is not None
-        (field,), (state,) = definition.fields, reducer.left
         bits, is_float = dtypes.bits(state.dtype), dtypes.is_float(state.dtype)
         if not _collides(nest) or (bits >= 32 and not is_float):
-            return super()._scatter(nest, threaded)
-        held = Buffer(field.name, f"uint{bits}" if is_float else "int32", scope="global")
-
-        def converted(value: Term, dtype: str) -> Term:
-            return make(Op.BITS, dtype, value) if is_float else cast(value, dtype)
-
-        shape, everywhere = [span.extent for span in field.domain], ranges_of(field.domain)
-        here = [each.var for each in everywhere]
-        total, target = (
-            held.at(flat_offset(indices, dense_strides(shape)))
-            for indices in (here, definition.targets)
-        )
-        start = Store((total,), (converted(reducer.identity[0], held.dtype),))
-        result = Substitution({state: converted(total, state.dtype)})(definition.finish[0])
-        finish = Store((self._memory.element(field, here),), (result,))
-        work = If(nest.nonempty, self._from_depth(nest, 0, (target,), threaded))
-        ends = [self._everywhere(nest, everywhere, store) for store in (start, finish)]
-        return scoped([Allocate(held, tuple(shape))], (*ends[0], work, *ends[1]))
+            return super()._totals(nest, field, state)
+        return Buffer(field.name, f"uint{bits}" if is_float else "int32", scope="global")
 
     def _everywhere(self, nest: Nest, ranges: Sequence[Range], store: Store) -> Block:
         if nest.role != "kernel":

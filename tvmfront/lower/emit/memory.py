@@ -23,9 +23,8 @@ class Buffers:
         self._plan, self._given, self._strides = plan, given, strides
         self._buffers = dict(given)
         for stage, nest in plan.nests.items():
-            scope = (
-                "shared" if (nest.role, stage.scope) == ("team", "shared") else _SCOPES[nest.role]
-            )
+            is_shared = nest.role == "team" and stage.scope == "shared"
+            scope = "shared" if is_shared else _SCOPES[nest.role]
             for field in nest.definition.fields:
                 self._buffers.setdefault(field, Buffer(field.name, field.dtype, scope=scope))
                 self._buffers[field].pipelined = nest.is_pipelined
@@ -43,10 +42,8 @@ class Buffers:
 
     def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
         own = [field for field in fields if field not in self._given]
-        return [
-            Allocate(self.buffer(f), tuple(map(self.loads, self._plan.storage(f).shape)))
-            for f in own
-        ]
+        shapes = (tuple(map(self.loads, self._plan.storage(field).shape)) for field in own)
+        return list(map(Allocate, map(self.buffer, own), shapes))
 
     def element(self, field: Field, indices: Sequence[Term], mask: Term = TRUE) -> Term:
         field = field.earlier_values_of or field

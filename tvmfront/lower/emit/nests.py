@@ -5,7 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from ...analysis.algebra import Substitution, below, ceil_quotient, greatest, modulo, select
+from ...analysis.algebra import (
+    Substitution,
+    below,
+    bits_as,
+    cast,
+    ceil_quotient,
+    greatest,
+    modulo,
+    select,
+)
 from ...analysis.bounds import Range
 from ...analysis.definition import Field, Reducer, Span
 from ...analysis.term import ONE, TRUE, ZERO, Term, Var, const, like, make
@@ -92,20 +101,12 @@ class Writer:
 
     def _own_work(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
         if depth in nest.accumulators:
-            body = self._accumulated(nest, depth, places, threaded)
-        else:
-            body = self._next_loop(nest, depth, places, threaded)
-            reducer, accumulated = (
-                nest.definition.reducer,
-                min(nest.accumulators, default=depth + 1),
-            )
-            if (
-                reducer
-                and nest.definition.targets is None
-                and accumulated > depth == nest.first_reduction
-            ):
-                start = (Store(places, reducer.identity),)
-                body = (*self._spatial(nest.loops[depth:], start, threaded), *body)
+            return self._accumulated(nest, depth, places, threaded)
+        body, reducer = self._next_loop(nest, depth, places, threaded), nest.definition.reducer
+        starts_here = depth == nest.first_reduction and all(x > depth for x in nest.accumulators)
+        if reducer and nest.definition.targets is None and starts_here:
+            start = (Store(places, reducer.identity),)
+            return (*self._spatial(nest.loops[depth:], start, threaded), *body)
         return body
 
     def _with_producers(self, level: Level, body: Block, threaded: bool) -> Block:
@@ -221,35 +222,39 @@ class Writer:
         loops = [loop for loop in loops if not loop.reduces]
         for n, loop in reversed(list(enumerate(loops))):
             inside = threaded or any(outer.kind == "parallel" for outer in loops[:n])
-            body = (
-                self._loop(loop, loop.spatial_extent, guarded(loop.spatial_guards, body), inside),
-            )
+            body = guarded(loop.spatial_guards, body)
+            body = (self._loop(loop, loop.spatial_extent, body, inside),)
         return body
 
     def _scatter(self, nest: Nest, threaded: bool) -> Block:
         definition, reducer = nest.definition, nest.definition.reducer
         assert reducer is not None and definition.targets is not None
         (field,), (state,) = definition.fields, reducer.left
-        shape = [span.extent for span in field.domain]
-        scope = self._memory.buffer(field).scope
-        wide = Buffer(f"{field.name}.total", state.dtype, scope=scope)
+        shape, totals = [span.extent for span in field.domain], self._totals(nest, field, state)
 
         def total(indices: Sequence[Term]) -> Term:
-            if nest.in_place:
+            if totals is None:
                 return self._memory.element(field, indices)
-            return wide.at(flat_offset(indices, dense_strides(shape)))
+            return totals.at(flat_offset(indices, dense_strides(shape)))
 
+        convert = bits_as if dtypes.is_float(state.dtype) else cast
         everywhere = ranges_of(field.domain)
         here = [each.var for each in everywhere]
-        start = self._everywhere(nest, everywhere, Store((total(here),), reducer.identity))
+        identity = convert(reducer.identity[0], totals.dtype if totals else state.dtype)
+        start = self._everywhere(nest, everywhere, Store((total(here),), (identity,)))
         work = self._from_depth(nest, 0, (total(definition.targets),), threaded)
         work = (If(nest.nonempty, work),)
-        if nest.in_place:
+        if totals is None:
             return start + work
-        result = Substitution({state: total(here)})(definition.finish[0])
+        result = Substitution({state: convert(total(here), state.dtype)})(definition.finish[0])
         store = Store((self._memory.element(field, here),), (result,))
         finish = self._everywhere(nest, everywhere, store)
-        return scoped([Allocate(wide, tuple(shape))], start + work + finish)
+        return scoped([Allocate(totals, tuple(shape))], start + work + finish)
+
+    def _totals(self, nest: Nest, field: Field, state: Var) -> Buffer | None:
+        """Where a scatter keeps its totals, if its result cannot hold them."""
+        scope = self._memory.buffer(field).scope
+        return None if nest.in_place else Buffer(f"{field.name}.total", state.dtype, scope=scope)
 
     def _everywhere(self, nest: Nest, ranges: Sequence[Range], store: Store) -> Block:
         return over_ranges(ranges, (store,), self._plan.target.lanes(store.values[0].dtype))

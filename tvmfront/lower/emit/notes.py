@@ -34,11 +34,8 @@ def timed_stages(plan: Plan, nested: bool) -> list[Nest]:
         )
         return nest.role == "cpu" and not written_out and iterations >= _FEWEST_ITERATIONS
 
-    return [
-        x
-        for x in plan.nests.values()
-        if x in plan.root.producers or (nested and is_worth_timing(x))
-    ]
+    at_root = plan.root.producers
+    return [x for x in plan.nests.values() if x in at_root or (nested and is_worth_timing(x))]
 
 
 def between_notes(stage: Term, code: Block) -> Block:

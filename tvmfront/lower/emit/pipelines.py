@@ -16,9 +16,8 @@ def pipelined(loop: For, fill: Block, stages: int, barrier: Synchronize, target:
     ahead, step = stages - 1, Var(loop.var.name, (0, loop.var.high + stages - 1))
     step.order = loop.var.order
     filling = If(below(step, loop.extent), rewrite_terms(fill, Substitution({loop.var: step})))
-    using = If(
-        nonneg(step - ahead), rewrite_terms(loop.body, Substitution({loop.var: step - ahead}))
-    )
+    behind = step - ahead
+    using = If(nonneg(behind), rewrite_terms(loop.body, Substitution({loop.var: behind})))
     body: Block = (barrier, filling, using)
     if target._copies_asynchronously:
         wait, commit = Call("wait_for_copies", (), (const(ahead - 1),)), Call("commit_copies")

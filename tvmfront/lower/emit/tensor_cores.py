@@ -59,18 +59,15 @@ class TensorCores:
     ) -> Block:
         """`work` adds to the fragment that it is given; `over` writes loops over results."""
         nest, (rows, columns, *_) = self._nest, self._tile
-        spatial = [
-            x for x in nest.loops[nest.accumulators[0] : nest.tensorized_depth] if not x.reduces
-        ]
+        loops = nest.loops[nest.accumulators[0] : nest.tensorized_depth]
+        spatial = [x for x in loops if not x.reduces]
         allocation, total = _fragments("float32", [x for x in spatial if x.kind not in BOUND])
         n = Var("register", (0, allocation.shape[0].attr - 1))
         clear = Store((allocation.buffer.at(n),), (const(0, "float32"),))
 
         assert nest.definition.reducer is not None
-        results, (state,) = (
-            Buffer("results", "float32", scope="shared"),
-            nest.definition.reducer.left,
-        )
+        results = Buffer("results", "float32", scope="shared")
+        (state,) = nest.definition.reducer.left
 
         def store(element: Term, at: Substitution) -> Block:
             inside = both(*(below(at(x.var), x.spatial_extent) for x in (rows, columns)))
@@ -83,14 +80,9 @@ class TensorCores:
             self._each_element(rows, columns, store),
             _WAIT_FOR_WARP,
         )
-        body = (
-            For(n, allocation.shape[0], (clear,), "unroll"),
-            *work(total),
-            *over(spatial, finish),
-        )
-        return scoped(
-            [allocation, *(Allocate(x, self._room) for x in (results, self._halves))], body
-        )
+        start = For(n, allocation.shape[0], (clear,), "unroll")
+        tiles = (Allocate(x, self._room) for x in (results, self._halves))
+        return scoped([allocation, *tiles], (start, *work(total), *over(spatial, finish)))
 
     def update(self, total: Term) -> Block:
         rows, columns, terms, left, right = self._tile
@@ -139,9 +131,8 @@ class TensorCores:
         if found is None:
             return layout, copied
         # Whatever lies beyond the last row or column reaches only results that are never stored.
-        return layout, (
-            If(below(WMMA_SIDE - 1, self._tile.terms.extent), (load(*found[1:]),), copied),
-        )
+        is_whole = below(WMMA_SIDE - 1, self._tile.terms.extent)
+        return layout, (If(is_whole, (load(*found[1:]),), copied),)
 
     def _in_place(
         self, value: Term, down: PlannedLoop, across: PlannedLoop

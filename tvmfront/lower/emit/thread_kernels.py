@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Sequence
 
-from ...analysis.algebra import below, both, greatest, negate, nonneg, product
+from ...analysis.algebra import below, bits_as, both, greatest, negate, nonneg, product
 from ...analysis.definition import Check, Definition, Span
 from ...analysis.fusable import FusableMarker, only_added, products
 from ...analysis.scope import Scope
@@ -38,10 +38,9 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Blo
     for array in kernel.memory:
         shape = writer.shapes[array] = scope.exact(scope.translate(array.shape, as_indices=True))
         source = None if array.initial is None else memory.buffer(next(initial).attr)
+        held = writer.held(array)
         if array.scope != "global":
-            writer.buffers[array] = writer.allocate(
-                array.name, writer.held(array), array.scope, shape
-            )
+            writer.buffers[array] = writer.allocate(array.name, held, array.scope, shape)
         elif array.result is None:
             assert source is not None
             writer.buffers[array] = source
@@ -50,14 +49,11 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Blo
             if source and source is not result:
                 (each,) = ranges_of([Span(ZERO, product(shape))])
                 store = ir.Store((result.at(each.var),), (source.at(each.var),))
-                host.append(
-                    ir.If(below(0, each.extent), flat_grid(kernel.name, [each], store, plan.target))
-                )
-            if writer.held(array) != array.dtype:
-                writer.buffers[array] = ir.Buffer(array.name, writer.held(array), scope="global")
-                host.append(
-                    ir.Pointer(writer.buffers[array], make(Op.ADDRESS, "int64", attr=result))
-                )
+                copying = flat_grid(kernel.name, [each], store, plan.target)
+                host.append(ir.If(below(0, each.extent), copying))
+            if held != array.dtype:
+                bits = writer.buffers[array] = ir.Buffer(array.name, held, scope="global")
+                host.append(ir.Pointer(bits, make(Op.ADDRESS, "int64", attr=result)))
     extents = scope.exact(definition.values[len(kernel.arrays) :])
     blocks = [Var(x.name, (0, n.high - 1)) for x, n in zip(kernel.blocks, extents, strict=True)]
     for variable, var, extent in zip(kernel.blocks, blocks, extents, strict=True):
@@ -127,12 +123,12 @@ class _ThreadWriter:
         match statement:
             case code.Load(variable, access):
                 checks, place = self._place(access, scope)
-                return (*checks, _bound(variable, _as(place, variable.dtype), scope))
+                return (*checks, _bound(variable, bits_as(place, variable.dtype), scope))
             case code.Write(access, value, atomic, previous):
                 checks, place = self._place(access, scope)
                 (term,) = scope.translate([value])
                 if previous is None:
-                    return (*checks, ir.Store((place,), (_as(term, place.dtype),)))
+                    return (*checks, ir.Store((place,), (bits_as(term, place.dtype),)))
                 old = self.allocate("previous", term.dtype, "private").at(ZERO)
                 update = ir.Store((old,), (term,)), ir.Store((place, old), (term, term), atomic)
                 return (*checks, *update, _bound(previous, old, scope))
@@ -168,7 +164,3 @@ def _inside(outer: Scope) -> Scope:
 def _bound(variable: Variable, value: Term, scope: Scope) -> ir.Let:
     var = scope.variables[variable] = Var(variable.name, dtype=variable.dtype)
     return ir.Let(var, value)
-
-
-def _as(value: Term, dtype: str) -> Term:
-    return value if value.dtype == dtype else make(Op.BITS, dtype, value)

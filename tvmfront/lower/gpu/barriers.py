@@ -49,9 +49,8 @@ def _sunk(block: ir.Block, guards: tuple[ir.If, ...], threads: frozenset[Var]) -
                 parts = conjuncts(statement.condition)
                 uniform = [x for x in parts if not x.reads and x.free.isdisjoint(threads)]
                 rest = statement._replace(condition=both(*(x for x in parts if x not in uniform)))
-                result.append(
-                    ir.If(both(*uniform), _sunk(statement.body, (*guards, rest), threads))
-                )
+                inside = _sunk(statement.body, (*guards, rest), threads)
+                result.append(ir.If(both(*uniform), inside))
             elif waits and isinstance(statement, ir.For):
                 assert statement.extent.free.isdisjoint(threads) and not statement.extent.reads
                 result.append(statement._replace(body=_sunk(statement.body, guards, threads)))

@@ -47,10 +47,8 @@ def _placed(grid: ir.Grid, target: Target) -> ir.Block:
     ranges = [Range(var, ZERO, n) for var, n in zip(grid.blocks, grid.extents, strict=True)]
     ranges += [Range(var, ZERO, const(var.high + 1)) for var in grid.threads]
     sizes = dict(_largest_sizes(grid.body, ranges))
-    room = {
-        "shared": target.shared_bytes,
-        "private": min(_PRIVATE_BYTES, _PRIVATE_BYTES_PER_BLOCK // threads),
-    }
+    for_a_thread = min(_PRIVATE_BYTES, _PRIVATE_BYTES_PER_BLOCK // threads)
+    room = {"shared": target.shared_bytes, "private": for_a_thread}
     calls = (each for each in ir.statements(grid.body) if isinstance(each, ir.Call))
     for_instructions = {place.attr for call in calls for place in call.places}
     fixed: list[ir.Statement] = []

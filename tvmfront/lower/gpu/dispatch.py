@@ -70,30 +70,19 @@ def _outlined(grid: ir.Grid, target: Target, number: Term) -> tuple[ir.Block, ir
     body, computed = _with_host_floats((*start, *grid.body), {*positions, *grid.threads})
 
     used = captured(body, (*positions, *grid.threads))
-    buffers = [item for item in used if isinstance(item, ir.Buffer)]
+    buffers = tuple(item for item in used if isinstance(item, ir.Buffer))
     values = [item for item in used if isinstance(item, Var)]
-    words = [x if x.dtype == "int64" else Var(x.name) for x in values]
-    unpack = [
-        ir.Let(x, from_word(w, x.dtype)) for x, w in zip(values, words, strict=True) if x is not w
-    ]
+    words = tuple(x if x.dtype == "int64" else Var(x.name) for x in values)
+    pairs = zip(values, words, strict=True)
+    unpack = [ir.Let(x, from_word(word, x.dtype)) for x, word in pairs if x is not word]
     checked = any(isinstance(each, Check) for each in ir.statements(body)) or (
         "lavapipe" in target.features and _iterations(body) > _FEW_ITERATIONS
     )
     function = ir.DeviceFunction(
-        grid.name,
-        tuple(buffers),
-        tuple(words),
-        tuple(positions),
-        grid.threads,
-        (*unpack, *body),
-        checked,
+        grid.name, buffers, words, tuple(positions), grid.threads, (*unpack, *body), checked
     )
-
-    arguments = [
-        *counts,
-        *(make(Op.ADDRESS, "int64", attr=x) for x in buffers),
-        *map(to_word, values),
-    ]
+    addresses = (make(Op.ADDRESS, "int64", attr=x) for x in buffers)
+    arguments = [*counts, *addresses, *map(to_word, values)]
     frame = ir.Buffer("frame", "int64")
     host: ir.Block = (
         *computed,
@@ -116,9 +105,8 @@ def _with_host_floats(body: ir.Block, given: set[Var]) -> tuple[ir.Block, list[i
             doubles.add(term)
 
     def is_for_host(term: Term) -> bool:
-        return (
-            term in doubles and bool(term.args) and not term.reads and inner.isdisjoint(term.free)
-        )
+        is_uniform = not term.reads and inner.isdisjoint(term.free)
+        return term in doubles and bool(term.args) and is_uniform
 
     found = postorder(ir.all_terms(body), lambda term: () if is_for_host(term) else term.args)
     lets = [ir.Let(Var("value", dtype=x.dtype, outermost=True), x) for x in found if is_for_host(x)]

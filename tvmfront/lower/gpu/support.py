@@ -76,11 +76,8 @@ def _features_used(function: DeviceFunction, kind: str) -> Iterator[tuple[str, s
     for term in terms:
         if term.dtype == "float64":
             yield "float64", f"{name} computes in float64", 'convert with .astype("float32")'
-        if (
-            kind == "vulkan"
-            and (term.op.doc or term.op in (Op.POWER, Op.FMOD))
-            and term.op not in GLSL_FUNCTIONS
-        ):
+        is_function = term.op.doc or term.op in (Op.POWER, Op.FMOD)
+        if kind == "vulkan" and is_function and term.op not in GLSL_FUNCTIONS:
             yield "float64", f"{term.op} in {name} is computed in float64", "use OpenCL"
     for store in statements(function.body):
         if isinstance(store, Store) and store.atomic and dtypes.bits(store.places[0].dtype) == 64:
