@@ -21,6 +21,7 @@ from .graph import Band, Graph, is_one_to_one
 from .in_order import privatize_scatters, schedule_in_order
 from .inlining import inline_cheap_stages
 from .loops import schedule_plain, spread, vectorize_in_chains
+from .low_precision import use_instructions
 from .reductions import runs_along_memory, schedule_reduction
 from .rows import row_group, schedule_rows
 from .stencils import is_local, schedule_stencils, stencil_group
@@ -68,6 +69,7 @@ def complete(s: Schedule, target: Target, choices: Choices) -> Schedule:
     inline_cheap_stages(s, choices, target.max_buffers // 2 if target.kind != "cpu" else math.inf)
     if target.kind == "cpu":
         privatize_scatters(s, choices)
+        use_instructions(s, target, choices)
     graph = Graph(s)
     for stage, summary in reversed(graph.summaries.items()):
         if summary.kind in ("check", "call"):

@@ -108,20 +108,38 @@ def schedule_contraction(
     stage.unroll(ii)
     stage.vectorize(ji)
 
-    for read, how in packing.items():
-        packed = form.copy(s, read, "global" if how == _AT_ONCE else "local")
+    for read in form.packable:
+        how, packed = packing.get(read), _made_in_passing(graph, read, form)
+        if packed is not None:
+            graph.placed.add(packed)
+        if how is None:
+            if packed is not None:
+                packed.compute_inline()
+            continue
+        packed = packed or form.copy(s, read, "global" if how == _AT_ONCE else "local")
         if ko is not None and how == _IN_EACH_TASK:
             packed.compute_at(stage, ko)
         bands = _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
-        if how == _IN_EACH_TASK and read.stage is None and form.columns in read.contiguous:
+        source = graph.summaries.get(packed, packed.summary).reads[0]
+        if how == _IN_EACH_TASK and source.stage is None and form.columns in read.contiguous:
             # A tall task's rows of B are too short for the machine's prefetcher.
             if choices.whether(stage, f"prefetch.{read.tensor}", _has_tall_tasks(form, target)):
-                packed.prefetch(read.tensor, bands, _BANDS_AHEAD)
+                packed.prefetch(source.tensor, bands, _BANDS_AHEAD)
     if ko is not None and form.near:
         if choices.whether(stage, "copy_rows", k not in form.near.contiguous):
             near = form.copy(s, form.near, "local")
             near.compute_at(stage, ko)
             near.vectorize(near.axes[-1])
+
+
+def _made_in_passing(graph: Graph, read: Read, form: Contraction) -> Stage | None:
+    """The stage of an instruction's words, if it can stand in for a packed copy of them."""
+    stage = graph.schedule[read.stage] if read.stage else None
+    if stage not in graph.summaries or not stage.is_added or len(stage.loops) != len(stage.axes):
+        return None
+    summary, columns = graph.summaries[stage], stage.axes[read.indices.index(form.columns)]
+    along_rows = all(columns in x.contiguous or columns not in x.uses for x in summary.reads)
+    return stage if along_rows and summary.reads and len(graph.uses[stage]) == 1 else None
 
 
 def _best_way_round(form: Contraction, target: Target, choices: Choices) -> Contraction:

@@ -62,7 +62,11 @@ def with_axes(stage: Stage, summary: Summary, i: Loop, j: Loop) -> Contraction |
     left = [read for read in summary.reads if i in read.uses and j not in read.uses]
     if not left or all(i in read.uses for read in right):
         return None
-    packable = [x for x in _alone_along(stage, j) if i not in x.uses and _can_pack(x, j)]
+    # What is the same for every term is not worth a copy.
+    fixed = [x for x in right if x.uses.isdisjoint(stage.reduce_axes)]
+    right = [x for x in right if x not in fixed] or right
+    own = (x for x in _alone_along(stage, j) if x not in fixed or x in right)
+    packable = [x for x in own if i not in x.uses and _can_pack(x, j)]
     rows_alone = (x for x in _alone_along(stage, i) if {i, *stage.reduce_axes} <= {*x.indices})
     near = next((x for x in rows_alone if j not in x.uses and x.is_plain), None)
     return Contraction(stage, summary, i, j, _depths(stage, summary), right, packable, near)

@@ -10,7 +10,8 @@ static bool same(const char *a, const char *b) {
 #if defined(__x86_64__)
 #include <cpuid.h>
 
-enum { EBX = 1, ECX = 2, OSXSAVE = 1 << 27 };
+/* The words of a leaf, and the first word of its subleaf 1. */
+enum { EBX = 1, ECX = 2, NEXT_EAX = 4, OSXSAVE = 1 << 27 };
 /* The registers that the operating system must be saving. */
 enum { YMM = 0x06, ZMM = 0xE6 };
 
@@ -24,12 +25,13 @@ static const struct {
     {"bmi2", 7, EBX, 8, 0},         {"avx512f", 7, EBX, 16, ZMM},    {"avx512cd", 7, EBX, 28, ZMM},
     {"avx512dq", 7, EBX, 17, ZMM},  {"avx512bw", 7, EBX, 30, ZMM},   {"avx512vl", 7, EBX, 31, ZMM},
     {"avx512vbmi", 7, ECX, 1, ZMM}, {"avx512vnni", 7, ECX, 11, ZMM},
+    {"avxvnni", 7, NEXT_EAX, 4, YMM}, {"avx512bf16", 7, NEXT_EAX, 5, ZMM},
 };
 
 static unsigned identify(unsigned leaf, int word) {
     unsigned words[4] = {0};
-    __get_cpuid_count(leaf, 0, &words[0], &words[1], &words[2], &words[3]);
-    return words[word];
+    __get_cpuid_count(leaf, word / 4, &words[0], &words[1], &words[2], &words[3]);
+    return words[word % 4];
 }
 
 static bool has(const char *feature) {

@@ -268,3 +268,37 @@ def test_a_microcontroller_gets_no_packed_copies(tmp_path):
     header = tv.export({"product": (A @ B, [A, B])}, tmp_path / "libproduct.a", "cortex-m4f")
     with open(header) as file:
         assert re.search(r"product_WORKSPACE_BYTES\D*0\b", file.read())
+
+
+@pytest.mark.parametrize("arch", ["aarch64", "wasm32"])
+def test_dot_products_of_every_sign(arch, tmp_path):
+    rng, types = np.random.default_rng(0), ["int8", "uint8"] * 2
+    shapes = (19, 37), (19, 37), (37, 21), (37, 21)
+    inputs = [
+        tv.placeholder(*each, name=f"x{n}")
+        for n, each in enumerate(zip(shapes, types, strict=True))
+    ]
+    arrays = [rng.choice([0, 127, 128, 255], x.shape).astype(str(x.dtype)) for x in inputs]
+    outputs, expected = (
+        [a.astype("int32") @ b.astype("int32") for a in x[:2] for b in x[2:]]
+        for x in (inputs, arrays)
+    )
+    if arch == "aarch64":
+        target = tv.Target(arch=arch, features={"neon", "dotprod"})
+        tv.export({"mixed": (outputs, inputs)}, path := tmp_path / "libmixed.so", target)
+        code = run("aarch64-linux-gnu-objdump", "-d", path)
+        assert "\tsdot\t" in code and "\tudot\t" in code
+        source, compiler = printing_program(arrays, expected), "aarch64-linux-gnu-gcc"
+        executable = compile_c(source, tmp_path, path, compiler=compiler)
+        printed = run_bare(*emulator(arch, "-cpu", "neoverse-n1"), executable, text=False)
+    else:
+        tv.export({"mixed": (outputs, inputs)}, path := tmp_path / "dots.wasm", arch)
+        store = wasmtime.Store()
+        module = wasmtime.Module.from_file(store.engine, path)
+        exports = wasmtime.Instance(store, module, []).exports(store)
+        places = [exports["dots_allocate"](store, x.nbytes) for x in (*arrays, *expected)]
+        for array, place in zip(arrays, places, strict=False):
+            exports["memory"].write(store, array.tobytes(), place)
+        assert exports["mixed"](store, *places) == 0
+        printed = b"".join(exports["memory"].read(store, x, x + 19 * 21 * 4) for x in places[4:])
+    assert_right(printed, expected)

@@ -116,6 +116,8 @@ class Reader:
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return OPERATORS[type(op)](self.term(left), self.term(right))
         function, nodes, _ = call_of(node)
+        if function == "dot":
+            return make(Op.DOT, "int32", *map(self.term, nodes[:-1]), attr=nodes[-1].value)
         args = [self.term(each) for each in nodes]
         if function == "lanes":
             return self.lane(args[0].attr)

@@ -32,6 +32,13 @@ def winner(s, inputs, place, **fields):
     return tv.Trial(**usual | {"seconds": 1, "speedup": 1, "schedule": s.to_json()} | fields)
 
 
+def test_features_that_the_first_release_lacked_are_not_in_the_key():
+    old = tv.Target(arch="x86_64", features={"avx2", "avx512f", "avx512vnni"})
+    new = dataclasses.replace(old, features=old.features | {"avxvnni", "avx512bf16"})
+    assert keys.device_key(new) == keys.device_key(old)
+    assert keys.device_key(new)["features"] == ["avx2", "avx512f", "avx512vnni"]
+
+
 def test_version_1_is_found_and_replayed(tmp_path):
     A, B, C = matmul()
     here = [

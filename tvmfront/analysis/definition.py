@@ -124,7 +124,7 @@ class Definition(NamedTuple):
 
     def terms(self) -> list[Term]:
         bounds = [bound for each in self.reduced for bound in (each.start, each.extent)]
-        return [*self.body(), *self.limits, *bounds]
+        return [*self.body(), *self.limits, *bounds, *(x for x in self.finish if x.reads)]
 
     def inputs(self) -> list[Field]:
         return list({read.attr: None for read in accesses(self.terms())})
@@ -149,6 +149,7 @@ class Definition(NamedTuple):
             values=tuple(map(rewrite, self.values)),
             checks=tuple(check.rewritten(rewrite) for check in self.checks),
             reduced=tuple(Range(r.var, rewrite(r.start), rewrite(r.extent)) for r in self.reduced),
+            finish=tuple(rewrite(x) if x.reads else x for x in self.finish),
             condition=rewrite(self.condition),
             limits=tuple(map(rewrite, self.limits)),
             targets=None if self.targets is None else tuple(map(rewrite, self.targets)),

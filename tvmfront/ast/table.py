@@ -257,6 +257,7 @@ class Op(str):
     ANY = _inner(1)  # Of the lanes of a vector.
     ANY_THREAD = _inner(0)
     MULTIPLY_ADD = _inner(3, c_name="fma")
+    DOT = _inner(None)  # The instruction `attr` on two words; at last, with the total to add to.
     FMOD = _inner(2, cycles=20)
     # Of a mask, a value and operands: the value, or the C library's `attr` where the mask holds.
     LIBRARY_WHERE = _inner(None)

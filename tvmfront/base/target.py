@@ -32,6 +32,8 @@ _X86_FEATURES = {
     "avx512vl": "avx512vl",
     "avx512vbmi": "avx512vbmi",
     "avx512vnni": "avx512_vnni",
+    "avx512bf16": "avx512_bf16",
+    "avxvnni": "avx_vnni",
 }
 _FEATURES = {"x86_64": _X86_FEATURES, "aarch64": {"neon": "asimd", "dotprod": "asimddp"}}
 # These are only ever exported to.

@@ -67,9 +67,13 @@ def _compile(functions: Sequence[Function], target: Target, prefix: str, optimiz
         }
     )
     atomics: set[tuple[str, str]] = set()
-    written = [FunctionWriter(target, atomics, prefix).write(function) for function in functions]
+    writers = [FunctionWriter(target, atomics, prefix) for _ in functions]
+    written = [writer.write(function) for writer, function in zip(writers, functions, strict=True)]
+    called = {name: text for writer in writers for name, text in writer.helpers.items()}
     # Once for the whole module, since each import is linked against all of it.
-    imports = tvm.ir.StringImm(helpers.source(atomics, target._runs_linux))
+    imports = tvm.ir.StringImm(
+        helpers.source(atomics, target._runs_linux) + "".join(called.values())
+    )
     body = tvm.tirx.AttrStmt(integer(0), "pragma_import_llvm", imports, written[0].body)
     written[0] = written[0].with_body(body)
     module = {}

@@ -20,9 +20,11 @@ from ..analysis.term import TRUE, Term, Var, const, from_linear, linear
 from ..ast.table import Op
 from ..base import dtypes
 from ..base.graph import postorder
+from ..base.instructions import INSTRUCTIONS
 from ..base.target import Target
 from ..lower.ir import Buffer, Lane
 from ..lower.passes.vectorize import strided
+from . import helpers
 
 Node: TypeAlias = Any
 
@@ -110,6 +112,8 @@ class Expressions:
     def __init__(self, target: Target) -> None:
         self._target = target
         self.code: list[Node] = []
+        # The functions in LLVM's IR that it calls, by name, besides those that every module has.
+        self.helpers: dict[str, str] = {}
         self.variables: dict[Var, Node] = {}
         self.buffers: dict[Buffer, Node] = {}
         # By type and number. The function allocates them at its start.
@@ -239,6 +243,8 @@ class Expressions:
             return intrinsic(whole, "llvm.x86.avx2.pshuf.b", *args)
         if op is Op.PERMUTE:
             return intrinsic(whole, "llvm.x86.avx512.vpermi2var.qi.512", args[0], args[2], args[1])
+        if op is Op.DOT:
+            return self._dot(term, args)
         if op is Op.WHERE:
             return prim.Select(*args)
         if op is Op.LIBRARY_WHERE:
@@ -268,6 +274,29 @@ class Expressions:
         if lanes == 1:
             return mask
         return intrinsic("bool", "llvm.vector.reduce.or", mask)
+
+    def _dot(self, term: Term, args: list[Node]) -> Node:
+        """In pieces that the instruction takes. Spare lanes repeat the last one."""
+        instruction, lanes = INSTRUCTIONS[term.attr], term.lanes
+        forms = sorted(instruction.forms_on(self._target), key=lambda form: form.lanes)
+        form = next((form for form in forms if form.lanes >= lanes), forms[-1])
+        name, width = helpers.dot_name(instruction, form), form.lanes
+        self.helpers[name] = helpers.dot_product(instruction, form)
+        if lanes != width:
+            args = [self.named(x, y.dtype, lanes) for x, y in zip(args, term.args, strict=True)]
+
+        def piece(vector: Node, start: int) -> Node:
+            if lanes in (1, width):
+                return spread(vector, lanes, width)
+            order = [min(n, lanes - 1) for n in range(start, start + width)]
+            return shuffle([vector] * -(-width // lanes), order)
+
+        whole = vector_type(term.dtype, width)
+        calls = [
+            tirx.op.call_pure_extern(whole, name, *(piece(arg, start) for arg in args))
+            for start in range(0, lanes, width)
+        ]
+        return calls[0] if lanes == width else shuffle(calls, range(lanes))
 
     def _sum(self, term: Term) -> Node:
         parts = [self._wide(part, term.lanes) for part in self._operands(term)]

@@ -8,7 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ..base import dtypes
+from ..base.instructions import Form, Instruction
 
+_KINDS = {"int8": "i8", "uint8": "i8", "int16": "i16", "int32": "i32"}
+_KINDS |= {"bfloat16": "bfloat", "float32": "float"}
 # The members of `tvf_api` in include/tvmfront.h, after its version: result and parameter types.
 _TABLE = {
     "parallel_for": ("i32", ["i64", "i64", "i64", "ptr"]),
@@ -32,6 +35,27 @@ define i32 @tvf_hidden_zero() {
 
 def atomic_name(op: str, dtype: str) -> str:
     return f"tvf_atomic_{op}_{dtype}"
+
+
+def dot_name(instruction: Instruction, form: Form) -> str:
+    return f"tvf_{instruction.name}_{form.lanes}"
+
+
+def dot_product(instruction: Instruction, form: Form) -> str:
+    """A function of two vectors of words, and of the totals."""
+    words, totals = (f"<{form.lanes} x {_KINDS[x]}>" for x in ("int32", instruction.total))
+    terms = f"<{form.lanes * instruction.terms} x {_KINDS[instruction.left]}>"
+    call = f"call {totals} @{form.intrinsic}"
+    work = f"%new = {call}({totals} %old, {terms} %a, {terms} %b)"
+    if not instruction.accumulates:
+        work = f"%sum = {call}({terms} %a, {terms} %b)\n  %new = add {totals} %old, %sum"
+    return f"""
+define {totals} @{dot_name(instruction, form)}({words} %left, {words} %right, {totals} %old) {{
+  %a = bitcast {words} %left to {terms}
+  %b = bitcast {words} %right to {terms}
+  {work}
+  ret {totals} %new
+}}"""
 
 
 def source(atomics: Iterable[tuple[str, str]], has_threads: bool) -> str:

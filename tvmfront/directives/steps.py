@@ -37,6 +37,7 @@ _OF_SCHEDULE: dict[str, tuple[Any, ...]] = {
     "cache_read": (str, list),
     "cache_write": (str,),
     "rfactor": (str,),
+    "use_instruction": (str, str),
 }
 
 
@@ -119,7 +120,7 @@ def _step(row: Any, number: int) -> Step:
     wanted, args = known[row["do"]], row["args"]
     if ... in wanted:
         wanted = wanted[:1] * len(args)
-    if row["do"] == "cache_read" and len(args) > len(wanted):
+    if row["do"] in ("cache_read", "use_instruction") and len(args) > len(wanted):
         wanted = (*wanted, str)  # along
     if tuple(map(type, args)) != wanted:
         kinds = listing({str: "a name", int: "an integer", list: "a list"}[t] for t in wanted)

@@ -16,6 +16,7 @@ from .gpu.wide_accesses import widen_accesses
 from .ir import Block, Buffer, Grid, Parallel, Together
 from .ir import Code as Code
 from .passes.arithmetic import spell_out_arithmetic
+from .passes.dot_products import select_dot_products
 from .passes.freestanding import in_workspace, without_threads
 from .passes.functions import expand_math_functions
 from .passes.interleave import shuffle_interleaved
@@ -83,6 +84,7 @@ def _for_a_gpu(target: Target) -> Iterator[Pass]:
 
 
 def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
+    yield on_host(select_dot_products, target)
     yield on_host(widen_narrow_types, removes=[NARROW_VALUES, Together, "unroll", "vectorize"])
     if (address := linkage.workspace) is not None:
         yield on_host(without_threads, removes=[Parallel])

@@ -248,6 +248,8 @@ def _operand_types(term: Term, found: list[str]) -> list[str]:
         return [found[0]] * 2
     if op in (Op.WHERE, Op.LIBRARY_WHERE):
         return ["bool", *[dtype] * (len(found) - 1)]
+    if op is Op.DOT:
+        return ["int32", "int32", dtype][: len(found)]
     if op is Op.BITS and dtypes.bits(found[0]) != dtypes.bits(dtype):
         return [f"{dtypes.bits(dtype)} bits"]
     return found[:1] if op in (Op.CAST, Op.BITS) else [dtype] * len(found)

@@ -67,7 +67,7 @@ def _is_tiled_contraction(definition: Definition, loops: Sequence[PlannedLoop]) 
     (term, *_) = definition.values
     while term.op is Op.CAST:
         (term,) = term.args
-    if term.op is not Op.MULTIPLY:
+    if term.op not in (Op.MULTIPLY, Op.DOT):
         return False
     left, right = (tile & factor.free for factor in term.args)
     return bool(left - right and right - left)

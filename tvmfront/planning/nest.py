@@ -147,7 +147,9 @@ class Nest:
         for loop, outer, inner in zip(self.loops, self.levels, self.levels[1:], strict=False):
             places += [([loop.extent], outer, outer), (list(loop.guards), inner, outer)]
         starts = [each.start for each in self.definition.reduced]
-        places.append((starts, self.levels[-1], self.levels[self.first_reduction]))
+        places.append(
+            ([*starts, *self.definition.finish], self.levels[-1], self.levels[self.first_reduction])
+        )
         for terms, level, ready in places:
             for read in accesses(terms):
                 yield read.attr, Use(self, read.args[1:], level, ready)

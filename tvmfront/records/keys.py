@@ -15,6 +15,9 @@ from ..base.target import Target
 from ..runtime import devices
 
 _DIGITS = 16
+# Those that the first release knew. A CPU's name settles any others, and no schedule needs them.
+_CPU_FEATURES = """ssse3 sse4.1 sse4.2 popcnt avx f16c fma avx2 bmi bmi2 avx512f avx512cd avx512dq
+avx512bw avx512vl avx512vbmi avx512vnni neon dotprod"""
 
 
 def program_key(signature: Signature) -> str:
@@ -30,6 +33,7 @@ def device_key(place: Target | devices.Device) -> dict[str, Any]:
     target = devices.resolve(place)
     key: dict[str, Any] = {"arch": target.arch, "features": sorted(target.features)}
     if target.kind == "cpu":
+        key["features"] = sorted(target.features.intersection(_CPU_FEATURES.split()))
         return {"name": _cpu_name(), **key, "threads": thread_count()}
     return (
         {"name": place.name, **key} if isinstance(place, devices.Device) else {"arch": key["arch"]}

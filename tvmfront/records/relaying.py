@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ..ast.reductions import as_tuple
 from ..base.errors import ScheduleError
 from ..directives.steps import Step
 from ..scheduling.schedule import Schedule
@@ -42,9 +43,9 @@ def relay(
             continue
         renamed = _renamed(step, source, destination, names)
         ours, theirs = source._replay(step), destination._replay(renamed)
-        if not step.is_of_stage:
-            names.update(paired_names(source[ours], destination[theirs]))
-            wanted.add(source[ours].name)
+        for a, b in () if step.is_of_stage else zip(as_tuple(ours), as_tuple(theirs), strict=True):
+            names.update(paired_names(source[a], destination[b]))
+            wanted.add(source[a].name)
 
 
 def _renamed(step: Step, source: Schedule, destination: Schedule, names: Mapping[str, str]) -> Step:
@@ -63,8 +64,8 @@ def _renamed(step: Step, source: Schedule, destination: Schedule, names: Mapping
             args = [name(host), *loops(host, [loop])]
         case "prefetch", (tensor, *rest):
             args = [name(tensor), *loops(on, rest)]
-        case (("bind" | "tensorize"), (loop, how)):
-            args = [*loops(on, [loop]), how]
+        case (("bind" | "tensorize" | "use_instruction"), (loop, how, *along)):
+            args = [*loops(on, [loop]), how, *loops(on, along)]
         case "cache_read", (scope, readers, *along):
             args = [scope, list(map(name, readers)), *loops(readers[0], along)]
         case (("layout" | "cache_write"), _):

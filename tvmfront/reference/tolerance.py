@@ -171,6 +171,9 @@ class Reference(Interpreter):
             tipped = _could_tip(node, value, operands, errors)
             return Value(value, first_fault([fault, _marked(tipped)]))
         error = _carried(node, value, operands, errors)
+        if node._op is Op.CAST and node._args[0].dtype == "bfloat16":
+            # A dot-product instruction takes a denormal for zero, however large the other factor.
+            error = error + np.where(np.abs(value) < _resolution("bfloat16")[1], np.abs(value), 0)
         if node._op is Op.CAST:
             return Value(_joined(value, error + (error > 0) * _rounding(node.dtype, value)), fault)
         roundings: float = node._op.roundings

@@ -17,6 +17,8 @@ _OF_LANGUAGE = {
     # An exception could not pass through a kernel.
     "c++": ["-std=gnu++17", "-fno-exceptions", "-fno-gnu-unique"],
 }
+# Older compilers refuse these as flags. A function can ask for them with its `target` attribute.
+_TOO_NEW = frozenset(("avx512bf16", "avxvnni"))
 
 
 class Unit(NamedTuple):
@@ -66,4 +68,5 @@ def _source(unit: Unit) -> str:
 def _machine_flags(target: Target) -> list[str]:
     if target.arch == "aarch64":
         return ["-march=armv8.2-a+dotprod" if "dotprod" in target.features else "-march=armv8-a"]
-    return ["-march=x86-64", *(f"-m{feature}" for feature in sorted(target.features))]
+    features = sorted(target.features - _TOO_NEW)
+    return ["-march=x86-64", *(f"-m{feature}" for feature in features)]

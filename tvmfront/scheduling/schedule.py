@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ..analysis.algebra import ReadRewriter, Substitution
+from ..analysis.algebra import ReadRewriter, Substitution, select
 from ..analysis.definition import Definition, Field
 from ..analysis.program import Program
 from ..analysis.term import Term, Var, accesses, const
@@ -19,9 +19,11 @@ from ..ast.signature import checked_outputs, checked_sizes, operations, sizes_in
 from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base.errors import CallError, ScheduleError, describe, listing, user_location
+from ..base.instructions import INSTRUCTIONS
 from ..base.notebook import Section, as_html
 from ..base.target import Target
 from ..directives import rewrites, steps
+from ..directives.dot_products import SumOfProducts
 from ..directives.inlining import ScheduleSpec
 from ..directives.loops import Loop
 from ..directives.micro_kernels import WMMA, MicroKernel
@@ -201,6 +203,68 @@ class Schedule:
             stage._keep_spatial_loops(total, loop)
         return self._made_by(self._add(partial, stage), "rfactor", stage.name, loop.name)
 
+    def use_instruction(
+        self, tensor: StageLike, axis: LoopLike, instruction: str, along: LoopLike | None = None
+    ) -> tuple[Tensor, ...]:
+        """Has a sum of products take the terms of `axis` a word at a time, with `instruction`.
+
+        Returns the new tensors: the operands in words, and any sums that correct the total. If
+        either factor could be the one to be summed, that is a constant, or else uses `along`.
+        """
+        stage = self[tensor]
+        loop = stage._loop(axis)
+        if not isinstance(instruction, str) or instruction not in INSTRUCTIONS:
+            raise ScheduleError(
+                f"{describe(instruction)} is not an instruction; use one of {listing(INSTRUCTIONS)}"
+            )
+        axes = [] if along is None else [stage._axis(along)]
+        try:
+            products, variables = (
+                self._products(stage, loop),
+                [stage._spec.ranges[x].var for x in axes],
+            )
+            added, definition = products.rewritten(INSTRUCTIONS[instruction], variables)
+        except ScheduleError as error:
+            raise ScheduleError(
+                f"cannot use {instruction} on {loop} of {stage.name}: {error}"
+            ) from None
+        with self._redefining(stage):
+            stage._change(definition=definition)
+        made = [self._add(each, stage) for each, _ in added]
+        for each, source in added:
+            if each._replace(values=(source,)).is_constant(self._constants):
+                self._constants.update(each.fields)
+        args = loop.name, instruction, *map(str, axes)
+        self._steps.append(steps.Step("use_instruction", stage.name, args))
+        return tuple(map(self._tensor_for, made))
+
+    def instructions_for(
+        self, tensor: StageLike, axis: LoopLike, target: TargetLike = "cpu"
+    ) -> tuple[str, ...]:
+        """Those that `target` has and `use_instruction` would accept, fastest first."""
+        stage, machine = self[tensor], resolve(target)
+        loop = stage._loop(axis)
+        try:
+            return self._products(stage, loop).instructions_on(machine)
+        except ScheduleError:
+            return ()
+
+    def _products(self, stage: Stage, loop: Loop) -> SumOfProducts:
+        def expanded(read: Term) -> Term:
+            maker = self._makers.get(read.attr)
+            if maker is None or maker._spec.placement != "inline":
+                return read
+            own = maker._spec.definition
+            value = rewriter(own.values[own.fields.index(read.attr)])
+            return select(read.args[0], value, const(0, read.dtype))
+
+        if loop not in stage.reduce_axes:
+            whole = listing(x for x in stage.reduce_axes if x in stage.loops) or "none"
+            raise ScheduleError(f"it needs a whole axis of the reduction, and there are: {whole}")
+        rewriter = ReadRewriter(expanded)
+        definition, depth = stage._spec.definition, stage._spec.ranges[loop]
+        return SumOfProducts(definition, depth, rewriter, self._constants)
+
     def __str__(self) -> str:
         bound = any(step.directive == "bind" for step in self._steps)
         return self.to_text(Target(arch="sm_80") if bound else "cpu")
@@ -318,6 +382,9 @@ class Schedule:
     def _made_by(self, stage: Stage, directive: str, subject: str, *args: object) -> Tensor:
         """Records a directive that added `stage`, and returns a tensor that stands for it."""
         self._steps.append(steps.Step(directive, subject, args))
+        return self._tensor_for(stage)
+
+    def _tensor_for(self, stage: Stage) -> Tensor:
         field = stage._spec.definition.fields[0]
         extents = [span.extent for span in field.domain]
         shape = tuple(

@@ -96,6 +96,12 @@ class Stage(LoopState):
     def is_output(self) -> bool:
         return self._spec.is_output
 
+    @property
+    def is_added(self) -> bool:
+        """Whether a directive, such as `cache_read`, made it."""
+        tensor = self._spec.definition.fields[0].tensor
+        return tensor is not None and tensor._op.kind == "schedule"
+
     def __repr__(self) -> str:
         return f"<stage {self._name}: {listing(self._spec.order)}>"
 
