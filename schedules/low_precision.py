@@ -30,16 +30,13 @@ def use_instructions(s: Schedule, target: Target, choices: Choices) -> None:
             continue
         chains = (_widening(s, read, _LONGEST_CHAIN) or () for read in stage.summary.reads)
         stored = [x for x in dict.fromkeys(x for chain in chains for x in chain) if x in summaries]
-        for producer in stored:
-            producer.compute_inline()
-        # The terms of a word must be adjacent in both operands, as a convolution's channels are.
-        ways = [(k, s.instructions_for(stage, k, target)) for k in reversed(form.depths)]
+        # A convolution's channels can be put in words, and its windows cannot.
+        ways = [(k, s.instructions_for(stage, k, target, stored)) for k in reversed(form.depths)]
         depth, names = next((way for way in ways if way[1]), ways[0])
         if names and (name := choices.pick(stage, "instruction", *names, _NONE)) != _NONE:
+            for producer in stored:
+                producer.compute_inline()
             s.use_instruction(stage, depth, name, _along_the_smaller(form))
-            continue
-        for producer in stored:
-            producer.compute_root()
 
 
 def _along_the_smaller(form: Contraction) -> Loop:

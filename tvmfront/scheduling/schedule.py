@@ -239,20 +239,29 @@ class Schedule:
         return tuple(map(self._tensor_for, made))
 
     def instructions_for(
-        self, tensor: StageLike, axis: LoopLike, target: TargetLike = "cpu"
+        self,
+        tensor: StageLike,
+        axis: LoopLike,
+        target: TargetLike = "cpu",
+        inlining: Sequence[StageLike] = (),
     ) -> tuple[str, ...]:
-        """Those that `target` has and `use_instruction` would accept, fastest first."""
+        """Those that `target` has and `use_instruction` would accept, fastest first.
+
+        It answers as if the stages in `inlining` had been inlined.
+        """
         stage, machine = self[tensor], resolve(target)
-        loop = stage._loop(axis)
+        loop, inlined = stage._loop(axis), [self[each] for each in as_tuple(inlining)]
+        for each in inlined:
+            each._require_inlinable()
         try:
-            return self._products(stage, loop).instructions_on(machine)
+            return self._products(stage, loop, inlined).instructions_on(machine)
         except ScheduleError:
             return ()
 
-    def _products(self, stage: Stage, loop: Loop) -> SumOfProducts:
+    def _products(self, stage: Stage, loop: Loop, inlined: Sequence[Stage] = ()) -> SumOfProducts:
         def expanded(read: Term) -> Term:
             maker = self._makers.get(read.attr)
-            if maker is None or maker._spec.placement != "inline":
+            if maker is None or (maker._spec.placement != "inline" and maker not in inlined):
                 return read
             own = maker._spec.definition
             value = rewriter(own.values[own.fields.index(read.attr)])

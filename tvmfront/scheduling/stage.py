@@ -276,12 +276,7 @@ class Stage(LoopState):
 
     def compute_inline(self) -> None:
         """Substitutes the expression into every reader. The tensor takes no memory."""
-        self._require_intermediate("compute_inline")
-        if self._spec.definition.reducer or self._spec.definition.time is not None:
-            raise ScheduleError(
-                f"{self._name} has loops of its own (a reduction, scan or scatter), so it cannot "
-                "be inlined; use compute_at on its reader's innermost loop"
-            )
+        self._require_inlinable()
         self._record("compute_inline")
         self._change(placement="inline", store=None)
 
@@ -460,6 +455,14 @@ class Stage(LoopState):
             raise ScheduleError(
                 f"{self._name} is a {call.procedure.noun}, which runs whole and at root, so it "
                 f"takes no {directive}"
+            )
+
+    def _require_inlinable(self) -> None:
+        self._require_intermediate("compute_inline")
+        if self._spec.definition.reducer or self._spec.definition.time is not None:
+            raise ScheduleError(
+                f"{self._name} has loops of its own (a reduction, scan or scatter), so it cannot "
+                "be inlined; use compute_at on its reader's innermost loop"
             )
 
     def _require_intermediate(self, directive: str) -> None:
