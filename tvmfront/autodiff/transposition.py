@@ -95,15 +95,11 @@ def without_borders(flow: Flow) -> Iterator[Flow]:
         yield from without_borders(flow._replace(indices=indices))
         before = low, functions.minimum(high, -offset)
         after = functions.maximum(low, extent - offset), high
-        for bounds in before, after:
-            if not _is_empty(*bounds):
-                yield from without_borders(_narrowed(flow, axis, bounds))
+        for start, stop in before, after:
+            if not shapes.provably_equal(functions.maximum(stop - start, 0), 0):
+                yield from without_borders(_narrowed(flow, axis, (start, stop)))
         return
     yield flow
-
-
-def _is_empty(low: Expr, high: Expr) -> bool:
-    return shapes.provably_equal(functions.maximum(high - low, 0), 0)
 
 
 def _narrowed(flow: Flow, axis: Variable, bounds: tuple[Expr, Expr]) -> Flow:

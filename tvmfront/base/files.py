@@ -6,9 +6,19 @@ import contextlib
 import os
 from collections.abc import Mapping
 
+from .errors import BuildError
+
 
 def write_atomically(path: str, data: bytes, mode: int = 0o666) -> None:
     write_together({path: (data, mode)})
+
+
+def write_file(path: str | os.PathLike[str], data: bytes) -> None:
+    """For a file that the user has named."""
+    try:
+        write_atomically(os.fspath(path), data)
+    except (OSError, ValueError) as error:
+        raise BuildError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def write_together(files: Mapping[str, tuple[bytes, int]]) -> None:

@@ -10,7 +10,6 @@ from ..ast.expr import Variable, checked_name
 from ..ast.signature import Signature, checked_outputs, checked_sizes
 from ..ast.tensor import Tensor
 from ..base.errors import BuildError, CallError
-from ..base.target import Target
 from ..compiling.kernels import CompiledKernel
 from ..compiling.sizes import typical
 from ..profiling.results import Profile
@@ -46,19 +45,10 @@ def build(
         known = checked_sizes(signature.sizes, {} if sizes is None else sizes)
     except CallError as error:
         raise BuildError(f"cannot build {signature}: {error}") from None
-    variants = given or variants_for(signature, place, records, known)
+    # With none, the automatic schedule is made, and only if the cache lacks the kernel.
+    variants = given if records is None else best_variants(records, signature, place, known)
     title = outputs[0].name if name is None else checked_name(name)
     return BuiltKernel(Recipe(title, signature, variants, sizes=typical(known)), place)
-
-
-def variants_for(
-    signature: Signature,
-    place: Target | devices.Device,
-    records: str | os.PathLike[str] | None,
-    sizes: Mapping[str, int] | None = None,
-) -> list[Variant]:
-    """Empty for the automatic schedule, which is made only if the cache lacks the kernel."""
-    return [] if records is None else best_variants(records, signature, place, sizes)
 
 
 class BuiltKernel(CompiledKernel):

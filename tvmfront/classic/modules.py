@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 import tvmfront as tv
 
 from ..base.errors import BuildError, CallError, LoadError, describe, listing
-from ..base.files import write_together
+from ..base.files import write_file
 from ..runtime import metadata
 from .missing import ONE_LIBRARY, explaining_missing
 from .nd import Device, NDArray, real_device
@@ -179,19 +179,11 @@ class Module:
         if any(each is None for each in out):
             raise CallError(f"an output of {self.entry_name} is None; make it with tvm.nd.empty")
         sizes = {name: values[n] for name, n in where.sizes.items()}
-        return functools.partial(
-            self._get_kernel(), *(values[n] for n in where.inputs), out=out, **sizes
-        )
+        inputs = (values[n] for n in where.inputs)
+        return functools.partial(self._get_kernel(), *inputs, out=out, **sizes)
 
     def __repr__(self) -> str:
         return f"Module({self.entry_name}({listing(self._convention.names)}))"
-
-
-def write_file(path: str | os.PathLike[str], contents: bytes) -> None:
-    try:
-        write_together({os.fspath(path): (contents, 0o666)})
-    except (OSError, ValueError) as error:
-        raise BuildError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None
 
 
 def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:

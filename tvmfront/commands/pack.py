@@ -20,7 +20,7 @@ from ..ast.tensor import Tensor
 from ..ast.thread_code import ThreadKernel
 from ..base import dtypes
 from ..base.errors import BuildError, CallError, describe, listing
-from ..base.files import write_atomically
+from ..base.files import write_file
 from ..base.target import Target
 from ..building.builder import build
 from ..exporting import checker, gpu_suite, targets
@@ -85,10 +85,7 @@ def run(options: argparse.Namespace) -> int:
         ]
         libraries[kind] = {"file": name, "prefix": prefix, "kernels": kernels}
     files["manifest.json"] = json.dumps({"libraries": libraries}).encode()
-    try:
-        write_atomically(options.output, _zipped(files))
-    except OSError as error:
-        raise BuildError(f"cannot write {options.output}: {error.strerror}") from None
+    write_file(options.output, _zipped(files))
     print(f"wrote {options.output}; on the GPU's machine, run: python3 {options.output}")
     return 0
 

@@ -25,11 +25,12 @@ from ..ast.tensor import Tensor
 from ..base import trees
 from ..base.errors import CallError, DefinitionError, describe
 from ..base.target import Target
-from ..building.builder import BuiltKernel, variants_for
+from ..building.builder import BuiltKernel
 from ..compiling.accounts import Account
 from ..compiling.sizes import typical
 from ..ops import updates, writes
 from ..ops.elementwise import as_tensor
+from ..records.winners import best_variants
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
@@ -234,7 +235,8 @@ class _Caller(Dispatcher):
         lives_in = {}
         signature = Signature(outputs, list(inputs.values()), dense=dense)
         sizes = {x.name: n for x in signature.sizes if (n := traced.trace.peek(x)) is not None}
-        variants = variants_for(signature, place, owner._records, sizes)
+        records = owner._records
+        variants = [] if records is None else best_variants(records, signature, place, sizes)
         recipe = Recipe(checked_name(owner._name), signature, variants)
         recipe = recipe._replace(sizes=typical(sizes)) if large and not variants else recipe
         schedules: list[Schedule] = []

@@ -25,7 +25,6 @@ from .ir import (
     Allocate,
     Block,
     Buffer,
-    Free,
     If,
     Let,
     Pointer,
@@ -207,7 +206,7 @@ class _Cut:
         body: Block = (*stores, RunGroup(code.symbol, arguments))
         if not code.workspace_bytes:
             return body
-        return Allocate(workspace, (const(code.workspace_bytes),)), *body, Free(workspace)
+        return scoped([Allocate(workspace, (const(code.workspace_bytes),))], body)
 
 
 def preparation_words(first_task: int) -> list[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..ast import functions
@@ -16,16 +16,7 @@ from ..base.errors import DefinitionError, describe
 from . import shapes, writes
 from .elementwise import as_tensor, at, broadcast_reader, copy, made, view
 from .shapes import Dim
-
-
-def viewing(
-    result: Tensor,
-    x: object,
-    read: Callable[[Tensor], Tensor] | None = None,
-    write: Callable[[Tensor, Tensor], Tensor] | None = None,
-) -> Tensor:
-    """`result`, which shares the memory of `x` in NumPy. Without `read` and `write`, it may."""
-    return writes.viewing(result, writes.View(x, read, write)) if isinstance(x, Tensor) else result
+from .writes import viewing
 
 
 def _same_array(x: object) -> Tensor:

@@ -23,7 +23,7 @@ def getitem(x: Tensor, key: object) -> Tensor:
     if any(is_whole(item) and getattr(item, "ndim", 1) for item in given):
         return result
     read, write = functools.partial(_selected, given=given), functools.partial(_replaced, given)
-    return writes.viewing(result, writes.View(x, read, write))
+    return writes.viewing(result, x, read, write)
 
 
 def _replaced(given: tuple[Any, ...], x: Tensor, part: Tensor) -> Tensor:

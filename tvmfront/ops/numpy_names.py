@@ -62,7 +62,7 @@ def _einsum(subscripts: str, *operands: object, optimize: object = True) -> Any:
     """NumPy gives a view of a single operand, if nothing is summed."""
     result = products.einsum(subscripts, *operands)
     is_view = len(operands) == 1 and all(x._op is not Op.REDUCE for x in result._op.nodes())
-    return arranging.viewing(result, operands[0]) if is_view else result
+    return writes.viewing(result, operands[0]) if is_view else result
 
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -83,7 +83,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clip": lambda x, low=None, high=None: apply(functions.clip, [x, low, high], "clip"),
     "round": _round,
     "einsum": _einsum,
-    "ravel": lambda x: arranging.viewing(_flatten(x), x),
+    "ravel": lambda x: writes.viewing(_flatten(x), x),
     "copy": elementwise.copy,
     "zeros_like": _like(0),
     "ones_like": _like(1),

@@ -25,7 +25,8 @@ def update(target: Tensor, result: Tensor, name: str) -> Tensor:
             f"{target.name} has {shapes.texts([target.shape])}; write x = x + y for x += y"
         )
     if result.dtype != target.dtype:
-        if not (dtypes.is_float(target.dtype) or _is_same_kind(result.dtype, target.dtype)):
+        source, wanted = dtypes.to_numpy(result.dtype), dtypes.to_numpy(target.dtype)
+        if not (dtypes.is_float(target.dtype) or np.can_cast(source, wanted, "same_kind")):
             raise DefinitionError(
                 f"cannot {name} in place: the result is {result.dtype}, and {target.name} is "
                 f"{target.dtype}; write x = x + y for x += y, or convert with .astype(...)"
@@ -33,10 +34,6 @@ def update(target: Tensor, result: Tensor, name: str) -> Tensor:
         result = astype(result, target.dtype)
     table.write(target, result)
     return target
-
-
-def _is_same_kind(source: str, wanted: str) -> bool:
-    return np.can_cast(dtypes.to_numpy(source), dtypes.to_numpy(wanted), "same_kind")
 
 
 def called(function: Callable[..., Any], leaves: Sequence[Any], names: Sequence[str]) -> Any:

@@ -22,15 +22,18 @@ from typing import NamedTuple
 from ..ast.tensor import Tensor
 from ..base.errors import DefinitionError, user_location
 
+# A view's value, from its base's.
+_Read = Callable[[Tensor], Tensor]
+# A base's new value, from its old one and the view's new one.
+_Write = Callable[[Tensor, Tensor], Tensor]
+
 
 class View(NamedTuple):
     """Without `read` and `write`, NumPy may have made a view or a copy."""
 
     base: Tensor
-    # The view's value, from the base's.
-    read: Callable[[Tensor], Tensor] | None = None
-    # The base's new value, from its old one and the view's new one.
-    write: Callable[[Tensor, Tensor], Tensor] | None = None
+    read: _Read | None
+    write: _Write | None
 
 
 class Unknown(NamedTuple):
@@ -169,11 +172,13 @@ def to_read(tensor: Tensor) -> Tensor:
     return value if table is None else table.originals.get(value, value)
 
 
-def viewing(tensor: Tensor, view: View) -> Tensor:
+def viewing(
+    tensor: Tensor, base: object, read: _Read | None = None, write: _Write | None = None
+) -> Tensor:
     """Notes that `tensor` shares its base's memory. A row at a loop's index is only a value."""
     table = active.get()
-    if table is not None and table.is_array(view.base) and not tensor._op.captured:
-        table.add_view(tensor, view)
+    if table and isinstance(base, Tensor) and table.is_array(base) and not tensor._op.captured:
+        table.add_view(tensor, View(base, read, write))
     return tensor
 
 

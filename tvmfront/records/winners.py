@@ -122,7 +122,7 @@ def best_variants(
     complaints: list[str] = []
     found = _chosen(path, everything, signature, program, place, sizes or {}, complaints.append)
     for complaint in complaints:
-        warnings.warn(complaint, stacklevel=4)
+        warnings.warn(complaint, stacklevel=3)
     if not complaints:
         cache.store(key, json.dumps([(each.steps, each.samples) for each in found]).encode())
     return found

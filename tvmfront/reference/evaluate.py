@@ -89,8 +89,12 @@ def _bound(
             tensors[parameter] = native
         else:
             variables[parameter] = native
+    interpreter = Interpreter(variables, tensors)
     with np.errstate(all="ignore"):
-        _check_shapes(signature, given, Interpreter(variables, tensors))
+        for parameter, array in zip(signature.parameters, given, strict=True):
+            if array is not None and isinstance(parameter, Tensor):
+                if array.shape != interpreter.shape(parameter._op):
+                    raise _wrong_shape(parameter, array)
     return variables, tensors
 
 
@@ -124,15 +128,6 @@ def _solve_sizes(
     if missing := [name for name in names if name not in known]:
         raise CallError(f"the arrays do not settle size {missing[0]}; pass {missing[0]}=...")
     return {size: np.array(known[size.name], np.int64) for size in signature.sizes}
-
-
-def _check_shapes(
-    signature: Signature, given: Sequence[Array | None], interpreter: Interpreter
-) -> None:
-    for parameter, array in zip(signature.parameters, given, strict=True):
-        if array is not None and isinstance(parameter, Tensor):
-            if array.shape != interpreter.shape(parameter._op):
-                raise _wrong_shape(parameter, array)
 
 
 def _wrong_shape(tensor: Tensor, array: Array) -> CallError:

@@ -9,25 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ast import thread_code as code
 from ..ast.expr import Expr
-from ..ast.thread_code import (
-    Access,
-    Branch,
-    ForRange,
-    Load,
-    RepeatUntil,
-    ThreadArray,
-    ThreadKernel,
-    ThreadStatement,
-    Write,
-)
 from ..base import arrays
 from ..base.errors import BoundsError
 from .interpreter import COMBINING, Interpreter, Scope, Value
 
 
 class Lockstep:
-    def __init__(self, kernel: ThreadKernel, interpreter: Interpreter) -> None:
+    def __init__(self, kernel: code.ThreadKernel, interpreter: Interpreter) -> None:
         self._kernel, self._interpreter = kernel, interpreter
         self._scope: Scope = {}
         grid = [max(n, 0) for n in self._integers(kernel.values)]
@@ -51,7 +41,7 @@ class Lockstep:
     def _integers(self, values: Sequence[Expr]) -> list[int]:
         return [int(x.data) for x in self._interpreter._values(values, {})]
 
-    def _allocate(self, array: ThreadArray) -> arrays.Array:
+    def _allocate(self, array: code.ThreadArray) -> arrays.Array:
         copies = int(self._owners[array.scope].max(initial=0)) + 1
         data = arrays.allocate((copies, *self._integers(array.shape)), array.name, array.dtype)
         data[...] = 0 if array.initial is None else self._interpreter.arrays[array.initial]
@@ -62,31 +52,31 @@ class Lockstep:
         (found,) = self._interpreter._values([value], self._scope)
         return np.broadcast_to(found.data, self._count)
 
-    def _block(self, block: Sequence[ThreadStatement], active: NDArray[np.bool_]) -> None:
+    def _block(self, block: Sequence[code.ThreadStatement], active: NDArray[np.bool_]) -> None:
         for statement in block if active.any() else ():
             match statement:
-                case Load(variable, access):
+                case code.Load(variable, access):
                     data = self._memory[access.array]
                     self._scope[variable] = Value(loaded := np.zeros(self._count, data.dtype))
                     loaded[active] = data[self._where(access, active)]
-                case Write():
+                case code.Write():
                     self._write(statement, active)
-                case Branch(condition, body, otherwise):
+                case code.Branch(condition, body, otherwise):
                     holds = self._each(condition)
                     self._block(body, active & holds)
                     self._block(otherwise, active & ~holds)
-                case ForRange(variable, body):
+                case code.ForRange(variable, body):
                     index, stop = map(self._each, variable._bounds)
                     while (running := active & (index < stop)).any():
                         self._scope[variable], index = Value(index), index + 1
                         self._block(body, running)
-                case RepeatUntil(body, until):
+                case code.RepeatUntil(body, until):
                     running = active
                     while running.any():
                         self._block(body, running)
                         running = running & ~self._memory[until]
 
-    def _where(self, access: Access, active: NDArray[np.bool_]) -> tuple[Any, ...]:
+    def _where(self, access: code.Access, active: NDArray[np.bool_]) -> tuple[Any, ...]:
         array, indices = access.array, [self._each(x)[active] for x in access.indices]
         extents = self._memory[array].shape[1:]
         for dim, (index, extent) in enumerate(zip(indices, extents, strict=True)):
@@ -97,7 +87,7 @@ class Lockstep:
                 )
         return self._owners[array.scope][active], *indices
 
-    def _write(self, write: Write, active: NDArray[np.bool_]) -> None:
+    def _write(self, write: code.Write, active: NDArray[np.bool_]) -> None:
         data, where = self._memory[write.access.array], self._where(write.access, active)
         values = self._each(write.value)[active]
         if write.atomic is None or write.previous is None:

@@ -4,8 +4,8 @@ import os
 from collections.abc import Sequence
 
 from ...base.errors import BuildError
+from ...base.files import write_file
 from ...runtime import metadata
-from ..modules import write_file
 
 __all__ = ["create_shared"]
 

@@ -29,16 +29,11 @@ def widen_accesses(block: ir.Block, target: Target) -> ir.Block:
             return (loop,)
         loop = loop._replace(kind="unroll", lanes=1)
         whole = loop.extent.op is Op.CONST and loop.extent.attr in (2, 4)
+        is_plain = all(isinstance(x, ir.Store) and not x.atomic for x in loop.body)
         # GLSL cannot read an array of scalars as vectors.
-        if whole and target.kind != "vulkan" and all(_is_plain_store(x) for x in loop.body):
-            return _staged(loop)
-        return (loop,)
+        return _staged(loop) if whole and is_plain and target.kind != "vulkan" else (loop,)
 
     return ir.transform(block, rule)
-
-
-def _is_plain_store(statement: ir.Statement) -> bool:
-    return isinstance(statement, ir.Store) and not statement.atomic
 
 
 def _staged(loop: ir.For) -> ir.Block:
