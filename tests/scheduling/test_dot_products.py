@@ -151,6 +151,21 @@ def test_zero_points_an_epilogue_and_constant_weights():
     assert_gives(tv.build(out, [X]), [x], layer(x, w))
 
 
+@pytest.mark.parametrize("name", [x for x, row in INSTRUCTIONS.items() if row.total == "int32"])
+def test_inlined_stages_add_nothing_past_the_last_term_or_a_border(name):
+    X, W = tv.placeholder((M, 37), "uint8", name="X"), tv.placeholder((37, 5), "uint8", name="W")
+    left, right, k = X.astype("int32") - 3, W.astype("int32") - 200, tv.reduce_axis(37, name="k")
+    padded = tv.extend(left, "constant", 0)
+    out = tv.compute((M, 5), lambda i, j: tv.sum(padded[i - 1, k] * right[k, j], k, dtype="int32"))
+    s = tv.Schedule(out)
+    for stage in s.stages[:-1]:
+        stage.compute_inline()
+    for words in s.use_instruction(out, k, name)[:2]:
+        s[words].compute_inline()
+    arrays = extremes((4, 37), "uint8"), extremes((37, 5), "uint8", 1)
+    assert_gives(tv.build(s, [X, W]), arrays, tv.evaluate(out, [X, W])(*arrays))
+
+
 def test_constant_weights_are_packed_and_summed_when_the_kernel_is_built():
     X, w = tv.placeholder((M, 64), "int8", name="X"), tv.constant(extremes((64, 4096), "int8"))
     s = tv.schedules.default(X.astype("int32") @ w.astype("int32"), VNNI)

@@ -44,7 +44,10 @@ class Field:
         return self.tensor is not None and self.tensor._op.kind == "constant"
 
     def read(self, indices: Sequence[Term], mask: Term = TRUE) -> Term:
-        """The element at `indices` where `mask` holds. Elsewhere 0, and no memory is touched."""
+        """The element at `indices` where `mask` holds. Elsewhere no memory is touched.
+
+        It is then 0, unless the stage is inlined, which may give any value.
+        """
         return make(Op.READ, self.dtype, mask, *indices, attr=self)
 
 

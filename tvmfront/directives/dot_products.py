@@ -192,10 +192,11 @@ class SumOfProducts:
             added.append((packed, factor.source))
             mask, *indices = factor.read.args
             read = packed.fields[0].read(indices, mask)
+            filled = const(0, read.dtype)
             if operand.filler:
                 filled = _word([const(operand.filler, "int32")] * instruction.terms, operand.dtype)
-                read = select(mask, read, filled)
-            reads.append(read)
+            # Even for 0, since a masked read of a stage that is inlined can have any value.
+            reads.append(select(mask, read, filled))
         if instruction.terms > 1:
             value = make(Op.DOT, instruction.total, *reads, attr=instruction.name)
         else:
@@ -231,7 +232,7 @@ class SumOfProducts:
             Range(Var(f"i{n}", (span.start.low, span.last.high)), *span)
             for n, span in enumerate(domain)
         ]
-        found = []
+        found, is_given = [], field.tensor is not None and not field.tensor._op.is_computed
         for n in range(terms):
             indices: list[Term] = [each.var for each in axes]
             k = indices[factor.dim] = indices[factor.dim] * terms + n
@@ -241,7 +242,7 @@ class SumOfProducts:
             if dtypes.is_integer(operand.dtype):
                 value = cast(value, "int32")
                 value = value + operand.shift if operand.shift else value
-            if _without_casts(value).op is not Op.READ:
+            if not is_given or _without_casts(value).op is not Op.READ:
                 value = select(counts, value, const(0, value.dtype))
             found.append(value)
         word = _word(found, operand.dtype)
