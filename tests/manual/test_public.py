@@ -48,6 +48,7 @@ def is_described(name, owner, pages):
 def test_the_page_lists_exactly_what_modules_export():
     files = {*ROOT.glob("tvmfront/**/*.py"), *ROOT.glob("tvmfront/schedules/*.py")}
     exporting = [x for x in files if re.search(r"^__all__\b", x.read_text(), re.MULTILINE)]
+    exporting.remove(ROOT / "tvmfront/classic/functions.py")  # It lists part of `te` and `tir`.
     paths = (x.relative_to(ROOT).with_suffix("").as_posix() for x in exporting)
     modules = [path.removesuffix("/__init__").replace("/", ".") for path in paths]
     real = {name: sorted(importlib.import_module(name).__all__) for name in modules}

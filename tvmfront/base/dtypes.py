@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -72,12 +72,8 @@ def parse(dtype: object) -> str:
 
 @functools.cache
 def to_numpy(dtype: str) -> np.dtype[Any]:
-    if dtype == "bfloat16":
-        import ml_dtypes  # Slow to import, and only this type needs it.
-
-        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return bfloat16
-    return np.dtype(dtype)
+    # ml_dtypes is slow to import, and only this type needs it.
+    return np.dtype(import_module("ml_dtypes").bfloat16 if dtype == "bfloat16" else dtype)
 
 
 def bits(dtype: str) -> int:
@@ -156,8 +152,12 @@ def rounded(value: float, dtype: str) -> float:
         return float(np.float64(value).astype(to_numpy(dtype)))
 
 
+@functools.cache
+def finfo(dtype: str) -> Any:
+    """NumPy's own does not know bfloat16."""
+    return (import_module("ml_dtypes") if dtype == "bfloat16" else np).finfo(to_numpy(dtype))
+
+
 def is_numpy_scalar(value: object) -> bool:
-    if isinstance(value, np.generic):
-        return True
-    ml_dtypes = sys.modules.get("ml_dtypes")
-    return ml_dtypes is not None and isinstance(value, ml_dtypes.bfloat16)
+    """A bfloat16 is one too."""
+    return isinstance(value, np.generic)

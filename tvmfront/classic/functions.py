@@ -1,4 +1,4 @@
-"""The functions of values that `te` and `tir` share."""
+"""The functions of values in `te` and `tir`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,57 @@ from collections.abc import Callable
 from ..base import dtypes
 from ..base.errors import DefinitionError
 from .expressions import Operand, PrimExpr, as_condition, as_expr, binary, const, matched
+
+# Those that both offer. `tir` has a few more.
+__all__ = [
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "all",
+    "any",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "ceil",
+    "cos",
+    "cosh",
+    "div",
+    "erf",
+    "exp",
+    "floor",
+    "floordiv",
+    "floormod",
+    "fmod",
+    "if_then_else",
+    "indexdiv",
+    "indexmod",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "log",
+    "log2",
+    "log10",
+    "max_value",
+    "min_value",
+    "multiply",
+    "nearbyint",
+    "popcount",
+    "power",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "sinh",
+    "sqrt",
+    "subtract",
+    "tan",
+    "tanh",
+    "trunc",
+    "truncdiv",
+    "truncmod",
+]
 
 
 def if_then_else(cond: Operand, t: Operand, f: Operand) -> PrimExpr:
@@ -32,24 +83,20 @@ def any(*conditions: Operand) -> PrimExpr:
     return _joined("|", conditions)
 
 
-_LARGEST = {
-    "float16": 65504.0,
-    "bfloat16": (2 - 2.0**-7) * 2.0**127,
-    "float32": (2 - 2.0**-23) * 2.0**127,
-    "float64": (2 - 2.0**-52) * 2.0**1023,
-}
-
-
 def min_value(dtype: object) -> PrimExpr:
     """The lowest finite value of a type."""
     name = dtypes.parse(dtype)
-    return const(-_LARGEST[name] if name in _LARGEST else dtypes.lowest(name), name)
+    return const(
+        float(dtypes.finfo(name).min) if dtypes.is_float(name) else dtypes.lowest(name), name
+    )
 
 
 def max_value(dtype: object) -> PrimExpr:
     """The highest finite value of a type."""
     name = dtypes.parse(dtype)
-    return const(_LARGEST.get(name) or dtypes.highest(name), name)
+    return const(
+        float(dtypes.finfo(name).max) if dtypes.is_float(name) else dtypes.highest(name), name
+    )
 
 
 def _as_float(x: Operand) -> PrimExpr:

@@ -12,6 +12,7 @@ import tvmfront as tv
 
 from ..base import dtypes
 from ..base.errors import CallError, DeviceError, describe
+from ..runtime.device_arrays import DLPACK_DEVICE_TYPES
 from .missing import explaining_missing
 
 __all__ = ["Device", "NDArray", "array", "cpu", "cuda", "device", "empty", "from_dlpack"]
@@ -20,7 +21,7 @@ __all__ = ["Device", "NDArray", "array", "cpu", "cuda", "device", "empty", "from
 KINDS = {"llvm": "cpu", "cpu": "cpu", "cuda": "cuda", "nvptx": "cuda", "gpu": "cuda"}
 KINDS |= {"opencl": "opencl", "cl": "opencl", "vulkan": "vulkan"}
 _ABSENT = ("rocm", "metal", "webgpu", "hexagon")
-_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7, "metal": 8, "rocm": 10}
+_DEVICE_TYPES = DLPACK_DEVICE_TYPES | {"metal": 8, "rocm": 10}
 
 
 @explaining_missing("Device")
@@ -76,20 +77,9 @@ def device(dev_type: object, dev_id: int = 0) -> Device:
     return Device(KINDS.get(name, name), dev_id)
 
 
-def cpu(dev_id: int = 0) -> Device:
-    return Device("cpu", dev_id)
-
-
-def cuda(dev_id: int = 0) -> Device:
-    return Device("cuda", dev_id)
-
-
-def opencl(dev_id: int = 0) -> Device:
-    return Device("opencl", dev_id)
-
-
-def vulkan(dev_id: int = 0) -> Device:
-    return Device("vulkan", dev_id)
+cpu, cuda, opencl, vulkan = (
+    functools.partial(device, kind) for kind in ("cpu", "cuda", "opencl", "vulkan")
+)
 
 
 @explaining_missing("NDArray")

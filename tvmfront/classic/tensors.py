@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -133,15 +134,10 @@ class Tensor:
         return f"Tensor(shape={self.shape}, op.name={self.op.name})"
 
 
-def _forward(method: str) -> None:
-    setattr(Tensor, method, lambda self, *operands: self._arithmetic(method, *operands))
-
-
-for _name in "add", "sub", "mul", "truediv", "floordiv", "mod":
-    _forward(f"__{_name}__")
-    _forward(f"__r{_name}__")
-for _name in "__neg__", "__lt__", "__le__", "__gt__", "__ge__", "astype":
-    _forward(_name)
+_BINARY = "add", "sub", "mul", "truediv", "floordiv", "mod"
+_METHODS = [f"__{side}{name}__" for name in _BINARY for side in ("", "r")]
+for _name in *_METHODS, "__neg__", "__lt__", "__le__", "__gt__", "__ge__", "astype":
+    setattr(Tensor, _name, functools.partialmethod(Tensor._arithmetic, _name))
 
 
 class TensorSlice:

@@ -7,7 +7,6 @@ is marked as a bad read is, and whatever it reaches is left unchecked.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -173,7 +172,8 @@ class Reference(Interpreter):
         error = _carried(node, value, operands, errors)
         if node._op is Op.CAST and node._args[0].dtype == "bfloat16":
             # A dot-product instruction takes a denormal for zero, however large the other factor.
-            error = error + np.where(np.abs(value) < _resolution("bfloat16")[1], np.abs(value), 0)
+            is_denormal = np.abs(value) < float(dtypes.finfo("bfloat16").tiny)
+            error = error + np.where(is_denormal, np.abs(value), 0)
         if node._op is Op.CAST:
             return Value(_joined(value, error + (error > 0) * _rounding(node.dtype, value)), fault)
         roundings: float = node._op.roundings
@@ -188,16 +188,9 @@ def _marked(undecided: Array) -> Array | None:
     return np.where(undecided, _UNDECIDED, 0) if undecided.any() else None
 
 
-@functools.cache
-def _resolution(dtype: str) -> tuple[float, float]:
-    """The type's epsilon, and the denormals that a GPU may flush."""
-    if dtype == "bfloat16":
-        return 2.0**-7, 2.0**-126
-    return float(np.finfo(dtype).eps), float(np.finfo(dtype).tiny)
-
-
 def _rounding(dtype: str, values: Array) -> Array:
-    epsilon, tiny = _resolution(dtype)
+    """A share of each value, and the denormals that a GPU may flush."""
+    epsilon, tiny = float(dtypes.finfo(dtype).eps), float(dtypes.finfo(dtype).tiny)
     size = np.abs(values.astype(np.float64))
     return np.where(size < np.inf, epsilon * size + tiny, 0)
 
