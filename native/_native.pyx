@@ -325,7 +325,9 @@ cdef class Library:
             shape += 1 + 2 * given[n].rank
 
         # Nothing tells the owner of a converted argument when the device has finished with it.
-        cdef bint wait = self.module != NULL and views is not None and any_borrowed(views)
+        cdef bint wait = False
+        if self.module != NULL and views is not None:
+            wait = any([isinstance(view, Memory) for view in views])
         with nogil:
             if self.module:
                 tvf_run_module(self.module, given, frame, wait, &error)
@@ -451,13 +453,6 @@ cdef class Library:
         if error.status == TVF_DEVICE_FAILED:
             return DeviceError(message)
         return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
-
-
-cdef bint any_borrowed(list views):
-    for view in views:
-        if isinstance(view, Memory):
-            return True
-    return False
 
 
 cdef object vectorcall(Library self, PyObject **args, size_t count, PyObject *keywords):

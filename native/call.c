@@ -78,14 +78,14 @@ int32_t tvf_first_given_output(const tvf_kernel *kernel, const tvf_array *arrays
     return n;
 }
 
-/* An output from `first` on, and after `n`, that shares memory with parameter `n`; or -1. */
-static int32_t overlapping_output(const tvf_kernel *kernel, const tvf_array *arrays, int32_t n,
-                                  int32_t first) {
-    const tvf_parameter *parameters = kernel->parameters;
-    for (int32_t other = kernel->parameter_count - 1; other > n && other >= first;
-         other--) {
-        if (tvf_may_overlap(&arrays[n], parameters[n].itemsize, &arrays[other],
-                            parameters[other].itemsize))
+int32_t tvf_overlapping_output(const tvf_call *call, const tvf_array *arrays, int32_t n,
+                               int32_t first, bool by_address) {
+    const tvf_parameter *parameters = call->kernel->parameters;
+    for (int32_t other = call->kernel->parameter_count - 1; other > n && other >= first; other--) {
+        if (call->device && arrays[other].on_device != arrays[n].on_device) continue;
+        if (by_address ? tvf_may_overlap(&arrays[n], parameters[n].itemsize, &arrays[other],
+                                         parameters[other].itemsize)
+                       : arrays[n].data == arrays[other].data)
             return other;
     }
     return -1;
@@ -127,7 +127,7 @@ static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *f
             words[0] = (int64_t)(uintptr_t)nothing;
             continue;
         }
-        int32_t overlapped = overlapping_output(kernel, arrays, n, first);
+        int32_t overlapped = tvf_overlapping_output(call, arrays, n, first, true);
         bool is_output = parameter->role == TVF_OUTPUT;
         if (is_output && tvf_check_output(call, arrays, n, overlapped)) return TVF_BAD_CALL;
         if (overlapped >= 0 || !tvf_fits_in_place(parameter, parameter->pitched, array, strides)) {

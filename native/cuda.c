@@ -210,23 +210,5 @@ static tvf_problem hand_over(void *q, intptr_t consumer) {
     return checked(code, "make the other stream wait");
 }
 
-const tvf_driver tvf_cuda_driver = {.has_addresses = true,
-                                    .count = count,
-                                    .describe = describe,
-                                    .open = open_queue,
-                                    .close = close_queue,
-                                    .allocate = allocate,
-                                    .release = release,
-                                    .write = write_memory,
-                                    .read = read_memory,
-                                    .copy = copy,
-                                    .load = load,
-                                    .unload = unload,
-                                    .launch = launch,
-                                    .flush = flush,
-                                    .record = record,
-                                    .reached = reached,
-                                    .elapsed = elapsed,
-                                    .forget = forget,
-                                    .stream = stream,
+const tvf_driver tvf_cuda_driver = {TVF_GPU_FUNCTIONS, .has_addresses = true, .stream = stream,
                                     .hand_over = hand_over};

@@ -61,6 +61,13 @@ typedef struct tvf_driver {
     tvf_problem (*hand_over)(void *queue, intptr_t stream);
 } tvf_driver;
 
+/* What every GPU's driver has, under the names that its file gives them. */
+#define TVF_GPU_FUNCTIONS                                                                       \
+    .count = count, .describe = describe, .open = open_queue, .close = close_queue,             \
+    .allocate = allocate, .release = release, .write = write_memory, .read = read_memory,       \
+    .copy = copy, .load = load, .unload = unload, .launch = launch, .flush = flush,             \
+    .record = record, .reached = reached, .elapsed = elapsed, .forget = forget
+
 extern const tvf_driver tvf_host_driver, tvf_opencl_driver, tvf_vulkan_driver, tvf_cuda_driver;
 
 /* device.c. Each of these needs the device's lock, apart from those that make and take it. */

@@ -150,22 +150,6 @@ void tvf_unload_module(tvf_module *module) {
     free(module);
 }
 
-/* An output from `first` on, and after `n`, that shares memory with parameter `n`; or -1. */
-static int32_t overlapping_output(const tvf_module *module, const tvf_array *arrays, int32_t n,
-                                  int32_t first) {
-    const tvf_parameter *parameters = module->kernel->parameters;
-    bool by_address = !arrays[n].on_device || module->device->driver->has_addresses;
-    for (int32_t other = module->kernel->parameter_count - 1; other > n && other >= first;
-         other--) {
-        if (arrays[other].on_device != arrays[n].on_device) continue;
-        if (by_address ? tvf_may_overlap(&arrays[n], parameters[n].itemsize, &arrays[other],
-                                         parameters[other].itemsize)
-                       : arrays[n].data == arrays[other].data)
-            return other;
-    }
-    return -1;
-}
-
 /* Sets `words[0]` to memory that the device can use. `dense` gets any copy made on the host. */
 static int32_t place(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t first_given,
                      int64_t *words, char **dense) {
@@ -174,8 +158,9 @@ static int32_t place(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t
     tvf_device *device = call->device->module->device;
     int64_t bytes = tvf_element_count(array) * parameter->itemsize;
     bool is_output = parameter->role == TVF_OUTPUT;
+    bool by_address = !array->on_device || device->driver->has_addresses;
     int32_t overlapped =
-        bytes ? overlapping_output(call->device->module, arrays, n, first_given) : -1;
+        bytes ? tvf_overlapping_output(call, arrays, n, first_given, by_address) : -1;
     if (is_output && bytes && tvf_check_output(call, arrays, n, overlapped)) return -1;
     void *memory = array->on_device && overlapped < 0 ? array->data : device_allocate(call, bytes);
     words[0] = (int64_t)(intptr_t)memory;

@@ -6,12 +6,6 @@
 
 #include "runtime.h"
 
-static bool claim(tvf_error *error, tvf_status status) {
-    int32_t none = TVF_OK;
-    return __atomic_compare_exchange_n(&error->status, &none, status, false, __ATOMIC_RELAXED,
-                                       __ATOMIC_RELAXED);
-}
-
 __attribute__((format(printf, 2, 3))) static void append(tvf_error *error, const char *format,
                                                          ...) {
     size_t used = strlen(error->message);
@@ -22,7 +16,7 @@ __attribute__((format(printf, 2, 3))) static void append(tvf_error *error, const
 }
 
 static bool begin(tvf_call *call, tvf_status status, int64_t site) {
-    if (!claim(call->error, status)) return false;
+    if (!__sync_bool_compare_and_swap(&call->error->status, TVF_OK, status)) return false;
     call->error->site = site;
     call->error->message[0] = '\0';
     append(call->error, "%s: ", call->kernel->name);

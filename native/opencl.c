@@ -331,20 +331,4 @@ static tvf_problem elapsed(void *q, void *start, void *end, double *seconds) {
 
 static void forget(void *q, void *event) { cl.ReleaseEvent(event); }
 
-const tvf_driver tvf_opencl_driver = {.count = count,
-                                      .describe = describe,
-                                      .open = open_queue,
-                                      .close = close_queue,
-                                      .allocate = allocate,
-                                      .release = release,
-                                      .write = write_memory,
-                                      .read = read_memory,
-                                      .copy = copy,
-                                      .load = load,
-                                      .unload = unload,
-                                      .launch = launch,
-                                      .flush = flush,
-                                      .record = record,
-                                      .reached = reached,
-                                      .elapsed = elapsed,
-                                      .forget = forget};
+const tvf_driver tvf_opencl_driver = {TVF_GPU_FUNCTIONS};

@@ -39,21 +39,16 @@ cdef void plugin_release(void *queue, void *memory) noexcept with gil:
     Py_DECREF(<object>memory)
 
 
-cdef tvf_problem transfer(void *queue, str method, void *memory, void *host, int64_t size) noexcept:
-    access = PyBUF_WRITE if method == "read" else PyBUF_READ
-    return ask(
-        queue, NULL, method, (held(memory), PyMemoryView_FromMemory(<char *>host, size, access))
-    )
-
-
 cdef tvf_problem plugin_write(
     void *queue, void *memory, const void *host, int64_t size
 ) noexcept with gil:
-    return transfer(queue, "write", memory, <void *>host, size)
+    data = PyMemoryView_FromMemory(<char *>host, size, PyBUF_READ)
+    return ask(queue, NULL, "write", (held(memory), data))
 
 
 cdef tvf_problem plugin_read(void *queue, void *host, void *memory, int64_t size) noexcept with gil:
-    return transfer(queue, "read", memory, host, size)
+    data = PyMemoryView_FromMemory(<char *>host, size, PyBUF_WRITE)
+    return ask(queue, NULL, "read", (held(memory), data))
 
 
 cdef tvf_problem plugin_copy(void *queue, void *to, void *source, int64_t size) noexcept with gil:

@@ -59,6 +59,9 @@ tvf_status tvf_bind(const tvf_kernel *, const tvf_array *, int64_t *frame, tvf_e
 extern const tvf_api tvf_default_api;
 /* Writes the strides that the kernel will use, and says whether they are the array's own. */
 bool tvf_fits_in_place(const tvf_parameter *, int32_t pitched, const tvf_array *, int64_t *strides);
+/* An output from `first` on, and after `n`, that shares memory with parameter `n`; or -1. */
+int32_t tvf_overlapping_output(const tvf_call *, const tvf_array *, int32_t n, int32_t first,
+                               bool by_address);
 /* Refuses output `n` if it overlaps itself, or the output `other`, which is -1 for none. */
 tvf_status tvf_check_output(tvf_call *, const tvf_array *, int32_t n, int32_t other);
 /* Runs the kernel on a bound frame. Any strides, alignment and overlap are allowed. */

@@ -585,21 +585,4 @@ static void forget(void *opened, void *marker) {
     free(marker);
 }
 
-const tvf_driver tvf_vulkan_driver = {.count = count,
-                                      .describe = describe,
-                                      .open = open_queue,
-                                      .close = close_queue,
-                                      .stop = stop,
-                                      .allocate = allocate,
-                                      .release = release,
-                                      .write = write_memory,
-                                      .read = read_memory,
-                                      .copy = copy,
-                                      .load = load,
-                                      .unload = unload,
-                                      .launch = launch,
-                                      .flush = flush,
-                                      .record = record,
-                                      .reached = reached,
-                                      .elapsed = elapsed,
-                                      .forget = forget};
+const tvf_driver tvf_vulkan_driver = {TVF_GPU_FUNCTIONS, .stop = stop};
