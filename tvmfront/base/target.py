@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import glob
+import itertools
 import os
+import pathlib
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -113,9 +115,13 @@ class Target:
         return "cpu" if self.arch in _FEATURES else "cuda" if self.arch[:3] == "sm_" else self.arch
 
     @staticmethod
+    @functools.cache
     def host() -> Target:
         """The CPU that this process runs on."""
-        return _detect_host()
+        arch, cores, info = os.uname().machine, len(os.sched_getaffinity(0)), cpu_info()
+        flags = info.get("flags", info.get("Features", "")).split()
+        features = frozenset(x for x, flag in _FEATURES.get(arch, {}).items() if flag in flags)
+        return Target(arch=arch, features=features, cores=cores, **_cache_sizes())
 
     @property
     def vector_bytes(self) -> int:
@@ -195,39 +201,25 @@ def _limit(name: str, given: object, usual: object) -> object:
 
 
 @functools.cache
-def _detect_host() -> Target:
-    arch = os.uname().machine
-    flags = _cpu_flags()
-    features = frozenset(name for name, flag in _FEATURES.get(arch, {}).items() if flag in flags)
-    return Target(
-        arch=arch, features=features, cores=len(os.sched_getaffinity(0)), **_cache_sizes()
-    )
-
-
-def _cpu_flags() -> set[str]:
+def cpu_info() -> dict[str, str]:
+    """What Linux says about the first core."""
     try:
         with open("/proc/cpuinfo") as lines:
-            for line in lines:
-                if line.startswith(("flags", "Features")):
-                    return set(line.partition(":")[2].split())
+            fields = (line.partition(":") for line in itertools.takewhile(str.strip, lines))
+            return {name.strip(): value.strip() for name, _, value in fields}
     except OSError:
-        pass
-    return set()
+        return {}
 
 
 def _cache_sizes() -> dict[str, Any]:
     sizes = {}
     for folder in glob.glob("/sys/devices/system/cpu/cpu0/cache/index*"):
+        paths = (pathlib.Path(folder, name) for name in ("type", "level", "size"))
         try:
-            kind, level, size = (_read(f"{folder}/{name}") for name in ("type", "level", "size"))
+            kind, level, size = (path.read_text().strip() for path in paths)
             kibibytes = int(size.removesuffix("K"))
         except (OSError, ValueError):
             continue
         if kind != "Instruction" and level in ("1", "2", "3") and kibibytes > 0:
             sizes[f"l{level}_bytes"] = kibibytes << 10
     return sizes
-
-
-def _read(path: str) -> str:
-    with open(path) as file:
-        return file.read().strip()

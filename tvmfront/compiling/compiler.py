@@ -51,7 +51,7 @@ def compile_library(
     recipe: Recipe, target: Target, binaries: bool, account: Account, alone: bool = False
 ) -> Built:
     """Without `binaries`, a GPU's code is left as source. With `alone`, it does not fork."""
-    with _reporting(recipe.name):
+    with _building(recipe.name):
         code = compile_objects(recipe, target, _PREFIX, account, binaries, alone=alone)
         with account.timing("linking"):
             library = link(list(code.objects.values()), code.description, code.units)
@@ -68,7 +68,7 @@ def compile_objects(
     alone: bool = False,
 ) -> Compiled:
     """The names of its driver's functions start with `prefix`."""
-    with _reporting(recipe.name), _without_collecting():
+    with _building(recipe.name):
         with account.timing("scheduling"):
             recipe = scheduled(recipe, target)
         with account.timing("cutting into groups"):
@@ -88,16 +88,14 @@ def compile_objects(
         objects = [*groups.values(), driver]
         functions = [name for each in objects for name in each.functions if each is not driver]
         functions = [*driver.functions[:2], *functions, *driver.functions[2:]]
-        description = _description(recipe.name, outline, functions)
-        needs = target
+        needs, launched = target, None
         if target.kind != "cpu":
             with account.timing("compiling for the device"):
-                description = description._replace(
-                    device_code=device_code(objects, target, binaries)
-                )
+                launched = device_code(objects, target, binaries)
             needs = covering([x.needs for x in objects if x.needs.kind == target.kind])
         with account.timing("linking"):
             preparation = _preparation(outline, {job.piece.key: made[job.key] for job in early})
+        description = _description(recipe.name, outline, functions)._replace(device_code=launched)
         files = {each.functions[0]: each.machine_code for each in objects}
         units = [unit for each in objects for unit in each.units]
         return Compiled(files, description, preparation, needs, driver.workspace_bytes, units)
@@ -105,7 +103,7 @@ def compile_objects(
 
 def assembly(recipe: Recipe, target: Target) -> str:
     """Of each distinct group that runs in a call, then of the driver."""
-    with _reporting(recipe.name), _without_collecting():
+    with _building(recipe.name):
         outline = Outline(scheduled(recipe, target), target, False)
         texts, linked, count = [], {}, 2
         for number, (key, piece) in enumerate({x.key: x for x in outline.pieces}.items()):
@@ -141,9 +139,10 @@ def _preparation(outline: Outline, objects: Mapping[str, Object]) -> Preparation
     library = b""
     if parts := list(objects.values()):
         names = [name for each in parts for name in each.functions]
-        description = Description("preparation", (), (), (), (), (), 0, names, None)
         units = [unit for each in parts for unit in each.units]
-        library = link([each.machine_code for each in parts], description, units)
+        library = link(
+            [each.machine_code for each in parts], Description("preparation", names), units
+        )
     return Preparation(library, tasks, [numbers[each] for each in outline.constants])
 
 
@@ -157,20 +156,10 @@ def _rows(outline: Outline) -> Iterator[GroupRow]:
 
 
 @contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """A build makes millions of objects, and few cycles."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@contextlib.contextmanager
-def _reporting(name: str) -> Iterator[None]:
+def _building(name: str) -> Iterator[None]:
     """Keeps the compiler's own traces from users. They stay in `__context__`, for bug reports."""
+    was_collecting = gc.isenabled()
+    gc.disable()  # A build makes millions of objects, and few cycles.
     try:
         yield
     except (Error, MemoryError):
@@ -185,6 +174,9 @@ def _reporting(name: str) -> Iterator[None]:
             f"internal error while building {name}; this is a bug in tvmfront, not in your program "
             f"({type(error).__name__}: {summary[0][:200]})"
         ) from None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _description(name: str, outline: Outline, functions: Sequence[str]) -> Description:
@@ -199,13 +191,5 @@ def _description(name: str, outline: Outline, functions: Sequence[str]) -> Descr
         )
     sizes, sites = [size.name for size in signature.sizes], [site.text for site in frame.sites]
     return Description(
-        name,
-        parameters,
-        sizes,
-        signature.sources,
-        (),
-        sites,
-        frame.first_size_site,
-        functions,
-        None,
+        name, functions, parameters, sizes, signature.sources, sites, frame.first_size_site
     )

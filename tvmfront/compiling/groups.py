@@ -19,7 +19,7 @@ from ..lower.lowering import group_code
 from ..lower.pieces import Piece
 from ..runtime import cache
 from .accounts import Account
-from .forking import in_forks
+from .forking import Result, in_forks
 from .objects import Object, load_tvm, to_object
 
 # In the units of `_weight`. Less work than this is done before other processes have got going.
@@ -86,9 +86,7 @@ def _weight(job: GroupJob) -> int:
     return total
 
 
-def _with_progress(
-    results: Iterator[tuple[GroupJob, tuple[Object, float, float]]], name: str, count: int
-) -> Iterable[tuple[GroupJob, tuple[Object, float, float]]]:
+def _with_progress(results: Iterator[Result], name: str, count: int) -> Iterable[Result]:
     if count < 2 or not has_audience():
         return results
     from tqdm import tqdm

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
 import hashlib
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +9,7 @@ from typing import Any
 from .._native import thread_count
 from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
-from ..base.target import Target
+from ..base.target import Target, cpu_info
 from ..runtime import devices
 
 _DIGITS = 16
@@ -53,13 +51,8 @@ def sizes_text(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
 
 
-@functools.cache
 def _cpu_name() -> str:
-    fields: dict[str, str] = {}
-    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
-        for line in lines:
-            name, _, value = line.partition(":")
-            fields.setdefault(name.strip(), value.strip())
+    fields = cpu_info()
     # A virtual machine may give several generations one name, and Arm gives none.
     numbers = [
         fields[x] for x in ("cpu family", "model", "CPU implementer", "CPU part") if x in fields

@@ -35,15 +35,15 @@ class Description(NamedTuple):
     """The contents of a `tvf_kernel`."""
 
     name: str
-    parameters: Sequence[Parameter]
-    sizes: Sequence[str]
-    sources: Sequence[tuple[int, int, int, int, int]]
-    # Only an exported library holds them.
-    constants: Sequence[bytes]
-    sites: Sequence[str]
-    index_site_count: int
     functions: Sequence[str]
-    device_code: DeviceCode | None
+    parameters: Sequence[Parameter] = ()
+    sizes: Sequence[str] = ()
+    sources: Sequence[tuple[int, int, int, int, int]] = ()
+    sites: Sequence[str] = ()
+    index_site_count: int = 0
+    # Only an exported library holds them.
+    constants: Sequence[bytes] = ()
+    device_code: DeviceCode | None = None
 
 
 class Symbols(NamedTuple):
