@@ -28,6 +28,10 @@ class Span(NamedTuple):
     def last(self) -> Term:
         return self.start + self.extent - 1
 
+    def loop(self, name: str) -> Range:
+        """A new variable that runs over it."""
+        return Range(Var(name, (self.start.low, self.last.high)), *self)
+
 
 class Field:
     """An array as the compiler sees it: an input, a constant, or one result of a stage."""

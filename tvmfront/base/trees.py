@@ -24,7 +24,8 @@ def flatten(
         if hasattr(kind, "_as_tree"):
             keys, part = item._as_tree()
             return kind, keys, (visit(part),)
-        if (kind in (tuple, list, NoneType) or _is_named_tuple(item)) and not is_leaf(item):
+        is_named_tuple = isinstance(item, tuple) and hasattr(item, "_fields")
+        if (kind in (tuple, list, NoneType) or is_named_tuple) and not is_leaf(item):
             return kind, (), tuple(map(visit, item or ()))
         leaves.append(item)
         return None
@@ -66,7 +67,3 @@ def _build(structure: Any, leaves: Iterator[Any]) -> Any:
     if issubclass(kind, dict):
         return kind(zip(keys, items, strict=True))
     return kind(items) if kind in (tuple, list) else kind(*items)
-
-
-def _is_named_tuple(item: object) -> bool:
-    return isinstance(item, tuple) and hasattr(item, "_fields")

@@ -26,7 +26,12 @@ def _operator(symbol: str, swapped: bool = False) -> Callable[[PrimExpr, Operand
     return lambda a, b: binary(symbol, b, a) if swapped else binary(symbol, a, b)
 
 
-class PrimExpr:
+class Node:
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
+class PrimExpr(Node):
     """One value. `_op` is const, var, axis, cast, read, reduce, result, an operator's symbol, or
     the name of a function of tvmfront."""
 
@@ -53,9 +58,6 @@ class PrimExpr:
 
     def equal(self, other: Operand) -> PrimExpr:
         return binary("==", self, other)
-
-    def same_as(self, other: object) -> bool:
-        return self is other
 
     @property
     def value(self) -> Any:

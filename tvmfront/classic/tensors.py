@@ -9,11 +9,11 @@ from typing import Any, NoReturn
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe, user_location
 from ..base.graph import postorder
-from .expressions import IterVar, PrimExpr, Var, as_expr, as_integer, const
+from .expressions import IterVar, Node, PrimExpr, Var, as_expr, as_integer, const
 from .reducers import as_list, require_callable
 
 
-class Operation:
+class Operation(Node):
     """What makes one or more tensors."""
 
     def __init__(self, name: str, tag: str = "", attrs: dict[str, Any] | None = None) -> None:
@@ -35,9 +35,6 @@ class Operation:
         if index not in range(self.num_outputs):
             raise DefinitionError(f"{self.name} has no output {describe(index)}")
         return self._outputs[index]
-
-    def same_as(self, other: object) -> bool:
-        return self is other
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"
@@ -87,7 +84,7 @@ class ScanOp(Operation):
         return [*self.init, *self.update]
 
 
-class Tensor:
+class Tensor(Node):
     """Read an element with `A[i, j]`, `A[i][j]` or `A(i, j)`."""
 
     def __init__(
@@ -115,9 +112,6 @@ class Tensor:
 
     def __getitem__(self, key: object) -> Any:
         return TensorSlice(self, ())[key]
-
-    def same_as(self, other: object) -> bool:
-        return self is other
 
     def _arithmetic(self, symbol: str, *operands: object) -> PrimExpr:
         if self.ndim:

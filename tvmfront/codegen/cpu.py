@@ -29,6 +29,8 @@ _CORTEX_M = {
     "cortex-m7": ("thumbv7em", ("-fp64",)),
     "cortex-m33": ("thumbv8m.main", ()),
 }
+# What is true of every machine with AVX2, and the baseline does not assume.
+_AVX2_TUNING = ("fast-scalar-fsqrt", "fast-vector-fsqrt", "fast-variable-perlane-shuffle")
 # In every engine that has SIMD, and in most older ones.
 _WASM_BASELINE = ["+sign-ext", "+nontrapping-fptoint"]
 
@@ -94,16 +96,10 @@ def _machine(target: Target) -> dict[str, object]:
             "mfloat-abi": "hard" if has_fpu else "soft",
             "mattr": list(lacks) if has_fpu else ["+soft-float", "-fpregs"],
         }
-    features = [f"+{feature}" for feature in (*sorted(target.features), *_tuning(target))]
+    tuning = _AVX2_TUNING if "avx2" in target.features else ()
+    features = [f"+{feature}" for feature in (*sorted(target.features), *tuning)]
     if target.arch == "wasm32":
         return {"mtriple": "wasm32-unknown-wasi", "mcpu": "mvp", "mattr": features + _WASM_BASELINE}
     # A baseline plus named features never uses what a virtual machine has hidden.
     baseline = "x86-64" if target.arch == "x86_64" else "generic"
     return {"mtriple": f"{target.arch}-unknown-linux-gnu", "mcpu": baseline, "mattr": features}
-
-
-def _tuning(target: Target) -> list[str]:
-    """What is true of every machine with AVX2, and the baseline does not assume."""
-    if "avx2" not in target.features:
-        return []
-    return ["fast-scalar-fsqrt", "fast-vector-fsqrt", "fast-variable-perlane-shuffle"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-from collections.abc import Iterator
 from typing import Any
 
 from ..base.errors import TuningError, describe
@@ -44,7 +43,8 @@ def run(options: argparse.Namespace) -> int:
     settings |= {key: x for key in known if (x := getattr(options, key)) is not None}
     source = os.path.splitext(options.program.rpartition(":")[0])[0]
     settings.setdefault("records", getattr(parts[0], "_records", None) or f"{source}.jsonl")
-    with _client(options.scheduler) as client:
+    address = options.scheduler
+    with contextlib.nullcontext() if address is None else _client(address) as client:
         result = tune(*parts, **settings | ({"executor": client} if client else {}))
     print(f"{result}\nThe records are in {settings['records']}")
     return _INTERRUPTED * result.interrupted
@@ -58,18 +58,12 @@ def _sizes(text: str) -> dict[str, int]:
         raise argparse.ArgumentTypeError(f"expected NAME=INTEGER,..., not {text!r}") from None
 
 
-@contextlib.contextmanager
-def _client(address: str | None) -> Iterator[Any]:
-    if address is None:
-        yield None
-        return
+def _client(address: str) -> Any:
     try:
         from distributed import Client
 
-        client = Client(address)
+        return Client(address)
     except ImportError:
         raise TuningError("--scheduler needs Dask; install tvmfront's dask extra") from None
     except (OSError, ValueError) as error:
         raise TuningError(f"cannot reach the Dask scheduler: {error}") from None
-    with client:
-        yield client

@@ -228,10 +228,7 @@ class SumOfProducts:
         factor, field = operand.factor, operand.factor.read.attr
         domain, edge = list(field.domain), field.domain[factor.dim]
         domain[factor.dim] = Span(ZERO, count)
-        axes = [
-            Range(Var(f"i{n}", (span.start.low, span.last.high)), *span)
-            for n, span in enumerate(domain)
-        ]
+        axes = [span.loop(f"i{n}") for n, span in enumerate(domain)]
         found, is_given = [], field.tensor is not None and not field.tensor._op.is_computed
         for n in range(terms):
             indices: list[Term] = [each.var for each in axes]

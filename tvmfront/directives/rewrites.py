@@ -77,10 +77,7 @@ def factored(stage: StageSpec, loop: Loop) -> tuple[Definition, Definition]:
 def _axes_over(domain: Sequence[Span], names: Sequence[str] = ()) -> tuple[Range, ...]:
     if len(names) != len(domain):
         names = [f"i{n}" for n in range(len(domain))]
-    return tuple(
-        Range(Var(name, (span.start.low, span.last.high)), *span)
-        for name, span in zip(names, domain, strict=True)
-    )
+    return tuple(map(Span.loop, domain, names))
 
 
 def _remaining_axes(old: Definition) -> tuple[Range, ...]:

@@ -14,6 +14,7 @@ from ..analysis.definition import Check
 from ..analysis.term import Term, Var
 from ..ast.table import COMPARISONS, Op
 from ..base import dtypes
+from ..base.graph import postorder
 from . import ir
 from .passes.narrow_types import storage_type
 
@@ -119,10 +120,8 @@ class Verifier:
                 self._block(otherwise, bound, on_device)
             case ir.Let(var, value):
                 scalars(value, dtype=var.dtype)
-            case ir.Allocate(_, shape):
-                scalars(*shape)
-            case ir.Pointer(_, address):
-                scalars(address)
+            case ir.Allocate() | ir.Pointer() | ir.Note():
+                scalars(*ir.terms_of(statement))
             case Check(site, failed, value, extent):
                 scalars(site, extent)
                 self._use(failed, bound)
@@ -137,15 +136,11 @@ class Verifier:
                 scalars(task, iterations, work)
                 self._places([tiles] if tiles else [], bound)
                 self._need([frame], bound)
-            case ir.RunGroup(_, frame):
-                self._need([frame], bound)
-            case ir.Dispatch(function, frame):
-                scalars(function)
+            case ir.RunGroup(_, frame) | ir.Dispatch(_, frame):
+                scalars(*ir.terms_of(statement))
                 self._need([frame], bound)
             case ir.Prefetch(place):
                 self._places([place], bound)
-            case ir.Note(_, subject, value):
-                scalars(subject, value)
             case ir.Call(_, places, values):
                 self._places(places, bound)
                 for value in values:
@@ -188,16 +183,13 @@ class Verifier:
     def _use(self, term: Term, bound: set[Var | ir.Buffer]) -> None:
         if not isinstance(term, Term):
             raise BrokenRule(f"it needs a term, and has a {type(term).__name__}")
-        known, pending = self._uses, [term]
-        while term not in known:
-            last = pending[-1]
-            if waiting := [arg for arg in last.args if arg not in known]:
-                pending += waiting
-            elif pending.pop() not in known:
-                uses = _own_uses(last)
-                for arg in last.args:
+        known = self._uses
+        for each in postorder([term], lambda x: () if x in known else x.args):
+            if each not in known:
+                uses = _own_uses(each)
+                for arg in each.args:
                     uses = known[arg] if uses <= known[arg] else uses | known[arg]
-                known[last] = uses
+                known[each] = uses
         if not known[term] <= bound:
             self._need(known[term], bound)
 

@@ -44,7 +44,8 @@ class Excerpt:
         self._counts = Counter[str]()
         # Equal expressions become one, so that it does not count which of them were shared.
         self._alike: dict[tuple[object, ...], Expr] = {}
-        for op in postorder([root], lambda x: [p for p in x.producers() if _is_in(p, members)]):
+        ops = postorder([root], lambda x: [p for p in x.producers() if p.captured or p in members])
+        for op in ops:
             if not op.captured:
                 self._define(op, "shared" if op in shared else "t")
         outputs = [self.computed[each] for each in root.outputs]
@@ -123,10 +124,6 @@ class Excerpt:
         op = Operation(kind, name, shape, [old._dtype], location, data=data, strided_dims=strided)
         (self.constants if is_fixed else self.inputs)[old] = op.outputs[0]
         return op.outputs[0]
-
-
-def _is_in(op: Operation, members: Container[Operation]) -> bool:
-    return bool(op.captured) or op in members
 
 
 def _written_inside(op: Operation) -> list[Operation]:

@@ -217,31 +217,22 @@ def _is_kind(kind: str) -> bool:
 
 
 def _discover(kind: str) -> list[Device]:
-    if kind not in BUILT_IN:
-        drivers = plugins.drivers(plugins.installed()[kind])
-        return [_plugged_in(kind, index, driver) for index, driver in enumerate(drivers)]
-    found = [_blank(kind, index) for index in range(device_count(kind))]
-    for each in found:
-        info = each._open(kind, each.index, DeviceArray)
-        each.name, each.memory_bytes = info["name"], info["memory_bytes"]
-        each.is_software = info["is_software"]
-        each.target = Target.host() if kind == "cpu" else Target(**info["target"])
+    drivers = [] if kind in BUILT_IN else plugins.drivers(plugins.installed()[kind])
+    found = [Device.__new__(Device) for _ in drivers or range(device_count(kind))]
+    for index, each in enumerate(found):
+        each.kind, each.index = kind, index
+        each._kept, each._keeping = collections.deque(), threading.RLock()
+        if drivers:
+            driver, each.is_software = drivers[index], False
+            each._open_plugin(driver, driver.name, driver.memory_bytes, DeviceArray)
+            each.name, each.memory_bytes = driver.name, driver.memory_bytes
+            each.target = driver.target
+        else:
+            info = each._open(kind, index, DeviceArray)
+            each.name, each.memory_bytes = info["name"], info["memory_bytes"]
+            each.is_software = info["is_software"]
+            each.target = Target.host() if kind == "cpu" else Target(**info["target"])
     return found
-
-
-def _plugged_in(kind: str, index: int, driver: plugins.Driver) -> Device:
-    made = _blank(kind, index)
-    made._open_plugin(driver, driver.name, driver.memory_bytes, DeviceArray)
-    made.name, made.target, made.memory_bytes = driver.name, driver.target, driver.memory_bytes
-    made.is_software = False
-    return made
-
-
-def _blank(kind: str, index: int) -> Device:
-    made = Device.__new__(Device)
-    made.kind, made.index = kind, index
-    made._kept, made._keeping = collections.deque(), threading.RLock()
-    return made
 
 
 @atexit.register

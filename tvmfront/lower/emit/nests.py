@@ -59,10 +59,6 @@ def over_ranges(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
     return body
 
 
-def ranges_of(spans: Sequence[Span]) -> list[Range]:
-    return [Range(Var("i", (span.start.low, span.last.high)), *span) for span in spans]
-
-
 class Writer:
     """For a CPU."""
 
@@ -238,7 +234,7 @@ class Writer:
             return totals.at(flat_offset(indices, dense_strides(shape)))
 
         convert = bits_as if dtypes.is_float(state.dtype) else cast
-        everywhere = ranges_of(field.domain)
+        everywhere = [span.loop("i") for span in field.domain]
         here = [each.var for each in everywhere]
         identity = convert(reducer.identity[0], totals.dtype if totals else state.dtype)
         start = self._everywhere(nest, everywhere, Store((total(here),), (identity,)))
@@ -263,7 +259,8 @@ class Writer:
         if not region:
             return ()
         step = _CACHE_LINE // dtypes.itemsize(field.dtype)
-        ranges = ranges_of([*region[:-1], Span(ZERO, ceil_quotient(region[-1].extent, step))])
+        lines = Span(ZERO, ceil_quotient(region[-1].extent, step))
+        ranges = [span.loop("i") for span in (*region[:-1], lines)]
         indices = [*(each.var for each in ranges[:-1]), region[-1].start + ranges[-1].var * step]
         return over_ranges(ranges, (Prefetch(self._memory.element(field, indices)),))
 

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from ...analysis.algebra import product
 from ...analysis.term import Term, const
 from ...base import dtypes
+from ...directives.specs import StageSpec
+from ...planning.nest import Nest
+from ...planning.plan import Plan
 from ..ir import Allocate, Block, Buffer, Free, Grid, Note, Parallel, Statement, with_blocks
-
-if TYPE_CHECKING:
-    from ...directives.specs import StageSpec
-    from ...planning.nest import Nest
-    from ...planning.plan import Plan
 
 # The kinds of note. The subject of SIZE is a size, and that of the others a stage.
 ENTER, LEAVE, MEMORY, SIZE = range(4)

@@ -23,7 +23,7 @@ from .. import ir
 from .frame import dense_strides
 from .gpu_nests import flat_grid
 from .memory import Buffers, flat_offset
-from .nests import over_ranges, ranges_of
+from .nests import over_ranges
 
 
 def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Block:
@@ -47,7 +47,7 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Blo
         else:
             result = writer.buffers[array] = memory.buffer(next(results))
             if source and source is not result:
-                (each,) = ranges_of([Span(ZERO, product(shape))])
+                each = Span(ZERO, product(shape)).loop("i")
                 store = ir.Store((result.at(each.var),), (source.at(each.var),))
                 copying = flat_grid(kernel.name, [each], store, plan.target)
                 host.append(ir.If(below(0, each.extent), copying))
