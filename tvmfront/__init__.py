@@ -85,6 +85,7 @@ from .ops.indexing import take
 from .ops.networks import avg_pool2d, conv2d, layer_norm, log_softmax, max_pool2d, softmax
 from .ops.products import einsum, matmul
 from .ops.reductions import all, any, argmax, argmin, cumsum, max, mean, min, prod, std, sum, var
+from .ops.sorting import argsort, sort, top_k
 from .profiling.results import Profile
 from .records.trials import Trial
 from .reference.evaluate import evaluate
@@ -160,6 +161,7 @@ __all__ = [
     "arctanh",
     "argmax",
     "argmin",
+    "argsort",
     "avg_pool2d",
     "broadcast_to",
     "build",
@@ -233,6 +235,7 @@ __all__ = [
     "size",
     "sizes",
     "softmax",
+    "sort",
     "sqrt",
     "square",
     "stack",
@@ -244,6 +247,7 @@ __all__ = [
     "tanh",
     "threads",
     "tile",
+    "top_k",
     "torch_function",
     "transpose",
     "trunc",

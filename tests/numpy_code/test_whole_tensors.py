@@ -203,8 +203,6 @@ def test_layers(name, device):
         (lambda a, b: b[0, 0, 0], "takes 2 indices"),
         (lambda a, b: a[a > 0], "use tv.where"),
         (lambda a, b: np.concatenate([a, b]), "cannot concatenate shapes"),
-        (lambda a, b: np.sort(a), "np.sort does not work on tensors"),
-        (lambda a, b: np.sum(a, initial=1), "initial"),
         (lambda a, b: np.einsum("ij->k", b), "must use its inputs' labels"),
         (lambda a, b: a if b[0, 0] > 0 else -a, "has no value until the kernel runs"),
         (lambda a, b: a if (b == b).all() else -a, "has no values until the kernel runs"),

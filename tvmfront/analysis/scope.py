@@ -211,8 +211,10 @@ class Scope:
             else:
                 inside = both(nonneg(index), below(index, span.extent))
             if inside is not TRUE and (inside := self.facts.simplify(inside)) is not TRUE:
-                problem = f"is out of bounds in dimension {dim}"
-                unproved.append(Unproved(str(node), problem, indices[dim], span.extent, inside))
+                told, extent = (str(node), f"is out of bounds in dimension {dim}"), span.extent
+                if node._op is Op.READ and node._attr._op.counts_faults:
+                    told, extent = (node._attr.name, "must be 0"), const(-1)
+                unproved.append(Unproved(*told, indices[dim], extent, inside))
         return safe, both(*(access.inside for access in unproved))
 
     def guards(self, roots: Iterable[tuple[Expr, Term]]) -> dict[Expr, Term]:

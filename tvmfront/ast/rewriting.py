@@ -113,7 +113,7 @@ class SizeReplacer:
             return op
         # The old view's function would read the old tensors.
         view = op.view and functools.partial(_element, new.get("axes", ()), new["values"])
-        return dataclasses.replace(op, **new, view=view, reshapes=None)
+        return dataclasses.replace(op, **new, view=view, pullback=None)
 
     def _copy_nodes(self, nodes: Iterable[Expr]) -> None:
         done = self._done

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -33,6 +33,13 @@ from .text import shape_text
 
 ShapeLike: TypeAlias = "ExprLike | Sequence[ExprLike]"
 _OPERATIONS_PICKLED_AT_ONCE = 12
+
+
+class Pullback(NamedTuple):
+    """`function` gives a cotangent for each of `sources`, from the result's."""
+
+    sources: Sequence[Tensor]
+    function: Callable[[Tensor], Sequence[Tensor]]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -67,8 +74,10 @@ class Operation:
     is_permutation: bool = False
     is_elementwise: bool = False
     stops_gradient: bool = False
-    # The tensor whose elements it has, in the same order.
-    reshapes: Tensor | None = None
+    # A better way to its gradient than its definition is.
+    pullback: Pullback | None = None
+    # Of a constant of one element, which is read at a count of faults. Its name says of what.
+    counts_faults: bool = False
 
     def __post_init__(self) -> None:
         checked_name(self.name)
@@ -78,8 +87,8 @@ class Operation:
         band = self._depth // _OPERATIONS_PICKLED_AT_ONCE
         starts = any(0 < x._depth // _OPERATIONS_PICKLED_AT_ONCE < band for x in self._producers)
         earlier = postorder(self._producers, Operation.producers) if starts else ()
-        # A view's function is only a shortcut, and cannot be pickled.
-        return earlier, self._nodes, vars(self) | {"view": None}
+        # These functions are only shortcuts, and cannot be pickled.
+        return earlier, self._nodes, vars(self) | {"view": None, "pullback": None}
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         vars(self).update(state[-1])
@@ -320,13 +329,29 @@ class Tensor(Indexable):
     def __array_function__(self, function: Any, types: object, args: Any, options: Any) -> Any:
         return _whole().function(function, args, options)
 
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return _whole().namespace
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise whole.missing_attribute(name)
+
     sum, prod, max, min = _method("sum"), _method("prod"), _method("max"), _method("min")
     any, all, cumsum = _method("any"), _method("all"), _method("cumsum")
     argmax, argmin = _method("argmax"), _method("argmin")
     mean, var, std = _method("mean"), _method("var"), _method("std")
     clip, round, dot, take = _method("clip"), _method("round"), _method("dot"), _method("take")
     squeeze, swapaxes, copy = _method("squeeze"), _method("swapaxes"), _method("copy")
-    ravel = _method("ravel")
+    ravel, repeat, cumprod = _method("ravel"), _method("repeat"), _method("cumprod")
+    diagonal, trace, argsort = _method("diagonal"), _method("trace"), _method("argsort")
+    searchsorted, nonzero = _method("searchsorted"), _method("nonzero")
+    conj = conjugate = _method("real")
+    real, imag = property(_method("real")), property(_method("imag"))
+    device = "cpu"
+
+    def sort(self, axis: int = -1, **options: object) -> None:
+        _whole().update(self, _method("sort")(self, axis, **options), "sort")
 
     def flatten(self, order: str = "C") -> Tensor:
         return _whole().flatten(self, order)

@@ -10,6 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from ..base.errors import DefinitionError, user_location
+
 T = TypeVar("T")
 
 
@@ -34,6 +36,25 @@ class WholeOperations(NamedTuple, Generic[T]):
     transpose: Callable[[T, Any], T]
     copy: Callable[[object], T]
     size: Callable[[T], Any]
+    # The Array API standard's.
+    namespace: object
+
+
+class MissingAttribute(DefinitionError, AttributeError):
+    """NumPy's arrays have it, and tensors do not."""
+
+
+_IN_PLACE_OF = {"fill": "x[...] = value", "view": "x.astype(dtype), which converts the values"}
+_IN_PLACE_OF |= {"flat": "x.ravel()", "itemsize": "x.dtype.itemsize", "resize": "x.reshape(shape)"}
+_IN_PLACE_OF |= {"nbytes": "x.size * x.dtype.itemsize", "put": "x[indices] = values"}
+
+
+def missing_attribute(name: str) -> AttributeError:
+    if name.startswith("_") or not hasattr(np.ndarray, name):
+        return AttributeError(f"a tensor has no attribute {name!r}")
+    nearest = _IN_PLACE_OF.get(name) or hasattr(np, name) * f"np.{name}(x, ...)"
+    cure = f"write {nearest}" if nearest else "use it outside the compiled function"
+    return MissingAttribute(f"a tensor has no .{name} (used at {user_location()}); {cure}")
 
 
 operations: WholeOperations[Any]

@@ -15,7 +15,7 @@ from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
 from ..base.graph import postorder
-from ..ops.arranging import flip, reshape
+from ..ops.arranging import flip
 from ..ops.elementwise import at, full
 from .flows import Backward
 from .transposition import Flow, gathered, total_of, without_borders
@@ -31,7 +31,8 @@ def gradients(
     active = set(inputs)
     for op in ops:
         read = (node._attr for node in op.nodes() if node._op is Op.READ)
-        if not op.stops_gradient and not active.isdisjoint(read):
+        varies = not active.isdisjoint(op.pullback.sources if op.pullback else read)
+        if varies and not op.stops_gradient:
             active.update(each for each in op.outputs if dtypes.is_float(each.dtype))
     arrived: defaultdict[Tensor, list[Flow | Tensor]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
@@ -46,8 +47,10 @@ def gradients(
                 f"{op.location}); use tv.stop_gradient, or take the gradient inside a tile map"
             )
         totals = {tensor: _total(tensor, arrived[tensor]) for tensor in wanted}
-        if op.reshapes is not None:
-            arrived[op.reshapes].append(reshape(totals[wanted[0]], op.reshapes.shape))
+        if op.pullback:
+            sources, function = op.pullback
+            for source, part in zip(sources, function(totals[wanted[0]]), strict=True):
+                arrived[source].append(part)
             continue
         through = {"compute": _compute, "scan": _scan, "scatter": _scatter}[op.kind]
         for source, flow in through(op, totals, active):
@@ -57,7 +60,7 @@ def gradients(
 
 def _sources(op: Operation) -> Sequence[Operation]:
     """What a reshape was given may be a view, which it does not read."""
-    return op.producers() if op.reshapes is None else [op.reshapes._op]
+    return [x._op for x in op.pullback.sources] if op.pullback else op.producers()
 
 
 def _total(tensor: Tensor, parts: Sequence[Flow | Tensor]) -> Tensor:

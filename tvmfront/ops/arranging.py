@@ -10,7 +10,7 @@ from ..ast import functions
 from ..ast.expr import Expr, binary
 from ..ast.extend import extend
 from ..ast.table import Op
-from ..ast.tensor import Tensor
+from ..ast.tensor import Pullback, Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import shapes, writes
@@ -100,6 +100,16 @@ def reshape(x: object, shape: object) -> Tensor:
     return viewing(result, x, lambda base: reshaped(base, new), lambda _, y: reshaped(y, old))
 
 
+def flatten(x: object, order: str = "C") -> Tensor:
+    if order not in ("C", "F"):
+        raise DefinitionError('flatten and ravel take only order="C" or "F"')
+    return reshaped(as_tensor(x if order == "C" else transpose(x)), -1)
+
+
+def ravel(x: object, order: str = "C") -> Tensor:
+    return viewing(flatten(x, order), x)
+
+
 def reshaped(tensor: Tensor, shape: object) -> Tensor:
     """As `reshape`, but always a copy."""
     wanted = shapes.dimensions(shape, "a dimension")
@@ -127,7 +137,8 @@ def reshaped(tensor: Tensor, shape: object) -> Tensor:
 
     if all(len(sources) == len(targets) == 1 for sources, targets in groups):
         return view(new, element, "reshape")
-    return made(new, element, "reshape", reshapes=tensor)
+    back = Pullback([tensor], lambda g: [reshaped(g, old)])
+    return made(new, element, "reshape", pullback=back)
 
 
 def _missing(old: Sequence[Dim], known: Sequence[Dim]) -> Dim:

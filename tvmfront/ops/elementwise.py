@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..ast.compute import computed, indices
-from ..ast.expr import Expr, as_expr, settled
-from ..ast.tensor import Tensor, checked_shape, constant
+from ..ast.expr import Expr, as_expr, as_index, settled
+from ..ast.functions import where
+from ..ast.tensor import Pullback, Tensor, checked_shape, constant
+from ..base import dtypes
 from ..base.errors import DefinitionError
 from . import shapes, writes
 from .shapes import Dim
@@ -29,9 +32,41 @@ def as_tensor(value: object) -> Tensor:
         return writes.current(value)
     if isinstance(value, np.matrix) and writes.active.get():
         raise DefinitionError("an np.matrix has its own * and **; use np.asarray(matrix), and @")
-    if is_whole(value):
+    if holds_values_to_come(value):
+        stacked: Tensor = np.stack([as_tensor(item) for item in value])  # type: ignore[attr-defined,assignment]
+        return stacked
+    if is_whole(value) or isinstance(value, range):
         return constant(value)
     return made((), lambda _: settled(value), "value")
+
+
+def holds_values_to_come(value: object) -> bool:
+    """Whether it is a list or a tuple with tensors or expressions in it."""
+    if not isinstance(value, list | tuple) or {int, float, bool}.issuperset(map(type, value)):
+        return False
+    return any(hasattr(type(x), "_as_expr") or holds_values_to_come(x) for x in value)
+
+
+def as_floats(x: object) -> Tensor:
+    """Integers and bools become float64."""
+    tensor = as_tensor(x)
+    return tensor if dtypes.is_float(tensor.dtype) else astype(tensor, "float64")
+
+
+def checked(x: Tensor, faults: object, what: str, name: str) -> Tensor:
+    """`x`, but the call fails unless `faults` is 0. It is the number of `what`."""
+    flag = constant([True], name=f"the number of {what}")
+    flag = dataclasses.replace(flag._op, counts_faults=True).outputs[0]
+    passed = made((), lambda _: flag._read_defined([as_index(faults, what)]), name)
+    result: Tensor = apply(lambda ok, value: where(ok, value, False), [passed, x], "checked")
+    return result
+
+
+def with_gradient(
+    x: Tensor, sources: Sequence[Tensor], function: Callable[[Tensor], Sequence[Tensor]]
+) -> Tensor:
+    """`x`, from whose cotangent `function` gives those of `sources`."""
+    return made(x.shape, functools.partial(at, x), x.name, pullback=Pullback(sources, function))
 
 
 def made(shape: Sequence[Dim], element: _Element, name: str, **traits: Any) -> Tensor:
@@ -48,7 +83,7 @@ def view(shape: Sequence[Dim], element: _Element, name: str, permutes: bool = Fa
 
 def at(tensor: Tensor, position: Sequence[Any]) -> Expr:
     """An element, at indices that are known to be within the tensor's shape."""
-    given = [settled(index) for index in position]
+    given = [as_index(index, "an index") for index in position]
     return tensor._read_defined(given) if tensor._op.view is None else tensor._op.view(given)
 
 

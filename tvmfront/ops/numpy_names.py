@@ -2,98 +2,47 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..ast import functions, whole
+from ..ast import reductions, whole
 from ..ast.expr import Expr, as_expr
-from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
-from ..base.errors import DefinitionError
-from . import arranging, elementwise, indexing, products, reductions, shapes, updates, writes
-from .elementwise import apply, as_tensor
+from ..base.errors import DefinitionError, user_location
+from . import arranging, elementwise, indexing, products, updates, writes
+from .catalogue import FUNCTIONS, refusal
+from .elementwise import apply
+from .reductions import accumulated, reduced
+from .ufuncs import for_ufunc
 
 _UFUNC_REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
-_UFUNC_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
+_UFUNC_REDUCTIONS |= {"logical_or": "any", "logical_and": "all", "fmax": "nanmax", "fmin": "nanmin"}
 # NumPy's names for parameters that ours name otherwise.
 _RENAMED = {"a_min": "low", "a_max": "high", "min": "low", "max": "high", "correction": "ddof"}
+# These say only how NumPy is to use memory.
+_IGNORED = ("like", "subok", "device", "overwrite_input")
 
 
-def _like(value: Any) -> Callable[..., Any]:
-    def make(x: object, fill_value: Any = value, dtype: object = None) -> Any:
-        return elementwise.full(as_tensor(x).shape, fill_value, dtype or as_tensor(x).dtype)
+class _Namespace:
+    """NumPy's, except that functions which make arrays from nothing make tensors."""
 
-    return make
-
-
-def _norm(x: object, axis: Any = None, keepdims: bool = False) -> Any:
-    tensor = as_tensor(x)
-    tensor = tensor if "float" in tensor.dtype else tensor.astype("float64")
-    return apply(functions.sqrt, [reductions.sum(tensor * tensor, axis, keepdims=keepdims)], "norm")
-
-
-def _round(x: object, decimals: int = 0) -> Any:
-    tensor, places = as_tensor(x), shapes.integer(decimals, "decimals")
-    if not places or (places > 0 and "float" not in tensor.dtype):
-        return apply(functions.round, [tensor], "round")
-    scale = 10.0 ** min(abs(places), 308)
-    rounded = _round(tensor * scale) / scale if places > 0 else _round(tensor / scale) * scale
-    return rounded.astype(tensor.dtype)
-
-
-def _diff(x: object, axis: int = -1) -> Any:
-    tensor = as_tensor(x)
-    before = (slice(None),) * shapes.one_axis(axis, tensor.ndim, "diff")
-    later, earlier = tensor[(*before, slice(1, None))], tensor[(*before, slice(-1))]
-    return later != earlier if tensor.dtype == "bool" else later - earlier
-
-
-def _flatten(x: object, order: str = "C") -> Any:
-    if order != "C":
-        raise DefinitionError('flatten takes only order="C"; transpose first')
-    return arranging.reshaped(as_tensor(x), -1)
-
-
-def _einsum(subscripts: str, *operands: object, optimize: object = True) -> Any:
-    """NumPy gives a view of a single operand, if nothing is summed."""
-    result = products.einsum(subscripts, *operands)
-    is_view = len(operands) == 1 and all(x._op is not Op.REDUCE for x in result._op.nodes())
-    return writes.viewing(result, operands[0]) if is_view else result
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: getattr(module, name)
-    for module, names in (
-        (reductions, "sum prod max min any all argmax argmin mean var std cumsum"),
-        (arranging, "transpose swapaxes moveaxis flip broadcast_to expand_dims squeeze reshape"),
-        (arranging, "concatenate stack pad"),
-        (products, "matmul tensordot dot outer"),
-        (indexing, "take take_along_axis"),
-        (elementwise, "astype"),
-    )
-    for name in names.split()
-} | {
-    "amax": reductions.max,
-    "amin": reductions.min,
-    "where": lambda condition, x, y: apply(functions.where, [condition, x, y], "where"),
-    "clip": lambda x, low=None, high=None: apply(functions.clip, [x, low, high], "clip"),
-    "round": _round,
-    "einsum": _einsum,
-    "ravel": lambda x: writes.viewing(_flatten(x), x),
-    "copy": elementwise.copy,
-    "zeros_like": _like(0),
-    "ones_like": _like(1),
-    "full_like": _like(None),
-    "norm": _norm,
-    "diff": _diff,
-    "shape": lambda x: as_tensor(x).shape,
-    "ndim": lambda x: as_tensor(x).ndim,
-    "size": lambda x: shapes.product(as_tensor(x).shape),
-}
+    def __getattr__(self, name: str) -> Any:
+        if name in ("zeros", "ones", "empty", "full", "eye", "arange", "linspace", "asarray"):
+            return lambda *args, **options: _called(name, args, options)
+        if name == "from_dlpack":
+            return lambda x, **options: _called("asarray", [x], options)
+        if name in ("finfo", "iinfo"):
+            return lambda x: getattr(np, name)(np.result_type(x))
+        if name == "isdtype":
+            return lambda dtype, kind: np.isdtype(np.dtype(dtype), kind)
+        if name in ("sort", "argsort"):
+            return FUNCTIONS[name]
+        return getattr(np, name)
 
 
 def install() -> None:
@@ -103,14 +52,15 @@ def install() -> None:
         current=writes.to_read,
         ufunc=_ufunc,
         function=_function,
-        for_ufunc=functions.for_ufunc,
+        for_ufunc=for_ufunc,
         getitem=indexing.getitem,
         astype=_astype,
         reshape=arranging.reshape,
-        flatten=_flatten,
+        flatten=arranging.flatten,
         transpose=arranging.transpose,
         copy=elementwise.copy,
-        size=_FUNCTIONS["size"],
+        size=FUNCTIONS["size"],
+        namespace=_Namespace(),
     )
 
 
@@ -138,28 +88,61 @@ def _python_operator(name: str, operands: Sequence[object]) -> Any:
     return _operator(name, *operands)
 
 
-def _operator(name: str, *operands: object) -> Any:
-    if name == "matmul":
-        return products.matmul(*operands)
-    function = functions.for_ufunc(name)
-    if function is None:
-        raise _unsupported(name)
-    return apply(lambda *values: function(*map(as_expr, values)), operands, name)
+def _operator(name: str, *operands: object, **options: object) -> Any:
+    if name in ("matmul", "vecdot", "matvec", "vecmat"):
+        return getattr(products, name)(*operands, **options)
+    function = _of_values(name)
+    if (count := getattr(getattr(np, name, None), "nout", 1)) > 1:
+        return tuple(
+            apply(lambda *values, n=n: function(*values)[n], operands, name) for n in range(count)
+        )
+    return apply(function, operands, name)
+
+
+def _of_values(name: str) -> Callable[..., Any]:
+    if (function := for_ufunc(name)) is None:
+        raise refusal(name)
+    return lambda *values: function(*map(as_expr, values))
+
+
+def _ufunc_method(
+    ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    name, (x, *others) = ufunc.__name__, operands
+    if method == "outer":
+        widened = np.expand_dims(x, tuple(range(-np.ndim(others[0]), 0)))
+        return _ufunc(ufunc, "__call__", [widened, np.expand_dims(others[0], ())], options)
+    options = {"axis": 0} | options
+    if method == "reduce" and name in _UFUNC_REDUCTIONS:
+        return _called(_UFUNC_REDUCTIONS[name], operands, options)
+    if method == "accumulate" and name in ("add", "multiply"):
+        return _called(f"cum{_UFUNC_REDUCTIONS[name]}", operands, options)
+    dtype, axis = options.pop("dtype", None), options.pop("axis")
+    if method == "accumulate" and not options:
+        wanted = _operator(name, x, x).dtype if dtype is None else dtypes.parse(dtype)
+        return accumulated(_of_values(name), x, axis, wanted, name)
+    keepdims = options.pop("keepdims", False)
+    if method == "reduce" and ufunc.identity is not None and not options:
+        terms = elementwise.astype(x, dtype or _operator(name, x, x).dtype)
+        identity = np.array(ufunc.identity).astype(dtypes.widened(terms.dtype))
+        combine = reductions.reducer(lambda a, b: _of_values(name)(a, b), identity)
+        return reduced(name, combine, terms, axis, None, keepdims)
+    raise refusal(f"{name}.{method}" + "".join(f" with {key}=" for key in options))
 
 
 def _ufunc(
     ufunc: np.ufunc, method: str, operands: Sequence[object], options: dict[str, Any]
 ) -> Any:
     name = ufunc.__name__
-    if method == "reduce" and name in _UFUNC_REDUCTIONS:
-        return _called(_UFUNC_REDUCTIONS[name], operands, {"axis": 0} | options)
     if method != "__call__":
-        raise _unsupported(f"{name}.{method}")
+        return _ufunc_method(ufunc, method, operands, options)
     if "out" in options:
         raise DefinitionError(
             f"np.{name} cannot store a tensor in an array; write a = a + x, not a += x"
         )
     dtype = options.pop("dtype", None)
+    if name == "vecdot" and dtype is None and options.keys() == {"axis"}:
+        return _operator(name, *operands, **options)
     if options:
         raise DefinitionError(f"np.{name} on tensors does not take {next(iter(options))}=")
     if dtype is not None and all(types[-1] in "?O" for types in ufunc.types):
@@ -169,34 +152,52 @@ def _ufunc(
     return _operator(name, *operands)
 
 
+_signature = functools.cache(inspect.signature)
+
+
 def _function(function: Callable[..., Any], args: Sequence[object], options: dict[str, Any]) -> Any:
-    name = function.__name__
-    home = "numpy.linalg" if name == "norm" else "numpy"
-    if name not in _FUNCTIONS or function.__module__ != home:
-        raise _unsupported(name)
-    if name in ("einsum", "where", "dot", "concatenate"):  # Written in C, or with no fixed names.
+    name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+    if name not in FUNCTIONS:
+        raise refusal(name)
+    try:
+        bound = _signature(function).bind(*args, **options)
+    except (TypeError, ValueError):  # Some that are written in C have no signature.
         return _called(name, args, options)
-    # By name, since NumPy's positions have room for `out` and the like.
-    (_, first), *named = inspect.signature(function).bind(*args, **options).arguments.items()
-    given = dict(named)
-    given |= given.pop("kwargs", {})
-    leading = [given.pop("b")] if "b" in given else []
-    return _called(name, [first, *leading], {_RENAMED.get(k, k): v for k, v in given.items()})
+    # What is optional goes by name, since NumPy's positions have room for `out` and the like.
+    positional, named = list[object](), dict[str, Any]()
+    for key, value in bound.arguments.items():
+        parameter = bound.signature.parameters[key]
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            positional += value
+        elif parameter.kind is parameter.VAR_KEYWORD:
+            named |= value
+        elif parameter.default is parameter.empty or parameter.kind is parameter.POSITIONAL_ONLY:
+            positional.append(value)
+        elif value is not parameter.default:
+            named[_RENAMED.get(key, key)] = value
+    return _called(name, positional, named)
 
 
 def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
-    neutral = {"out": None, "ord": None, "order": "C", "n": 1, "copy": True}
+    function = FUNCTIONS[name]
+    takes, neutral = _signature(function).parameters, {"out": None, "order": "C", "copy": True}
     given = {
         key: value
         for key, value in options.items()
-        if key not in neutral or type(value) is not type(neutral[key]) or value != neutral[key]
+        if key in takes
+        or not (key in _IGNORED or (key in neutral and _is_same(value, neutral[key])))
     }
     try:
-        inspect.signature(_FUNCTIONS[name]).bind(*args, **given)
+        return function(*args, **given)
     except TypeError as error:
-        raise DefinitionError(f"np.{name} on tensors: {error}") from None
-    return _FUNCTIONS[name](*args, **given)
+        # It may have come from a function that ours hands its options to.
+        _, is_of_a_call, problem = str(error).partition("() ")
+        if not is_of_a_call:
+            raise
+        raise DefinitionError(
+            f"np.{name} on tensors (called at {user_location()}) {problem}"
+        ) from None
 
 
-def _unsupported(name: str) -> DefinitionError:
-    return DefinitionError(f"np.{name} does not work on tensors; write it with tv.compute")
+def _is_same(value: object, other: object) -> bool:
+    return type(value) is type(other) and value == other

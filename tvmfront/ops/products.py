@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..ast import reductions
+from ..ast import functions, reductions
 from ..ast.expr import Expr
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import shapes
-from .elementwise import as_tensor, at, made
+from .arranging import flip, moveaxis, pad, reshaped, stack
+from .elementwise import as_tensor, at, copy, made
 from .shapes import Dim
+from .writes import viewing
 
 # What `...` stands for, counted from its right.
 _BROADCAST = [f"b{n}" for n in range(16)]
@@ -49,6 +53,13 @@ def einsum(subscripts: str, *operands: object, optimize: object = True) -> Tenso
             f"the output of einsum({subscripts!r}) must use its inputs' labels, once each"
         )
     return _contracted(parts, result, "einsum", stretchy=set(used))
+
+
+def numpy_einsum(subscripts: str, *operands: object, optimize: object = False) -> Tensor:
+    """NumPy gives a view of a single operand, if nothing is summed."""
+    result = einsum(subscripts, *operands, optimize=optimize)
+    is_view = len(operands) == 1 and all(x._op is not Op.REDUCE for x in result._op.nodes())
+    return viewing(result, operands[0]) if is_view else result
 
 
 def _labels(term: str, rank: int) -> list[str]:
@@ -148,3 +159,80 @@ def dot(a: object, b: object) -> Tensor:
 
 def outer(a: object, b: object) -> Tensor:
     return tensordot(as_tensor(a).reshape(-1), as_tensor(b).reshape(-1), 0)
+
+
+def inner(a: object, b: object) -> Tensor:
+    left, right = as_tensor(a), as_tensor(b)
+    return tensordot(left, right, (-1, -1) if left.ndim and right.ndim else 0)
+
+
+def vdot(a: object, b: object) -> Tensor:
+    return tensordot(as_tensor(a).reshape(-1), as_tensor(b).reshape(-1), 1)
+
+
+def _batched(subscripts: str, name: str, a: object, b: object) -> Tensor:
+    *terms, result = re.split("[,>]", subscripts)
+    tensors = as_tensor(a), as_tensor(b)
+    parts = [_Operand(x, _labels(f"...{t}", x.ndim)) for x, t in zip(tensors, terms, strict=True)]
+    batch = [x for x in _BROADCAST if any(x in part.labels for part in parts)]
+    return _contracted(parts, [*reversed(batch), *result], name, set(batch))
+
+
+def vecdot(a: object, b: object, axis: int = -1) -> Tensor:
+    return _batched("k,k>", "vecdot", moveaxis(a, axis, -1), moveaxis(b, axis, -1))
+
+
+def matvec(a: object, b: object) -> Tensor:
+    return _batched("ik,k>i", "matvec", a, b)
+
+
+def vecmat(a: object, b: object) -> Tensor:
+    return _batched("k,kj>j", "vecmat", a, b)
+
+
+def kron(a: object, b: object) -> Tensor:
+    left, right = as_tensor(a), as_tensor(b)
+    rank = max(left.ndim, right.ndim)
+    left, right = (x[(None,) * (rank - x.ndim) + (...,)] for x in (left, right))
+    pairs = left[(slice(None), None) * rank] * right[(None, slice(None)) * rank]
+    return reshaped(as_tensor(pairs), list(map(operator.mul, left.shape, right.shape)))
+
+
+def cross(a: object, b: object, axis: int = -1) -> Tensor:
+    u, v = (moveaxis(x, axis, -1) for x in (a, b))
+    if any(shapes.unified(x.shape[-1], 3) is None for x in (u, v)):
+        raise DefinitionError(f"cross takes vectors of 3, not {shapes.texts([u.shape, v.shape])}")
+    parts = [u[..., m] * v[..., n] - u[..., n] * v[..., m] for m, n in ((1, 2), (2, 0), (0, 1))]
+    return stack(parts, axis)
+
+
+def correlate(a: object, v: object, mode: str = "valid") -> Tensor:
+    return _sliding(a, v, mode, "correlate")
+
+
+def convolve(a: object, v: object, mode: str = "full") -> Tensor:
+    return _sliding(a, v, mode, "convolve")
+
+
+def _sliding(a: object, v: object, mode: str, name: str) -> Tensor:
+    signal, window = as_tensor(a), as_tensor(v)
+    if (signal.ndim, window.ndim) != (1, 1) or mode not in ("full", "same", "valid"):
+        raise DefinitionError(f'{name} takes two vectors, and mode="full", "same" or "valid"')
+    if shapes.turns_out(signal.shape[0] * window.shape[0] == 0):
+        raise DefinitionError(f"{name} cannot take an empty vector")
+    if shapes.turns_out(signal.shape[0] < window.shape[0]):
+        swapped = _sliding(window, signal, mode, name)
+        return swapped if name == "convolve" else copy(flip(swapped))
+    width = window.shape[0]
+    before = {"full": width - 1, "same": width // 2, "valid": 0}[mode]
+    after = 0 if mode == "valid" else width - 1 - before * (mode == "same")
+    padded = pad(signal, [[shapes.simplest(functions.maximum(n, 0)) for n in (before, after)]])
+    taps = flip(window) if name == "convolve" else window
+    k, dtype = reductions.reduce_axis(width), dtypes.promote(signal.dtype, window.dtype)
+    wide = dtypes.widened(dtype)
+
+    def element(i: Sequence[Expr]) -> Expr:
+        term = at(padded, [i[0] + k]).astype(wide) * at(taps, [k]).astype(wide)
+        return reductions.sum(term, k, dtype=wide).astype(dtype)
+
+    return made([shapes.simplest(padded.shape[0] - width + 1)], element, name)

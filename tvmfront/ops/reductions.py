@@ -7,13 +7,13 @@ from typing import Any
 
 from ..ast import functions, reductions
 from ..ast.compute import scan
-from ..ast.expr import Expr, Variable
+from ..ast.expr import Expr, Variable, as_expr
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
 from . import shapes
-from .arranging import broadcast_to, reshape
+from .arranging import broadcast_to, pad, reshape
 from .elementwise import apply, as_tensor, astype, at, is_whole, made
 
 
@@ -23,7 +23,7 @@ def _is_over_reduce_axes(value: object, axis: object) -> bool:
     return in_a_definition or bool(loops) or (not is_whole(value) and axis is not None)
 
 
-def _reduced(
+def reduced(
     name: str, reduce: Callable[..., Any], value: object, axis: Any, where: Any, keepdims: bool
 ) -> Any:
     """`reduce(term, axes, where)` makes the expression."""
@@ -53,8 +53,14 @@ def _typed(name: str) -> Callable[..., Any]:
         dtype: object = None,
         *,
         keepdims: bool = False,
+        initial: Any = None,
     ) -> Any:
-        return _reduced(name, lambda *args: function(*args, dtype), value, axis, where, keepdims)
+        found = reduced(name, lambda *args: function(*args, dtype), value, axis, where, keepdims)
+        if initial is None:
+            return found
+        join = {"sum": Expr.__add__, "prod": Expr.__mul__, "max": functions.maximum}
+        start = as_expr(initial).astype(found.dtype)
+        return apply(join.get(name, functions.minimum), [found, start], name)
 
     reduction.__name__, reduction.__doc__ = name, function.__doc__
     return reduction
@@ -66,7 +72,7 @@ def _logical(name: str) -> Callable[..., Any]:
     def reduction(
         value: object, axis: Any = None, where: Any = None, *, keepdims: bool = False
     ) -> Any:
-        return _reduced(name, function, value, axis, where, keepdims)
+        return reduced(name, function, value, axis, where, keepdims)
 
     reduction.__name__, reduction.__doc__ = name, function.__doc__
     return reduction
@@ -86,7 +92,7 @@ def _positional(name: str) -> Callable[..., Any]:
             found = reduction(reshape(tensor, -1), 0, mask)
             return reshape(found, [1] * tensor.ndim) if keepdims else found
         along = shapes.one_axis(axis, tensor.ndim, name)
-        return _reduced(name, lambda *args: function(*args)[0], tensor, along, where, keepdims)
+        return reduced(name, lambda *args: function(*args)[0], tensor, along, where, keepdims)
 
     reduction.__name__, reduction.__doc__ = name, function.__doc__
     return reduction
@@ -105,55 +111,106 @@ def _float_type(tensor: Tensor, dtype: object) -> str:
     return dtypes.parse(dtype)
 
 
-def _average(x: Tensor, axis: Any, dtype: str, keepdims: bool, fewer: Any = 0) -> Tensor:
+def _average(
+    x: Tensor, axis: Any, dtype: str, keepdims: bool, where: Any, fewer: Any = 0
+) -> Tensor:
+    total = sum(x, axis, where, dtypes.widened(dtype), keepdims=keepdims)
+    if where is not None:
+        counts = sum(broadcast_to(where, x.shape), axis, keepdims=keepdims)
+        divisors = apply(lambda n: functions.maximum(n - fewer, 0), [counts], "count")
+        return astype(total / astype(divisors, total.dtype), dtype)
     count = shapes.product(x.shape[n] for n in shapes.some_axes(axis, x.ndim, "mean"))
-    total = sum(x, axis, dtype=dtypes.widened(dtype), keepdims=keepdims)
     divisor = functions.maximum(count - fewer, 0)
     result: Tensor = apply(lambda value: (value / divisor).astype(dtype), [total], "mean")
     return result
 
 
-def mean(x: object, axis: Any = None, dtype: object = None, *, keepdims: bool = False) -> Tensor:
+def mean(
+    x: object, axis: Any = None, dtype: object = None, *, keepdims: bool = False, where: Any = None
+) -> Tensor:
     """The average over `axis`, or over everything. Integers give float64."""
     tensor = as_tensor(x)
-    return _average(tensor, axis, _float_type(tensor, dtype), keepdims)
+    return _average(tensor, axis, _float_type(tensor, dtype), keepdims, where)
 
 
 def var(
-    x: object, axis: Any = None, dtype: object = None, *, ddof: Any = 0, keepdims: bool = False
+    x: object,
+    axis: Any = None,
+    dtype: object = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = None,
 ) -> Tensor:
     """The sum of squared differences from the mean, divided by their number less `ddof`."""
     tensor = as_tensor(x)
     result = _float_type(tensor, dtype)
-    centre = _average(tensor, axis, dtypes.widened(result), keepdims=True)
+    centre = _average(tensor, axis, dtypes.widened(result), True, where)
     pair = [tensor, centre]
     squares = apply(lambda a, b: functions.square(a.astype(b.dtype) - b), pair, "square")
-    return _average(squares, axis, result, keepdims, ddof)
+    return _average(squares, axis, result, keepdims, where, ddof)
 
 
 def std(
-    x: object, axis: Any = None, dtype: object = None, *, ddof: Any = 0, keepdims: bool = False
+    x: object,
+    axis: Any = None,
+    dtype: object = None,
+    *,
+    ddof: Any = 0,
+    keepdims: bool = False,
+    where: Any = None,
 ) -> Tensor:
     """The square root of `var`."""
-    variance = var(x, axis, dtype, ddof=ddof, keepdims=keepdims)
+    variance = var(x, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
     result: Tensor = apply(functions.sqrt, [variance], "std")
     return result
 
 
-def cumsum(x: object, axis: int | None = None, dtype: object = None) -> Tensor:
-    """The running sum along `axis`, or of the flattened tensor. Integers widen to 64 bits."""
+def accumulated(
+    combine: Callable[[Expr, Expr], Expr], x: object, axis: Any, dtype: str, name: str
+) -> Tensor:
+    """Each element combined with all those before it along `axis`, or in the flattened tensor."""
     tensor = as_tensor(x) if axis is not None else reshape(x, -1)
-    along = shapes.one_axis(axis or 0, tensor.ndim, "cumsum")
-    result = dtypes.sum_type(tensor.dtype) if dtype is None else dtypes.parse(dtype)
+    along = shapes.one_axis(axis or 0, tensor.ndim, name)
 
     def term(i: Sequence[Any]) -> Expr:
-        return at(tensor, i).astype(result).astype(dtypes.widened(result))
+        return at(tensor, i).astype(dtype).astype(dtypes.widened(dtype))
 
     total: Tensor = scan(
         tensor.shape,
         lambda *i: term([*i[:along], 0, *i[along:]]),
-        lambda S, *i: S[(*i[:along], i[along] - 1, *i[along + 1 :])] + term(i),
+        lambda S, *i: combine(S[(*i[:along], i[along] - 1, *i[along + 1 :])], term(i)),
         along,
-        "cumsum",
+        name,
     )
-    return total if total.dtype == result else astype(total, result)
+    return total if total.dtype == dtype else astype(total, dtype)
+
+
+def _sum_type(x: object, dtype: object) -> str:
+    return dtypes.sum_type(as_tensor(x).dtype) if dtype is None else dtypes.parse(dtype)
+
+
+def cumsum(x: object, axis: int | None = None, dtype: object = None) -> Tensor:
+    """The running sum along `axis`, or of the flattened tensor. Integers widen to 64 bits."""
+    return accumulated(Expr.__add__, x, axis, _sum_type(x, dtype), "cumsum")
+
+
+def cumprod(x: object, axis: int | None = None, dtype: object = None) -> Tensor:
+    return accumulated(Expr.__mul__, x, axis, _sum_type(x, dtype), "cumprod")
+
+
+def _cumulative(running: Callable[..., Tensor], start: int) -> Callable[..., Tensor]:
+    def cumulative(
+        x: object, axis: Any = None, dtype: object = None, include_initial: bool = False
+    ) -> Tensor:
+        if axis is None and as_tensor(x).ndim > 1:
+            raise DefinitionError("a cumulative sum or product of several dimensions needs axis=")
+        result = running(x, axis, dtype)
+        along = shapes.one_axis(axis or 0, result.ndim, "cumulative_sum")
+        widths = [(int(include_initial and n == along), 0) for n in range(result.ndim)]
+        return pad(result, widths, constant_values=start)
+
+    return cumulative
+
+
+cumulative_sum, cumulative_prod = _cumulative(cumsum, 0), _cumulative(cumprod, 1)

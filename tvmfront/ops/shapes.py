@@ -66,7 +66,12 @@ def is_one(dim: Dim) -> bool:
 
 def turns_out_one(dim: Dim) -> bool:
     """In `tv.jit`, this call's values decide."""
-    return is_one(dim) or (isinstance(dim, Expr) and bool(tracer.look(dim == 1)))
+    return turns_out(dim == 1)
+
+
+def turns_out(condition: object) -> bool:
+    """Of sizes. In `tv.jit`, this call's values decide; elsewhere an open one counts as false."""
+    return bool(tracer.look(condition) if isinstance(condition, Expr) else condition)
 
 
 def provably_equal(a: Dim, b: Dim) -> bool:

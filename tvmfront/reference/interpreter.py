@@ -156,6 +156,8 @@ class Interpreter:
         op = tensor._op
         shape = self.arrays[tensor].shape if tensor in self.arrays else self.shape(op)
         fault = self._bounds_fault(str(node), shape, indices)
+        if op.counts_faults:
+            fault = self._fault(indices[0].data != 0, f"{tensor.name} must be 0")
         if op.kind == "state":
             too_late = indices[op.time].data >= scope[op.captured[0]].data
             late = self._fault(too_late, f"{node} does not read an earlier step")

@@ -1,0 +1,228 @@
+"""Sorting, and searching in what is sorted. NaN comes last, and ties keep their order.
+
+A CPU runs the radix sort in `sorting.c`. Every other target runs the sorting network here.
+"""
+
+from __future__ import annotations
+
+import functools
+import pathlib
+from typing import Any
+
+import numpy as np
+
+from ..ast import functions, reductions, tracer
+from ..ast.compute import scan, scatter
+from ..ast.expr import Expr, settled
+from ..ast.extend import extend
+from ..ast.functions import isnan, where
+from ..ast.procedures import CFunction, CParameter, CustomStage
+from ..ast.table import Op
+from ..ast.tensor import Tensor, constant, placeholder
+from ..base import dtypes
+from ..base.errors import DefinitionError, describe
+from ..base.limits import MAX_SIZE
+from . import shapes
+from .arranging import moveaxis, reshape
+from .elementwise import apply, as_floats, as_tensor, astype, at, made, with_gradient
+from .indexing import take_along_axis
+from .shapes import Dim
+
+_MOST_LEVELS = MAX_SIZE.bit_length() - 1
+
+
+def sort(x: object, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+    """The elements in order along `axis`, or flattened. NaN counts as the largest."""
+    rows, along = _as_rows(x, axis, "sort")
+    return moveaxis(in_order(rows, descending=descending), -1, along)
+
+
+def argsort(x: object, axis: int | None = -1, *, descending: bool = False) -> Tensor:
+    """The positions that put `x` in order. Equal elements keep theirs."""
+    rows, along = _as_rows(x, axis, "argsort")
+    return moveaxis(_sorted(rows, True, descending, 0, rows.shape[-1]), -1, along)
+
+
+def top_k(x: object, k: Any, axis: int = -1, largest: bool = True) -> tuple[Tensor, Tensor]:
+    """The `k` largest or smallest along `axis`, best first, and their positions."""
+    (rows, along), count = _as_rows(x, axis, "top_k"), shapes.dimension(k, "k")
+    if shapes.turns_out(count < 0) or shapes.turns_out(count > rows.shape[-1]):
+        given = shapes.texts([as_tensor(x).shape])
+        raise DefinitionError(f"top_k cannot take {describe(k)} along axis {axis} of shape {given}")
+    if not tracer.active.get():
+        count = shapes.simplest(functions.minimum(count, rows.shape[-1]))
+    positions = _sorted(rows, True, largest, 0, count)
+    return moveaxis(take_along_axis(rows, positions), -1, along), moveaxis(positions, -1, along)
+
+
+def partition(x: object, kth: object, axis: int | None = -1) -> Tensor:
+    return sort(x, axis)
+
+
+def argpartition(x: object, kth: object, axis: int | None = -1) -> Tensor:
+    return argsort(x, axis)
+
+
+def lexsort(keys: Any, axis: int = -1) -> Tensor:
+    first, *others = keys
+    order = argsort(first, axis)
+    for key in others:
+        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+    return order
+
+
+def _as_rows(x: object, axis: int | None, name: str) -> tuple[Tensor, int]:
+    tensor = as_tensor(x) if axis is not None else reshape(x, -1)
+    along = shapes.one_axis(axis or 0, tensor.ndim, name)
+    return moveaxis(tensor, along, -1), along
+
+
+def in_order(rows: Tensor, start: Dim = 0, count: Dim = None, descending: bool = False) -> Tensor:
+    """`count` elements of each sorted row, which must have that many from `start` on."""
+    count = rows.shape[-1] if count is None else count
+
+    def back(cotangent: Tensor) -> list[Tensor]:
+        positions = _sorted(rows, True, descending, start, count)
+        k = [reductions.reduce_axis(dim) for dim in cotangent.shape]
+        return [scatter(rows.shape, [*k[:-1], at(positions, k)], at(cotangent, k), k)]
+
+    values = _sorted(rows, False, descending, start, count)
+    values = values if values.dtype == rows.dtype else astype(values, rows.dtype)
+    return with_gradient(values, [rows], back)
+
+
+def _sorted(rows: Tensor, positions: bool, descending: bool, start: Dim, count: Dim) -> Tensor:
+    """Part of each sorted row: its values, or where they were."""
+    dtype = dtypes.widened(rows.dtype)
+    given, own = (
+        rows if rows.dtype == dtype else astype(rows, dtype),
+        placeholder(rows.shape, dtype),
+    )
+    *batch, length = rows.shape
+    found = _network(own, positions, descending)
+    last = found.shape[0] - 1
+    part = made([*batch, count], lambda i: at(found, [last, *i[:-1], i[-1] + start]), "sort")
+    key = "uint64" if dtypes.bits(dtype) == 64 else "uint32"
+    values = [2 * length, 2 * length * int(positions), shapes.product(batch), length, start, count]
+    parameters = [CParameter("array", 0, dtype), CParameter("result", 0, part.dtype)]
+    parameters += [CParameter("scratch", 0, key), CParameter("scratch", 1, "int64")]
+    parameters += [CParameter("value", n, "int64") for n in range(2, len(values))]
+    code = _radix_sort(dtype, key, positions, bool(descending))
+    return CustomStage(code, parameters, [(own, given)], [part], [*map(settled, values)]).results[0]
+
+
+@functools.cache
+def _radix_sort(dtype: str, key: str, positions: bool, descending: bool) -> CFunction:
+    flags = {"IS_FLOAT": dtypes.is_float(dtype), "IS_SIGNED": dtypes.is_signed(dtype)}
+    flags |= {"POSITIONS": positions, "DESCENDING": descending}
+    macros = {"VALUE": dtypes.IN_C[dtype], "KEY": dtypes.IN_C[key]}
+    macros |= {name: str(int(flag)) for name, flag in flags.items()}
+    text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    text += pathlib.Path(__file__).with_suffix(".c").read_text()
+    return CFunction(text, "c", "sort_rows", None)
+
+
+def _precedes(a: Expr, b: Expr) -> Expr:
+    return (a < b) | (isnan(b) & ~isnan(a)) if dtypes.is_float(a.dtype) else a < b
+
+
+def _bit_length(n: Dim) -> Dim:
+    """An int, wherever the sizes are known."""
+    trace = tracer.active.get()
+    known = n if isinstance(n, int) else trace.peek(n) if trace else None
+    if known is None:
+        return functions.call(Op.LOG2, 2.0 * functions.maximum(n, 0) + 1).astype("int64")
+    shapes.turns_out(n < 1 << max(known, 0).bit_length())
+    return max(int(known), 0).bit_length()
+
+
+def _network(rows: Tensor, positions: bool, descending: bool) -> Tensor:
+    """The rows after each step of a bitonic sort. Every step puts the lesser of a pair first."""
+    length = rows.shape[-1]
+    levels = _bit_length(length - 1)
+    # An element's partner is at its own position with these bits flipped.
+    flips = [0]
+    for level in range(_MOST_LEVELS):
+        flips += [(2 << level) - 1, *(1 << n for n in reversed(range(level)))]
+    table = extend(constant(flips, name="partners"), "edge")
+
+    def step(state: tuple[Tensor, ...], t: Expr, *i: Expr) -> list[Expr]:
+        other = i[-1] ^ table[t]
+        own = [x[(t - 1, *i)] for x in state]
+        theirs = [
+            x[(t - 1, *i[:-1], Expr(Op.EDGE, "int64", (other, x._op.shape[-1])))] for x in state
+        ]
+        a, b = (own, theirs) if descending else (theirs, own)
+        ahead, behind = _precedes(a[0], b[0]), _precedes(b[0], a[0])
+        if positions:
+            ahead, behind = (
+                ahead | (~behind & (theirs[1] < own[1])),
+                behind | (~ahead & (own[1] < theirs[1])),
+            )
+        swaps = (other < length) & where(other > i[-1], ahead, behind)
+        return [where(swaps, y, x) for x, y in zip(own, theirs, strict=True)]
+
+    shape = [levels * (levels + 1) // 2 + 1, *rows.shape]
+    states = scan(shape, lambda *i: (at(rows, i), i[-1])[: 1 + positions], step, name="network")
+    last: Tensor = states[-1]
+    return last
+
+
+def searchsorted(a: object, v: object, side: str = "left", sorter: object = None) -> Tensor:
+    table, values = as_tensor(a), as_tensor(v)
+    if table.ndim != 1 or side not in ("left", "right"):
+        raise DefinitionError('searchsorted takes a sorted vector, and side="left" or "right"')
+    table = table if sorter is None else table[sorter]
+    length, dtype = table.shape[0], dtypes.promote(table.dtype, values.dtype)
+    levels, items = _bit_length(length), extend(table, "edge")
+    levels = levels if isinstance(levels, int) else _MOST_LEVELS
+
+    def position(value: Expr) -> Expr:
+        found, value = settled(0).astype("int64"), value.astype(dtype)
+        for step in (1 << level for level in reversed(range(levels))):
+            item = items[found + (step - 1)].astype(dtype)
+            passes = _precedes(item, value) if side == "left" else ~_precedes(value, item)
+            found |= passes.astype("int64") * step
+        return where(length > 0, functions.minimum(found, length), 0)
+
+    result: Tensor = apply(position, [values], "searchsorted")
+    return result
+
+
+def digitize(x: object, bins: object, right: bool = False) -> Any:
+    edges, side = as_tensor(bins), "left" if right else "right"
+    if edges.ndim != 1:
+        raise DefinitionError("digitize takes a vector of edges")
+    falls = (edges[:1] > edges[-1:]).any()
+    found = searchsorted(np.where(falls, edges[::-1], edges), x, side)
+    return np.where(falls, edges.shape[0] - found, found)
+
+
+def isin(
+    x: object, test_elements: object, assume_unique: bool = False, invert: bool = False
+) -> Any:
+    values, table = as_tensor(x), sort(test_elements, None)
+    present = searchsorted(table, values, "right") > searchsorted(table, values)
+    return (present & (values == values)) ^ bool(invert)
+
+
+def interp(x: object, xp: object, fp: object, left: Any = None, right: Any = None) -> Any:
+    points, knots, heights = (astype(as_floats(each), "float64") for each in (x, xp, fp))
+    fits = (
+        knots.ndim == heights.ndim == 1
+        and shapes.unified(knots.shape[0], heights.shape[0]) is not None
+    )
+    if not fits or shapes.turns_out(knots.shape[0] == 0):
+        raise DefinitionError("interp takes two vectors of one length, which is not 0")
+    last = knots.shape[0] - 1
+
+    def height(point: Expr, after: Expr) -> Expr:
+        ends = [[functions.clip(n, 0, last)] for n in (after - 1, after)]
+        (x0, x1), (y0, y1) = ([at(each, n) for n in ends] for each in (knots, heights))
+        flat = (point == x0) | (y0 == y1)
+        line = where(flat, y0, (y1 - y0) / where(flat, 1, x1 - x0) * (point - x0) + y0)
+        line = line if left is None else where(after == 0, left, line)
+        line = line if right is None else where(point > at(knots, [last]), right, line)
+        return where(isnan(point) & (last > 0), point, line)
+
+    return apply(height, [points, searchsorted(knots, points, "right")], "interp")
