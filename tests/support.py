@@ -10,6 +10,7 @@ from pathlib import Path
 
 import fake_cuda
 import numpy as np
+import pytest
 from guarded import guarded, poisoned
 
 import tvmfront as tv
@@ -27,6 +28,10 @@ ROOT = Path(__file__).parent.parent
 M, N, K = tv.sizes("M N K")
 AVX2 = tv.Target(arch="x86_64", features={"avx", "avx2", "fma"})
 AVX512 = tv.Target(arch="x86_64", features=AVX2.features | {"avx512f", "avx512bw", "avx512vl"})
+HOST = tv.Target.host()
+# Those that this machine can run.
+TARGETS = [HOST, *(x for x in (AVX2, tv.Target(arch=HOST.arch)) if not HOST._lacks(x))]
+on_each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda x: f"{x.vector_bytes}-bytes")
 GPUS = ("opencl", "vulkan", "cuda")
 DEVICES = ("cpu", *GPUS)
 

@@ -12,7 +12,7 @@ from .cases import Case
 from .programs import MODES, Program
 
 WIDTHS = (1, 2, 15, 33, 64, 65, 67, 131, 200)
-PIXELS = ("uint8",) * 5 + ("int8", "int16", "uint16", "int32", "bool")
+PIXELS = ("uint8",) * 5 + ("int8", "int16", "uint16", "int32", "int64", "bool")
 WIDE = ("int32",) * 4 + ("int64", "int64", "uint32", "uint64", "int16", "uint16")
 
 
@@ -32,6 +32,10 @@ def random_program(rng):
         channel = rng.choice((usual,) * 4 + (given - 1 - usual, rng.randrange(given)))
         column = rng.choice((x,) * 5 + (x - 1, x + 1, x + 2, W - 1 - x, x // 2))
         return extended[y + rng.choice((0, 0, 0, 1)), column, channel].astype(wide)
+
+    def neighbours(y, x, c):
+        shifts = rng.choice(((0,), (0, 1), (0, 1, 2, 3), (0, 5)))
+        return sum(extended[y, x + n, c % given].astype(wide) * (n + 2) for n in shifts)
 
     def number(depth, *at):
         if not depth:
@@ -57,6 +61,9 @@ def random_program(rng):
             lambda: a.astype(rng.choice(PIXELS)),
             lambda: table[tv.clip(a, 0, table.shape[0] - 1)],
             lambda: extended[a % 3, at[1] + b % 5, 0],
+            lambda: neighbours(rng.choice((at[0], a % 4)), rng.choice((a, b % 300 - 9)), at[2]),
+            lambda: neighbours(at[0], (at[1] * rng.choice((0.4, 1.5, -1, 3))).astype(wide), at[2]),
+            lambda: neighbours(at[0], at[1] * k // rng.choice((3, 100, W)), at[2]),
         )
         return rng.choice(forms)().astype(wide)
 

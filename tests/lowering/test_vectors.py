@@ -4,15 +4,22 @@ import re
 
 import numpy as np
 import pytest
-from support import AVX2, AVX512, M, N, assembly_for, assert_gives, innermost_loops, loop_ir
+from support import (
+    AVX2,
+    AVX512,
+    TARGETS,
+    M,
+    N,
+    assembly_for,
+    assert_gives,
+    innermost_loops,
+    loop_ir,
+    on_each_target,
+)
 
 import tvmfront as tv
 from tvmfront.lower import ir
 
-HOST = tv.Target.host()
-# Those that this machine can run.
-TARGETS = [HOST, *(x for x in (AVX2, tv.Target(arch=HOST.arch)) if not HOST._lacks(x))]
-on_each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda x: f"{x.vector_bytes}-bytes")
 WIDTHS = (1, 5, 63, 64, 66, 131)
 
 

@@ -259,7 +259,7 @@ def rebuild(term: Term, args: Sequence[Term]) -> Term:
             return nonneg(args[0])
         case Op.WHERE:
             return select(*args)
-        case Op.CAST:
+        case Op.CAST if term.attr is None:
             return cast(args[0], term.dtype)
         case Op.BITWISE_AND if term.dtype == "bool":
             return both(*args)

@@ -27,6 +27,7 @@ BORDERS = (Op.REFLECT, Op.SYMMETRIC, Op.WRAP)
 # Operations that facts about their operands can remove.
 CONDITIONAL = frozenset((Op.LEAST, Op.GREATEST, Op.NONNEG, Op.QUOTIENT, Op.MODULO, *BORDERS))
 _NAMING_ARRAYS = frozenset((Op.READ, Op.LOAD, Op.ADDRESS))
+_READING = frozenset((Op.READ, Op.LOAD, Op.GATHER))
 _NO_VARS: frozenset[Var] = frozenset()
 
 
@@ -50,7 +51,7 @@ class Term:
     def __init__(self, op: Op, dtype: str, args: tuple[Term, ...], attr: Any, label: str) -> None:
         self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
         free, lanes, level, depth, digest = _NO_VARS, 1, 0, -1, _digest(op, dtype, label)
-        reads, conditional = op is Op.READ or op is Op.LOAD, op in CONDITIONAL
+        reads, conditional = op in _READING, op in CONDITIONAL
         for arg in args:
             if not arg.free <= free:
                 free = arg.free if free <= arg.free else free | arg.free
@@ -61,6 +62,7 @@ class Term:
             depth = its_depth if its_depth > depth else depth
             digest = (digest * 1000003 + its_digest) & 0xFFFFFFFFFFFF
         self.free: frozenset[Var] = free
+        lanes *= attr if op is Op.GATHER else 1
         self.lanes: int = 1 if op is Op.ANY else len(attr) if op is Op.SHUFFLE else lanes
         self.reads: bool = reads
         self.conditional: bool = conditional

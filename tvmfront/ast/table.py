@@ -251,6 +251,7 @@ class Op(str):
     # Made by lowering.
     LOAD = _inner(2)  # Of a mask and an offset.
     ADDRESS = _inner(0)
+    GATHER = _inner(3)  # Of an address, a start and offsets: `attr` words for each lane in turn.
     BITS = _inner(1)  # The same bits as another type.
     SHUFFLE = _inner(None)
     PERMUTE = _inner(None)  # One instruction: its last operand picks bytes out of the others.

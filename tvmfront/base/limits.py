@@ -13,6 +13,8 @@ MAX_UNROLL = 1024
 MAX_LOOP_NESTING = 96
 # A longer vectorized loop runs as several vectors of the machine's width.
 MAX_VECTOR_LANES = 64
+# A table of no more bytes than this is looked up in registers.
+MAX_TABLE_BYTES = 256
 MAX_SPLIT_FACTOR = 2**31
 # No machine addresses more, and small multiples of a size still fit in 64 bits.
 MAX_SIZE = 2**48

@@ -200,7 +200,7 @@ class Expressions:
             life = min(map(self._lives.__getitem__, self._operands(term)), default=_FOR_THE_BLOCK)
             if term.op is Op.ADDRESS or (term.op is Op.LOAD and term.attr.accumulator):
                 life = _FOR_A_STATEMENT
-            elif term.op is Op.LOAD:
+            elif term.op in (Op.LOAD, Op.GATHER):
                 life = min(life, _UNTIL_A_WRITE)
             self._lives[term] = life
         return life
@@ -220,6 +220,8 @@ class Expressions:
             return reinterpret("int64", address_of(self.buffers[term.attr], integer(0)))
         if op is Op.LOAD:
             return self._load(term)
+        if op is Op.GATHER:
+            return self._gather(term)
         if op is Op.SUM:
             return self._sum(term)
         if op is Op.NONNEG:
@@ -334,6 +336,21 @@ class Expressions:
         safe = prim.Select(on, self._wide(offset, lanes), spread(integer(0), 1, lanes))
         return prim.Select(on, tirx.BufferLoad(buffer, [self._opaque(safe, lanes)]), zero)
 
+    def _gather(self, term: Term) -> Node:
+        address, start, offsets = term.args
+        buffer, size = self.buffers[address.attr], dtypes.itemsize(term.dtype) * term.attr
+        elements = size // dtypes.itemsize(address.attr.dtype)
+        piece = vector_type(term.dtype, term.attr) if size > 8 else f"uint{8 * size}"
+        pieces = []
+        for n in range(offsets.lanes):
+            own = prim.Cast("int64", lane_of(self._known[offsets], offsets.lanes, n))
+            first = self.named(prim.Add(self._known[start], own), "int64")
+            where = prim.Ramp(first, integer(1), elements) if elements > 1 else first
+            pieces.append(reinterpret(piece, tirx.BufferLoad(buffer, [where])))
+        count = term.lanes if size > 8 else offsets.lanes
+        joined = shuffle(pieces, range(count))
+        return reinterpret(vector_type(term.dtype, term.lanes), joined)
+
     def _opaque(self, offset: Node, lanes: int) -> Node:
         return offset if lanes == 1 else self.named(offset, "int64", lanes)
 
@@ -407,6 +424,8 @@ def _operands(term: Term) -> Sequence[Term]:
     if term.op is Op.LOAD:
         (mask, offset), form = term.args, _in_one_piece(term)
         return *[mask] * (1 if form and mask.lanes == 1 else 2), form[0] if form else offset
+    if term.op is Op.GATHER:
+        return term.args[1:] * 2
     if term.op is Op.SUM:
         return _parts(term)
     if term.op is Op.NONNEG and (form := _lane_test(term)):

@@ -31,6 +31,12 @@ define i32 @tvf_hidden_zero() {
   %zero = call i32 asm "", "=r,0"(i32 0) nounwind willreturn readnone
   ret i32 %zero
 }"""
+# Does nothing, but cannot be merged with another like it.
+_STAY_APART = """
+define i32 @tvf_stay_apart() {
+  call void asm sideeffect "", ""() nounwind willreturn memory(inaccessiblemem: readwrite)
+  ret i32 0
+}"""
 
 
 def atomic_name(op: str, dtype: str) -> str:
@@ -61,7 +67,7 @@ define {totals} @{dot_name(instruction, form)}({words} %left, {words} %right, {t
 def source(atomics: Iterable[tuple[str, str]], has_threads: bool) -> str:
     calls = (_call(name, slot) for slot, name in enumerate(_TABLE))
     updates = (_atomic(*each, has_threads) for each in sorted(atomics))
-    return "".join((*calls, _HIDDEN_ZERO, *updates))
+    return "".join((*calls, _HIDDEN_ZERO, _STAY_APART, *updates))
 
 
 def _call(name: str, slot: int) -> str:

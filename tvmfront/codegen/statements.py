@@ -87,6 +87,14 @@ class FunctionWriter(Expressions):
         inside, self.code = self.code, outside
         return sequence(inside)
 
+    def _branch(self, block: loops.Block) -> Node:
+        """LLVM joins the last stores of branches, and takes a vector of odd length apart for it."""
+        code = self._block(block)
+        stores = (each for each in block if isinstance(each, loops.Store))
+        if all(place.lanes.bit_count() == 1 for store in stores for place in store.places):
+            return code
+        return sequence([code, tirx.Evaluate(tirx.op.call_extern("int32", "tvf_stay_apart"))])
+
     def _statement(self, statement: loops.Statement) -> None:
         match statement:
             case loops.For():
@@ -94,7 +102,7 @@ class FunctionWriter(Expressions):
             case loops.If():
                 (condition,) = self.evaluate([statement.condition])
                 # With no else, TVM marks the branch as almost always taken.
-                branches = self._block(statement.body), self._block(statement.otherwise)
+                branches = self._branch(statement.body), self._branch(statement.otherwise)
                 self.code.append(tirx.IfThenElse(condition, *branches))
             case loops.Store():
                 self._store(statement)

@@ -38,6 +38,8 @@ class Buffer:
         self.pipelined = False
         # If that is a constant, how many adjacent elements it has. Otherwise 0.
         self.elements = 0
+        # Its shape and strides, if they are known wherever it is.
+        self.dimensions: Sequence[tuple[Term, Term]] | None = None
 
     def at(self, offset: Term, mask: Term = TRUE) -> Term:
         """An element: a load in a term, or a place in a `Store`. Where masked off, it reads as 0.
@@ -376,6 +378,11 @@ def statements(block: Block) -> Iterator[Statement]:
 
 def all_terms(block: Block) -> list[Term]:
     return [term for statement in statements(block) for term in terms_of(statement)]
+
+
+def written(block: Block) -> set[Buffer]:
+    stores = (each for each in statements(block) if isinstance(each, Store))
+    return {place.attr for store in stores for place in store.places}
 
 
 def synchronizes(statement: Statement) -> bool:

@@ -19,6 +19,7 @@ from .passes.arithmetic import spell_out_arithmetic
 from .passes.dot_products import select_dot_products
 from .passes.freestanding import in_workspace, without_threads
 from .passes.functions import expand_math_functions
+from .passes.gathers import gather_words
 from .passes.interleave import shuffle_interleaved
 from .passes.lookups import look_up_in_registers
 from .passes.multiply_adds import fuse_multiply_adds
@@ -67,6 +68,7 @@ def _for_a_cpu(target: Target) -> Iterator[Pass]:
     yield on_host(simplify)
     yield on_host(vectorize, target, removes=["vectorize"])
     yield on_host(simplify)
+    yield on_host(gather_words, target)
 
 
 def _for_a_gpu(target: Target) -> Iterator[Pass]:

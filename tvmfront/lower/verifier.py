@@ -236,6 +236,8 @@ def _operand_types(term: Term, found: list[str]) -> list[str]:
         return ["int64"] * len(found)
     if op in (Op.LOAD, Op.READ):
         return ["bool", *["int64"] * (len(found) - 1)]
+    if op is Op.GATHER:
+        return ["int64", "int64", "uint32"]
     if op in COMPARISONS:
         return [found[0]] * 2
     if op in (Op.WHERE, Op.LIBRARY_WHERE):

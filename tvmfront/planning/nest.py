@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ..analysis.algebra import Substitution, below, both, least, nonneg, quotient
+from ..analysis.algebra import Substitution, below, both, least, nonneg, product, quotient
 from ..analysis.bounds import Range, relax
 from ..analysis.definition import Definition, Field
 from ..analysis.term import ONE, TRUE, ZERO, Term, Var, accesses, const, from_linear, linear, walk
@@ -218,6 +218,8 @@ class Nest:
             return 1
         bound = self.levels[0].facts.constant_bound(self._extents()[loop])
         lanes = _natural_lanes(definition, target)
+        if _gathers(definition, {self._ranges[root].var for root in loop._roots}):
+            lanes = min(lanes, target.vector_bytes // 2)  # Two registers of offsets.
         if self.role != "cpu":
             lanes = min(lanes, _MOST_GPU_LANES)
             if self.is_pipelined and target._copies_asynchronously and _is_a_copy(definition):
@@ -446,6 +448,17 @@ def _bounded(
         elif condition is not TRUE:
             guards += (condition,)
     return extent, guards
+
+
+def _gathers(definition: Definition, along: set[Var]) -> bool:
+    """Whether its lanes read where data says, other than in a table that registers can hold."""
+    for read in accesses(definition.values):
+        size = product(span.extent for span in read.attr.domain)
+        if size.high * dtypes.itemsize(read.dtype) > limits.MAX_TABLE_BYTES:
+            data = (x for x in walk(read.args[1:]) if x.op in (Op.READ, Op.CAST))
+            if any(not along.isdisjoint(x.free) for x in data):
+                return True
+    return False
 
 
 def _natural_lanes(definition: Definition, target: Target) -> int:

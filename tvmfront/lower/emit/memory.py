@@ -53,6 +53,8 @@ class Buffers:
         size = product(storage.shape)
         if size.op is Op.CONST and strides == dense_strides(storage.shape):
             self.buffer(field).elements = size.attr
+        if all(var.is_outermost for var in size.free) and not size.reads:
+            self.buffer(field).dimensions = list(zip(storage.shape, strides, strict=True))
         return self.buffer(field).at(self.loads(offset), mask)
 
 

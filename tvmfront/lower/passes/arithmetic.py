@@ -18,9 +18,12 @@ from ...analysis.term import BORDERS, Term, TermLike, const, like, linear, make
 from ...ast.table import Op
 from ...base import dtypes
 from ..ir import Block, rewrite_terms
+from .vectorize import strided
 
 # The constant exponents for which a power of a float is a product.
 MULTIPLIED_OUT = (0, 1, 2, 3, 4)
+# Marks a conversion of a float that has been tested, and need not saturate.
+IN_RANGE = "in range"
 
 
 def spell_out_arithmetic(block: Block) -> Block:
@@ -31,6 +34,12 @@ class _Speller(Rewriter):
     def _finish(self, term: Term, args: list[Term]) -> Term:
         if term.op is Op.NONNEG and (test := self._without_saturation(term.args[0])):
             return test
+        if (
+            term.op is Op.CAST
+            and term.attr is None
+            and (x := _without_clip(term)) is not term.args[0]
+        ):
+            args = [self(x)]
         # Normalising a division again could split off new divisions, which nothing would spell out.
         plain = term.op in (Op.QUOTIENT, Op.MODULO, *BORDERS)
         result = _primitive(make(term.op, term.dtype, *args) if plain else rebuild(term, args))
@@ -50,6 +59,19 @@ class _Speller(Rewriter):
                 )
                 return make(Op.LESS_EQUAL, "bool", *pair)
         return None
+
+
+def _without_clip(conversion: Term) -> Term:
+    """Its operand, less the clamps that a conversion to an integer makes anyway."""
+    (x,) = conversion.args
+    if not dtypes.is_float(x.dtype) or not dtypes.is_integer(conversion.dtype):
+        return x
+    low, high = dtypes.integer_range(conversion.dtype)
+    while x.op in (Op.MINIMUM, Op.MAXIMUM) and (limit := x.args[1]).op is Op.CONST:
+        if not (limit.attr >= high if x.op is Op.MINIMUM else limit.attr <= low):
+            break
+        x = x.args[0]
+    return x
 
 
 def less(a: TermLike, b: TermLike) -> Term:
@@ -75,7 +97,7 @@ def choose(condition: Term, a: TermLike, b: Term) -> Term:
 
 def _primitive(term: Term) -> Term:
     op, args, dtype = term.op, term.args, term.dtype
-    if op is Op.CAST:
+    if op is Op.CAST and term.attr != IN_RANGE:
         return _converted(args[0], dtype)
     if op is Op.NOT_EQUAL:
         return negate(equal(*args))
@@ -172,6 +194,8 @@ def _of_floats(term: Term) -> Term:
     op, args = term.op, term.args
     if op in (Op.MAXIMUM, Op.MINIMUM):
         a, b = args
+        if b.op is Op.CONST and abs(b.attr) > 0:  # Neither is a NaN or a zero that must be chosen.
+            return select(less(a, b) if op is Op.MAXIMUM else less(b, a), b, a)
         # The inner select is the machine's own instruction, which gives b when either is NaN.
         return select(equal(a, a), select(less(b, a) if op is Op.MAXIMUM else less(a, b), a, b), a)
     if op in (Op.FLOOR_DIVIDE, Op.REMAINDER):
@@ -202,6 +226,9 @@ def _converted(x: Term, dtype: str) -> Term:
         return negate(equal(x, 0))
     if not dtypes.is_float(x.dtype):
         # Few machines convert vectors of 64-bit integers.
+        if dtypes.is_float(dtype) and 2**31 <= max(-x.low, x.high) < 2**52 and (form := strided(x)):
+            steps = _converted(x - form[0], "float64")
+            return cast(cast(form[0], "float64") + steps, dtype)
         narrow = (
             dtypes.is_float(dtype) and dtypes.bits(x.dtype) == 64 and max(-x.low, x.high) < 2**31
         )
@@ -209,6 +236,10 @@ def _converted(x: Term, dtype: str) -> Term:
     if dtypes.is_float(dtype):
         return cast(x, dtype)
     low, high = dtypes.integer_range(dtype)
+    if x.lanes > 1 and dtype in ("uint8", "uint16"):  # Machines clamp integers as they pack them.
+        inside = select(less(-1, x), x, const(-1, x.dtype))
+        whole = cast(select(less(inside, high + 1), inside, const(high + 1, x.dtype)), "int32")
+        return cast(operate(Op.MINIMUM, operate(Op.MAXIMUM, whole, 0), high), dtype)
     exact = dtypes.rounded(high, x.dtype) == high
     ceiling = high if exact else float(np.nextafter(*np.array([high, 0], x.dtype)))
     inside = select(less(low, x), x, const(low, x.dtype))  # NaN goes to `low` here.

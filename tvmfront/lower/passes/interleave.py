@@ -145,7 +145,7 @@ def _shuffle(vectors: Sequence[Term], order: Sequence[tuple[int, int]]) -> Term:
 def _with_whole_loads(run: list[Statement]) -> list[Statement]:
     """All the loads in `run` are made, so whatever lies between two of one array may be read."""
     groups: dict[tuple[object, ...], dict[int, list[Term]]] = {}
-    for load in filter(is_interleaved, accesses(x for each in run for x in _read_by(each))):
+    for load in filter(is_interleaved, accesses(x for each in run for x in read_by(each))):
         base, stride = _form(load)
         shift = linear(base)[1]
         key = load.attr, load.args[0], base - shift, stride, load.lanes
@@ -165,7 +165,7 @@ def _with_whole_loads(run: list[Statement]) -> list[Statement]:
     return [with_reads(statement, lambda term: composed(loads(term))) for statement in run]
 
 
-def _read_by(statement: Statement) -> list[Term]:
+def read_by(statement: Statement) -> list[Term]:
     if isinstance(statement, Store):
         return [*statement.values, *(arg for place in statement.places for arg in place.args)]
     return terms_of(statement)

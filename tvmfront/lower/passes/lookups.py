@@ -20,15 +20,19 @@ from collections.abc import Sequence
 from ...analysis.algebra import ReadRewriter, cast, select
 from ...analysis.term import TRUE, Term, const, make
 from ...ast.table import Op
-from ...base import dtypes
+from ...base import dtypes, limits
 from ...base.target import Target
-from ..ir import Block, Lane, transform
+from ..ir import Block, Buffer, Lane, transform
 from .arithmetic import equal, operate
 from .interleave import with_reads
 
 # For a feature, the lanes of its permute, and the entries of the table that it chooses from.
 _PERMUTES = {"avx512vbmi": (64, 128), "avx2": (32, 16)}
-_LARGEST_TABLE = 256
+
+
+def is_held_in_registers(table: Buffer, target: Target) -> bool:
+    small = dtypes.itemsize(table.dtype) == 1 and 1 < table.elements <= limits.MAX_TABLE_BYTES
+    return small and not target.features.isdisjoint(_PERMUTES)
 
 
 def look_up_in_registers(block: Block, target: Target) -> Block:
@@ -39,7 +43,7 @@ def look_up_in_registers(block: Block, target: Target) -> Block:
 
     def rule(load: Term) -> Term:
         (mask, offset), size = load.args, load.attr.elements
-        small = dtypes.bits(load.dtype) == 8 and 1 < size <= _LARGEST_TABLE
+        small = is_held_in_registers(load.attr, target)
         # Each permute must spare a few lanes their own loads.
         if not (small and offset.reads and offset.lanes >= max(2 * size // entries, 8)):
             return load
