@@ -15,7 +15,7 @@ from ..scheduling.stage import Stage, StageLike
 from . import gpu
 from .choices import Choices
 from .forms import Contraction, contraction_in, with_axes
-from .graph import Band, Graph, count, count_at_most, item_bytes, varying
+from .graph import Graph, count, count_at_most, item_bytes
 from .loops import in_squares, require, spread, square_side, stage_of
 
 _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
@@ -49,16 +49,19 @@ def schedule_contraction(
     axes: tuple[Loop | None, ...],
     target: Target,
     choices: Choices,
-) -> None:
-    """`host` is the stage itself, or one that reads each element once, at its own `axes`."""
+) -> list[Stage]:
+    """`host` is the stage itself, or one that reads each element once, at its own `axes`.
+
+    Returns the producers that it has scheduled too.
+    """
     s, stage, summary = graph.schedule, form.stage, form.summary
-    if target.kind == "cpu" and host not in graph.bands:
+    if target.kind == "cpu" and not host.is_placed:
         form = _best_way_round(form, target, choices)
     outer_i, outer_j = (axes[stage.axes.index(axis)] for axis in (form.rows, form.columns))
     assert outer_i is not None and outer_j is not None
     if target.kind != "cpu":
         gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
-        return
+        return []
     packing = _packing(s, form, target, choices)
     tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
@@ -73,11 +76,6 @@ def schedule_contraction(
     )
     host.reorder(*tasks, *within)
     task = spread(host, tasks, count_at_most(summary, (*stage.axes, *stage.reduce_axes)) / 8)
-    blocks = _blocks_of_rows(form, tile.rows * tile.panels)
-    if count(summary, [form.columns]) <= tile.width and blocks >= _FEWEST_TASKS:
-        graph.bands.setdefault(
-            host, Band(host, task, (*varying(graph.summaries[host], others), outer_i))
-        )
     if host is not stage:
         host.vectorize(within[1])
         stage.compute_at(host, task)
@@ -108,10 +106,11 @@ def schedule_contraction(
     stage.unroll(ii)
     stage.vectorize(ji)
 
+    taken = []
     for read in form.packable:
         how, packed = packing.get(read), _made_in_passing(graph, read, form)
         if packed is not None:
-            graph.placed.add(packed)
+            taken.append(packed)
         if how is None:
             if packed is not None:
                 packed.compute_inline()
@@ -130,6 +129,7 @@ def schedule_contraction(
             near = form.copy(s, form.near, "local")
             near.compute_at(stage, ko)
             near.vectorize(near.axes[-1])
+    return taken
 
 
 def _made_in_passing(graph: Graph, read: Read, form: Contraction) -> Stage | None:

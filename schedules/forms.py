@@ -9,7 +9,7 @@ from ..directives.loops import Loop
 from ..directives.summary import Read, Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
-from .graph import count, varying
+from .graph import Graph, count, is_one_to_one, varying
 
 _FEWEST_COLUMNS = 4
 _FEWEST_TERMS = 4
@@ -53,6 +53,19 @@ def contraction_in(stage: Stage, summary: Summary, any_size: bool = False) -> Co
         for i in reversed([axis for axis in axes if axis is not j and wide]):
             if form := with_axes(stage, summary, i, j):
                 return form
+    return None
+
+
+def epilogue_of(graph: Graph, stage: Stage) -> tuple[Contraction, tuple[Loop | None, ...]] | None:
+    """A contraction that only `stage` reads, once for each element; and the axes that it uses."""
+    summary = graph.summaries[stage]
+    for producer in graph.candidates([stage]) if summary.kind == "plain" else ():
+        (_, read), *others = graph.uses[producer]
+        form = contraction_in(producer, graph.summaries[producer])
+        if form and not others and is_one_to_one(read, stage, summary):
+            used = {x for x, i in zip(producer.axes, read.indices, strict=True) if i}
+            if {form.rows, form.columns} <= used:
+                return form, read.indices
     return None
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 from ..base import dtypes
 from ..directives.loops import Loop
@@ -14,14 +13,6 @@ from ..scheduling.stage import Stage
 
 # A reduction of no more terms than this is a stencil's window, and not a loop worth tiling.
 SHORT_REDUCTION = 32
-
-
-class Band(NamedTuple):
-    """A loop of `host` whose iterations take different parts of `axes`, and all of the others."""
-
-    host: Stage
-    task: Loop
-    axes: tuple[Loop, ...]
 
 
 class Graph:
@@ -36,12 +27,15 @@ class Graph:
                 if read.stage is not None and read.stage != reader.name:
                     self.uses[named[read.stage]].append((reader, read))
                     self._producers[reader].append(named[read.stage])
-        # The stages that have been given a place in another.
-        self.placed: set[Stage] = set()
-        # For each stage that runs inside a band, that band in terms of its own axes.
-        self.bands: dict[Stage, Band] = {}
+        self.has_irregular_stages = any(
+            x.kind == "check" or (x.inner and x.from_data) for x in self.summaries.values()
+        )
 
     def candidates(self, group: list[Stage]) -> Iterator[Stage]:
+        """Those of `producers_of` that can be given a place in the group."""
+        return (x for x in self.producers_of(group) if self.can_be_placed(x) and self.can_move(x))
+
+    def producers_of(self, group: list[Stage]) -> Iterator[Stage]:
         """Each producer that only `group` reads, consumers first. The group may grow meanwhile."""
         pending: set[Stage] = set()
         members = 0
@@ -51,9 +45,8 @@ class Graph:
             if not pending:
                 return
             pending.remove(stage := max(pending, key=lambda x: self._positions[x]))
-            if all(reader in group for reader, _ in self.uses[stage]) and self.can_be_placed(stage):
-                if self.can_move(stage):
-                    yield stage
+            if all(reader in group for reader, _ in self.uses[stage]):
+                yield stage
 
     def can_be_placed(self, stage: Stage) -> bool:
         """One that runs once, on constants, is best left at root."""

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
+from typing import NamedTuple
 
+from ..base.target import Target
+from ..costs.model import Model
 from ..directives.summary import Read, Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from .choices import Choices
-from .graph import count, is_one_to_one, is_short, varying
+from .graph import count, is_one_to_one, is_short, item_bytes, varying
 
 # Storing an element and loading it again costs about this many instructions.
 _ROUND_TRIP = 6
+# Loads have units of their own.
+_LOAD = 0.5
 # Well under the limits on one stage, and on the time that LLVM takes over it.
 _LARGEST_STAGE = 1500
 _COST_OF_A_BORDER = 10
@@ -22,19 +28,41 @@ _ANY_NUMBER = 1000
 _Home = tuple[Stage, Hashable]
 
 
-def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> None:
-    """`most_arrays` is how many one stage may read."""
+class _Repeats(NamedTuple):
+    # For each of the stage's elements.
+    times: float
+    # What each of its reads costs there, in instructions.
+    load: float
+    # How many times as long an instruction takes there, for lack of vectors.
+    slowness: float
+
+
+_ONCE = _Repeats(1, 1, 1)
+
+
+class _Tree(NamedTuple):
+    """A stage with the producers that only it reads, which go wherever it goes."""
+
+    cost: int
+    reads: int
+
+
+def inline_cheap_stages(s: Schedule, target: Target, choices: Choices) -> None:
+    # A launch may also hold the stages that are placed in it, and scratch memory.
+    most_arrays = math.inf if target.kind == "cpu" else target.max_buffers // 2
+    model = Model(s, target)
     uses: dict[str, list[tuple[Stage, Read]]] = {stage.name: [] for stage in s.stages}
     for stage in s.stages:
         for read in stage.summary.reads:
             if read.stage is not None:
                 uses[read.stage].append((stage, read))
     # For each home, how many times it evaluates each of the stage's elements.
-    homes: dict[Stage, dict[_Home, float]] = {}
+    homes: dict[Stage, dict[_Home, _Repeats]] = {}
     sizes = {stage: _size(stage.summary) for stage in s.stages}
     arrays = {stage: {read.tensor for read in stage.summary.reads} for stage in s.stages}
+    trees = _trees(s, uses)
     for stage in reversed(s.stages):
-        summary, found = stage.summary, _homes(uses[stage.name], homes)
+        summary, found = stage.summary, _homes(stage, uses[stage.name], homes, model)
         hosts = [host for host, _ in found]
         possible = (
             summary.kind == "plain"
@@ -46,14 +74,31 @@ def inline_cheap_stages(s: Schedule, choices: Choices, most_arrays: float) -> No
                 len(arrays[x] | arrays[stage]) + len(x.summary.dtypes) <= most_arrays for x in hosts
             )
         )
-        if possible and choices.whether(stage, "inline", _pays(s, stage, found)):
+        if possible and choices.whether(stage, "inline", _pays(s, stage, trees[stage.name], found)):
             stage.compute_inline()
             homes[stage] = found
             for host in hosts:
                 sizes[host] += sizes[stage]
                 arrays[host] = arrays[host] - {stage.name} | arrays[stage]
         else:
-            homes[stage] = {(stage, ()): 1}
+            homes[stage] = {(stage, ()): _ONCE}
+
+
+def _trees(s: Schedule, uses: dict[str, list[tuple[Stage, Read]]]) -> dict[str, _Tree]:
+    trees: dict[str, _Tree] = {}
+    for stage in s.stages:
+        summary, parts = stage.summary, [_Tree(stage.summary.cost, 0)]
+        for read in summary.reads:
+            own = read.stage in trees and len(uses[read.stage]) == 1
+            # A narrower producer is a better place to stop.
+            own = own and item_bytes(read.dtype) >= min(map(item_bytes, summary.dtypes))
+            if own and read.stage and read.uses.issuperset(varying(summary, stage.axes)):
+                parts.append(trees[read.stage])
+            elif read.uses:
+                parts.append(_Tree(0, 1))
+        stored = summary.kind != "plain" or stage.is_output or summary.inner
+        trees[stage.name] = _Tree(0, 1) if stored else _Tree(*map(sum, zip(*parts, strict=True)))
+    return trees
 
 
 def _size(summary: Summary) -> int:
@@ -61,9 +106,12 @@ def _size(summary: Summary) -> int:
 
 
 def _homes(
-    uses: list[tuple[Stage, Read]], homes: dict[Stage, dict[_Home, float]]
-) -> dict[_Home, float]:
-    found: dict[_Home, float] = {}
+    stage: Stage,
+    uses: list[tuple[Stage, Read]],
+    homes: dict[Stage, dict[_Home, _Repeats]],
+    model: Model,
+) -> dict[_Home, _Repeats]:
+    found: dict[_Home, _Repeats] = {}
     for n, (reader, read) in enumerate(uses):
         summary, loops = reader.summary, (*reader.axes, *reader.reduce_axes)
         ignored = [axis for axis in loops if axis not in read.uses]
@@ -71,26 +119,41 @@ def _homes(
         repeats = count(summary, ignored)
         for used in read.axes:
             repeats *= count(summary, sorted(used, key=lambda x: count(summary, [x]))[:-1])
+        share, load = (1, 1) if read.is_plain else model.reading(reader, stage)
+        repeats = max(repeats, share) if repeats > 1 else share
+        one_at_a_time = summary.kind == "scatter" and reader.loops[-1] in reader.reduce_axes
+        slowness = (
+            model.target.lanes("float32") if one_at_a_time and model.target.kind == "cpu" else 1
+        )
         same_place = is_one_to_one(read, reader, summary) and not reader.reduce_axes
         in_order = [x for x in read.indices if x] == varying(summary, reader.axes) or read.pointwise
-        for (host, position), times in homes.get(reader, {(reader, ()): 1}).items():
+        for (host, position), outer in homes.get(reader, {(reader, ()): _ONCE}).items():
             step = position if same_place and in_order else (position, reader.name, n)
-            found[host, step] = min(times * max(repeats, 1), _ANY_NUMBER)
+            found[host, step] = _Repeats(
+                min(outer.times * repeats, _ANY_NUMBER),
+                max(outer.load, load),
+                max(outer.slowness, slowness),
+            )
     return found
 
 
-def _pays(s: Schedule, stage: Stage, homes: dict[_Home, float]) -> bool:
-    summary, times = stage.summary, sum(homes.values())
+def _pays(s: Schedule, stage: Stage, tree: _Tree, homes: dict[_Home, _Repeats]) -> bool:
+    summary, times = stage.summary, sum(each.times for each in homes.values())
     if summary.cost and summary.reads and s.is_constant(stage):
         if not all(s.is_constant(host) for host, _ in homes):  # At root, it runs only once.
             return False
     if stage.inner_stages:  # They would be placed in, or lifted from, whatever reads this.
-        return times == 1 and all(host.summary.kind == "plain" for host, _ in homes)
+        return (
+            len(homes) == 1
+            and times <= 1
+            and all(host.summary.kind == "plain" for host, _ in homes)
+        )
     if _only_pads_rows(stage) and all(_is_a_short_window(host) for host, _ in homes):
         return True
-    # A stencil's extra loads count too.
-    cost = summary.cost + max(len(summary.reads) - 1, 0)
-    return (times - 1) * cost <= _ROUND_TRIP
+    # Stored, it would have been loaded once in each of those places.
+    more = max(tree.reads - 1, 0) * _LOAD
+    inlined = sum(x.times * x.slowness * (tree.cost + more * x.load) for x in homes.values())
+    return inlined <= tree.cost + more + _ROUND_TRIP
 
 
 def _only_pads_rows(stage: Stage) -> bool:

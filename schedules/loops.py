@@ -91,14 +91,16 @@ def vectorize_in_chains(
     if summary.in_order and axis in stage.reduce_axes:
         return
     extent, usual = summary.extents.get(axis), chain_lanes(summary, target)
+    one = min(map(target.lanes, summary.dtypes))
     if summary.from_data:  # Such runs are often short, and a gather is no faster in a vector.
-        one = min(map(target.lanes, summary.dtypes))
         gathers = any(axis in read.uses and not read.nearby for read in summary.reads)
         if (lanes := choices.pick(stage, "lanes", 1 if gathers else one, 1, one, usual)) > 1:
             stage.vectorize(stage.split(axis, lanes)[1])
     elif extent is not None and extent < 4 * usual:
         stage.vectorize(axis)
     else:
+        while usual > one and usual >= 2 * (summary.typical.get(axis) or usual):
+            usual //= 2
         lanes = choices.pick(
             stage, "lanes", usual, max(usual // 4, 1), usual // 2, min(usual * 2, _MOST_LANES)
         )
@@ -149,21 +151,9 @@ def with_channels_fused(stage: Stage, summary: Summary, choices: Choices) -> lis
     )
 
 
-def schedule_plain(
-    stage: Stage, summary: Summary, target: Target, choices: Choices, row: Loop | None = None
-) -> None:
-    """With `row`, that is what is left of the first axis inside a parallel band."""
+def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
     axes, work = list(stage.axes), work_of(stage, summary)
     if not axes:
-        return
-    if row is not None:
-        axes = [
-            row,
-            *(with_channels_fused(stage, summary, choices) if vector_axis(summary, axes) else axes)[
-                1:
-            ],
-        ]
-        stage.vectorize(axes[-1])
         return
     can_flatten = len(axes) > 1 and _can_flatten(stage, summary)
     if can_flatten and choices.whether(stage, "flatten", _should_flatten(stage, summary)):

@@ -48,10 +48,15 @@ def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choi
     s, summary = graph.schedule, graph.summaries[stage]
     work, regular = work_of(stage, summary), not (summary.in_bounds or summary.from_data)
     few = count(summary, stage.axes) < _ENOUGH_RESULTS and not summary.in_order
-    if regular and few and count(summary, stage.reduce_axes) > _TERMS_PER_PART:
+    if (
+        regular
+        and few
+        and not stage.is_placed
+        and count(summary, stage.reduce_axes) > _TERMS_PER_PART
+    ):
         with contextlib.suppress(ScheduleError):  # Its bounds use each other.
             return _in_parts(s, stage, summary, target, choices)
-    if regular and stage not in graph.bands and _is_down_long_columns(stage, summary):
+    if regular and not stage.is_placed and _is_down_long_columns(stage, summary):
         # Symbolic columns are taken to be long. A few very long rows are faster in strips.
         if choices.whether(stage, "bands_of_rows"):
             return _in_bands_of_rows(s, stage, summary, target, choices)
@@ -94,7 +99,7 @@ def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choi
                 stage.unroll(channel)
             axes[position:] = [] if position else [vectors]
         stage.vectorize(lane)
-    if axes:
+    if axes and not stage.is_placed:
         # Finding a short window's position among fused loops would cost as much as its terms.
         spread(stage, axes[:-1] if len(axes) > 2 and is_short(stage, summary) else axes, work)
     return None

@@ -73,7 +73,6 @@ def schedule_rows(
     graph: Graph, group: list[Stage], rank: int, target: Target, choices: Choices
 ) -> None:
     stage = group[0]
-    graph.placed.update(group[1:])
     if target.kind != "cpu":
         gpu.rows(graph, group, rank, target, choices)
         return

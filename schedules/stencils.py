@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from ..base.errors import ScheduleError
 from ..base.target import Target
-from ..directives.loops import Loop
 from ..directives.summary import Read, Summary
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
@@ -14,11 +11,10 @@ from ..scheduling.stage import Stage, StageLike
 from . import gpu
 from .choices import Choices
 from .forms import contraction_in
-from .graph import Graph, is_short, item_bytes
-from .loops import inline_pointwise, lanes_of, spread, stage_of, vector_axis, work_of
+from .graph import Graph, is_short
+from .loops import inline_pointwise, stage_of, vector_axis, work_of
+from .tiles import OF_ONE_PLANE, schedule_inside, schedule_tiles
 
-_BAND_ROWS = 32
-_WINDOW_ROWS = 4
 # Each stage in a chain widens the rim that neighbouring tiles both compute.
 _LONGEST_CHAIN = 8
 
@@ -75,47 +71,14 @@ def _is_neighbourly(reader: Stage, summary: Summary, read: Read) -> bool:
 
 def schedule_stencils(graph: Graph, group: list[Stage], target: Target, choices: Choices) -> None:
     stage, summary = group[0], graph.summaries[group[0]]
-    graph.placed.update(group[1:])
-    # One inside another's expression goes along with it, in registers.
-    windows = [x for x in group[1:] if not (graph.summaries[x].inner and target.kind == "cpu")]
-    position = vector_axis(summary, stage.axes)
     if target.kind != "cpu":
-        gpu.stencils(stage, position, windows, target, choices)
+        gpu.stencils(stage, vector_axis(summary, stage.axes), group[1:], target, choices)
         return
-    # Rows as long as possible, while every window still fits in half of L2.
-    column_bytes = sum(item_bytes(x.summary.dtypes[0]) for x in windows)
-    longest = max(target.l2_bytes // 2 // (_WINDOW_ROWS * max(column_bytes, 4)) // 64, 1)
     work = sum(work_of(x, graph.summaries[x]) for x in group)
-    if position:
-        width, height = (
-            choices.size(stage, "width", longest) * 64,
-            choices.size(stage, "band", _BAND_ROWS),
-        )
-        *planes, y, x = stage.axes[: position + 1]
-        band, strip, row, column = stage.tile(y, x, height, width)
-        tile = spread(stage, [*planes, band, strip], work)
-    else:
-        row, column = stage.split(
-            stage.axes[0], choices.size(stage, "width", max(longest // 8, 1)) * 64
-        )
-        tile = spread(stage, [row], work)
-    _vectorize_columns(stage, summary, column, stage.axes[position:], target)
-    for producer in windows:
+    tile, row = schedule_tiles(stage, summary, OF_ONE_PLANE, work, target, choices)
+    # One inside another's expression goes along with it, in registers.
+    for producer in (x for x in group[1:] if not graph.summaries[x].inner):
         producer.compute_at(stage, row)
-        if position:
+        if row is not tile:
             producer.store_at(stage, tile)
-        axes = producer.axes[position:]
-        _vectorize_columns(producer, graph.summaries[producer], axes[0], axes, target)
-
-
-def _vectorize_columns(
-    stage: Stage, summary: Summary, column: Loop, axes: Sequence[Loop], target: Target
-) -> None:
-    """`axes` are that of the columns, then any channels."""
-    if axes[0] in summary.in_bounds:
-        return
-    if summary.kind == "reduction":
-        column = stage.split(column, min(4 * lanes_of(summary, target), 64))[1]
-    stage.vectorize(column)
-    for channel in axes[1:] if summary.kind == "plain" and not stage.inner_stages else ():
-        stage.unroll(channel)
+        schedule_inside(producer, graph.summaries[producer], target, choices)

@@ -66,10 +66,20 @@ def workloads(options: argparse.Namespace) -> dict[str, Makers]:
     return {"benchmarks": dense.WORKLOADS | rows.WORKLOADS | images.WORKLOADS | clusters.WORKLOADS}
 
 
+def sizes_of(work: Workload) -> dict[str, int]:
+    pairs = (
+        zip(x.shape, np.shape(y), strict=True)
+        for x, y in zip(work.inputs, work.arrays, strict=True)
+        if isinstance(x, tv.Tensor)
+    )
+    named = {dim.name: n for each in pairs for dim, n in each if hasattr(dim, "name")}
+    return named | dict(work.sizes)
+
+
 def built(work: Workload) -> Callable:
     """A jitted function is built by its first call."""
     if work.inputs:
-        return tv.build(work.outputs, work.inputs, sizes=work.typical)
+        return tv.build(work.outputs, work.inputs, sizes=work.typical or sizes_of(work))
     function = tv.jit(work.outputs)
     function(*work.arrays)
     return function

@@ -13,10 +13,10 @@ _OF_EXPONENTS = {0: 0, 1: 0, 2: 1, 3: 1, 4: 2, -1: 5, 1.5: 10, -0.5: 10, -1.5: 1
 
 
 def cost_of(terms: Iterable[Term]) -> int:
-    return sum(map(_cost, walk(terms)))
+    return sum(map(cost_of_one, walk(terms)))
 
 
-def _cost(term: Term) -> int:
+def cost_of_one(term: Term) -> int:
     on_floats = dtypes.is_float(term.dtype)
     if term.op is Op.POWER and not on_floats:
         return 1

@@ -11,11 +11,11 @@ from ..ast.signature import Signature, checked_outputs, checked_sizes
 from ..ast.tensor import Tensor
 from ..base.errors import BuildError, CallError
 from ..compiling.kernels import CompiledKernel
-from ..compiling.sizes import typical
 from ..profiling.results import Profile
 from ..records.winners import best_variants
 from ..runtime import devices
 from ..runtime.kernel import Kernel
+from ..schedules.sizes import typical
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
 

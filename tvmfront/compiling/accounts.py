@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..base.errors import listing
@@ -34,7 +34,8 @@ class Account:
         yield
         self.seconds[phase] = self.seconds.get(phase, 0) + time.perf_counter() - start
 
-    def text(self, name: str) -> str:
+    def text(self, name: str, notes: Mapping[tuple[int, str], Sequence[str]]) -> str:
+        """`notes` are by a schedule's number and a stage's name."""
         firsts: dict[str, int] = {}
         rows, several = [], any(group.variant for group in self.groups)
         for number, group in enumerate(self.groups, 1):
@@ -44,11 +45,14 @@ class Account:
                 code = f"the same code as {firsts[group.key]}"
             else:
                 code = self.origins.get(group.key, "from the cache")
-            notes = [f"schedule {group.variant + 1}"] * several
-            notes += ["ran once, on constants"] * group.is_prepared
+            facts = [f"schedule {group.variant + 1}"] * several
+            facts += ["ran once, on constants"] * group.is_prepared
             stages = listing(reversed(group.stages), _MOST_NAMES)
-            rows.append(f"{number:4}. {stages}: {'; '.join([*notes, code])}")
-        count = f"{len(rows)} group{'s' * (len(rows) != 1)}"
+            rows.append(f"{number:4}. {stages}: {'; '.join([*facts, code])}")
+            if firsts.get(group.key or "", number) == number:
+                own = (notes.get((group.variant, x), ()) for x in reversed(group.stages))
+                rows += [f"        {note}." for each in own for note in each]
+        count = f"{len(self.groups)} group{'s' * (len(self.groups) != 1)}"
         lines = [f"{name} has {count}, with code for {len(firsts)}.", *rows]
         lines.append(f"Building took {duration(sum(self.seconds.values()))}:")
         lines += [f"{duration(x):>10}  {phase}" for phase, x in self.seconds.items()]

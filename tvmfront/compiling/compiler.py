@@ -22,12 +22,12 @@ from ..runtime.custom_code import Unit
 from ..runtime.description import Description, Parameter
 from ..runtime.linking import link
 from ..runtime.preparing import Preparation, Task
+from ..schedules.sizes import scheduled
 from ..scheduling.variants import Recipe
 from .accounts import Account, GroupRow
 from .groups import GroupJob, objects_for
 from .kernels import Built
 from .objects import Object, device_code, load_tvm, to_assembly, to_object
-from .sizes import scheduled
 
 _PREFIX = "tvf_function"
 # In statements. Optimizing a longer one would take seconds, to save nanoseconds a group.

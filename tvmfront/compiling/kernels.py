@@ -16,9 +16,9 @@ from ..base.target import Target
 from ..runtime import cache, devices
 from ..runtime.kernel import Kernel
 from ..runtime.preparing import Preparation
+from ..schedules.sizes import scheduled
 from ..scheduling.variants import Recipe
 from .accounts import Account, GroupRow
-from .sizes import scheduled
 
 
 class Built(NamedTuple):
@@ -53,7 +53,9 @@ class CompiledKernel(Kernel):
         return assembly(self._recipe, self._target)
 
     def explain(self) -> str:
-        return self._account.text(self._name)
+        from .reasons import notes_on
+
+        return self._account.text(self._name, notes_on(self._recipe, self._target))
 
     def _location(self, site: int) -> str:
         return self._locations[site]

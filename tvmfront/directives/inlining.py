@@ -18,7 +18,8 @@ class ScheduleSpec:
     def __init__(self, program: Program, stages: Sequence[StageSpec]) -> None:
         self.program, self.named = program, {stage.name: stage for stage in stages}
         # The stages that have loops, producers first, each with inlined stages substituted in.
-        self.live = _live_definitions(stages, program.outputs)
+        self._inlined: dict[Field, tuple[Definition, int]] = {}
+        self.live = _live_definitions(stages, program.outputs, self._inlined)
         self.makers = {field: stage for stage, each in self.live.items() for field in each.fields}
         # For each array that a procedure reads or writes, that procedure's stage.
         self.dense = {
@@ -27,6 +28,13 @@ class ScheduleSpec:
             if each.call
             for field in (*each.inputs(), *each.fields)
         }
+
+    def expanded(self, stage: StageSpec) -> Definition:
+        """The definition of a stage that may have been made, or changed, since."""
+        known = self.named.get(stage.name)
+        if known in self.live and known is not None and known.definition is stage.definition:
+            return self.live[known]
+        return _with_inlined(stage, self._inlined)
 
     def _frozen(self) -> ScheduleSpec:
         return self
@@ -39,9 +47,10 @@ class Scheduled(Protocol):
 
 
 def _live_definitions(
-    stages: Sequence[StageSpec], outputs: Sequence[Field]
+    stages: Sequence[StageSpec],
+    outputs: Sequence[Field],
+    inlined: dict[Field, tuple[Definition, int]],
 ) -> dict[StageSpec, Definition]:
-    inlined: dict[Field, tuple[Definition, int]] = {}
     kept: dict[StageSpec, Definition] = {}
     for stage in stages:
         definition = _with_inlined(stage, inlined)

@@ -11,6 +11,8 @@ from .micro_kernels import WMMA
 
 FORMAT = "tvmfront.schedule"
 VERSION = 1
+# Not a directive: these steps come first, and give the sizes that are taken to be constants.
+FIX = "fix"
 
 # Each directive's arguments; "..." repeats the one before.
 _OF_STAGE: dict[str, tuple[Any, ...]] = {
@@ -38,6 +40,7 @@ _OF_SCHEDULE: dict[str, tuple[Any, ...]] = {
     "cache_write": (str,),
     "rfactor": (str,),
     "use_instruction": (str, str),
+    FIX: (int,),
 }
 
 
@@ -54,12 +57,18 @@ class Step(NamedTuple):
 
     def python(self) -> str:
         args = [json.dumps(arg, ensure_ascii=False) for arg in (self.subject, *self.args)]
+        if self.directive == FIX:
+            return f"assert s.fixed[{args[0]}] == {args[1]}"
         if not self.is_of_stage:
             return f"s.{self.directive}({', '.join(args)})"
         rest = self.args if self.directive == "layout" else args[1:]
         if self.directive == "tensorize" and self.args[1] != WMMA and self.args[1].isidentifier():
             rest = args[1], self.args[1]  # The variable that holds the micro-kernel.
         return f"s[{args[0]}].{self.directive}({', '.join(rest)})"
+
+
+def fixed_by(steps: Iterable[Step]) -> dict[str, int]:
+    return {step.subject: step.args[0] for step in steps if step.directive == FIX}
 
 
 def to_json(steps: Iterable[Step]) -> str:

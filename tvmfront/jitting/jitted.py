@@ -27,13 +27,13 @@ from ..base.errors import CallError, DefinitionError, describe
 from ..base.target import Target
 from ..building.builder import BuiltKernel
 from ..compiling.accounts import Account
-from ..compiling.sizes import typical
 from ..ops import updates, writes
 from ..ops.elementwise import as_tensor
 from ..records.winners import best_variants
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
+from ..schedules.sizes import typical
 from ..scheduling.in_place import can_overwrite
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
@@ -134,7 +134,7 @@ class _Caller(Dispatcher):
                 variant = steered(fitting, leaves, values, place, build)
             else:
                 traced = self._traced([*leaves, *given], kinds, values, place, wanted)
-                variant = self._build(traced, kinds, place, given, reused, is_large(leaves))
+                variant = self._build(traced, kinds, place, given, reused, leaves)
             if not any(each is variant for _, each in self._variants):
                 self._variants.append((key, variant))
                 trace = variant.trace
@@ -228,7 +228,7 @@ class _Caller(Dispatcher):
         place: Target | devices.Device,
         given: Sequence[Any],
         reused: Sequence[int | None],
-        large: bool,
+        leaves: Sequence[Any],
     ) -> Specialization:
         owner, outputs, inputs = self._owner, traced.outputs, dict(traced.trace.inputs)
         dense = [x for x, y in itertools.zip_longest(outputs, given) if is_dense(y)]
@@ -238,7 +238,8 @@ class _Caller(Dispatcher):
         records = owner._records
         variants = [] if records is None else best_variants(records, signature, place, sizes)
         recipe = Recipe(checked_name(owner._name), signature, variants)
-        recipe = recipe._replace(sizes=typical(sizes)) if large and not variants else recipe
+        if not variants and is_large(leaves, signature, sizes):
+            recipe = recipe._replace(sizes=typical(sizes))
         schedules: list[Schedule] = []
         for output, n in zip(outputs, reused, strict=False):
             if n is None or kinds[n].strided:

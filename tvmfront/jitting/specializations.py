@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..ast.signature import Signature
 from ..base import trees
 from ..base.target import Target
-from ..compiling.sizes import are_alike, scheduled, typical
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
+from ..schedules.sizes import are_alike, scheduled, typical
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
 from . import tracing
@@ -46,9 +48,11 @@ def steered(
 ) -> Specialization:
     """Of those that are right for a call, newest first, one that suits its sizes; or a new one."""
     last, recipe = found[0], found[0].recipe
-    if recipe.variants or recipe.signature.lives_in or not is_large(leaves):
+    if recipe.variants or recipe.signature.lives_in:
         return found[-1]
     sizes = typical(last.trace.sizes_at(recipe.signature.sizes, values))
+    if not is_large(leaves, recipe.signature, sizes):
+        return found[-1]
     suited = next((each for each in found if are_alike(each.recipe.sizes, sizes)), None)
     if suited or len(found) >= _MOST_STEERED:
         return suited or found[-1]
@@ -58,9 +62,13 @@ def steered(
     return last._replace(kernel=same or build(recipe), recipe=recipe)
 
 
-def is_large(leaves: Iterable[object]) -> bool:
-    arrays = (each for each in leaves if isinstance(each, np.ndarray | DeviceArray))
-    return any(math.prod(each.shape) >= _WORTH_STEERING for each in arrays)
+def is_large(leaves: Iterable[object], signature: Signature, sizes: Mapping[str, int]) -> bool:
+    """Small arguments can make much work, as in a comparison of all pairs."""
+    arrays = (each.shape for each in leaves if isinstance(each, np.ndarray | DeviceArray))
+    shapes = (
+        [sizes.get(getattr(x, "name", ""), 1) for x in op.shape] for op in signature.operations
+    )
+    return any(math.prod(shape) >= _WORTH_STEERING for shape in itertools.chain(arrays, shapes))
 
 
 def schedules_of(recipe: Recipe, place: Target | devices.Device) -> list[Schedule]:
@@ -68,7 +76,7 @@ def schedules_of(recipe: Recipe, place: Target | devices.Device) -> list[Schedul
 
 
 def _directives(recipe: Recipe, place: Target | devices.Device) -> object:
-    return [(each.to_json(), each._program.fixed) for each in schedules_of(recipe, place)]
+    return [each.to_json() for each in schedules_of(recipe, place)]
 
 
 def taken(inputs: Iterable[int], kinds: Sequence[Any]) -> list[tuple[int, tuple[int, ...] | None]]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..analysis.definition import Check, Field
-from ..analysis.term import TRUE, Term, Var, const, make, walk
+from ..analysis.term import Term, Var, const, make, walk
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base.target import Target
@@ -20,7 +20,7 @@ from .emit.frame import Frame, from_word
 from .emit.memory import Buffers
 from .emit.notes import TASK, note_sizes, note_tasks_and_memory, timed_stages
 from .emit.programs import in_sequence, stages_at_root
-from .emit.variants import nearest_variant
+from .emit.variants import chosen_variant
 from .ir import (
     Allocate,
     Block,
@@ -79,10 +79,10 @@ class Outline:
         """Its functions are the one that checks sizes, the kernel, then procedures' tasks."""
         frame, profiled = self.frame, self.recipe.profiled
         bodies = [cut.calls(linked, profiled) for cut in self.cuts]
-        if (fits := self.cuts[-1].frame.has_its_sizes()) is not TRUE:
-            body: Block = (If(fits, bodies[-1], bodies[0]),)
-        else:
-            body = nearest_variant(frame.buffer, [x.samples for x in self.recipe.variants], bodies)
+        tests = [cut.frame.has_its_sizes() for cut in self.cuts]
+        body = chosen_variant(
+            frame.buffer, tests, [x.samples for x in self.recipe.variants], bodies
+        )
         if profiled:
             body = (*note_sizes(frame.buffer, len(frame.signature.sizes)), *body)
         workspace = frame.workspace() if self.freestanding else None

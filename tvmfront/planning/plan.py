@@ -131,7 +131,10 @@ class Plan:
         if not isinstance(place, Place):
             region = needed_region(domain, uses, deepest)
             used = {var for span in region for bound in span for var in bound.free}
+            held = self._levels_of_inputs(stage)
             while deepest.loop and deepest.loop.var not in used and not self._reads_bounds(deepest):
+                if deepest in held:
+                    break
                 deepest = deepest.outer()
             return self._out_of_kernel(stage, domain, deepest) or deepest
         level, host = self._level_of(stage, place, "compute_at"), self._host(place)
@@ -149,6 +152,17 @@ class Plan:
                     f"{listing(['root', *places])}"
                 )
         return level
+
+    def _levels_of_inputs(self, stage: StageSpec) -> list[Level]:
+        """Where what it reads is placed, itself or through stages that follow it."""
+        found = []
+        for maker in map(self._makers.get, self._definitions[stage].inputs()):
+            place = maker and maker.placement
+            if isinstance(place, Place) and self.schedule.named[place.stage] in self.nests:
+                found.append(self._host(place).level_of(place.loop))
+            elif maker and place == "auto":
+                found += self._levels_of_inputs(maker)
+        return found
 
     def _out_of_kernel(
         self, stage: StageSpec, domain: Sequence[Span], level: Level

@@ -11,6 +11,7 @@ from ..analysis.bounds import relax
 from ..analysis.definition import Field, Span
 from ..analysis.facts import Facts
 from ..analysis.term import ZERO, Term, const
+from ..ast.table import Op
 from ..base.errors import ScheduleError
 from ..directives.inlining import ScheduleSpec
 from ..directives.layout import Layout
@@ -20,6 +21,8 @@ from .regions import Window
 # Up to this many elements, a buffer is sized for a full tile, so that its strides are constants.
 _MOST_FIXED_ELEMENTS = 1 << 22
 _SLOT_ALIGNMENT = 16
+# In elements of four bytes.
+_LINE, _LONG_ROW = 16, 250
 
 
 class Storage(NamedTuple):
@@ -94,8 +97,17 @@ def for_window(
         const(bound) if fixed and bound is not None else greatest(span.extent, 0)
         for span, bound in zip(spans, bounds, strict=True)
     ]
+    if vectorized and layout is None and len(extents) > 1 and level.kernel is None:
+        extents[-1] = _padded(extents[-1])
     shape = [greatest(n, 0) for n in layout.shape(extents, name)] if layout else extents
     return Storage(level, shape, [span.start for span in spans], ring, layout)
+
+
+def _padded(row: Term) -> Term:
+    """Long rows start on a cache line, and are spread over the cache's sets."""
+    if row.op is not Op.CONST or row.attr < _LONG_ROW:
+        return row
+    return const((-(-row.attr // _LINE) | 1) * _LINE)
 
 
 def _swept(span: Span, domain: Span, level: Level) -> Span:

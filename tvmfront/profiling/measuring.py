@@ -14,11 +14,11 @@ from ..analysis.term import Term, Var, const
 from ..base.errors import CallError
 from ..base.target import Target
 from ..compiling.kernels import CompiledKernel
-from ..compiling.sizes import scheduled
 from ..lower.emit import notes
 from ..planning.nest import Nest
 from ..planning.plan import Plan
 from ..runtime import devices
+from ..schedules.sizes import scheduled
 from ..scheduling.variants import Recipe
 from . import counting
 from .results import Profile, Slice, StageProfile

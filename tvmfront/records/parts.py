@@ -11,13 +11,16 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
+from ..analysis.program import Program
 from ..ast.signature import Signature
 from ..ast.tensor import Operation, Tensor
 from ..base.arrays import Array
 from ..base.errors import DefinitionError, ScheduleError
 from ..base.target import Target
-from ..directives.steps import Step, from_json
-from ..schedules import default
+from ..directives.steps import Step, fixed_by, from_json
+from ..schedules.automatic import complete
+from ..schedules.choices import Choices
+from ..schedules.sizes import steered, typical
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from . import keys
@@ -54,6 +57,14 @@ class Part:
         known = {y.name: sizes[x.name] for x, y in self.excerpt.sizes.items() if x.name in sizes}
         return {x.name: known[x.name] for x in self.program.sizes if x.name in known}
 
+    def empty(self, sizes: Mapping[str, int] | None = None) -> Schedule:
+        """A schedule of `program`, in which those sizes are fixed that are in the whole."""
+        fixed = self.sizes_at(self._whole.fixed)
+        return Schedule._of(Program(self.program.outputs, fixed=fixed), typical(sizes or {}))
+
+    def suits(self, steps: str) -> bool:
+        return fixed_by(from_json(steps)).items() <= self.sizes_at(self._whole.fixed).items()
+
     @property
     def always_inlined(self) -> set[str]:
         return {y._op.name for x, y in self.excerpt.computed.items() if x._op in self._shared}
@@ -66,16 +77,16 @@ class Part:
     def give(self, steps: Sequence[Step], whole: Schedule) -> None:
         """Applies a schedule of `program` to its stages in the whole program."""
         self.check(steps)
-        own = Schedule(self.program.outputs)
+        own = self.empty()
         names = self._names(own)
         relay(steps, own, whole, names, (x for x in names if names[x] in self.own_stages))
 
     def taken_from(self, steps: str) -> str:
         """What a saved schedule of the whole program does to it, as a schedule of `program`."""
-        own = Schedule(self.program.outputs)
+        own = self.empty()
         names = {theirs: ours for ours, theirs in self._names(own).items()}
         stages = {stage.name for stage in own.stages}
-        whole = Schedule._of(self._whole._program)
+        whole = self._whole._emptied()
         relay(from_json(steps), whole, own, names, (x for x in names if names[x] in stages))
         self.check(own._steps)
         return own.to_json()
@@ -95,8 +106,11 @@ class Part:
 
 
 class Parts:
-    def __init__(self, signature: Signature, target: Target) -> None:
-        self.target, self.automatic = target, default(signature.outputs, target)
+    def __init__(
+        self, signature: Signature, target: Target, sizes: Mapping[str, int] | None = None
+    ) -> None:
+        self.target = target
+        self.automatic = complete(steered(signature, sizes or {}), target, Choices())
         served = _roots_served(self.automatic)
         fixed = {x.tensor._op for x in self.automatic._constants if x.tensor is not None}
         members = defaultdict[Stage, list[Stage]](list)
@@ -114,7 +128,7 @@ class Parts:
 
     def automatic_but_for(self, parts: Iterable[Part]) -> Schedule:
         """Those parts' stages have no directives yet."""
-        made, source = Schedule(self.automatic.outputs), Schedule._of(self.automatic._program)
+        made, source = self.automatic._emptied(), self.automatic._emptied()
         left = {stage.name for stage in source.stages}.difference(*(x.own_stages for x in parts))
         relay(self.automatic._steps, source, made, {x: x for x in source._fields}, left)
         return made

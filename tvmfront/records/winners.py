@@ -81,7 +81,13 @@ def assembled(
     chosen = {
         part: nearest(found, part.sizes_at(sizes))
         for part in parts.all
-        if (found := _with_sizes_of(part.program, of_program[part.key]))
+        if (
+            found := [
+                x
+                for x in _with_sizes_of(part.program, of_program[part.key])
+                if part.suits(x.schedule or "")
+            ]
+        )
     }
     legal: set[tuple[str, str | None]] = set()
     while chosen:
@@ -142,7 +148,7 @@ def _chosen(
     if trials := _with_sizes_of(signature, [x for x in here if x.program == program]):
         samples = sorted({tuple(sorted(trial.sizes.items())) for trial in trials})
         return variants_of([unbeaten(at_sizes(trials, dict(x)))[0] for x in samples], signature)
-    parts = Parts(signature, resolve(place))
+    parts = Parts(signature, resolve(place), sizes)
     if (schedule := assembled(parts, here, sizes, complain)) is not None:
         return [Variant(schedule)]
     wanted = {program, *(part.key for part in parts.all)}

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import warnings
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 from ..analysis.definition import Definition
@@ -25,11 +26,16 @@ class Namer:
             self._repeats[name] += 1
         return result
 
+    def saved(self) -> Callable[[], None]:
+        return functools.partial(setattr, self, "_repeats", self._repeats.copy())
+
     def _candidate(self, name: str) -> str:
         return f"{name}#{self._repeats[name] + 1}" if self._repeats[name] else name
 
 
 class LoopState:
+    _known: dict[str, Loop]
+
     def __init__(self, name: str, definition: Definition, is_output: bool, scope: str) -> None:
         self._name = name
         self._spec = StageSpec(
@@ -43,9 +49,17 @@ class LoopState:
     def _change(self, **changes: Any) -> None:
         self._spec = dataclasses.replace(self._spec, **changes)
 
+    def _saved(self) -> Callable[[], None]:
+        spec, known = self._spec, dict(self._known)
+
+        def restore() -> None:
+            self._spec, self._known, self._unused_name = spec, known, Namer(known)
+
+        return restore
+
     def _fresh_loops(self, definition: Definition) -> dict[str, Any]:
         """The definition, with one serial loop for each of its axes."""
-        self._known: dict[str, Loop] = {}
+        self._known = {}
         self._unused_name = Namer(self._known)
         axes = [self._new_loop(each.var.name, False) for each in definition.axes]
         reduced = [self._new_loop(each.var.name, True) for each in definition.reduced]

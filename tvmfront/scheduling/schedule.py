@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -29,6 +30,7 @@ from ..directives.loops import Loop
 from ..directives.micro_kernels import WMMA, MicroKernel
 from ..directives.summary import Summary
 from ..runtime.devices import TargetLike, resolve
+from .journal import Journal
 from .loop_state import Namer
 from .stage import LoopLike, Stage, StageLike
 
@@ -43,11 +45,19 @@ class Schedule:
     """
 
     def __init__(
-        self, outputs: Tensor | Sequence[Tensor], *, sizes: Mapping[str, int] | None = None
+        self,
+        outputs: Tensor | Sequence[Tensor],
+        *,
+        sizes: Mapping[str, int] | None = None,
+        fixed: Mapping[str, int] | None = None,
     ) -> None:
-        """`sizes` are typical ones, for schedule functions to decide by. They bind nothing."""
+        """`sizes` are typical ones, for schedule functions to decide by. They bind nothing.
+
+        The sizes in `fixed` are constants here. At others, a kernel runs the automatic schedule.
+        """
         given = checked_outputs(outputs)
-        self._start(Program(given), {} if sizes is None else _checked_sizes(given, sizes))
+        program = Program(given, fixed=_checked_sizes(given, fixed))
+        self._start(program, _checked_sizes(given, sizes))
 
     @staticmethod
     def _of(program: Program, sizes: Mapping[str, int] | None = None) -> Schedule:
@@ -55,11 +65,15 @@ class Schedule:
         schedule._start(program, sizes or {})
         return schedule
 
+    def _emptied(self) -> Schedule:
+        return Schedule._of(self._program, self._typical)
+
     def _start(self, program: Program, sizes: Mapping[str, int]) -> None:
         known = [(x.name, var) for x, var in program.parameters.items() if x._op is Op.SIZE]
         self._at_sizes = Substitution({var: const(sizes[x]) for x, var in known if sizes.get(x)})
-        self._outputs, self._program = program.tensors, program
-        self._steps: list[steps.Step] = []
+        self._outputs, self._program, self._typical = program.tensors, program, sizes
+        self._journal = Journal()
+        self._steps = [steps.Step(steps.FIX, x, (n,)) for x, n in sorted(program.fixed.items())]
         self._stages: list[Stage] = []
         self._micro_kernels: dict[str, MicroKernel] = {}
         self._fields: dict[str, Field] = {}
@@ -88,6 +102,10 @@ class Schedule:
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return self._outputs
+
+    @property
+    def fixed(self) -> dict[str, int]:
+        return dict(self._program.fixed)
 
     @property
     def stages(self) -> tuple[Stage, ...]:
@@ -235,7 +253,7 @@ class Schedule:
             if each._replace(values=(source,)).is_constant(self._constants):
                 self._constants.update(each.fields)
         args = loop.name, instruction, *map(str, axes)
-        self._steps.append(steps.Step("use_instruction", stage.name, args))
+        self._note(steps.Step("use_instruction", stage.name, args))
         return tuple(map(self._tensor_for, made))
 
     def instructions_for(
@@ -325,7 +343,7 @@ class Schedule:
         A saved schedule holds no code, and only names the `micro_kernels` that it uses.
         """
         saved = steps.from_json(text)
-        schedule = Schedule(outputs)
+        schedule = Schedule(outputs, fixed=steps.fixed_by(saved) or None)
         for number, step in enumerate(saved, 1):
             try:
                 schedule._replay(step, micro_kernels)
@@ -352,6 +370,8 @@ class Schedule:
 
     def _replay(self, step: steps.Step, micro_kernels: Sequence[MicroKernel] = ()) -> Any:
         """Returns what the directive does."""
+        if step.directive == steps.FIX:
+            return None
         if step.directive == "tensorize":
             loop, name = step.args
             return self[step.subject].tensorize(loop, _named(name, micro_kernels))
@@ -367,8 +387,7 @@ class Schedule:
 
     def _new_stage(self, definition: Definition, scope: str = "global") -> Stage:
         stage = Stage(self, self._unused_name(definition.name), definition, scope)
-        for field in definition.inputs():
-            self._read_by[field][stage] = None
+        self._note_reads(stage)
         fields = definition.fields
         for n, field in enumerate(fields):
             self._name_field(field, stage.name if len(fields) == 1 else f"{stage.name}.{n}")
@@ -378,10 +397,41 @@ class Schedule:
         return stage
 
     def _add(self, definition: Definition, before: Stage, scope: str = "global") -> Stage:
+        self._journal.keep(self._unused_name.saved)
+        self._journal.keep(self._saved_stages)
         stage = self._new_stage(definition, scope)
         self._stages.insert(self._stages.index(before), stage)
         self._note_if_constant(stage)
         return stage
+
+    def _note(self, step: steps.Step) -> None:
+        self._journal.keep(self._saved_steps)
+        self._steps.append(step)
+
+    def _saved_steps(self) -> Callable[[], None]:
+        count, snapshot = len(self._steps), self._snapshot
+
+        def restore() -> None:
+            del self._steps[count:]
+            self._snapshot = snapshot
+
+        return restore
+
+    def _saved_stages(self) -> Callable[[], None]:
+        tables: list[dict[Any, Any]] = [self._fields, self._by_tensor, self._makers]
+        counts = list(map(len, tables))
+
+        def restore() -> None:
+            for stage in dict.fromkeys(
+                itertools.islice(reversed(self._makers.values()), len(self._makers) - counts[-1])
+            ):
+                self._stages.remove(stage)
+                self._forget_reads(stage)
+            for table, count in zip(tables, counts, strict=True):
+                while len(table) > count:
+                    table.popitem()
+
+        return restore
 
     def _note_if_constant(self, stage: Stage) -> None:
         definition = stage._spec.definition
@@ -390,7 +440,7 @@ class Schedule:
 
     def _made_by(self, stage: Stage, directive: str, subject: str, *args: object) -> Tensor:
         """Records a directive that added `stage`, and returns a tensor that stands for it."""
-        self._steps.append(steps.Step(directive, subject, args))
+        self._note(steps.Step(directive, subject, args))
         return self._tensor_for(stage)
 
     def _tensor_for(self, stage: Stage) -> Tensor:
@@ -425,11 +475,18 @@ class Schedule:
 
     @contextlib.contextmanager
     def _redefining(self, stage: Stage) -> Iterator[None]:
-        for field in stage._spec.definition.inputs():
-            del self._read_by[field][stage]
+        self._journal.keep(stage._saved)
+        self._forget_reads(stage)
         yield
+        self._note_reads(stage)
+
+    def _note_reads(self, stage: Stage) -> None:
         for field in stage._spec.definition.inputs():
             self._read_by[field][stage] = None
+
+    def _forget_reads(self, stage: Stage) -> None:
+        for field in stage._spec.definition.inputs():
+            self._read_by[field].pop(stage, None)
 
     def _reading(
         self, reader: Stage, field: Field, along: Var | None, is_chosen: Callable[[Term], bool]
@@ -470,6 +527,8 @@ def _named(name: str, micro_kernels: object) -> MicroKernel | str:
 
 
 def _checked_sizes(outputs: Sequence[Tensor], sizes: object) -> dict[str, int]:
+    if sizes is None:
+        return {}
     nodes = (node for op in operations(outputs) for node in op.nodes())
     try:
         return checked_sizes(sizes_in(nodes), sizes)

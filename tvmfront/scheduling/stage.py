@@ -102,6 +102,11 @@ class Stage(LoopState):
         tensor = self._spec.definition.fields[0].tensor
         return tensor is not None and tensor._op.kind == "schedule"
 
+    @property
+    def is_placed(self) -> bool:
+        """Whether `compute_at` has put it in another stage's loop."""
+        return isinstance(self._spec.placement, Place)
+
     def __repr__(self) -> str:
         return f"<stage {self._name}: {listing(self._spec.order)}>"
 
@@ -352,8 +357,21 @@ class Stage(LoopState):
         if isinstance(micro_kernel, MicroKernel):
             known[name] = micro_kernel
 
+    def _saved(self) -> Callable[[], None]:
+        definition, restore_loops = self._spec.definition, super()._saved()
+
+        def restore() -> None:
+            if redefined := self._spec.definition is not definition:
+                self._schedule._forget_reads(self)
+            restore_loops()
+            if redefined:
+                self._schedule._note_reads(self)
+
+        return restore
+
     def _record(self, directive: str, *args: object) -> None:
-        self._schedule._steps.append(Step(directive, self._name, args))
+        self._schedule._journal.keep(self._saved)
+        self._schedule._note(Step(directive, self._name, args))
         self._change(lines={**self._spec.lines, directive: user_location()})
 
     def _handle(self, axis: object) -> object:

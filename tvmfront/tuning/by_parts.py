@@ -20,7 +20,7 @@ from ..records.trials import Trial, now
 from . import checking, spaces, surveys
 from .contest import Budget, hint
 from .jobs import Job, Sample, packed
-from .problems import MOST_SAMPLES
+from .problems import MOST_SAMPLES, shared_sizes
 from .processes import Failure
 from .runs import Entrants, Run
 from .spaces import Point
@@ -150,7 +150,7 @@ def _tune_part(
 def _entrants(part: Part, parts: Parts, job: Job) -> Entrants:
     """What it must beat is what the automatic schedule does to it in the whole program."""
     settled = {f"{name}.inline" for name in part.always_inlined}
-    free = spaces.automatic(part.program, job.target)
+    free = spaces.automatic(part.empty(shared_sizes(job.samples)), job.target)
 
     def space(choose: spaces.Chooser) -> Point:
         options, knobs, steps = free(lambda name, given: name in settled or choose(name, given))

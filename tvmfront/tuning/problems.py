@@ -55,3 +55,8 @@ def _sample(signature: Signature, given: Mapping[Any, object], examples: Any) ->
     values: dict[Any, Any] = {**variables, **tensors}
     solved = {size.name: int(variables[size]) for size in signature.sizes}
     return Sample(solved, [np.array(values[each], order="C") for each in signature.inputs])
+
+
+def shared_sizes(samples: Sequence[Sample]) -> dict[str, int]:
+    """Those that are the same in all of them, which can steer the schedules that are tried."""
+    return {x: n for x, n in samples[0].sizes.items() if all(y.sizes[x] == n for y in samples)}

@@ -15,7 +15,7 @@ from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
 from ..base.errors import Error, TuningError, describe
 from ..base.target import Target
-from ..schedules.automatic import schedule_by
+from ..schedules.automatic import complete
 from ..schedules.choices import Choices
 from ..scheduling.schedule import Schedule
 from .processes import Failure, ending, limit_memory
@@ -49,11 +49,13 @@ class _Asking(Choices):
         return self.knobs.setdefault(name, self._choose(name, options))
 
 
-def automatic(signature: Signature, target: Target) -> Space:
+def automatic(empty: Schedule, target: Target) -> Space:
+    """`empty` has no directives, and gets none."""
+
     def realize(choose: Chooser) -> Point:
         choices = _Asking(choose)
         try:
-            steps: str | Failure = schedule_by(signature.outputs, target, choices).to_json()
+            steps: str | Failure = complete(empty._emptied(), target, choices).to_json()
         except Error as error:
             steps = Failure("illegal", str(error))
         return Point(choices.offered, choices.knobs, steps)

@@ -56,7 +56,7 @@ class Tuning:
         """The best at each set of sizes."""
         if self.best:
             return tuple(winners.replayed(each, self._signature) for each in self.best)
-        parts = Parts(self._signature, devices.resolve(self._place))
+        parts = Parts(self._signature, devices.resolve(self._place), self._sizes)
         return (winners.assembled(parts, self.parts, self._sizes) or parts.automatic,)
 
     @property
@@ -152,7 +152,8 @@ def tune(
     samples = problems.samples_of(signature, sizes, examples)
     earlier = _earlier(records)
 
-    parts, program = Parts(signature, machine), keys.program_key(signature)
+    common = problems.shared_sizes(samples)
+    parts, program = Parts(signature, machine, common), keys.program_key(signature)
     is_small = len(parts.all) <= by_parts.MOST_PARTS_SEARCHED_WHOLE
     device = str(place) if isinstance(place, devices.Device) else None
     job = Job(title, packed(signature), samples, machine, device, timeout, memory)
@@ -165,7 +166,7 @@ def tune(
             automatic, model = spaces.Point({}, {}, parts.automatic.to_json()), space(spaces.usual)
             run.hold(job, program, Entrants(space, automatic, [model], model), budget)
         elif is_small:
-            model = (space := spaces.automatic(signature, machine))(spaces.usual)
+            model = (space := spaces.automatic(parts.automatic._emptied(), machine))(spaces.usual)
             run.hold(job, program, Entrants(space, model, given, model), budget)
         else:
             by_parts.tune_by_parts(run, job, signature, parts, given, budget)

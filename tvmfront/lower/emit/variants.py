@@ -6,12 +6,27 @@ import functools
 from collections.abc import Iterable, Sequence
 
 from ...analysis.algebra import both, cast
-from ...analysis.term import Term, Var, const, make
+from ...analysis.term import TRUE, Term, Var, const, make
 from ...ast.table import Op
 from ..ir import Block, Buffer, If, Let
 
 
-def nearest_variant(
+def chosen_variant(
+    frame: Buffer,
+    tests: Sequence[Term],
+    samples: Sequence[Sequence[Sequence[int]]],
+    bodies: Sequence[Block],
+) -> Block:
+    """A body runs only if its test passes. The first one's always does."""
+    block: Block = ()
+    for test in dict.fromkeys(tests):
+        own = [n for n, each in enumerate(tests) if each is test]
+        nearest = _nearest(frame, [samples[n] for n in own], [bodies[n] for n in own])
+        block = nearest if test is TRUE else (If(test, nearest, block),)
+    return block
+
+
+def _nearest(
     frame: Buffer, samples: Sequence[Sequence[Sequence[int]]], bodies: Sequence[Block]
 ) -> Block:
     """Runs the body with the sample whose sizes are nearest: by the least product of ratios."""

@@ -6,22 +6,22 @@ import contextlib
 from collections.abc import Mapping
 
 from ..analysis.program import Program
-from ..ast.signature import Signature
+from ..ast.signature import Signature, sizes_in
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
 from ..base.target import Target
-from ..schedules.automatic import complete
-from ..schedules.choices import Choices
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe, Variant
+from .automatic import complete
+from .choices import Choices, Reasons
 
 # Three channels, a 4x4 matrix, a filter of seven taps.
 _LARGEST_FIXED = 8
 # A table of this many bytes can be held in registers.
 _TABLES = (16, 32, 64, 128, 256)
-# A longer loop is scheduled as if its length were unknown, so that more programs share their code.
-_LONGEST_STEERING = 512
+# A schedule for a loop of this length suits any longer one.
+_LONG = 512
 _VERY_DIFFERENT = 8
 
 
@@ -32,26 +32,34 @@ def typical(sizes: Mapping[str, int]) -> dict[str, int]:
         step = 1 if size <= _LARGEST_FIXED else 1 << (size.bit_length() - 2)
         return -(-size // step) * step
 
-    return {name: rounded(x) for name, x in sizes.items() if 0 < x <= _LONGEST_STEERING}
+    return {name: rounded(x) for name, x in sizes.items() if x > 0}
 
 
 def are_alike(one: Mapping[str, int], other: Mapping[str, int]) -> bool:
     """Whether a schedule for either set of typical sizes suits both."""
-    pairs = [[x.get(name, _LONGEST_STEERING) for x in (one, other)] for name in {*one, *other}]
+    pairs = [[min(x.get(name, _LONG), _LONG) for x in (one, other)] for name in {*one, *other}]
     return all(max(pair) < _VERY_DIFFERENT * min(pair) for pair in pairs)
 
 
-def scheduled(recipe: Recipe, target: Target) -> Recipe:
-    """With automatic schedules, if it has none. The first is right at every size."""
-    if recipe.variants:
-        return recipe
-    outputs = recipe.signature.outputs
-    wanted = [(Program(outputs), recipe.sizes)]
-    if fixed := _small_and_inner(recipe.signature, recipe.sizes):
-        with contextlib.suppress(DefinitionError):  # A call at those sizes will say so.
-            wanted = [(wanted[0][0], {}), (Program(outputs, fixed=fixed), recipe.sizes)]
-    schedules = (complete(Schedule._of(*each), target, Choices()) for each in wanted)
-    return recipe._replace(variants=list(map(Variant, schedules)))
+def scheduled(recipe: Recipe, target: Target, reasons: Reasons | None = None) -> Recipe:
+    """With automatic schedules, where it needs them. The first is right at every size."""
+
+    def automatic(empty: Schedule) -> Variant:
+        return Variant(complete(empty, target, Choices(None, reasons)))
+
+    variants = [*recipe.variants] or [automatic(steered(recipe.signature, recipe.sizes))]
+    if all(each.schedule.fixed for each in variants):
+        variants.append(automatic(Schedule(recipe.signature.outputs)))
+    return recipe._replace(variants=sorted(variants, key=lambda x: bool(x.schedule.fixed)))
+
+
+def steered(signature: Signature, sizes: Mapping[str, int]) -> Schedule:
+    """One with no directives yet, which knows the sizes and takes the small ones as constants."""
+    usual = typical(sizes)
+    with contextlib.suppress(DefinitionError):  # A call at those sizes will say so.
+        if fixed := _small_and_inner(signature, sizes):
+            return Schedule._of(Program(signature.outputs, fixed=fixed), usual)
+    return Schedule._of(Program(signature.outputs), usual)
 
 
 def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -59,6 +67,7 @@ def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str
     found: dict[str, int] = {}
     if any(op.procedure for op in signature.operations):
         return found
+    used = {x.name for op in signature.operations for x in sizes_in(op.nodes())}
     for array in (each for each in signature.parameters if isinstance(each, Tensor)):
         is_table = len(array.shape) == 1 and dtypes.itemsize(array.dtype) == 1
         for dim in reversed(array.shape):
@@ -66,5 +75,5 @@ def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str
             size = dim if isinstance(dim, int) else sizes.get(name)
             if size is None or (size > _LARGEST_FIXED and not (is_table and size in _TABLES)):
                 break
-            found |= {name: size} if name else {}
+            found |= {name: size} if name in used else {}
     return found

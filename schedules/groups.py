@@ -1,0 +1,190 @@
+"""The ways to schedule a stage at root on a CPU, and to place its producers in its loops."""
+
+from __future__ import annotations
+
+from ..base.target import Target
+from ..costs.model import Site, Sketch
+from ..scheduling.stage import Stage
+from .choices import Choices, Weighing
+from .contraction import schedule_contraction
+from .forms import contraction_in, epilogue_of
+from .graph import Graph
+from .in_order import schedule_in_order
+from .loops import schedule_plain, vectorize_in_chains, work_of
+from .reductions import runs_along_memory, schedule_reduction
+from .rows import row_group, schedule_rows
+from .stencils import is_local, stencil_group
+from .tiles import (
+    NO_TILES,
+    kinds_of_tile,
+    other_vector_axes,
+    schedule_along,
+    schedule_inside,
+    schedule_tiles,
+)
+
+# A group is compiled as one function, and a long one takes more than its share of time.
+_MOST_STAGES, _MOST_CONTRACTIONS = 24, 2
+# Each read of neighbours widens the rim of a tile, and lengthens the bounds of its producers.
+_LONGEST_CHAIN = 7
+_USUAL = -1
+
+
+def within_reach(graph: Graph, stage: Stage) -> list[Stage]:
+    """`stage`, and the producers that could run in its loops, consumers first."""
+    group, chains = [stage], {stage: 0}
+    contractions = int(bool(contraction_in(stage, graph.summaries[stage])))
+    for producer in graph.producers_of(group):
+        chain = max(chains[x] + (not read.is_plain) for x, read in graph.uses[producer])
+        if not graph.follows_its_reader(producer):
+            contracts = bool(contraction_in(producer, graph.summaries[producer]))
+            if not (graph.can_be_placed(producer) and graph.can_move(producer)):
+                continue
+            if (
+                chain > _LONGEST_CHAIN
+                or len(group) >= _MOST_STAGES
+                or contractions + contracts > _MOST_CONTRACTIONS
+            ):
+                continue
+            contractions += contracts
+        chains[producer] = chain
+        group.append(producer)
+    return group
+
+
+class Group:
+    """Gives directives to the first of `reach`, and to those of the rest that join it."""
+
+    def __init__(
+        self, graph: Graph, reach: list[Stage], sketch: Sketch, target: Target, choices: Weighing
+    ) -> None:
+        self._graph, self._reach, self._sketch = graph, reach, sketch
+        self._target, self._choices = target, choices
+        # Operands that a contraction has scheduled. Nothing more is placed in them.
+        self._taken: list[Stage] = []
+
+    def schedule(self) -> list[Stage]:
+        """Returns all the stages that it has scheduled."""
+        graph, members = self._graph, self._first_members()
+        self._draw(*members)
+        for stage in self._reach:
+            if stage in members + self._taken or any(
+                x not in members for x, _ in graph.uses[stage]
+            ):
+                continue
+            if graph.follows_its_reader(stage):
+                schedule_follower(graph, stage, self._target, self._choices)
+            elif not self._place(stage):
+                continue
+            self._draw(stage)
+            members.append(stage)
+        return members + self._taken
+
+    def _draw(self, *stages: Stage) -> None:
+        for stage in (*stages, *self._taken):
+            self._sketch.add(stage)
+
+    def _first_members(self) -> list[Stage]:
+        graph, stage, target, choices = self._graph, self._reach[0], self._target, self._choices
+        summary = graph.summaries[stage]
+        if summary.inner:
+            stage.compute_root()
+        if summary.kind in ("scan", "scatter"):
+            schedule_in_order(stage, summary, target, choices)
+            return [stage]
+        if len(self._reach) > 1 and not contraction_in(stage, summary):
+            if (rows := row_group(graph, stage)) and choices.whether(stage, "fuse_rows"):
+                schedule_rows(graph, *rows, target, choices)
+                return rows[0]
+            if (found := epilogue_of(graph, stage)) and choices.whether(found[0].stage, "epilogue"):
+                self._taken += schedule_contraction(
+                    graph, found[0], stage, found[1], target, choices
+                )
+                return [stage, found[0].stage]
+        if kinds := self._kinds_of_tile(stage):
+            usual = kinds[0] if self._ends_stencils(stage) else NO_TILES
+            if (kind := choices.pick(stage, "tiles", usual, NO_TILES, *kinds)) != NO_TILES:
+                work = sum(work_of(x, graph.summaries[x]) for x in self._reach)
+                schedule_tiles(stage, summary, kind, work, target, choices)
+                return [stage]
+        self._own_loops(stage)
+        return [stage]
+
+    def _kinds_of_tile(self, stage: Stage) -> list[str]:
+        """With nothing to place in them, only those that unroll planes can help."""
+        summary = self._graph.summaries[stage]
+        along_rows = summary.kind == "reduction" and runs_along_memory(stage, summary)
+        if not stage.axes or along_rows or summary.from_data or contraction_in(stage, summary):
+            return []
+        alone = all(map(self._graph.follows_its_reader, self._reach[1:]))
+        return kinds_of_tile(stage, summary)[2 * alone :]
+
+    def _ends_stencils(self, stage: Stage) -> bool:
+        summaries = self._graph.summaries
+        return (
+            len(self._reach) > 1
+            and is_local(stage, summaries[stage])
+            and any(not summaries[each].inner for each in stencil_group(self._graph, stage)[1:])
+        )
+
+    def _own_loops(self, stage: Stage) -> None:
+        graph, target, choices = self._graph, self._target, self._choices
+        summary = graph.summaries[stage]
+        form = contraction_in(stage, summary)
+        if form and choices.whether(stage, "register_tile"):
+            self._taken += schedule_contraction(graph, form, stage, stage.axes, target, choices)
+            return
+        others = other_vector_axes(stage, summary)
+        position = choices.pick(stage, "vector_axis", _USUAL, *others) if others else _USUAL
+        if position != _USUAL:
+            schedule_along(stage, summary, position, target, choices)
+        elif summary.kind == "plain" and not stage.is_placed:
+            schedule_plain(stage, summary, target, choices)
+        elif summary.kind == "plain" or (
+            stage.is_placed and is_local(stage, summary) and not runs_along_memory(stage, summary)
+        ):
+            schedule_inside(stage, summary, target, choices)
+        else:
+            schedule_reduction(graph, stage, target, choices)
+
+    def _place(self, stage: Stage) -> bool:
+        """Inside how many loops is a choice, and 0 leaves it at root."""
+        sites = self._sketch.sites(stage)
+        if contraction_in(stage, self._graph.summaries[stage]):
+            sites = sites[:1]  # It needs a tile of its own.
+        depths = [n for n, site in enumerate(sites, 1) if self._sketch.is_worth_trying(site)]
+        if not depths:
+            return False
+
+        def cycles(depth: int) -> float:
+            if not depth:
+                return self._sketch.cycles() + self._choices.at_root(stage)
+            with self._sketch.trying():
+                count = len(self._taken)
+                self._put(stage, sites[depth - 1])
+                self._draw(stage)
+                spared = sum(map(self._choices.at_root, self._taken[count:]))
+                del self._taken[count:]
+                return self._sketch.cycles() - spared
+
+        if depth := self._choices.cheapest(stage, "place", [0, *depths], cycles):
+            self._put(stage, sites[depth - 1])
+        return bool(depth)
+
+    def _put(self, stage: Stage, site: Site) -> None:
+        stage.compute_at(site.host, site.loop)
+        if site.store is not None:
+            stage.store_at(*site.store)
+        self._own_loops(stage)
+
+
+def schedule_follower(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:
+    """For a stage that stays inside the one that it was written in."""
+    summary, owner = graph.summaries[stage], stage
+    while graph.summaries[owner].inner and graph.uses[owner]:
+        owner = graph.uses[owner][0][0]
+    time = graph.summaries[owner].time
+    if time is not None and not graph.has_irregular_stages and graph.is_repeated(stage):
+        stage.compute_at(owner, time)
+    if stage.reduce_axes and runs_along_memory(stage, summary) and not summary.in_bounds:
+        vectorize_in_chains(stage, stage.reduce_axes[-1], summary, target, choices)
