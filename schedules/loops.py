@@ -21,6 +21,7 @@ _CHAINS = 4
 _MOST_LANES = 64
 # Fewer instructions than this are done before a second thread would have started.
 _WORTH_A_THREAD = 20_000
+_TASKS_A_CORE = 4
 _SHORT_ROW = 32
 _FEW_CHANNELS = 4
 _TRANSPOSED_TILE = {"height": 128, "width": 32}
@@ -184,14 +185,33 @@ def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choi
             in_squares(stage, row, last, side)
             spread(stage, outer, work)
             return
-    elif not varying(summary, outer):
+    elif not varying(summary, outer) or _are_too_few(stage, summary, target):
         blocks, last = stage.split(last, choices.size(stage, "block", target.l1_bytes // 8))
         outer.append(blocks)
+    last = in_phases(stage, summary, last, choices) if not crossing else last
     vectors = choices.pick(stage, "vectors", 1, 2, 4)
     if vectors > 1:
         last = stage.split(last, min(vectors * lanes_of(summary, target), _MOST_LANES))[1]
     stage.vectorize(last)
     spread(stage, outer, work)
+
+
+def in_phases(stage: Stage, summary: Summary, column: Loop, choices: Choices) -> Loop:
+    """Upsampling reads `x // 2`, which is a whole vector for the even columns, and for the odd."""
+    along_last = vector_axis(summary, stage.axes) == len(stage.axes) - 1
+    if not along_last or stage.inner_stages or not 1 < summary.period <= _FEW_CHANNELS:
+        return column
+    if choices.whether(stage, "phases"):
+        column, phase = stage.split(column, summary.period)
+        stage.unroll(phase)
+    return column
+
+
+def _are_too_few(stage: Stage, summary: Summary, target: Target) -> bool:
+    """Whether it has a few long rows, which could not keep all the cores busy."""
+    position = vector_axis(summary, stage.axes)
+    rows, row = count(summary, stage.axes[:position]), count(summary, stage.axes[position:])
+    return rows < _TASKS_A_CORE * target.cores and target.l1_bytes <= row < math.inf
 
 
 def square_side(summary: Summary, axes: Sequence[Loop], target: Target) -> int:

@@ -12,6 +12,7 @@ from .choices import Choices
 from .graph import count, count_at_most, varying
 from .loops import (
     chain_lanes,
+    in_phases,
     spread,
     vector_axis,
     vectorize_in_chains,
@@ -98,6 +99,8 @@ def _vectorize_columns(
         vectors, column = stage.split(column, chain_lanes(summary, target))
         if planes:
             stage.reorder(vectors, *stage.reduce_axes, *planes, column)
+    elif summary.kind == "plain" and not planes:
+        column = in_phases(stage, summary, column, choices)
     stage.vectorize(column)
     plain = summary.kind == "plain" and not stage.inner_stages
     for loop in (*planes, *(channels if plain else ())):

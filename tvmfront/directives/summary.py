@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -79,6 +80,8 @@ class Summary(NamedTuple):
     states: int
     # Whether it is a custom reduction whose terms must be combined one by one, from first to last.
     in_order: bool = False
+    # The least common multiple of the constants by which its reads divide its last axis.
+    period: int = 1
 
     @property
     def is_compared(self) -> bool:
@@ -129,7 +132,16 @@ def summarize(
         cost_of(definition.values),
         len(definition.reducer.left) if definition.reducer else 0,
         definition.reducer is not None and definition.reducer.laws.in_order,
+        _period(definition),
     )
+
+
+def _period(definition: Definition) -> int:
+    indices = [index for read in accesses(definition.terms()) for index in read.args[1:]]
+    last = [each.var for each in definition.axes[-1:]]
+    quotients = (x.args for x in walk(indices) if x.op is Op.QUOTIENT and not x.reads)
+    divisors = (b for a, b in quotients if b.op is Op.CONST and not a.free.isdisjoint(last))
+    return math.lcm(*(each.attr for each in divisors))
 
 
 def _shape(field: Field) -> tuple[int | None, ...]:

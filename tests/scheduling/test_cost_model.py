@@ -1,0 +1,143 @@
+"""The cost model orders plainly different schedules rightly, and the search follows it."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support import AVX2, M, N, assert_gives, blur, matmul, whole_numbers
+
+import tvmfront as tv
+from tvmfront.costs.model import Model
+
+IMAGE = {"M": 2000, "N": 3000}
+
+
+def estimates(schedule, target=AVX2):
+    return Model(schedule, target).of_each_group().values()
+
+
+def cycles(schedule, target=AVX2):
+    return sum(each.cycles for each in estimates(schedule, target))
+
+
+def with_cores(count):
+    return dataclasses.replace(AVX2, cores=count)
+
+
+def smoothed(x):
+    tall = tv.compute((M - 2, N), lambda i, j: tv.exp(x[i, j] + x[i + 1, j] + x[i + 2, j]), "tall")
+    return tv.compute((M - 4, N), lambda i, j: tall[i, j] + tall[i + 1, j] + tall[i + 2, j], "out")
+
+
+def test_vectors_threads_and_the_order_of_loops_each_count():
+    doubled, found = tv.placeholder((M, N)) * 2, []
+    for steps in "reorder", "", "vectorize", "vectorize parallel":
+        s = tv.Schedule(doubled, sizes=IMAGE)
+        i, j = s[doubled].axes
+        for step in steps.split():
+            getattr(s[doubled], step)(*{"reorder": (j, i), "vectorize": [j], "parallel": [i]}[step])
+        found.append(cycles(s, with_cores(4)))
+    assert found == sorted(set(found), reverse=True)
+
+
+def test_a_sliding_window_beats_both_storing_and_repeating():
+    out, found = smoothed(tv.placeholder((M, N))), {}
+    for way in "stored", "repeated", "sliding":
+        s = tv.Schedule(out, sizes=IMAGE)
+        band, row = s["out"].split("i", 64)
+        s["out"].vectorize("j")
+        s["tall"].vectorize("j")
+        if way != "stored":
+            s["tall"].compute_at(out, row)
+        if way == "sliding":
+            s["tall"].store_at(out, band)
+        found[way] = cycles(s)
+    assert min(found, key=found.get) == "sliding"
+
+
+def test_directives_that_were_only_tried_leave_nothing_behind():
+    A, _, C = matmul()
+    s, untouched = tv.Schedule(C), tv.Schedule(C)
+    with Model(s, AVX2).trying():
+        outer, _ = s[C].split(s[C].reduce_axes[0], 8)
+        s[s.cache_read(A, "local", [C])].compute_at(C, outer)
+        s[C].parallel(s[C].axes[0])
+    for each in s, untouched:
+        tv.schedules.matmul(each, C, AVX2)
+    assert s.to_json() == untouched.to_json() and s.to_text(AVX2) == untouched.to_text(AVX2)
+
+
+def test_short_rows_are_taken_many_at_a_time():
+    rows = tv.softmax(tv.placeholder((M, N)))
+    long, short = (
+        tv.schedules.default(rows, AVX2, sizes={"M": 3_000_000 // n, "N": n}).to_python()
+        for n in (1000, 10)
+    )
+    assert 'compute_at("softmax", "i0")' in long and 'compute_at("softmax", "i0")' not in short
+
+
+X = tv.placeholder((M, N))
+FOR_MANY_CORES = {
+    "elementwise": (tv.tanh(X), IMAGE),
+    "one long row": (tv.tanh(X), {"M": 2, "N": 4_000_000}),
+    "stencils": (smoothed(X), IMAGE),
+    "a short, wide image": (smoothed(X), {"M": 100, "N": 60_000}),
+    "softmax": (tv.softmax(X), IMAGE),
+    "a sum of everything": (X.sum(), IMAGE),
+    "column sums": (X.sum(0), IMAGE),
+    "transpose": (X.T + 1, IMAGE),
+    "matmul": (X @ X.T, {"M": 1024, "N": 1024}),
+    "matmul with few rows": (matmul()[2], {"M": 16, "N": 4096, "K": 4096}),
+}
+
+
+@pytest.mark.parametrize("name", FOR_MANY_CORES)
+def test_a_plan_for_64_cores_has_work_for_them(name):
+    out, sizes = FOR_MANY_CORES[name]
+    target = with_cores(64)
+    longest = max(estimates(tv.schedules.default(out, target, sizes=sizes), target))
+    # Memory cannot feed all 64 of them.
+    assert longest.tasks >= (16 if longest.moving > longest.computing else 64)
+
+
+def test_explain_says_what_was_chosen_and_why():
+    x = tv.placeholder((M, N))
+    text = tv.build(smoothed(x), [x], sizes=IMAGE).explain()
+    assert "tall is computed at" in text and "tall.place is" in text and "cycles in" in text
+
+
+def test_every_place_that_the_tuner_can_try_gives_the_same_answer():
+    image, _, out = blur()
+    space = tv.schedules.space(out)
+    (place,) = (name for name in space if name.endswith(".place"))
+    assert len(space[place]) >= 3
+    pixels = whole_numbers((70, 50), image.dtype)
+    for depth in space[place]:
+        kernel = tv.build(tv.schedules.default(out, choices={place: depth}), [image])
+        assert_gives(kernel, [pixels], tv.evaluate(out, [image])(pixels))
+
+
+def test_a_schedule_with_fixed_sizes_is_saved_and_is_right_at_others():
+    A, B, C = matmul()
+    s = tv.Schedule(C, fixed={"K": 3})
+    s[C].unroll(s[C].reduce_axes[0])
+    again = tv.Schedule.from_json(C, s.to_json())
+    assert again.fixed == {"K": 3} and str(again) == str(s)
+    kernel = tv.build(again, [A, B])
+    for k in 3, 5:
+        a, b = whole_numbers((4, k)), whole_numbers((k, 9))
+        assert_gives(kernel, [a, b], a @ b)
+    with pytest.raises(tv.ScheduleError, match="P is not a size"):
+        tv.Schedule(C, fixed={"P": 3})
+
+
+@pytest.mark.slow
+def test_tuning_starts_from_the_kernel_that_a_call_would_get(tmp_path):
+    def swapped(image):
+        return image[..., ::-1] * 2
+
+    image, records = whole_numbers((200, 300, 3)), tmp_path / "records.jsonl"
+    assert tv.tune(tv.jit(swapped), [image], trials=2, records=records).schedule.fixed
+    tuned = tv.jit(swapped, records=records)
+    for each in image, whole_numbers((200, 300, 5)):
+        assert np.array_equal(tuned(each), swapped(each))
