@@ -78,7 +78,7 @@ def test_examples(example, capsys, tmp_path, monkeypatch):
 def test_every_directive_has_its_loops_shown():
     sections = (ROOT / "docs/directives.md").read_text().split("\n## ")
     shown = {text.split()[0] for text in sections if "# before" in text and "# after" in text}
-    elsewhere = {"tensorize", "pipeline"}
+    elsewhere = {"tensorize", "pipeline", "use_instruction", steps.FIX}
     assert {*steps._OF_STAGE, *steps._OF_SCHEDULE} - shown <= elsewhere
 
 

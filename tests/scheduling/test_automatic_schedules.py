@@ -112,7 +112,7 @@ def test_scatters_run_in_parallel():
     counts = tv.scatter((8,), label[n], 1, axis=n)
     sums = tv.scatter((8, K), (label[n], d), A[n, d], axis=[n, d])
     assert "partial" in loops(counts) and "parallel" in loops(counts)
-    assert re.search(r"range\(\(M \+ 1023\) // 1024\):\n.*parallel", loops(sums))
+    assert re.search(r"range\(\(M \+ \d+\) // \d+\):\n.*parallel", loops(sums))
     wanted = np.bincount(labels), np.stack([a[labels == n].sum(0) for n in range(8)])
     assert_gives(tv.build([counts, sums], [label, A]), [labels, a], wanted)
 
@@ -133,7 +133,7 @@ def test_a_symbolic_scatter_has_private_copies_only_by_choice():
 def test_reductions_are_blocked():
     few_rows = tv.placeholder((100, K))
     assert re.search(r"parallel.*\n.*k0.outer.*\n.*\n.*accumulate", loops(few_rows.sum(0)))
-    assert "allocate sum.partial: float32[(M + 255) // 256, K]" in loops(A.sum(0))
+    assert re.search(r"allocate sum.partial: float32\[\(M \+ \d+\) // \d+, K", loops(A.sum(0)))
     assert "allocate sum.partial" in loops(A.sum()) and "parallel" in loops(A.sum())
 
 

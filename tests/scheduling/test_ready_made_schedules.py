@@ -99,7 +99,9 @@ def private_names(source):
                 yield from (x.name for x in names if getattr(home, x.name) not in public)
             case ast.Import(names):
                 yield from (x.name for x in names if x.name.startswith("tvmfront."))
-            case ast.Attribute(owner, name) if name[0] == "_" and ast.unparse(owner) != "self":
+            case ast.Attribute(owner, name) if (
+                name[0] == "_" != name[-1] and ast.unparse(owner) != "self"
+            ):
                 yield name
             case ast.Call(ast.Name("getattr" | "setattr" | "vars" as name)):
                 yield name
@@ -108,12 +110,13 @@ def private_names(source):
 def test_only_public_names_are_used():
     bad = "from ..planning.plan import Plan\nfrom ..scheduling.stage import Stage\nvars(s._spec)"
     assert {*private_names(bad)} == {"Plan", "vars", "_spec"}
-    used = {
-        x for path in (ROOT / "schedules").glob("*.py") for x in private_names(path.read_text())
-    }
+    # That file makes a kernel's recipe, and gives no directives.
+    paths = (path for path in (ROOT / "schedules").glob("*.py") if path.name != "sizes.py")
+    used = {x for path in paths for x in private_names(path.read_text())}
     # None of these can see into a schedule or change one.
     for_annotations = {"Read", "StageLike", "Summary", "TargetLike"}
-    assert used == for_annotations | {"describe", "listing", "dtypes", "resolve"}
+    cost_model = {"Model", "Site", "Sketch"}
+    assert used == for_annotations | cost_model | {"describe", "listing", "dtypes", "resolve"}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tvmfront.ast.signature import Signature, checked_outputs
 from tvmfront.directives.steps import from_json
 from tvmfront.records import files, keys, trials, winners
 from tvmfront.records.parts import Parts
+from tvmfront.schedules.sizes import typical
 from tvmfront.tuning import by_parts
 from tvmfront.tuning.venues import ThisMachine
 
@@ -245,10 +246,11 @@ def test_the_winners_of_parts_are_joined_for_the_last_race(tmp_path, profile_say
     A = vector()
     B = running_sums(running_sums(A, "a"), "b")
     path = saved(tmp_path, winner(parts_of(B, [A]).all[0], split_by(3), n0=50))
-    (joined,) = winners.best_variants(path, Signature([B], [A]), HOST)
+    (joined,) = winners.best_variants(path, Signature([B], [A]), HOST, {"N": 50})
     profile_says({})
     result = tv.tune(B, [A], {"N": 50}, trials=1, records=path)
-    wanted = {keys.schedule_key(x) for x in (joined.steps, tv.schedules.default(B).to_json())}
+    automatic = tv.schedules.default(B, sizes=typical({"N": 50})).to_json()
+    wanted = {keys.schedule_key(x) for x in (joined.steps, automatic)}
     assert {x.id for x in result.trials} == wanted and not any(x.error for x in result.trials)
 
 
@@ -282,4 +284,5 @@ def test_ctrl_c_keeps_the_parts_that_were_tuned(tmp_path, monkeypatch, own_cores
     result = tv.tune(B, [A], {"N": 50}, trials=2, records=path)
     assert result.interrupted and not result.best and len(result.parts) == 1
     assert {x.program for x in files.read(path)} == {result.parts[0].program}
-    assert steps_in(tv.build(B, [A], records=path)) == from_json(result.schedule.to_json())
+    kernel = tv.build(B, [A], records=path, sizes={"N": 50})
+    assert steps_in(kernel) == from_json(result.schedule.to_json())

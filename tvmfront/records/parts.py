@@ -62,6 +62,11 @@ class Part:
         fixed = self.sizes_at(self._whole.fixed)
         return Schedule._of(Program(self.program.outputs, fixed=fixed), typical(sizes or {}))
 
+    def automatic(self, target: Target, sizes: Mapping[str, int]) -> list[Step]:
+        """At these sizes of the whole program."""
+        choices = Choices({f"{name}.inline": True for name in self.always_inlined})
+        return complete(self.empty(self.sizes_at(sizes)), target, choices)._steps
+
     def suits(self, steps: str) -> bool:
         return fixed_by(from_json(steps)).items() <= self.sizes_at(self._whole.fixed).items()
 
@@ -83,10 +88,11 @@ class Part:
 
     def taken_from(self, steps: str) -> str:
         """What a saved schedule of the whole program does to it, as a schedule of `program`."""
-        own = self.empty()
+        fixed = fixed_by(from_json(steps))
+        own = Schedule(self.program.outputs, fixed=self.sizes_at(fixed))
         names = {theirs: ours for ours, theirs in self._names(own).items()}
         stages = {stage.name for stage in own.stages}
-        whole = self._whole._emptied()
+        whole = Schedule(self._whole.outputs, fixed=fixed)
         relay(from_json(steps), whole, own, names, (x for x in names if names[x] in stages))
         self.check(own._steps)
         return own.to_json()
@@ -109,8 +115,9 @@ class Parts:
     def __init__(
         self, signature: Signature, target: Target, sizes: Mapping[str, int] | None = None
     ) -> None:
-        self.target = target
-        self.automatic = complete(steered(signature, sizes or {}), target, Choices())
+        """The cuts ignore the typical sizes, so that records are found at any."""
+        self.target, self.steered = target, steered(signature, sizes or {})
+        self.automatic = complete(Schedule._of(self.steered._program), target, Choices())
         served = _roots_served(self.automatic)
         fixed = {x.tensor._op for x in self.automatic._constants if x.tensor is not None}
         members = defaultdict[Stage, list[Stage]](list)

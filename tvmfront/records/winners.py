@@ -91,7 +91,10 @@ def assembled(
     }
     legal: set[tuple[str, str | None]] = set()
     while chosen:
-        schedule = parts.automatic_but_for(chosen)
+        steered = [x for x in parts.all if sizes and x not in chosen]
+        schedule = parts.automatic_but_for([*chosen, *steered])
+        for part in steered:
+            part.give(part.automatic(parts.target, sizes), schedule)
         try:
             for part, winner in chosen.items():
                 if (part.key, winner.schedule) not in legal:

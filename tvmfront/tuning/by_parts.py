@@ -66,8 +66,10 @@ def tune_by_parts(
 
     joined = (winners.assembled(parts, run.history, x.sizes) for x in job.samples)
     texts = [each.to_json() for each in joined if each is not None]
-    rivals = [*(Point({}, {}, each) for each in texts if not _same(each, automatic)), *given]
-    first = Point({}, {}, automatic)
+    first = Point(
+        {}, {}, usual := str(spaces.automatic(parts.steered, job.target)(spaces.usual).steps)
+    )
+    rivals = [*(Point({}, {}, each) for each in texts if not _same(each, usual)), *given]
     # If it were cut short, the automatic schedule's record would hide those of the parts.
     run.hold(
         job._replace(reference_seconds=_REFERENCE_SECONDS),

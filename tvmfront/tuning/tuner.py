@@ -163,10 +163,14 @@ def tune(
     try:
         if function is not None:
             space = spaces.of_function(function, options, signature, timeout, memory)
-            automatic, model = spaces.Point({}, {}, parts.automatic.to_json()), space(spaces.usual)
+            automatic, model = (
+                spaces.automatic(parts.steered, machine)(spaces.usual),
+                space(spaces.usual),
+            )
+            automatic = automatic._replace(options={}, knobs={})
             run.hold(job, program, Entrants(space, automatic, [model], model), budget)
         elif is_small:
-            model = (space := spaces.automatic(parts.automatic._emptied(), machine))(spaces.usual)
+            model = (space := spaces.automatic(parts.steered, machine))(spaces.usual)
             run.hold(job, program, Entrants(space, model, given, model), budget)
         else:
             by_parts.tune_by_parts(run, job, signature, parts, given, budget)
