@@ -169,8 +169,9 @@ def _packing(s: Schedule, form: Contraction, target: Target, choices: Choices) -
         elif form.columns in read.contiguous:
             # A quick copy is best repeated, since it then never leaves the cache.
             ways = ways if fits_cache else ways[::-1]
-            # One that few rows share does not repay its making.
-            ways = ways if rows > _FEWEST_ROWS else [_NOT_AT_ALL, *ways]
+            # One that few rows share does not repay its making, nor one of a small, narrow matrix.
+            is_near = fits_cache and count(summary, [form.columns]) <= _WIDEST_BLOCK // 2
+            ways = ways if rows > _FEWEST_ROWS and not is_near else [_NOT_AT_ALL, *ways]
         elif form.depths[-1] in read.contiguous and not fits_cache:
             # A transposed copy is slower, and worth repeating only if that is seldom.
             ways = ways[::-1] if rows <= _ROWS_PER_COPY or _has_tall_tasks(form, target) else ways

@@ -73,7 +73,7 @@ class Search:
             nonlocal best
             other = self._changed(reach, best, key, value, afresh)
             gain, least = other.gain_over(best), next(x for y, x in _GAINS.items() if key.what in y)
-            better = gain > least * min(best.cycles, other.cycles + gain)
+            better = gain > least * best.cycles
             best = other if better else best
             return better
 

@@ -102,8 +102,7 @@ def _vectorize_columns(
     elif summary.kind == "plain" and not planes:
         column = in_phases(stage, summary, column, choices)
     stage.vectorize(column)
-    plain = summary.kind == "plain" and not stage.inner_stages
-    for loop in (*planes, *(channels if plain else ())):
+    for loop in (*planes, *(channels if summary.kind == "plain" else ())):
         stage.unroll(loop)
 
 
