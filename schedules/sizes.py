@@ -57,7 +57,7 @@ def steered(signature: Signature, sizes: Mapping[str, int]) -> Schedule:
     """One with no directives yet, which knows the sizes and takes the small ones as constants."""
     usual = typical(sizes)
     with contextlib.suppress(DefinitionError):  # A call at those sizes will say so.
-        if fixed := _small_and_inner(signature, sizes):
+        if fixed := _small_and_inner(signature, usual):
             return Schedule._of(Program(signature.outputs, fixed=fixed), usual)
     return Schedule._of(Program(signature.outputs), usual)
 

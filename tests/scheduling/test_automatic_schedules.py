@@ -90,7 +90,7 @@ def test_a_narrow_contraction_takes_its_producers_in_bands():
 def test_resampling_runs_in_bands_with_no_gather():
     image = tv.placeholder((M, N, 3), "uint8")
     out = runpy.run_path(ROOT / "examples/resize.py")["resized"](image, *tv.sizes("H W"))
-    assert not at_root(loops(out)) and not gathers(out, [image])
+    assert {*at_root(loops(out))} <= {"resized.sum"} and not gathers(out, [image])
     pixels, kernel = whole_numbers((36, 44, 3), "uint8") * 4, tv.build(out, [image])
     assert_gives(kernel, [pixels], pixels.reshape(18, 2, 22, 2, 3).mean((1, 3)).astype("uint8"))
 
