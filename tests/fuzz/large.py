@@ -10,7 +10,8 @@ import numpy as np
 from support import device_named, paranoid
 
 import tvmfront as tv
-from tvmfront.schedules.automatic import schedule_by
+from tvmfront.ast.signature import operations, sizes_in
+from tvmfront.schedules.automatic import complete
 from tvmfront.schedules.choices import Choices
 
 from . import bounded
@@ -72,7 +73,11 @@ class Build(NamedTuple):
         if self.how == "directives":
             return random_schedule(outputs, target, rng, rng.randint(4, 12), Counter(), Counter())
         choices = _RandomChoices(rng) if self.how == "choices" else Choices()
-        return schedule_by(outputs, target, choices)
+        names = (x.name for op in operations(outputs) for x in sizes_in(op.nodes()))
+        sizes = {
+            x: rng.choice([3, 10, 200, 5000]) for x in sorted(set(names)) if rng.random() < 0.7
+        }
+        return complete(tv.Schedule(outputs, sizes=sizes), target, choices)
 
     def kernel(self):
         names, device = run_text(self.definitions()), device_named(self.device)
