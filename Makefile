@@ -36,6 +36,8 @@ bench-more: .venv/has-bench
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/tiles.py
+	$(BIN)/python benchmarks/onnx_nodes.py
+	$(BIN)/python benchmarks/onnx_models.py
 
 bench-tuning: .venv/has-bench
 	$(BIN)/python benchmarks/tuning.py metaschedule

@@ -25,6 +25,7 @@ from .base.target import Target
 from .building.builder import build
 from .directives.loops import Loop
 from .directives.micro_kernels import MicroKernel, micro_kernel
+from .frameworks.onnx import from_onnx
 from .frameworks.pytorch import torch_function
 from .jitting.custom_stages import custom
 from .jitting.gradients import grad, value_and_grad, vjp
@@ -188,6 +189,7 @@ __all__ = [
     "export",
     "extend",
     "floor",
+    "from_onnx",
     "full",
     "grad",
     "hypot",

@@ -12,6 +12,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 import pytest
+from huggingface_hub.errors import LocalEntryNotFoundError
 from support import ROOT
 
 from tvmfront.base import limits
@@ -71,7 +72,10 @@ def test_lessons(lesson, tmp_path, monkeypatch, capsys, own_cores):
 @pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_examples(example, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    runpy.run_path(str(example), run_name="__main__")
+    try:
+        runpy.run_path(str(example), run_name="__main__")
+    except LocalEntryNotFoundError:
+        pytest.skip("its model cannot be downloaded")
     assert "matches NumPy" in capsys.readouterr().out
 
 

@@ -15,10 +15,9 @@ _INTERRUPTED = 130
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "program",
-        metavar="FILE.py:NAME",
-        help="(what, inputs) as tv.tune takes them, and optionally a dict of its other arguments",
+    programs.add_arguments(
+        parser,
+        "(what, inputs) as tv.tune takes them, and optionally a dict of its other arguments",
     )
     parser.add_argument(
         "--sizes", type=_sizes, action="append", metavar="M=512,N=512", help="may be repeated"
@@ -32,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    name, value = programs.named(options.program)
+    name, value = programs.named(options.program, options.fix)
     parts = list(value) if isinstance(value, tuple | list) else []
     settings = dict(parts.pop()) if parts and isinstance(parts[-1], dict) else {}
     if len(parts) != 2:
@@ -41,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
     if unknown := set(settings) - {*known, "executor", *(tune.__kwdefaults__ or ())}:
         raise TuningError(f"{name} sets {unknown.pop()}, which tv.tune does not take")
     settings |= {key: x for key in known if (x := getattr(options, key)) is not None}
-    source = os.path.splitext(options.program.rpartition(":")[0])[0]
+    source = os.path.splitext(programs.file_of(options.program))[0]
     settings.setdefault("records", getattr(parts[0], "_records", None) or f"{source}.jsonl")
     address = options.scheduler
     with contextlib.nullcontext() if address is None else _client(address) as client:

@@ -1,0 +1,198 @@
+"""Quantized tensors and their products."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+import tvmfront as tv
+
+from ...ast.tensor import Tensor
+from ...base import dtypes
+from . import known
+from .files import Unsupported, dtype_of
+from .layouts import channels_first, channels_last, in_their_layout
+from .table import along, axis_of, cast, chosen, operator, replaced, widened
+from .windows import WINDOW, convolved
+
+
+def _spread(parameter: Tensor | None, x: Tensor, axis: int, block_size: int = 0) -> Any:
+    """A scale or a zero point, which is for the whole of `x`, for an axis, or for blocks."""
+    if parameter is None or not parameter.ndim:
+        return parameter
+    if not block_size and known.is_small(parameter) and parameter.size == 1:
+        return parameter.reshape(())
+    n = axis_of(axis, x.ndim)
+    if not block_size:
+        return along(parameter, n, x.ndim)
+    return tv.compute(x.shape, lambda *i: parameter[replaced(i, n, i[n] // block_size)], "blocks")
+
+
+def _centred(x: Tensor, zero: Tensor | None) -> Any:
+    return cast(x, "int32") if zero is None else cast(x, "int32") - cast(zero, "int32")
+
+
+def _rounded(x: Tensor, zero: Tensor | None, dtype: str) -> Any:
+    y = tv.round(x) if zero is None else tv.round(x) + cast(zero, x.dtype)
+    return y.astype(dtype)  # It saturates.
+
+
+@operator("QuantizeLinear com.microsoft.QuantizeLinear")
+def quantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Any:
+    dtype = dtype_of(output_dtype) if output_dtype else "uint8" if zero is None else zero.dtype
+    exact = dtype_of(precision) if precision else scale.dtype
+
+    def quantized(x: Tensor, scale: Tensor, zero: Tensor | None) -> Any:
+        return _rounded(widened(cast(x, exact) / cast(scale, exact)), zero, dtype)
+
+    return in_their_layout(
+        quantized, [x, *(_spread(n, x, axis, block_size) for n in (scale, zero))]
+    )
+
+
+@operator("DequantizeLinear com.microsoft.DequantizeLinear")
+def dequantize(
+    x: Tensor,
+    scale: Tensor,
+    zero: Tensor | None = None,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Any:
+    dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
+
+    def real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Any:
+        return cast(_centred(x, zero).astype("float32") * widened(scale), dtype)
+
+    return in_their_layout(real, [x, *(_spread(n, x, axis, block_size) for n in (scale, zero))])
+
+
+@operator("DynamicQuantizeLinear")
+def quantize_to_fit(x: Tensor) -> Any:
+    low, high = tv.minimum(tv.min(x), 0), tv.maximum(tv.max(x), 0)
+    scale = tv.where(high == low, 1, (high - low) / 255)
+    zero = _rounded(-low / scale, None, "uint8")
+    return quantize(x, scale, zero), scale, zero
+
+
+@operator("MatMulInteger")
+def integer_matmul(
+    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
+) -> Any:
+    return _centred(a, _spread(a_zero, a, -2)) @ _centred(b, _spread(b_zero, b, -1))
+
+
+@operator("com.microsoft.MatMulIntegerToFloat")
+def scaled_matmul(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Any:
+    scale = widened(_spread(a_scale, a, -2)) * widened(_spread(b_scale, b, -1))
+    y = integer_matmul(a, b, a_zero, b_zero).astype("float32") * scale
+    return cast(y if bias is None else y + bias, a_scale.dtype)
+
+
+@operator("com.microsoft.DynamicQuantizeMatMul")
+def quantizing_matmul(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Any:
+    levels, a_scale, a_zero = quantize_to_fit(a)
+    return scaled_matmul(levels, b, a_scale, b_scale, a_zero, b_zero, bias)
+
+
+@operator("QLinearMatMul")
+def quantized_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Any:
+    y = integer_matmul(a, b, a_zero, b_zero).astype("float32")
+    ratio = widened(_spread(a_scale, a, -2)) * _spread(b_scale, b, -1) / _spread(scale, y, -2)
+    return _rounded(y * ratio, _spread(zero, y, -2), zero.dtype)
+
+
+@operator("ConvInteger", also=WINDOW)
+def integer_conv(
+    x: Tensor,
+    w: Tensor,
+    x_zero: Tensor | None = None,
+    w_zero: Tensor | None = None,
+    group: int = 1,
+    **window: Any,
+) -> Any:
+    image = _centred(channels_last(x), _spread(x_zero, x, -1))
+    return channels_first(convolved(image, _centred(w, _spread(w_zero, w, 0)), group, window))
+
+
+@operator("QLinearConv", also=("group", *WINDOW))
+def quantized_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    bias: Tensor | None = None,
+    **window: Any,
+) -> Any:
+    y = channels_last(integer_conv(x, w, x_zero, w_zero, **window))
+    y = (y if bias is None else y + bias).astype("float32") * (x_scale * w_scale / scale)
+    return channels_first(_rounded(y, zero, zero.dtype))
+
+
+@operator("com.microsoft.MatMulNBits")
+def packed_matmul(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    groups: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Any:
+    """`accuracy_level` only allows less precision."""
+    if groups is not None:
+        raise Unsupported("the input g_idx is not supported")
+    per_byte = chosen("the number of bits", bits, {2: 4, 4: 2, 8: 1})
+    b, scales = b.reshape(N, -1), scales.reshape(N, -1)
+    zeros = None if zeros is None else zeros.reshape(N, -1)
+
+    def level(x: Tensor, n: Any, k: Any) -> Any:
+        if dtypes.is_float(x.dtype):
+            return x[n, k].astype("float32")
+        shift = (k % per_byte * bits).astype(np.uint8)
+        return (x[n, k // per_byte] >> shift & (2**bits - 1)).astype("float32")
+
+    def weight(k: Any, n: Any) -> Any:
+        zero = 2 ** (bits - 1) if zeros is None else level(zeros, n, k // block_size)
+        return (level(b, n, k) - zero) * scales[n, k // block_size]
+
+    y = widened(a) @ tv.compute((K, N), weight, "weights")
+    return cast(y if bias is None else y + bias, a.dtype)
