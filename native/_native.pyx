@@ -4,6 +4,7 @@
 cimport cython
 cimport numpy as cnp
 from cpython.dict cimport PyDict_GetItemWithError
+from cpython.exc cimport PyErr_CheckSignals
 from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyTypeObject
@@ -51,7 +52,7 @@ cdef extern from "runtime.h" nogil:
     ctypedef bint flag "bool"
     enum: TVF_ABI_VERSION, TVF_MAX_RANK
     enum: TVF_INPUT, TVF_SCALAR, TVF_OUTPUT
-    enum: TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY, TVF_DEVICE_FAILED
+    enum: TVF_OK, TVF_BAD_CALL, TVF_BAD_INDEX, TVF_NO_MEMORY, TVF_DEVICE_FAILED, TVF_INTERRUPTED
 
     ctypedef struct tvf_parameter:
         const char *name
@@ -112,6 +113,7 @@ cdef extern from "runtime.h" nogil:
     ctypedef struct tvf_note_row
     int64_t tvf_use_log(tvf_note_row *, int64_t)
     bint tvf_paranoid
+    flag (*tvf_is_interrupted)() noexcept
 
 include "devices.pxi"
 include "dlpack.pxi"
@@ -149,6 +151,22 @@ def unbind_this_thread():
 
 def use_log(cnp.ndarray rows):
     return tvf_use_log(<tvf_note_row *>cnp.PyArray_DATA(rows), len(rows))
+
+
+# What a signal's handler raised during a call. Only the main thread runs handlers.
+cdef list interruptions = []
+
+
+cdef flag is_interrupted() noexcept with gil:
+    try:
+        PyErr_CheckSignals()
+    except BaseException as error:
+        interruptions.append(error)
+        return True
+    return False
+
+
+tvf_is_interrupted = is_interrupted
 
 
 def set_paranoid(bint on):
@@ -446,6 +464,8 @@ cdef class Library:
         return CallError(f"{self.kernel.name.decode()}: {problem}")
 
     cdef failure(self, tvf_error *error):
+        if error.status == TVF_INTERRUPTED:
+            return interruptions.pop()
         message = (<bytes>error.message).decode(errors="replace")
         if error.status == TVF_BAD_INDEX:
             place = self._location(error.site)

@@ -42,6 +42,7 @@ const tvf_api tvf_default_api = {.version = TVF_ABI_VERSION,
                                  .parallel_for = parallel_for,
                                  .on_tiles = on_tiles,
                                  .clock = read_clock,
+                                 .poll = tvf_poll,
                                  .allocate = tvf_allocate,
                                  .release = tvf_release,
 #ifndef TVF_EXPORTED

@@ -89,6 +89,13 @@ static int32_t dispatch(tvf_call *call, int64_t number, const int64_t *words) {
     return status[0] ? tvf_fail(call, status[0] - 1, joined(status + 1), joined(status + 3)) : 0;
 }
 
+static int32_t fetch(tvf_call *call, void *host, int64_t memory, int64_t bytes) {
+    tvf_device *device = call->device->module->device;
+    tvf_problem problem =
+        device->driver->read(device->queue, host, (void *)(intptr_t)memory, bytes);
+    return report(call, problem ? problem : device->driver->flush(device->queue, true));
+}
+
 #ifndef TVF_EXPORTED
 static int32_t note_when_idle(tvf_call *call, int64_t kind, int64_t subject, int64_t value) {
     tvf_device *device = call->device->module->device;
@@ -104,6 +111,8 @@ static const tvf_api device_api = {.version = TVF_ABI_VERSION,
                                    .allocate = tvf_allocate,
                                    .release = tvf_release,
                                    .fail = tvf_fail,
+                                   .poll = tvf_poll,
+                                   .fetch = fetch,
                                    .device_allocate = device_allocate,
                                    .device_release = device_release,
                                    .dispatch = dispatch};

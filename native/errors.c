@@ -1,8 +1,10 @@
 /* The first failure of a call, on whichever thread, becomes its error. */
+#define _GNU_SOURCE
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 
 #include "runtime.h"
 
@@ -61,4 +63,23 @@ int32_t tvf_fail(tvf_call *call, int64_t site, int64_t index, int64_t extent) {
         append_sizes(call);
     }
     return TVF_BAD_INDEX;
+}
+
+bool (*tvf_is_interrupted)(void);
+
+int32_t tvf_poll(tvf_call *call) {
+#ifndef TVF_EXPORTED
+    enum { BETWEEN_QUESTIONS = 50 };
+    if (tvf_is_interrupted && !tvf_is_worker()) {
+        struct timespec time;
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
+        int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+        if (!call->polled_at) call->polled_at = now;
+        if (now - call->polled_at >= BETWEEN_QUESTIONS) {
+            call->polled_at = now;
+            if (tvf_is_interrupted()) tvf_set_error(call, TVF_INTERRUPTED, "interrupted");
+        }
+    }
+#endif
+    return __atomic_load_n(&call->error->status, __ATOMIC_RELAXED);
 }

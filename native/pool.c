@@ -156,7 +156,12 @@ static void await_posting(void) {
     pool.sleepers--;
 }
 
+static _Thread_local bool is_worker;
+
+bool tvf_is_worker(void) { return is_worker; }
+
 static void *worker(void *number) {
+    is_worker = true;
     int32_t thread = (int32_t)(intptr_t)number;
     lock_pool();
     while (!pool.stopping) {

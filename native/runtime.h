@@ -13,7 +13,8 @@ typedef enum {
     TVF_BAD_INDEX,
     TVF_NO_MEMORY,
     TVF_DEVICE_FAILED,
-    TVF_UNSUPPORTED
+    TVF_UNSUPPORTED,
+    TVF_INTERRUPTED
 } tvf_status;
 
 /* What messages put before an output's name. */
@@ -45,6 +46,7 @@ struct tvf_call {
     const int64_t *sizes;
     tvf_error *error;
     struct tvf_device_call *device; /* NULL on a CPU */
+    int64_t polled_at;              /* in milliseconds */
 };
 
 /* arguments.c */
@@ -77,6 +79,9 @@ tvf_status tvf_set_error(tvf_call *, tvf_status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 tvf_status tvf_set_size_error(tvf_call *, const char *text);
 int32_t tvf_fail(tvf_call *, int64_t site, int64_t index, int64_t extent);
+int32_t tvf_poll(tvf_call *);
+/* If this is set, the thread that made a long call asks it, now and then, whether to stop. */
+extern bool (*tvf_is_interrupted)(void);
 
 /* strided.c */
 int64_t tvf_element_count(const tvf_array *);
@@ -91,6 +96,7 @@ typedef int32_t (*tvf_task)(void *context, int64_t begin, int64_t end);
 int32_t tvf_share(tvf_task, void *context, int64_t count, int64_t work);
 /* Iteration n runs on thread tiles[n] modulo the thread count. Thread 0 is the caller. */
 int32_t tvf_place(tvf_task, void *context, int64_t count, const int64_t *tiles);
+bool tvf_is_worker(void);
 /* 0, with TVMFRONT_NUM_THREADS set to something that is not a count. */
 int32_t tvf_thread_count(void);
 enum { TVF_MOST_THREADS = 1024 };

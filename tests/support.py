@@ -21,7 +21,9 @@ from tvmfront.lower import ir
 from tvmfront.lower.emit.frame import Frame
 from tvmfront.lower.emit.programs import write_loops
 from tvmfront.lower.pipeline import optimized
+from tvmfront.lower.printer import printed
 from tvmfront.planning.plan import Plan
+from tvmfront.schedules.sizes import scheduled
 from tvmfront.scheduling.variants import Recipe, Variant
 
 ROOT = Path(__file__).parent.parent
@@ -150,3 +152,23 @@ def run_python(code, timeout=300, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def as_numpy_does(function, *arguments, target=None):
+    """Compares its results, and what it leaves in its arguments. Returns the jitted function."""
+    jitted, found = tv.jit(function, target=target, inplace=True), []
+    for each in jitted, function:
+        given = [x.copy() for x in arguments]
+        result = each(*given)
+        found.append([*given, *(result if isinstance(result, tuple) else [result])])
+    for got, wanted in zip(*found, strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
+    return jitted
+
+
+def loops_of(function, *arguments):
+    """The loop IR of a function that changes its arguments, as it is first written out."""
+    (jitted := tv.jit(function, inplace=True))(*arguments)
+    recipe = scheduled(jitted.kernels[0]._recipe, target := tv.Target.host())
+    plan = Plan(recipe.variants[0].schedule, target)
+    return printed(write_loops(plan, Frame(plan, recipe.signature)))

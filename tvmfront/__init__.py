@@ -31,6 +31,7 @@ from .jitting.custom_stages import custom
 from .jitting.gradients import grad, value_and_grad, vjp
 from .jitting.jitted import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
+from .ops.control import cond, fori_loop, while_loop
 from .ops.elementwise import arange, full, stop_gradient
 from .ops.functions import MATH as _MATH
 from .ops.functions import (
@@ -171,6 +172,7 @@ __all__ = [
     "clip",
     "compute",
     "concatenate",
+    "cond",
     "constant",
     "conv2d",
     "copysign",
@@ -189,6 +191,7 @@ __all__ = [
     "export",
     "extend",
     "floor",
+    "fori_loop",
     "from_onnx",
     "full",
     "grad",
@@ -259,4 +262,5 @@ __all__ = [
     "vjp",
     "watch",
     "where",
+    "while_loop",
 ]

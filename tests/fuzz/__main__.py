@@ -21,6 +21,7 @@ import tvmfront as tv
 import tvmfront.codegen.cpu
 
 from .cases import Case
+from .imperative import ImperativeCase
 from .large import CASES_PER_PROGRAM, LargeCase
 from .pixels import PixelCase
 from .shrinking import shrunk_script
@@ -34,6 +35,8 @@ TALLIES = ("tried", "accepted", "counts")
 def case_for(seed, device, mode):
     if mode == "large":
         return LargeCase(seed, device)
+    if mode == "imperative":
+        return ImperativeCase(seed, device)
     if mode == "pixels":
         return PixelCase(seed, device)
     return WholeCase(seed, device) if mode == "jit" else Case(seed, device, mode)
@@ -119,7 +122,7 @@ def main():
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--device", default="cpu")
-    modes = ["directives", "automatic", "jit", "large", "pixels"]
+    modes = ["directives", "automatic", "jit", "large", "imperative", "pixels"]
     parser.add_argument("--mode", choices=modes, default="directives")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
     options = parser.parse_args()

@@ -10,6 +10,7 @@ from support import GPUS, run_python
 
 from fuzz.cases import Case
 from fuzz.directives import GPU_WEIGHTS, WEIGHTS
+from fuzz.imperative import ImperativeCase
 from fuzz.large import Build, LargeCase, WrongAnswer, check_case
 from fuzz.long_programs import DENSE, Inputs, Program, Step
 from fuzz.pixels import PixelCase
@@ -111,6 +112,13 @@ def test_random_programs_under_automatic_schedules_and_jit(name, first, count):
         print("seed", seed)
         Case(seed, name, "automatic").check()
         WholeCase(seed, name).check()
+
+
+@pytest.mark.parametrize("name, first", [("cpu", 0), ("cpu", 12), ("cpu", 24), ("opencl", 36)])
+def test_random_writes_views_and_loops(name, first):
+    for seed in range(first, first + (12 if name == "cpu" else 4)):
+        print("seed", seed)
+        ImperativeCase(seed, name).check()
 
 
 def test_random_programs_on_pixels():

@@ -47,10 +47,12 @@ class Checker:
         ranges: dict[Var, Range],
         sites: list[Site],
         preconditions: list[Precondition],
+        is_sure_to_run: bool,
     ) -> None:
         """`bodies` has inner scopes before the ones that use them, and the operation's own last."""
         self._op, self._bodies, self._ranges = op, bodies, ranges
         self._sites, self._preconditions = sites, preconditions
+        self._is_sure_to_run = is_sure_to_run
         self._top = bodies[-1].scope
         self._inner_fields = {field for body in bodies[:-1] for field in body.scope.fields}
         self._used_when: dict[Scope, Term] = {self._top: TRUE}
@@ -132,7 +134,8 @@ class Checker:
         text = f"{access.subject} in {op.name} {access.problem}"
         failed = both(active, negate(access.inside))
         known_early = not failed.reads and not any(r.start.reads or r.extent.reads for r in ranges)
-        if known_early and (point := safety.certain_failure(failed, ranges)):
+        is_decided = known_early and self._is_sure_to_run
+        if is_decided and (point := safety.certain_failure(failed, ranges)):
             raise DefinitionError(
                 f"{text} (defined at {op.location}): the index reaches {point(access.value)}, and "
                 f"there are {access.extent} elements. Guard it with tv.where in the tensor that "

@@ -87,10 +87,33 @@ class Reducer(NamedTuple):
         return [operands(term) for term in self.combined]
 
 
+class Placement(NamedTuple):
+    """Of a write: for each point of `ranges`, the part's element there goes to `targets`."""
+
+    ranges: tuple[Range, ...]
+    targets: tuple[Term, ...]
+    # The checks that run once, and those that run at each point.
+    before: tuple[Check, ...]
+    within: tuple[Check, ...]
+
+
+class Iteration(NamedTuple):
+    """Of a run-time loop."""
+
+    var: Var
+    # The start and the stop, and the site of the check that they are within the limit on sizes.
+    ends: tuple[Term, ...]
+    site: Term
+    before: tuple[Check, ...]
+    # The body's results that are sizes to its later stages.
+    measures: tuple[tuple[Field, Var], ...]
+
+
 class ProcedureCall(NamedTuple):
     procedure: Procedure
     # Of a thread kernel: from here on, there is a site for each dimension of each access.
     first_site: int
+    detail: Placement | Iteration | None = None
 
 
 class Definition(NamedTuple):
@@ -99,7 +122,8 @@ class Definition(NamedTuple):
     A plain stage stores `values` at `axes`. A scan does too, and has a `time` dimension.
     A reduction combines `values` over `reduced`, then stores `finish`, a function of
     `reducer.left`. A scatter combines `values` into the elements at `targets`.
-    A call's `values` are its procedure's arrays, as reads with no indices, and then its values.
+    A call's `values` are its procedure's arrays, as reads with no indices, and then its values,
+    and then reads of whatever else must be stored before it runs.
     With no fields, a stage only runs its checks.
     """
 
@@ -135,6 +159,17 @@ class Definition(NamedTuple):
 
     def inputs(self) -> list[Field]:
         return list({read.attr: None for read in accesses(self.terms())})
+
+    @property
+    def placement(self) -> Placement:
+        """Of a write."""
+        assert self.call and isinstance(self.call.detail, Placement)
+        return self.call.detail
+
+    def overwrites(self) -> list[tuple[Field, Field]]:
+        """Of a write or a loop: each result, with the array that it starts from."""
+        count = len(self.call.procedure.overwritten) if self.call else 0
+        return [(self.fields[n], self.values[n].attr) for n in range(count)]
 
     def is_constant(self, constants: Container[Field]) -> bool:
         """Whether it can be computed once, from `constants` alone, and is small enough to keep."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..ast.expr import Expr, Variable
+from ..ast.control import Loop, Write, in_program_order
+from ..ast.expr import Expr, Variable, subexpressions
 from ..ast.procedures import Subprogram
 from ..ast.signature import operations
 from ..ast.table import Op
@@ -12,14 +13,16 @@ from ..ast.tensor import Operation, Procedure, Tensor
 from ..ast.text import shape_text
 from ..base import dtypes, limits
 from ..base.errors import DefinitionError
-from .algebra import cast
+from .algebra import below, cast, either, nonneg
 from .bounds import Range
 from .checks import Body, Checker, Precondition
-from .definition import Definition, Field, ProcedureCall, Site, Span
+from .control import beyond_sizes, placement, stored_first
+from .definition import Check, Definition, Field, Iteration, ProcedureCall, Site, Span
+from .facts import Facts
 from .fusable import with_fusable_products
 from .indices import Indices
 from .scope import Scope
-from .term import TRUE, ZERO, Term, Var, const
+from .term import TRUE, ZERO, Term, Var, const, make
 
 
 class Program:
@@ -30,8 +33,9 @@ class Program:
         outputs: Sequence[Tensor],
         outer: Program | None = None,
         fixed: Mapping[str, int] | None = None,
+        loop: Loop | None = None,
     ) -> None:
-        """A subprogram shares the sizes and the checks of the `outer` one.
+        """A subprogram shares the sizes and the checks of the `outer` one. It may be a loop's body.
 
         The sizes in `fixed` are taken to be those constants.
         """
@@ -42,15 +46,28 @@ class Program:
         self.definitions: list[Definition] = []
         self.indices: Indices = outer.indices if outer else Indices()
         self.parameters: dict[Variable, Var] = outer.parameters if outer else {}
-        self.preconditions: list[Precondition] = outer.preconditions if outer else []
+        self.preconditions: list[Precondition] = outer.preconditions if outer and not loop else []
+        # What holds throughout, and how many run-time loops it is in.
+        self.facts: Facts = outer.facts if outer else Facts()
+        self.depth: int = outer.depth + bool(loop and loop.steps.repeats) if outer else 0
+        # Terms with narrower bounds, for the variables of loops and the scalars in their ranges.
+        self._narrowed: dict[Variable, Term] = dict(outer._narrowed) if outer else {}
+        self._is_sure_to_run: bool = not loop and (not outer or outer._is_sure_to_run)
         self.sites: list[Site] = outer.sites if outer else []
-        self.shapes: list[tuple[Operation, tuple[Span, ...]]] = outer.shapes if outer else []
+        self.shapes: list[tuple[Operation, tuple[Span, ...]]] = (
+            outer.shapes if outer and not loop else []
+        )
         # Each has an output for each of its stage's fields, apart from the cycles.
         self.subprograms: dict[Procedure, Program] = {}
         self._fields: dict[Tensor, Field] = {}
         self._inner: dict[object, Scope] = {}
         self._bodies: list[Body] = []
+        if loop:
+            self._enter(loop)
         ops, called = operations(outputs), set[Procedure]()
+        self._stored_first: dict[Procedure, list[Tensor]] = {}
+        if loop or any(op.procedure and op.procedure.overwritten for op in ops):
+            self._stored_first = stored_first(ops := in_program_order(outputs))
         for op in ops:
             if op.values and not op.captured:
                 self._op = op
@@ -71,6 +88,8 @@ class Program:
         return self.parameters[variable]
 
     def value(self, variable: Variable) -> Term:
+        if variable in self._narrowed:
+            return self._narrowed[variable]
         is_fixed = variable._op is Op.SIZE and variable.name in self.fixed
         return const(self.fixed[variable.name]) if is_fixed else self.parameter(variable)
 
@@ -84,7 +103,7 @@ class Program:
     def _domain(self, op: Operation) -> tuple[Span, ...]:
         extents = Scope(self, {}).translate(op.shape, as_indices=True)
         domain = tuple(Span(ZERO, self.indices.saturated(extent)) for extent in extents)
-        if any(span.extent.high < 0 for span in domain):
+        if self._is_sure_to_run and any(span.extent.high < 0 for span in domain):
             raise DefinitionError(
                 f"{op.name} (defined at {op.location}) has negative shape {shape_text(op.shape)}"
             )
@@ -123,12 +142,18 @@ class Program:
         self._bodies = []
         body = self._scatter(scope, op) if op.kind == "scatter" else self._stage(scope, op)
         self._bodies.append(body)
-        checker = Checker(op, self._bodies, self.ranges, self.sites, self.preconditions)
+        checker = Checker(
+            op, self._bodies, self.ranges, self.sites, self.preconditions, self._is_sure_to_run
+        )
         self.definitions += checker.definitions()
 
     def _call(self, procedure: Procedure, ops: Sequence[Operation]) -> Definition:
         results, call = procedure.results, ProcedureCall(procedure, len(self.sites))
-        if isinstance(procedure, Subprogram):
+        if isinstance(procedure, Write):
+            call = call._replace(detail=placement(procedure, self, self.sites))
+        elif isinstance(procedure, Loop):
+            call = call._replace(detail=self._iteration(procedure))
+        elif isinstance(procedure, Subprogram):
             live = procedure.live(ops)
             results = (*(results[n] for n in live), *results[len(procedure.outputs) :])
             self.subprograms[procedure] = Program([procedure.outputs[n] for n in live], self)
@@ -137,8 +162,54 @@ class Program:
             self.sites += [Site(f"{text} {dim}", location) for dim in range(len(indices))]
         arrays = [self.field(array).read([]) for array in procedure.arrays]
         values = (*arrays, *Scope(self, {}).translate(procedure.values, as_indices=True))
+        values += tuple(self.field(x).read([]) for x in self._stored_first.get(procedure, ()))
         fields = tuple(map(self.field, results))
         return Definition(procedure.name, procedure.location, fields, (), values, call=call)
+
+    def _site(self, text: str, location: str) -> Term:
+        self.sites.append(Site(text, location))
+        return const(len(self.sites) - 1)
+
+    def _iteration(self, loop: Loop) -> Iteration:
+        before, assumptions = [], loop.conditions.assumptions
+        for node in subexpressions([*loop.steps.variable._bounds, *assumptions]):
+            is_new = isinstance(node, Variable) and node not in self._narrowed
+            if is_new and isinstance(node, Variable) and node._op is Op.SCALAR:
+                if (var := self.parameter(node)).dtype == "int64":
+                    site = self._site(f"{node} is beyond a loop's limit of 2**48", loop.location)
+                    before.append(beyond_sizes(var, site))
+                    self._narrowed[node] = make(Op.SATURATE, "int64", var, attr=limits.MAX_SIZE)
+        for value in self._indices(assumptions):
+            site = self._site(f"this loop was compiled for {value} >= 0", loop.location)
+            before.append(Check(site, below(value, 0), value, const(-1)))
+        site = self._site("an end of this range is beyond the limit of 2**48", loop.location)
+        ends = tuple(self._indices(loop.steps[1:3]))
+        self._indices(loop.values)  # The body takes a copy of the parameters that are known.
+        body = self.subprograms[loop] = Program(loop.roots, self, self.fixed, loop)
+        measures = ((body.field(x), body.parameters[size]) for size, x in loop.conditions.measures)
+        index = body.parameters[loop.steps.variable]
+        return Iteration(index, ends, site, tuple(before), tuple(measures))
+
+    def _enter(self, loop: Loop) -> None:
+        self.parameters = dict(self.parameters)
+        self.facts = self.facts.assuming(*map(nonneg, self._indices(loop.conditions.assumptions)))
+        for variable in loop.bound:
+            low, high = self._indices(variable._bounds)
+            span = max(low.low, -limits.MAX_SIZE), min(high.high - 1, limits.MAX_SIZE)
+            # Proofs eliminate it before the sizes, though to each stage it is one of them.
+            var = self.parameters[variable] = self._narrowed[variable] = Var(variable.name, span)
+            var.is_outermost = True
+            self.indices.declare_loop(var, low, high)
+            self.facts = self.facts.looping(var, high - low, low)
+        for given, problem, location in loop.conditions.requirements:
+            (value,) = self._indices([given])
+            failed = either(below(value, 0), below(0, value))
+            check = Check(self._site(problem, location), failed, value, const(-1))
+            self.preconditions.append(Precondition(TRUE, [], check))
+
+    def _indices(self, values: Sequence[Expr]) -> list[Term]:
+        scope = Scope(self, {})
+        return scope.exact(scope.translate(values, as_indices=True))
 
     def _start(self, name: str, scope: Scope, op: Operation) -> Definition:
         return Definition(name, op.location, scope.fields, (*scope.captured, *scope.own), ())

@@ -33,6 +33,7 @@ class Unproved(NamedTuple):
 class Context(Protocol):
     """What the scopes of one program share."""
 
+    facts: Facts
     indices: Indices
     ranges: dict[Var, Range]
     sources: dict[Var, Variable]
@@ -55,7 +56,7 @@ class Scope:
         self.captured = [Range(var, *self._box(var)) for var in dict.fromkeys(outer.values())]
         self.own: list[Range] = []
         # Most bodies need no proof, so these loops join the facts only when those are asked for.
-        self._facts, self._entered = Facts(), tuple(self.captured)
+        self._facts, self._entered = context.facts, tuple(self.captured)
         self.fields: tuple[Field, ...] = ()
         self.terms: dict[Expr, Term] = {}
         self.unproved: dict[Expr, list[Unproved]] = {}

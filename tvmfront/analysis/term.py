@@ -114,7 +114,7 @@ class Term:
 class Var(Term):
     """A variable. One made later is taken to be further in, and proofs eliminate it first."""
 
-    __slots__ = ("name",)
+    __slots__ = ("is_outermost", "name")
     _levels = itertools.count(1)
 
     def __init__(
@@ -126,15 +126,12 @@ class Var(Term):
     ) -> None:
         super().__init__(Op.VAR, dtype, (), None, name)
         self.name = name
+        # Whether it is a size, a scalar or a stride, which no loop of a stage changes.
+        self.is_outermost = outermost
         self.free = frozenset([self])
         self.order = (0 if outermost else next(Var._levels), 0, self.order[2])
         if span is not None:
             self.low, self.high = span[0], max(span)
-
-    @property
-    def is_outermost(self) -> bool:
-        """Whether it is a size, a scalar or a stride, which no loop changes."""
-        return not self.order[0]
 
 
 @functools.lru_cache(maxsize=4096)

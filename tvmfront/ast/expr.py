@@ -177,6 +177,7 @@ class Expr:
             "tv.where(c, a, b) for `if`; (a) & (b), (a) | (b) and ~(a) for `and`, `or` and `not`; "
             "(a < b) & (b < c) for a < b < c; tv.maximum and tv.minimum for max and min",
             *tensors_read([self]),
+            *loop_variables([self]),
         )
 
     def _not_a_number(self, *_: object) -> NoReturn:
@@ -185,6 +186,7 @@ class Expr:
             "Write .astype(...) for int() and float(); tv.exp, tv.round and the like for math's "
             "functions; tv.reduce_axis for range(); tv.constant(array)[i] to index an array",
             *tensors_read([self]),
+            *loop_variables([self]),
         )
 
     def _number(self) -> Any:
@@ -258,6 +260,22 @@ class Variable(Expr):
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """A size that is copied or unpickled is still the one size of its name."""
         return (size, (self._name,)) if self._op is Op.SIZE else super().__reduce_ex__(protocol)
+
+
+class LoopVariable(Variable):
+    """To the body of a run-time loop, a size: its index, or a length that it finds in data.
+
+    It lies in `range(*_bounds)`, and may be negative.
+    """
+
+    __slots__ = ()
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        return object.__reduce_ex__(self, protocol)
+
+
+def loop_variables(roots: Iterable[Expr]) -> list[LoopVariable]:
+    return [node for node in subexpressions(roots) if isinstance(node, LoopVariable)]
 
 
 _sizes: weakref.WeakValueDictionary[str, Variable] = weakref.WeakValueDictionary()

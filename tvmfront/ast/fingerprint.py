@@ -10,6 +10,7 @@ from typing import Any
 from ..base.arrays import as_bytes
 from ..base.graph import postorder
 from . import functions
+from .control import Loop, Write
 from .expr import Expr, Variable
 from .procedures import CustomStage, TileMap
 from .signature import Signature, operations
@@ -97,9 +98,21 @@ def _digest(
 def _outline(procedure: Procedure) -> object:
     if isinstance(procedure, ThreadKernel):
         return procedure.outline()
+    if isinstance(procedure, Write):
+        return len(procedure.targets), len(procedure.limits), procedure.subject
+    if isinstance(procedure, Loop):
+        return _outline_of_loop(procedure)
     assert isinstance(procedure, TileMap | CustomStage)
     inputs, outputs = procedure.inputs, procedure.outputs
     inner = _digest((*inputs, *outputs), inputs, operations(outputs), False)
     if isinstance(procedure, TileMap):
         return inner, procedure.tiles, procedure.timed
     return inner, procedure.code.identity, procedure.parameters
+
+
+def _outline_of_loop(loop: Loop) -> object:
+    tests = Operation("compute", "tests", (), [], "", values=(*loop.tests, *loop.values))
+    parameters: list[Tensor | Variable] = [*loop.inputs, *loop.roots, *loop.bound]
+    inner = _digest(parameters, loop.inputs, [*operations(loop.roots), tests], False)
+    problems = [each.problem for each in loop.conditions.requirements]
+    return inner, len(loop.outputs), loop.steps[3:], loop.proceeds, loop.is_independent, problems

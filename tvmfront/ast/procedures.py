@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..base.errors import DefinitionError, describe
 from ..base.graph import postorder
 from ..base.target import Target
-from .expr import Expr, Variable
+from .expr import Expr, Variable, subexpressions
 from .signature import checked_outputs, operations
 from .table import Op
 from .tensor import Operation, Procedure, Tensor, constant
@@ -70,11 +70,24 @@ class Subprogram(Procedure):
         more_arrays: Sequence[Tensor] = (),
     ) -> None:
         self.outputs = checked_outputs(outputs)
-        inner, pairs = operations(self.outputs), dict(bindings)
+        self._take(name, bindings, self.outputs, values, more_arrays)
+
+    def _take(
+        self,
+        name: str,
+        bindings: Iterable[tuple[Tensor, Tensor]],
+        roots: Sequence[Tensor],
+        values: Sequence[Expr],
+        more_arrays: Sequence[Tensor],
+        tests: Sequence[Expr] = (),
+        bound: Sequence[Variable] = (),
+    ) -> None:
+        """Also takes the constants, sizes and scalars that `roots` and `tests` need."""
+        inner, pairs = operations(roots), dict(bindings)
         pairs |= {op.outputs[0]: op.outputs[0] for op in inner if op.kind == "constant"}
         self.inputs = tuple(pairs)
-        nodes = (node for op in inner for node in op.nodes() if isinstance(node, Variable))
-        used = dict.fromkeys(node for node in nodes if node._op in (Op.SIZE, Op.SCALAR))
+        nodes, own = (*(x for op in inner for x in op.nodes()), *subexpressions(tests)), set(bound)
+        used = dict.fromkeys(x for x in nodes if x._op in (Op.SIZE, Op.SCALAR) and x not in own)
         super().__init__(name, [*pairs.values(), *more_arrays], [*values, *used])
 
     def live(self, ops: Sequence[Operation]) -> list[int]:

@@ -1,4 +1,4 @@
-"""Copies of expressions with variables or reads replaced, and of tensors with sizes replaced."""
+"""Copies of expressions with variables or reads replaced, and of tensors with sources replaced."""
 
 from __future__ import annotations
 
@@ -69,14 +69,17 @@ def _reduction(node: Expr, values: Mapping[Variable, Expr], reads: ReadRule | No
     return Expr(Op.REDUCE, node.dtype, args, node._attr._replace(axes=axes))
 
 
-class SizeReplacer:
-    """Copies tensors, with `values` in the place of some sizes. The copies share what they did.
+class Replacer:
+    """Copies tensors, with `values` in the place of some sizes or tensors. Copies share alike.
 
     An operation or an expression that needs no change is not copied.
     """
 
-    def __init__(self, values: Mapping[Expr, Expr]) -> None:
+    def __init__(self, values: Mapping[Any, Any], reads: ReadRule | None = None) -> None:
+        """`reads` gives what each read becomes, from its tensor and its new indices."""
+        self._reads = reads
         self._done: dict[Any, Any] = dict(values.items())
+        self._done |= {x._op: x._op for x in values if isinstance(x, Tensor)}
 
     def __call__(self, thing: Any) -> Any:
         """`thing` is any part of a program, or a tuple or a list of them."""
@@ -87,7 +90,7 @@ class SizeReplacer:
                 return thing
             return getattr(thing, "_make", type(thing))(items)
         if isinstance(thing, Tensor):
-            return self(thing._op).outputs[thing._position]
+            return done[thing] if thing in done else self(thing._op).outputs[thing._position]
         if not isinstance(thing, Expr | Operation | Procedure | ThreadArray):
             return thing
         if thing in done:
@@ -123,7 +126,9 @@ class SizeReplacer:
             made = node
             if isinstance(node, Variable):
                 if (bounds := self(node._bounds)) is not node._bounds:
-                    made = Variable(node._op, node.name, node._dtype, bounds)
+                    made = type(node)(node._op, node.name, node._dtype, bounds)
+            elif node._op is Op.READ and self._reads:
+                made = self._reads(node._attr, [done[arg] for arg in node._args])  # type: ignore[assignment]
             elif node._op is not Op.CONST:
                 args = tuple([done[arg] for arg in node._args])
                 attr = None if node._attr is None else self(node._attr)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
@@ -23,6 +24,7 @@ from .expr import (
     as_index,
     checked_name,
     contains,
+    loop_variables,
     subexpressions,
     tensors_read,
 )
@@ -33,6 +35,7 @@ from .text import shape_text
 
 ShapeLike: TypeAlias = "ExprLike | Sequence[ExprLike]"
 _OPERATIONS_PICKLED_AT_ONCE = 12
+next_serial = itertools.count().__next__
 
 
 class Pullback(NamedTuple):
@@ -78,6 +81,8 @@ class Operation:
     pullback: Pullback | None = None
     # Of a constant of one element, which is read at a count of faults. Its name says of what.
     counts_faults: bool = False
+    # It tells which of two operations was written first.
+    serial: int = dataclasses.field(default_factory=next_serial)
 
     def __post_init__(self) -> None:
         checked_name(self.name)
@@ -160,6 +165,12 @@ class Indexable:
         """Ints for fixed dimensions, expressions for the others."""
         return tuple([x._attr if x._op is Op.CONST else tracer.handle(x) for x in self._op.shape])
 
+    @shape.setter
+    def shape(self, shape: object) -> None:
+        raise DefinitionError(
+            f"the shape of a tensor cannot be set (at {user_location()}); write x = x.reshape(...)"
+        )
+
     def _indices(self, key: object) -> list[Expr]:
         given = key if isinstance(key, tuple) else (key,)
         if any(isinstance(item, slice) or item is None or item is Ellipsis for item in given):
@@ -231,11 +242,15 @@ class Tensor(Indexable):
         given = key if isinstance(key, tuple) else (key,)
         if len(given) < self.ndim or any(map(_selects_several, given)):
             return _whole().getitem(self, key)
-        return _whole().current(self)._element(key)
+        return _whole().element(self, key)
 
     def _element(self, key: object) -> Expr:
         """As it was defined, whatever has been written since."""
-        indices = list(map(self._position_along, self._indices(key), self._op.shape))
+        return self._element_at([*map(self._position_along, self._indices(key), self._op.shape)])
+
+    def _element_at(self, position: Sequence[Expr]) -> Expr:
+        """None of these counts from the end."""
+        indices = self._indices(tuple(position))
         op = self._op
         return op.view(indices) if op.view and op.is_permutation else self._read_defined(indices)
 
@@ -244,13 +259,18 @@ class Tensor(Indexable):
         index = as_index(item, f"an index of {self.name}")
         if index._op is Op.CONST and index._attr < 0:
             return index + as_index(extent, "a dimension")
+        if not index._free and loop_variables([index]):
+            return _whole().position(index, extent)
         if index._free or not tracer.active.get():
             return index
         is_data = contains(index, Op.SCALAR, Op.READ)
         return where(index < 0, index + extent, index) if is_data else index
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise DefinitionError(f"{self.name} cannot be changed; make a new tensor with tv.where")
+    def __setitem__(self, key: object, value: object) -> None:
+        _whole().setitem(self, key, value)
+
+    def fill(self, value: object) -> None:
+        self[...] = value
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
@@ -427,6 +447,7 @@ def _checked_dim(dim: Expr, name: object) -> Expr:
             raise NoValueError(
                 f"the shape of {name} uses {node}, but a shape may use only ints and tv.size",
                 *tensors_read([dim]),
+                *loop_variables([dim]),
             )
     if dim._op is Op.CONST and not 0 <= dim._attr <= limits.MAX_SIZE:
         raise DefinitionError(f"a dimension of {name} is {dim}; it must be from 0 to 2**48")
@@ -473,6 +494,8 @@ class Procedure:
 
     # What it is, for messages.
     noun = ""
+    # The arrays whose places its first results would best take.
+    overwritten: tuple[Tensor, ...] = ()
 
     def __init__(self, name: str, arrays: Sequence[Tensor], values: Sequence[Expr]) -> None:
         self.name, self.location = name, user_location()

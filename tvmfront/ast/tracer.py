@@ -35,6 +35,9 @@ class Tracer(Protocol):
     def require_use(self, tensors: Sequence[Any], complaint: str) -> None:
         """Makes it an error if the function's results need none of `tensors`."""
 
+    def as_sizes(self, value: Any) -> Any:
+        """An int, with a size in the place of each scalar that is not negative now."""
+
     def handle(self, value: T) -> T:
         """What the function is given for `value`, so that a size or a scalar can be a key."""
 

@@ -6,11 +6,14 @@ They are written in the language, so they lie above it. `ops/numpy_names.py` sup
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..base.errors import DefinitionError, user_location
+
+if TYPE_CHECKING:
+    from .expr import Expr
 
 T = TypeVar("T")
 
@@ -30,6 +33,10 @@ class WholeOperations(NamedTuple, Generic[T]):
     # Our function of single values for one of NumPy's, by its name.
     for_ufunc: Callable[[str], Callable[..., Any] | None]
     getitem: Callable[[T, object], T]
+    element: Callable[[T, object], Any]
+    setitem: Callable[[T, object, object], None]
+    # An index that varies in a run-time loop, counted from the end of its extent if it is negative.
+    position: Callable[[Expr, Any], Expr]
     astype: Callable[[T, object, bool], T]
     reshape: Callable[[T, object], T]
     flatten: Callable[[T, str], T]

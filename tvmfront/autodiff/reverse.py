@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from ..ast import functions
 from ..ast.compute import compute, scan, scatter
+from ..ast.control import Loop, Write
 from ..ast.expr import Expr, Variable, literal, settled
 from ..ast.rewriting import fresh_axes, substitute
 from ..ast.table import Op
@@ -17,6 +18,7 @@ from ..base.errors import DefinitionError
 from ..base.graph import postorder
 from ..ops.arranging import flip
 from ..ops.elementwise import at, full
+from .control import through_loop, through_write
 from .flows import Backward
 from .transposition import Flow, gathered, total_of, without_borders
 
@@ -37,25 +39,34 @@ def gradients(
     arrived: defaultdict[Tensor, list[Flow | Tensor]] = defaultdict(list)
     for output, cotangent in zip(outputs, cotangents, strict=True):
         arrived[output].append(cotangent)
+    # A procedure's turn comes once all its results have their cotangents.
+    firsts = {op.procedure: op for op in reversed(ops)}
     for op in reversed(ops):
-        wanted = [x for x in op.outputs if x in active and x in arrived and x not in leaves]
-        if not wanted:
+        results = op.procedure.results if op.procedure else op.outputs
+        wanted = [x for x in results if x in active and x in arrived and x not in leaves]
+        if not wanted or (op.procedure and firsts[op.procedure] is not op):
             continue
-        if op.procedure:
+        if op.procedure and not isinstance(op.procedure, Write | Loop):
             raise DefinitionError(
                 f"there is no gradient through the {op.procedure.noun} {op.name} (defined at "
                 f"{op.location}); use tv.stop_gradient, or take the gradient inside a tile map"
             )
         totals = {tensor: _total(tensor, arrived[tensor]) for tensor in wanted}
-        if op.pullback:
-            sources, function = op.pullback
-            for source, part in zip(sources, function(totals[wanted[0]]), strict=True):
-                arrived[source].append(part)
-            continue
-        through = {"compute": _compute, "scan": _scan, "scatter": _scatter}[op.kind]
-        for source, flow in through(op, totals, active):
+        for source, flow in _through(op, totals, active):
             arrived[source].append(flow)
     return [_total(tensor, arrived[tensor]) for tensor in inputs]
+
+
+def _through(
+    op: Operation, totals: dict[Tensor, Tensor], active: set[Tensor]
+) -> Iterator[tuple[Tensor, Flow | Tensor]]:
+    if isinstance(op.procedure, Loop):
+        return through_loop(op.procedure, totals, active, gradients)
+    if isinstance(op.procedure, Write):
+        return through_write(op.procedure, totals[op.outputs[0]])
+    if op.pullback:
+        return zip(op.pullback.sources, op.pullback.function(totals[op.outputs[0]]), strict=True)
+    return {"compute": _compute, "scan": _scan, "scatter": _scatter}[op.kind](op, totals, active)
 
 
 def _sources(op: Operation) -> Sequence[Operation]:

@@ -24,6 +24,8 @@ _TABLE = {
     "note": ("i32", ["i64", "i64", "i64"]),
     "on_tiles": ("i32", ["i64", "i64", "ptr", "ptr"]),
     "clock": ("i32", ["ptr"]),
+    "poll": ("i32", []),
+    "fetch": ("i32", ["ptr", "i64", "i64"]),
 }
 # A zero that the optimizer cannot see.
 _HIDDEN_ZERO = """

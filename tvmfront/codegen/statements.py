@@ -136,10 +136,11 @@ class FunctionWriter(Expressions):
             case loops.Call(function, places, values):
                 args = *map(self._address, places), *self.evaluate(values)
                 if isinstance(function, str):
-                    call = self._runtime("int32", function, *args)
+                    status = self._runtime("int32", function, *args)
+                    self._return_if(prim.NE(status, integer(0, "int32")), [])
                 else:
                     call = tirx.op.call_extern("int32", f"{self._prefix}_{function.name}", *args)
-                self.code.append(tirx.Evaluate(call))
+                    self.code.append(tirx.Evaluate(call))
             case loops.Dispatch(function, frame):
                 words = address_of(self.buffers[frame], integer(0))
                 status = self._runtime("int32", "dispatch", *self.evaluate([function]), words)
@@ -172,9 +173,22 @@ class FunctionWriter(Expressions):
         start, stop = loop.window or (ZERO, loop.extent)
         # Named, so that TVM's simplifier sees nothing to rewrite.
         first, last = (self.named(bound, "int64") for bound in self.evaluate([start, stop]))
+        if loop.proviso:
+            return self._while(loop, loop.proviso, first, last)
         self.bind(loop.var, var := ir.Var("i", "int64"))
         bounds = (integer(0), last) if start is ZERO else (first, prim.Sub(last, first))
         self.code.append(tirx.For(var, *bounds, tirx.ForKind.SERIAL, self._block(loop.body)))
+
+    def _while(self, loop: loops.For, proviso: Term, first: Node, last: Node) -> None:
+        """TVM's LLVM back end has no `break`, so the counter jumps to the end."""
+        counter = self.slot(first, "int64")
+        self.bind(loop.var, now := tirx.BufferLoad(counter, [integer(0)]))
+        body, outside, self.code = self._block(loop.body), self.code, []
+        with self.scope([proviso]):
+            following = prim.Select(self.evaluate([proviso])[0], prim.Add(now, integer(1)), last)
+        step = tirx.BufferStore(counter, following, [integer(0)])
+        outside.append(tirx.While(prim.LT(now, last), sequence([body, *self.code, step])))
+        self.code = outside
 
     def _allocate(self, allocation: loops.Allocate) -> None:
         buffer, shape = allocation

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from ..analysis.algebra import ReadRewriter, Substitution, both, select
@@ -15,7 +15,14 @@ from .specs import StageSpec
 
 
 class ScheduleSpec:
-    def __init__(self, program: Program, stages: Sequence[StageSpec]) -> None:
+    def __init__(
+        self,
+        program: Program,
+        stages: Sequence[StageSpec],
+        typical: Mapping[str, int] | None = None,
+    ) -> None:
+        # The sizes that the bodies of its run-time loops are to be scheduled for.
+        self.typical = typical or {}
         self.program, self.named = program, {stage.name: stage for stage in stages}
         # The stages that have loops, producers first, each with inlined stages substituted in.
         self._inlined: dict[Field, tuple[Definition, int]] = {}

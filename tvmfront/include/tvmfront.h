@@ -36,6 +36,10 @@ typedef struct tvf_api {
     int32_t (*on_tiles)(tvf_call *, int64_t task, int64_t count, const int64_t *tiles,
                         int64_t *frame);
     int32_t (*clock)(tvf_call *, int64_t *cycles);
+    /* Long loops call this. Returns nonzero if the call must end: after Ctrl-C, or any failure. */
+    int32_t (*poll)(tvf_call *);
+    /* Waits for the device, and copies from the start of its `memory`. */
+    int32_t (*fetch)(tvf_call *, void *host, int64_t memory, int64_t bytes);
 } tvf_api;
 
 /* A frame holds the sizes; then for each parameter its pointer or its value's bits, its dimensions,

@@ -88,7 +88,7 @@ class _Walk:
         self.names: dict[str, set[Any]] = {}
         self._attributes = set(_IMPLICIT)
         self._waiting: deque[tuple[int, Any, str]] = deque()
-        self._home = str(getattr(inspect.unwrap(function), "__module__", "")).partition(".")[0]
+        self._is_users = functools.partial(is_users, home=home_of(function))
 
     def run(self, roots: dict[str, Any]) -> None:
         self.readings, seen = [], {}
@@ -182,9 +182,9 @@ class _Walk:
 
     def _enter_function(self, n: int, function: types.FunctionType) -> None:
         """A library's function counts only as a wrapper, which may close over the user's."""
-        is_users = self._is_users(function.__globals__.get("__name__"))
+        is_own = self._is_users(function.__globals__.get("__name__"))
         code = function.__code__
-        if is_users:
+        if is_own:
             if code not in self.codes:
                 self.codes[code] = list(dict.fromkeys(self._scan(code)))
             source = self._path(-1, _itself, function.__globals__)
@@ -195,8 +195,8 @@ class _Walk:
         cells = self._path(n, getattr, "__closure__")
         for position, cell in enumerate(function.__closure__ or ()):
             source, name = self._path(cells, operator.getitem, position), code.co_freevars[position]
-            if is_users or _may_hold_code(cell):
-                self._add(source, cell, getattr, "cell_contents", name, is_users)
+            if is_own or _may_hold_code(cell):
+                self._add(source, cell, getattr, "cell_contents", name, is_own)
 
     def _scan(self, code: types.CodeType) -> Iterator[str]:
         """Notes the names in `code`, and gives its globals."""
@@ -213,15 +213,20 @@ class _Walk:
                     key = _constant_key(steps[n + 1 : n + 3])
                     self.names.setdefault(step.argval, set()).add(key)
 
-    def _is_users(self, module: object) -> bool:
-        package = str(module).partition(".")[0]
-        if package in ("tvmfront", "numpy"):
-            return False
-        if package in (self._home, "__main__"):
-            return True
-        path = getattr(sys.modules.get(str(module)), "__file__", None) or ""
-        is_built_in = not path and package in sys.stdlib_module_names
-        return not (is_built_in or path.startswith(_LIBRARIES))
+
+def home_of(function: Any) -> str:
+    return str(getattr(inspect.unwrap(function), "__module__", "")).partition(".")[0]
+
+
+def is_users(module: object, home: str) -> bool:
+    package = str(module).partition(".")[0]
+    if package in ("tvmfront", "numpy"):
+        return False
+    if package in (home, "__main__"):
+        return True
+    path = getattr(sys.modules.get(str(module)), "__file__", None) or ""
+    is_built_in = not path and package in sys.stdlib_module_names
+    return not (is_built_in or path.startswith(_LIBRARIES))
 
 
 def _constant_key(steps: Sequence[dis.Instruction]) -> Any:

@@ -15,6 +15,7 @@ from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
 from ..ops import shapes, updates, writes
 from ..ops.elementwise import as_tensor, astype, at, copy, full, made
+from . import flow
 from .arguments import is_array_of_numbers, is_traced
 from .jitted import Jitted, jit
 
@@ -58,7 +59,7 @@ def vjp(function: _Function, *primals: Any) -> tuple[Any, _Function]:
     copies = [made(x.shape, functools.partial(at, x), f"{x.name}.varied") for x in sources]
 
     def call(*given: Tensor) -> Any:
-        return function(*trees.unflatten(structure, given))
+        return flow.entered(function)(*trees.unflatten(structure, given))
 
     names = [x.name for x in sources]
     result = updates.called(call, copies, names) if writes.active.get() else call(*copies)
@@ -96,7 +97,8 @@ def _value_and_grad(function: _Function, argnums: int | Sequence[int], has_aux: 
 
         def partial(*primals: Any) -> Any:
             replaced = dict(zip(chosen, primals, strict=True))
-            result = function(*(replaced.get(n, arg) for n, arg in enumerate(args)), **keywords)
+            given = (replaced.get(n, arg) for n, arg in enumerate(args))
+            result = flow.entered(function)(*given, **keywords)
             if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
                 raise DefinitionError(
                     f"with has_aux, the function must return a pair, not {describe(result)}"

@@ -23,7 +23,7 @@ from ..ast.expr import checked_name
 from ..ast.signature import Signature, checked_outputs
 from ..ast.tensor import Tensor
 from ..base import trees
-from ..base.errors import CallError, DefinitionError, describe
+from ..base.errors import BoundsError, CallError, DefinitionError, describe
 from ..base.target import Target
 from ..building.builder import BuiltKernel
 from ..compiling.accounts import Account
@@ -37,7 +37,7 @@ from ..schedules.sizes import typical
 from ..scheduling.in_place import can_overwrite
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
-from . import captures
+from . import attempts, captures, flow
 from .arguments import (
     READY_TYPES,
     ArrayKind,
@@ -50,7 +50,8 @@ from .arguments import (
     kind_of,
     standing_for_lists,
 )
-from .results import as_stored, is_dense, orders_of, same_arrays, unusual
+from .python_ints import OVERFLOWS
+from .results import as_stored, is_dense, is_well_behaved, orders_of, same_arrays, unusual
 from .specializations import (
     Specialization,
     adapted,
@@ -59,6 +60,7 @@ from .specializations import (
     schedules_of,
     steered,
     taken,
+    with_arguments,
 )
 from .tracing import Trace
 
@@ -73,17 +75,21 @@ def jit(
     *,
     target: devices.TargetLike | None = None,
     records: str | os.PathLike[str] | None = None,
+    inplace: bool | None = None,
 ) -> Any:
     """Compiles a function of whole tensors, at its first call with each kind of arguments.
 
     With no `target`, it runs on the device of its arguments, or else on the CPU. `records` is a
-    file from `tv.tune`, which is read whenever a kernel is built.
+    file from `tv.tune`, which is read whenever a kernel is built. With `inplace=True`, writes to
+    arguments reach the caller's arrays, and with False the function works on its own copies.
     """
+    if not isinstance(inplace, bool | None):
+        raise DefinitionError(f"inplace must be True or False, not {describe(inplace)}")
     if function is None:
-        return functools.partial(jit, target=target, records=records)
+        return functools.partial(jit, target=target, records=records, inplace=inplace)
     if not callable(function):
         raise DefinitionError(f"tv.jit takes a function, not {describe(function)}")
-    return Jitted(function, target, records)
+    return Jitted(function, target, records, inplace)
 
 
 class _Traced(NamedTuple):
@@ -113,6 +119,8 @@ class _Caller(Dispatcher):
         self._out_structure, self._lists = out, lists
         # Those of `lists` that have turned out to be needed as lists.
         self._plain_lists: set[int] = set()
+        # Whether its loops must all be unrolled.
+        self._is_plain = False
         # References that drop this caller when one of its static arguments is freed.
         self._mortals: list[weakref.ref[Any]] = []
         self._built: weakref.WeakSet[Kernel] = weakref.WeakSet()
@@ -127,6 +135,7 @@ class _Caller(Dispatcher):
         wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
         reused = same_arrays(given, leaves)
         key = kinds, place, wanted, reused, list(map(type, (*leaves, *given)))
+        key += (list(map(is_well_behaved, leaves)) if owner._inplace else None,)  # type: ignore[assignment]
         with owner._lock:
             found = (v for k, v in reversed(self._variants) if k == key and v.trace.fits(values))
             if fitting := list(found):
@@ -134,12 +143,16 @@ class _Caller(Dispatcher):
                 variant = steered(fitting, leaves, values, place, build)
             else:
                 traced = self._traced([*leaves, *given], kinds, values, place, wanted)
-                variant = self._build(traced, kinds, place, given, reused, leaves)
+                outs = with_arguments(given, traced.trace, leaves, owner._inplace)
+                reused = same_arrays(outs, leaves)
+                variant = self._build(traced, kinds, place, outs, reused, leaves)
             if not any(each is variant for _, each in self._variants):
                 self._variants.append((key, variant))
                 trace = variant.trace
                 self._watch(trace.scalars_looked_at(), trace.has_ranges_of_scalars())
-        call = adapted(variant, len(leaves))
+        call = adapted(variant, len(leaves), owner._inplace)
+        if variant.trace.checks_ints and not owner._inplace and not self._is_plain:
+            call = functools.partial(self._with_pythons_ints, call)
         if not variant.trace.may_wrap_nearby(values):
             return call
         # The dispatcher sends here all ints of the same signs and lengths, and not all are safe.
@@ -150,6 +163,24 @@ class _Caller(Dispatcher):
             return route(*args, **keywords)
 
         return checked
+
+    def _with_pythons_ints(self, call: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
+        """Ints that leave int64 in a compiled loop are Python's own once that is unrolled."""
+        try:
+            return call(*args, **keywords)
+        except BoundsError as error:
+            if OVERFLOWS not in str(error):
+                raise
+            with self._owner._lock:
+                self._variants.clear()
+                self._forget_routes()
+                try:
+                    self._is_plain = True
+                    route = self._route(args, keywords.get("out"))
+                except DefinitionError:
+                    self._is_plain = False
+                    raise error from None
+        return route(*args, **keywords)
 
     def _refresh(self) -> None:
         """Something that the function reads has changed, so every trace is out of date."""
@@ -186,7 +217,6 @@ class _Caller(Dispatcher):
         owner = self._owner
         structure = self._structure or trees.flatten((tuple(range(len(kinds))), {}))[1]
         names = owner._names(structure, len(kinds))
-        trace = Trace(kinds, values, names)
         if self._readings is None:
             statics = {names[n]: each.value for n, each in self._statics.items()}
             statics = {k: x for k, x in statics.items() if not isinstance(x, PlainList)}
@@ -194,23 +224,33 @@ class _Caller(Dispatcher):
 
         def call(*leaves: object) -> Any:
             args, keywords = trees.unflatten(structure, leaves)
-            result = owner.__wrapped__(*args, **keywords)
+            result = flow.entered(owner.__wrapped__)(*args, **keywords)
             if self._out_structure is None:
                 return result
             if (parts := trees.flatten_like(self._out_structure, result)) is None:
                 raise CallError(f"out= must be arranged like the results of {owner._name}")
             return trees.unflatten(self._out_structure, parts)
 
-        account, lists = Account(), {n: trace.arguments[n] for n in self._lists}
+        def attempt() -> tuple[Trace, list[Tensor], trees.Structure]:
+            trace = Trace(kinds, values, names)
+            with standing_for_lists({n: trace.arguments[n] for n in self._lists}, names):
+                return trace, *trace.run(call, owner._inplace)
+
         try:
-            with account.timing("tracing"), standing_for_lists(lists, names):
-                tensors, results = trace.run(call)
+            with (account := Account()).timing("tracing"):
+                trace, tensors, results = attempts.traced(
+                    attempt, owner.__wrapped__, self._is_plain
+                )
         finally:
             self._readings = captures.without_changed(self._readings or [])
-        if wanted and len(wanted) != len(tensors):
-            raise CallError(
-                f"out= must have {len(tensors)} arrays for {owner._name}, not {len(wanted)}"
-            )
+        if wanted and len(wanted) != (count := trace.returned.count(None)):
+            raise CallError(f"out= must have {count} arrays for {owner._name}, not {len(wanted)}")
+        if owner._inplace and (lost := set(self._lists).intersection(trace.written)):
+            raise CallError(f"{names[min(lost)]} is a list, which cannot be written; pass an array")
+        layouts = [
+            x if type(y) is np.ndarray else None for x, y in zip(kinds, leaves, strict=False)
+        ]
+        wanted = with_arguments(wanted, trace, layouts, owner._inplace)
         machine = devices.resolve(place)
         on_cpu = machine.kind == "cpu"
         most = len(tensors) if on_cpu else machine.max_buffers // 2
@@ -246,7 +286,10 @@ class _Caller(Dispatcher):
                 continue
             if isinstance(source := inputs.get(n), Tensor) and devices.resolve(place).kind == "cpu":
                 schedules = schedules or schedules_of(recipe, place)
-                if all(can_overwrite(each, source, output) for each in schedules):
+                if all(
+                    can_overwrite(each, source, output, devices.resolve(place))
+                    for each in schedules
+                ):
                     lives_in[source] = output
                     del inputs[n]
         if lives_in:
@@ -275,14 +318,16 @@ class Jitted(_Caller):
         function: Callable[..., Any],
         target: devices.TargetLike | None,
         records: str | os.PathLike[str] | None,
+        inplace: bool | None = None,
     ) -> None:
         super().__init__(self)
         functools.update_wrapper(self, function, updated=())
         self._name = getattr(function, "__name__", "function").strip("<>")
         self._target, self._records, self._lock = target, records, threading.RLock()
+        self._inplace = inplace
         self._callers: dict[object, _Caller] = {}
         self._backward: Any = None  # Set by `tv.vjp`.
-        self._made_by: tuple[Any, ...] = Jitted, (function, target, records)
+        self._made_by: tuple[Any, ...] = Jitted, (function, target, records, inplace)
         self._kernels: collections.deque[Kernel] = collections.deque(maxlen=_MOST_VARIANTS)
         try:
             self._parameters = list(inspect.signature(function).parameters.values())
@@ -308,7 +353,7 @@ class Jitted(_Caller):
             return self._made_by
         if self.__module__ != "__main__" or not isinstance(self.__wrapped__, types.FunctionType):
             return name
-        return _unpickled, (self._twin, self._target, self._records)
+        return _unpickled, (self._twin, self._target, self._records, self._inplace)
 
     @functools.cached_property
     def _twin(self) -> Any:
@@ -358,15 +403,22 @@ class Jitted(_Caller):
     def _call_on_tensors(self, leaves: Sequence[Any], structure: trees.Structure) -> Any:
         def call(*given: Any) -> Any:
             args, keywords = trees.unflatten(structure, given)
-            return self.__wrapped__(*args, **keywords)
+            return flow.entered(self.__wrapped__)(*args, **keywords)
 
+        def attempt() -> Any:
+            given = [lists.get(n, x) for n, x in enumerate(leaves)]
+            with standing_for_lists(lists, names):
+                return updates.called(call, given, names, self._inplace)
+
+        if self._inplace and not writes.active.get():
+            raise DefinitionError(f"{self._name} changes its arguments, so it cannot take tensors")
         names = self._names(structure, len(leaves))
         lists = {n: as_tensor(x) for n, x in enumerate(leaves) if type(x) is list}
         while True:
-            given = [lists.get(n, x) for n, x in enumerate(leaves)]
             try:
-                with standing_for_lists(lists, names):
-                    return updates.called(call, given, names)
+                return (
+                    attempt() if writes.active.get() else attempts.traced(attempt, self.__wrapped__)
+                )
             except ListsNeeded as needed:
                 lists = {n: x for n, x in lists.items() if n not in needed.args}
 
@@ -434,8 +486,8 @@ def _found(module: str, name: str) -> object:
         return None
 
 
-def _unpickled(twin: Any, target: Any, records: Any) -> Jitted:
+def _unpickled(twin: Any, target: Any, records: Any, inplace: bool | None = None) -> Jitted:
     found = _found(twin.__module__, twin.__qualname__.removesuffix("._twin"))
     if isinstance(found, Jitted) and vars(found).get("_twin") is twin:
         return found
-    return Jitted(twin, target, records)
+    return Jitted(twin, target, records, inplace)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -9,15 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ..ast import meaning
-from ..ast.expr import Expr
+from ..ast import functions, meaning
+from ..ast.expr import Expr, binary
 from ..ast.table import Op
+from ..ast.tensor import constant
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
+from ..ops.elementwise import stored
 
 Interval = tuple[int, int]
 _MOST_BITS = 1 << 16
 DIVISIONS = (Op.FLOOR_DIVIDE, Op.REMAINDER)
+GROWING = (Op.ADD, Op.SUBTRACT, Op.MULTIPLY, Op.POWER, Op.LEFT_SHIFT)
+OVERFLOWS = "Python ints that leave int64"
+# Steps of this size would take years to leave int64.
+_SMALL_STEP = 1 << 8
 
 # With the other operand fixed, each of these only rises or only falls.
 _MONOTONE: dict[str, Callable[..., int]] = {
@@ -79,8 +86,9 @@ def span_of(node: Expr, known: Mapping[Expr, Interval]) -> Interval:
     args = [known[arg] for arg in node._args]
     if node._op is Op.WHERE:
         return min(args[1][0], args[2][0]), max(args[1][1], args[2][1])
-    if node._op is Op.CAST and node._args[0]._dtype == "bool":
-        return 0, 1
+    if node._op is Op.CAST and not dtypes.is_float(node._args[0]._dtype):
+        low, high = dtypes.integer_range(node._dtype)
+        return args[0] if low <= args[0][0] and args[0][1] <= high else (low, high)
     if not node._weak or node._dtype != "int64" or node._op not in _OPERATIONS:
         return dtypes.integer_range(node._dtype)
     low, high = args[-1]
@@ -100,6 +108,28 @@ def span_of(node: Expr, known: Mapping[Expr, Interval]) -> Interval:
         return -(2**64), 2**64
     corners = [_OPERATIONS[node._op](*corner) for corner in itertools.product(*args)]
     return min(corners), max(corners)
+
+
+def is_safe(node: Expr, spans: Mapping[Expr, Interval]) -> bool:
+    steps = (max(map(abs, spans[arg])) for arg in node._args)
+    is_a_count = node._op in (Op.ADD, Op.SUBTRACT) and min(steps) <= _SMALL_STEP
+    return is_a_count or max(map(abs, spans[node])) < 2**63
+
+
+def overflows(node: Expr) -> Expr:
+    """A test in floats, which also holds a little before the end of int64."""
+    a, b = (arg.astype("float32") for arg in node._args)
+    rough = a * 2.0**b if node._op is Op.LEFT_SHIFT else binary(node._op, a, b)
+    return abs(rough) > 0.999 * 2.0**63
+
+
+def unless(fault: Expr, value: Expr, what: str) -> Expr:
+    """`value`, but the call fails where `fault` holds."""
+    flag = constant([True], name=f"the number of {what}")
+    flag = dataclasses.replace(flag._op, counts_faults=True).outputs[0]
+    checked = functions.where(flag._read_defined([fault.astype("int64")]), value, 0)
+    checked._weak = True
+    return stored(checked, "arithmetic")
 
 
 def same_length(value: int) -> Interval:

@@ -25,12 +25,15 @@ def is_dense(out: object) -> bool:
     return out is None or (isinstance(kind, ArrayKind) and not kind.strided)
 
 
+def is_well_behaved(x: object) -> bool:
+    return isinstance(x, np.ndarray) and bool(x.flags.aligned and x.dtype.isnative and x.size)
+
+
 def same_arrays(outs: Sequence[object], leaves: Sequence[object]) -> tuple[int | None, ...]:
     """For each of `outs`, the first argument that is exactly that well-behaved array."""
 
     def place(x: object) -> object:
-        fits = isinstance(x, np.ndarray) and x.flags.aligned and x.dtype.isnative and x.size
-        return repr(x.__array_interface__) if fits else None  # type: ignore[attr-defined]
+        return repr(x.__array_interface__) if is_well_behaved(x) else None  # type: ignore[attr-defined]
 
     first = {place(leaves[n]): n for n in reversed(range(len(leaves) if outs else 0))}
     first.pop(None, None)

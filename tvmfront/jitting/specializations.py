@@ -91,28 +91,42 @@ def _in_order(out: object, order: tuple[int, ...] | None) -> object:
     return out.transpose(order) if fits else out  # type: ignore[attr-defined]
 
 
-def adapted(variant: Specialization, count: int) -> Callable[..., Any]:
+def with_arguments(
+    outs: Sequence[Any], trace: Trace, arguments: Sequence[Any], inplace: bool | None
+) -> Sequence[Any]:
+    """Something for each of the kernel's outputs, given that for each result and each argument."""
+    if not (inplace and trace.written):
+        return outs
+    return [*(outs or [None] * trace.returned.count(None)), *(arguments[n] for n in trace.written)]
+
+
+def adapted(variant: Specialization, count: int, inplace: bool | None) -> Callable[..., Any]:
     """The kernel itself, if it takes and returns just what the function does."""
-    _, kernel, takes, orders, results, _ = variant
+    trace, kernel, takes, orders, results, recipe = variant
+    keywords = trace.keywords(recipe.signature.sizes)
     flat = None if len(orders) == 1 else (tuple, (), (None,) * len(orders))
-    if list(takes) == [(n, None) for n in range(count)] and results == flat and not any(orders):
+    is_direct = list(takes) == [(n, None) for n in range(count)] and results == flat
+    if is_direct and not (keywords or any(orders)) and (inplace is None or not trace.written):
         return kernel
     undo = [order and tracing.inverse(order) for order in orders]
 
     def call(*leaves: Any, out: Any = None) -> Any:
         args = [leaves[n] if order is None else leaves[n].transpose(order) for n, order in takes]
-        if out is None:
-            made, given = kernel(*args), None
-        else:
-            given = trees.flatten(out, is_none)[0]
-            made = kernel(*args, out=list(map(_in_order, given, orders)))
-        if results is None:
+        given = [] if out is None else trees.flatten(out, is_none)[0]
+        if inplace is not None and trace.written:
+            trace.require_apart(leaves)
+            given = [*with_arguments(given, trace, leaves, inplace)]
+        named: dict[str, Any] = {name: int(leaves[n]) for name, n in keywords.items()}
+        if given:
+            named["out"] = list(map(_in_order, given, orders))
+        made = kernel(*args, **named)
+        if results is None and not trace.written:
             return given[0] if given else made.transpose(undo[0]) if undo[0] else made
-        parts = zip(
-            made if len(orders) > 1 else [made], undo, given or [None] * len(undo), strict=True
-        )
+        made = made if len(orders) > 1 else made[:1] if type(made) is list else [made]
+        parts = zip(made, undo, given or [None] * len(undo), strict=True)
+        arrays = (own if own is not None else x.transpose(o) if o else x for x, o, own in parts)
         return trees.unflatten(
-            results, [own if own is not None else x.transpose(o) if o else x for x, o, own in parts]
+            results, [next(arrays) if n is None else leaves[n] for n in trace.returned]
         )
 
     return call

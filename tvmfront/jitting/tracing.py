@@ -9,15 +9,25 @@ from typing import Any
 import numpy as np
 
 from ..ast import tracer
-from ..ast.expr import Expr, Variable, as_expr, as_index, literal, subexpressions
-from ..ast.rewriting import SizeReplacer
+from ..ast.expr import (
+    Expr,
+    LoopVariable,
+    Variable,
+    as_expr,
+    as_index,
+    binary,
+    literal,
+    subexpressions,
+)
+from ..ast.rewriting import Replacer
 from ..ast.signature import operations
 from ..ast.table import Op
 from ..ast.tensor import Tensor, placeholder
 from ..base import dtypes, trees
-from ..base.errors import DefinitionError, describe
+from ..base.errors import CallError, DefinitionError, describe
 from ..base.graph import postorder
-from ..ops import shapes, updates
+from ..base.limits import MAX_SIZE
+from ..ops import shapes, updates, writes
 from ..ops.arranging import transpose
 from ..ops.elementwise import as_tensor
 from ..reference.interpreter import Interpreter
@@ -65,6 +75,13 @@ class Trace:
         # Ints that must stay in a range.
         self._ranges: dict[Expr, python_ints.Interval] = {}
         self._names = names
+        # For each scalar that bounds a loop, the size that has its value.
+        self._sizes: dict[Expr, Variable] = {}
+        # The arguments that it writes; and for each result, which of them it is, if any.
+        self.written: list[int] = []
+        self.returned: list[int | None] = []
+        # Whether the kernel checks that some Python int stays within int64.
+        self.checks_ints = False
         self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
         self._replaced: dict[Expr, Expr] = {}
         for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
@@ -89,18 +106,33 @@ class Trace:
         tensor = self.inputs[n] = dataclasses.replace(op, strided_dims=kind.strided).outputs[0]
         return transpose(tensor, inverse(kind.order))
 
-    def run(self, function: Callable[..., Any]) -> tuple[list[Tensor], trees.Structure]:
-        token = tracer.active.set(self)
+    def run(
+        self, function: Callable[..., Any], inplace: bool | None
+    ) -> tuple[list[Tensor], trees.Structure]:
+        """With `inplace`, the new values of the arguments that it writes follow its results."""
+        token, arguments = tracer.active.set(self), self.arguments
+
+        def call(*given: Any) -> Any:
+            result, structure = trees.flatten(function(*given))
+            arrays = {n: x for n, x in enumerate(given) if isinstance(x, Tensor)}
+            table = writes.table()
+            self.written = [n for n, x in arrays.items() if table.value(x) is not x]
+            kept = {arrays[n]: n for n in self.written if inplace}
+            self.returned = [kept.get(x) if isinstance(x, Tensor) else None for x in result]
+            self._structure = structure
+            return [*(x for x, n in zip(result, self.returned, strict=True) if n is None), *kept]
+
         try:
-            returned = updates.called(function, self.arguments, self._names)
-            results, structure = trees.flatten(returned)
-            for result in results or [None]:
+            results = updates.called(call, arguments, self._names, inplace)
+            for result in results or ([None] if inplace is None else []):
                 is_ours = isinstance(result, Tensor | Expr | int | float)
                 if not is_ours and not hasattr(result, "dtype"):
                     raise DefinitionError(
                         f"a jitted function must return tensors or numbers, not {describe(result)}"
+                        + "; with inplace=True it may only change its arguments" * (not results)
                     )
-            tensors = [as_tensor(result) for result in results]
+            # A kernel needs an output.
+            tensors, structure = list(map(as_tensor, results or [0])), self._structure
             needed = set(operations(tensors) if self._to_be_used else ())
             for made, complaint in self._to_be_used:
                 if needed.isdisjoint(each._op for each in made):
@@ -110,6 +142,16 @@ class Trace:
             tracer.active.reset(token)
             self.arguments = []  # A trace outlives the objects that it was given.
 
+    def require_apart(self, leaves: Sequence[Any]) -> None:
+        """The function was traced as if a write to one argument could not change another."""
+        for n in self.written:
+            for m, other in enumerate(leaves):
+                if m != n and _overlap(leaves[n], other):
+                    raise CallError(
+                        f"{self._names[n]} is written, and shares memory with {self._names[m]}; "
+                        "pass a copy, or pass one array and slice it inside the function"
+                    )
+
     def require_use(self, tensors: Sequence[Tensor], complaint: str) -> None:
         self._to_be_used.append((tensors, complaint))
 
@@ -117,14 +159,16 @@ class Trace:
         """Copies of them, and of `inputs`, in which dimensions that turned out equal are one."""
         if not self._replaced:
             return results
-        replaced = SizeReplacer({x: self._resolved(x) for x in self._replaced})
+        replaced = Replacer({x: self._resolved(x) for x in self._replaced})
         self.inputs = {n: replaced(each) for n, each in self.inputs.items()}
         return list(map(replaced, results))
 
     def sizes_at(self, sizes: Iterable[Variable], values: Sequence[Any]) -> dict[str, int]:
         """By their names, what those of the arguments are in another call."""
         found = {size.name: self._sources[size] for size in sizes if size in self._sources}
-        return {name: values[n][dim] for name, (n, dim) in found.items()}
+        return {
+            x: int(values[n]) if dim is None else values[n][dim] for x, (n, dim) in found.items()
+        }
 
     def fits(self, values: Sequence[Any]) -> bool:
         """Whether the function would do the same with these sizes and scalars."""
@@ -138,7 +182,7 @@ class Trace:
         nodes = subexpressions(self._ranges)
         start = {var: x.item() for var, x in self._interpreter(values)._variables.items()}
         steps = [(x, self._ranges.get(x)) for x in nodes if x not in start or x in self._ranges]
-        scalars = [(x, self._sources[x][0]) for x in nodes if x._op is Op.SCALAR]
+        scalars = [(x, self._sources[x][0]) for x in nodes if self._is_a_number(x)]
 
         def test(given: Sequence[Any]) -> bool:
             known = start | {x: given[n] for x, n in scalars}
@@ -168,7 +212,7 @@ class Trace:
         return False
 
     def has_ranges_of_scalars(self) -> bool:
-        return any(x._op is Op.SCALAR for x in subexpressions(self._ranges))
+        return any(map(self._is_a_number, subexpressions(self._ranges)))
 
     def _exactly(self, expr: Expr) -> Any:
         """As `peek`, but with Python's ints, which do not wrap."""
@@ -183,7 +227,9 @@ class Trace:
     def as_in_python(self, op: Op, operands: Sequence[object], make: Callable[[], Any]) -> Any:
         exprs = list(map(as_expr, operands))
         values = list(map(self._exactly, exprs))
-        if None in values or (op is Op.POWER and values[1] < 0):
+        if None in values:
+            return self._at_run_time(op, exprs, make())
+        if op is Op.POWER and values[1] < 0:
             return make()
         low, high = dtypes.integer_range("int64")
         value = python_ints.result(op, [int(x) for x in values])
@@ -199,19 +245,74 @@ class Trace:
                 self.look(operand)
         return value
 
+    def _at_run_time(self, op: Op, operands: Sequence[Expr], made: Expr) -> Expr:
+        """Arithmetic on a loop's ints. It is checked unless this call's sizes make it safe."""
+        if made._dtype != "int64" or made._op is not op:
+            return made
+        last = operands[-1]
+        if op is Op.POWER and not shapes.never_negative(last):
+            last._not_a_number()  # The power might be a float.
+        if op in python_ints.DIVISIONS and last._op is not Op.CONST:
+            if not shapes.never_negative(binary(Op.SUBTRACT, last, 1)):
+                return python_ints.unless(last == 0, made, "divisions of an int by zero")
+        if op not in python_ints.GROWING or self._stays_in_int64(made):
+            return made
+        self.checks_ints = True
+        return python_ints.unless(python_ints.overflows(made), made, python_ints.OVERFLOWS)
+
+    def _stays_in_int64(self, value: Expr) -> bool:
+        nodes = postorder([value], lambda x: x._bounds if isinstance(x, LoopVariable) else x._args)
+        for bits in (48, 31, 20, 10, 5):
+            spans: dict[Expr, python_ints.Interval] = {}
+            for node in nodes:
+                if node in self._sources and node._dtype == "int64":
+                    most = 1 << max(bits, self._exact[node].bit_length())
+                    spans[node] = 0 if node._op is Op.SIZE else -most, most
+                elif isinstance(node, LoopVariable):
+                    spans[node] = spans[node._bounds[0]][0], spans[node._bounds[1]][1]
+                else:
+                    spans[node] = python_ints.span_of(node, spans)
+            if python_ints.is_safe(value, spans):
+                for node in (x for x in nodes if x in self._sources and x._dtype == "int64"):
+                    if node._op is Op.SCALAR or bits < 48:
+                        self._narrow(node, *spans[node])
+                return True
+        return False
+
     def require_fit(self, value: object, dtype: str) -> None:
         if (now := self._exactly(expr := as_expr(value))) is not None:
             literal(now, dtype)  # Refused as the same number would be if it were written out.
             self._require_range(expr, dtype)
 
     def _require_range(self, expr: Expr, dtype: str) -> None:
-        low, high = dtypes.integer_range(dtype)
+        self._narrow(expr, *dtypes.integer_range(dtype))
+
+    def _narrow(self, expr: Expr, low: int, high: int) -> None:
         least, most = self._ranges.get(expr, (low, high))
         self._ranges[expr] = max(low, least), min(high, most)
 
     def scalars_looked_at(self) -> set[int]:
         nodes = subexpressions([expr for expr, _ in self._guards])
-        return {self._sources[node][0] for node in nodes if node._op is Op.SCALAR}
+        return {self._sources[node][0] for node in nodes if self._is_a_number(node)}
+
+    def as_sizes(self, value: Expr) -> Any:
+        for scalar in subexpressions([value]):
+            is_new = (
+                scalar._op is Op.SCALAR and scalar in self._sources and scalar not in self._sizes
+            )
+            if is_new and scalar._dtype == "int64" and 0 <= self._exact[scalar] <= MAX_SIZE:
+                size = self._sizes[scalar] = Variable(Op.SIZE, f"int({scalar})")
+                self._sources[size], self._exact[size] = self._sources[scalar], self._exact[scalar]
+                self._now._variables[size] = self._now._variables[scalar]
+                self._narrow(scalar, 0, MAX_SIZE)
+        return Replacer(self._sizes)(value)
+
+    def keywords(self, sizes: Iterable[Variable]) -> dict[str, int]:
+        """The positions of the arguments that a kernel takes as sizes too, by their names."""
+        return {x.name: self._sources[x][0] for x in sizes if self._is_a_number(x)}
+
+    def _is_a_number(self, node: Expr) -> bool:
+        return node in self._sources and self._sources[node][1] is None
 
     def handle(self, value: Any) -> Any:
         return self._handles.get(id(value), value)
@@ -264,6 +365,15 @@ class Trace:
             for var, (n, dim) in self._sources.items()
         }
         return Interpreter(variables, {})
+
+
+def _overlap(a: object, b: object) -> bool:
+    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray)):
+        return a is b
+    try:
+        return np.may_share_memory(a, b) and np.shares_memory(a, b, max_work=10_000)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True
 
 
 def _value(interpreter: Interpreter, expr: Expr) -> np.ndarray[Any, Any]:

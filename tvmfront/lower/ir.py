@@ -73,6 +73,8 @@ class For(NamedTuple):
     border: bool = False
     # Iterations past `extent` would only touch cells of an accumulator that are never stored.
     overrun_is_unused: bool = False
+    # The body does nothing once this is false, so the loop may end there.
+    proviso: Term | None = None
 
 
 class Parallel(NamedTuple):
@@ -158,7 +160,8 @@ class Wrapper(NamedTuple):
 class Call(NamedTuple):
     """A user's function, or by name an instruction that the back end has.
 
-    It takes the addresses of `places`, and may read and write from there on; then `values`.
+    It takes the addresses of `places`, and may read and write from there on; then `values`. One of
+    the runtime's, such as `poll` for Ctrl-C or `fetch` from a device, may end the call.
     """
 
     function: Wrapper | str
@@ -298,7 +301,7 @@ def scoped(allocations: Sequence[Allocate], body: Sequence[Statement]) -> Block:
 
 # The fields that have a statement's own terms. Each is a term, a tuple of them, or None.
 _TERM_FIELDS: dict[type, tuple[str, ...]] = {
-    For: ("window", "extent"),
+    For: ("window", "extent", "proviso"),
     Parallel: ("iterations", "work", "tiles"),
     RunTasks: ("task", "iterations", "work", "tiles"),
     Call: ("places", "values"),

@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 from ..analysis.definition import Check, Field
 from ..analysis.term import Term, Var, const, make, walk
+from ..ast.signature import Signature
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base.target import Target
 from ..planning.groups import Group, groups_of, preconditions_as_stages, prepared_groups
+from ..planning.homes import Homes
 from ..planning.plan import Plan
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
 from .emit.frame import Frame, from_word
-from .emit.memory import Buffers
+from .emit.memory import Buffers, in_sequence
 from .emit.notes import TASK, note_sizes, note_tasks_and_memory, timed_stages
-from .emit.programs import in_sequence, stages_at_root
+from .emit.programs import stages_at_root
 from .emit.variants import chosen_variant
 from .ir import (
     Allocate,
@@ -60,7 +62,7 @@ class Outline:
 
     def __init__(self, recipe: Recipe, target: Target, freestanding: bool) -> None:
         self.recipe, self.target, self.freestanding = recipe, target, freestanding
-        self.cuts = [_Cut(each.schedule, target) for each in recipe.variants]
+        self.cuts = [_Cut(each.schedule, recipe.signature, target) for each in recipe.variants]
         wanted = [field for cut in self.cuts for field in cut.constants]
         # What the kernel's frame ends with: arrays that the program has, and prepared results.
         self.constants = list(dict.fromkeys(map(constant_of, wanted)))
@@ -130,17 +132,26 @@ def group_code(piece: Piece, profiled: str, freestanding: bool) -> Code:
 class _Cut:
     """One of a kernel's schedules."""
 
-    def __init__(self, schedule: Schedule, target: Target) -> None:
+    def __init__(self, schedule: Schedule, signature: Signature, target: Target) -> None:
         spec = schedule._frozen()
         groups = groups_of(spec, target)
         runs_here = target.kind == "cpu" and not Target.host()._lacks(target)
         self._host = target if runs_here else Target(arch=Target.host().arch)
         early = prepared_groups(spec, groups, runs_here)
         self._early, self.groups = early, [each for each in groups if each not in early]
-        # Procedures are lowered with the driver, since they share the program's checks.
-        procedures = [x for each in self.groups if each[-1].definition.call for x in each]
-        self.plan = Plan(spec, target, procedures)
-        made = {field for each in early for field in each[-1].definition.fields}
+        field = spec.program.field
+        lives_in = {field(x): field(y) for x, y in signature.lives_in.items()}
+        self._homes = Homes(spec, self.groups, lives_in)
+        assert all(self._homes.of(output) is source for source, output in lives_in.items())
+        # Procedures are lowered with the driver, since they share the program's checks. So are the
+        # parts that go straight into their places.
+        self._with_driver = {
+            each: None
+            for each in self.groups
+            if each[-1].definition.call or self._homes.direct.keys() & each[-1].definition.fields
+        }
+        self.plan = Plan(spec, target, [stage for each in self._with_driver for stage in each])
+        made = {x for each in early for x in each[-1].definition.fields}
         read = (x for each in self.groups for stage in each for x in spec.live[stage].inputs())
         self.constants = [x for x in read if x in made or x.is_given_constant]
         self.pieces: dict[Group, Piece] = {}
@@ -156,23 +167,20 @@ class _Cut:
         frame = self.frame = Frame(self.plan, recipe.signature, first, constants)
         self._notes = {stage: const(n) for n, stage in enumerate(spec.live, before)}
         for group in self.groups:
-            if not group[-1].definition.call:
-                self.pieces[group] = Piece(spec, group, target, frame.strides, frame.homes)
+            if group not in self._with_driver:
+                self.pieces[group] = Piece(spec, group, target, frame.strides, self._homes.first)
         self.prepared = [Piece(spec, group, self._host, {}, {}) for group in self._early]
         return frame
 
     def calls(self, linked: Mapping[str, Linked], profiled: str) -> Block:
         plan, frame, arguments = self.plan, self.frame, Buffer("arguments", "int64")
-        memory = Buffers(plan, frame.buffers, frame.strides)
+        memory = Buffers(plan, frame.buffers, frame.strides, self._homes)
         timed = {nest: self._notes[nest.stage] for nest in plan.root.producers if profiled}
-        procedures = iter(stages_at_root(plan, memory, timed))
+        stages = (nest.stage for nest in plan.root.producers)
+        own = dict(zip(stages, stages_at_root(plan, memory, timed), strict=True))
         call = functools.partial(self._call, memory, arguments, linked, bool(profiled))
-        steps = [
-            (each[-1].definition.fields, call(self.pieces[each]))
-            if each in self.pieces
-            else next(procedures)
-            for each in self.groups
-        ]
+        own |= {x[-1]: (x[-1].definition.fields, call(piece)) for x, piece in self.pieces.items()}
+        steps = [own[stage] for group in self.groups for stage in group if stage in own]
         checks = zip(plan.program.preconditions, self.checks, strict=True)
         body = (*(If(x.suspect, call(piece)) for x, piece in checks), *in_sequence(memory, steps))
         body = optimized((*_needed(frame.unpack, body), *body), plan.target)

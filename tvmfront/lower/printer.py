@@ -140,8 +140,12 @@ class _LoopPrinter:
     def _statement(self, statement: ir.Statement) -> None:
         text = self._text
         match statement:
-            case ir.For(var, extent, body, kind, lanes, window, border, overruns):
-                options = {"lanes": kind == "vectorize" and lanes, "border": border}
+            case ir.For(var, extent, body, kind, lanes, window, border, overruns, proviso):
+                options: dict[str, object] = {
+                    "lanes": kind == "vectorize" and lanes,
+                    "border": border,
+                }
+                options["while_"] = proviso and text(proviso)
                 loop = _call(_LOOPS[kind], text(extent), **options, overruns=overruns)
                 part = f"[{text(window[0])}:{text(window[1])}]" if window else ""
                 self._suite(f"for {self._bind(var)} in {loop}{part}", body, var)

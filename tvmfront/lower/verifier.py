@@ -113,6 +113,7 @@ class Verifier:
                 _require(kind not in self.removed, f"no loop to {kind} may be left")
                 _require(lanes == 1 or kind == "vectorize", "only a vectorized loop has lanes")
                 scalars(extent, *(window or ()))
+                scalars(*filter(None, [statement.proviso]), dtype="bool")
                 inside(body, var)
             case ir.If(condition, body, otherwise):
                 scalars(condition, dtype="bool")

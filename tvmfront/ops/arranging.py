@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..ast import functions
-from ..ast.expr import Expr, binary
+from ..ast.expr import Expr, binary, settled
 from ..ast.extend import extend
 from ..ast.table import Op
 from ..ast.tensor import Pullback, Tensor
@@ -15,6 +15,7 @@ from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import shapes, writes
 from .elementwise import as_tensor, at, broadcast_reader, copy, made, view
+from .indexing import getitem
 from .shapes import Dim
 from .writes import viewing
 
@@ -35,8 +36,8 @@ def transpose(x: object, axes: Sequence[int] | None = None) -> Tensor:
     back = [order.index(n) for n in range(len(order))]
     shape = [tensor.shape[n] for n in order]
     source = writes.to_read(tensor)
-    result = view(shape, lambda i: source._element(tuple(i[n] for n in back)), "transpose", True)
-    return viewing(result, x, lambda y: transpose(y, order), lambda _, new: transpose(new, back))
+    result = view(shape, lambda i: source._element_at([i[n] for n in back]), "transpose", True)
+    return viewing(result, x, lambda y: transpose(y, order), lambda i: [i[n] for n in back])
 
 
 def swapaxes(x: object, axis1: int, axis2: int) -> Tensor:
@@ -60,7 +61,7 @@ def flip(x: object, axis: Any = None) -> Tensor:
     tensor = _same_array(x)
     flipped = shapes.some_axes(axis, tensor.ndim, "flip")
     key = tuple(slice(None, None, -1 if n in flipped else 1) for n in range(tensor.ndim))
-    return as_tensor(tensor[key])
+    return getitem(tensor, key)
 
 
 def broadcast_to(x: object, shape: object) -> Tensor:
@@ -77,7 +78,7 @@ def expand_dims(x: object, axis: Any) -> Tensor:
     tensor = _same_array(x)
     rank = tensor.ndim + (len(axis) if isinstance(axis, tuple | list) else 1)
     added = shapes.some_axes(axis, rank, "expand_dims")
-    return as_tensor(tensor[tuple(None if n in added else slice(None) for n in range(rank))])
+    return getitem(tensor, tuple(None if n in added else slice(None) for n in range(rank)))
 
 
 def squeeze(x: object, axis: Any = None) -> Tensor:
@@ -97,7 +98,7 @@ def reshape(x: object, shape: object) -> Tensor:
     old, new = tensor.shape, result.shape
     if any(len(sources) > 1 for sources, _ in _groups(old, new)):
         return viewing(result, x)
-    return viewing(result, x, lambda base: reshaped(base, new), lambda _, y: reshaped(y, old))
+    return viewing(result, x, lambda base: reshaped(base, new), _unraveler(old, new))
 
 
 def flatten(x: object, order: str = "C") -> Tensor:
@@ -123,9 +124,21 @@ def reshaped(tensor: Tensor, shape: object) -> Tensor:
     if is_negative or shapes.unified(shapes.product(new), total) is None:
         given, asked = shapes.texts([old]), shapes.texts([wanted])
         raise DefinitionError(f"cannot reshape {tensor.name} from {given} to {asked}")
-    groups = _groups(old, new)
+    groups, locate = _groups(old, new), _unraveler(old, new)
 
     def element(i: Sequence[Expr]) -> Expr:
+        return at(tensor, locate(i))
+
+    if all(len(sources) == len(targets) == 1 for sources, targets in groups):
+        return view(new, element, "reshape")
+    back = Pullback([tensor], lambda g: [reshaped(g, old)])
+    return made(new, element, "reshape", pullback=back)
+
+
+def _unraveler(old: Sequence[Dim], new: Sequence[Dim]) -> writes.Locate:
+    groups = _groups(old, new)
+
+    def locate(i: Sequence[Expr]) -> list[Expr]:
         indices: list[Any] = [0] * len(old)
         for sources, targets in groups:
             flat: Any = i[targets[0]] if targets else 0
@@ -133,12 +146,9 @@ def reshaped(tensor: Tensor, shape: object) -> Tensor:
                 flat = flat * new[n] + i[n]
             for n in reversed(sources):
                 indices[n], flat = (flat, 0) if n == sources[0] else (flat % old[n], flat // old[n])
-        return at(tensor, indices)
+        return list(map(settled, indices))
 
-    if all(len(sources) == len(targets) == 1 for sources, targets in groups):
-        return view(new, element, "reshape")
-    back = Pullback([tensor], lambda g: [reshaped(g, old)])
-    return made(new, element, "reshape", pullback=back)
+    return locate
 
 
 def _missing(old: Sequence[Dim], known: Sequence[Dim]) -> Dim:

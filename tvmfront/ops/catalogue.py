@@ -28,6 +28,7 @@ from . import (
     shapes,
     sorting,
     statistics,
+    updates,
 )
 from .creating import asarray
 
@@ -81,7 +82,8 @@ KINDS: dict[str, _Functions] = {
     | _of(joining, "hstack vstack dstack column_stack block append insert delete")
     | _of(joining, "split array_split hsplit vsplit dsplit unstack"),
     "Indexing": _of(indexing, "take take_along_axis")
-    | _of(numerics, "unravel_index ravel_multi_index"),
+    | _of(numerics, "unravel_index ravel_multi_index")
+    | _of(updates, "copyto fill_diagonal"),
     "Reductions": _of(reductions, "sum prod max min any all argmax argmin")
     | _of(reductions, "cumsum cumprod cumulative_sum cumulative_prod")
     | _of(statistics, "count_nonzero ptp nansum nanprod nanmax nanmin nanargmax nanargmin")

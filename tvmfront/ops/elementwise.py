@@ -12,10 +12,11 @@ import numpy as np
 from ..ast.compute import computed, indices
 from ..ast.expr import Expr, as_expr, as_index, settled
 from ..ast.functions import where
+from ..ast.table import Op
 from ..ast.tensor import Pullback, Tensor, checked_shape, constant
 from ..base import dtypes
 from ..base.errors import DefinitionError
-from . import shapes, writes
+from . import bodies, shapes, writes
 from .shapes import Dim
 
 _Element = Callable[[Sequence[Expr]], Expr]
@@ -76,6 +77,11 @@ def made(shape: Sequence[Dim], element: _Element, name: str, **traits: Any) -> T
     return computed(name, dims, axes, [element(axes)], **traits).outputs[0]
 
 
+def stored(value: Expr, name: str) -> Expr:
+    """`value`, read from a tensor of its own."""
+    return Expr(Op.READ, value.dtype, (), made((), lambda _: value, name), value._weak)
+
+
 def view(shape: Sequence[Dim], element: _Element, name: str, permutes: bool = False) -> Tensor:
     """A tensor that only rearranges another, so that operations on it read that one directly."""
     return made(shape, element, name, view=element, is_permutation=permutes)
@@ -92,6 +98,8 @@ def copy(x: object) -> Tensor:
     tensor, table = as_tensor(x), writes.active.get()
     if table is None or not isinstance(x, Tensor):
         return tensor
+    if bodies.active.get():  # Read lazily, it would keep the old array alive past a write.
+        return made(tensor.shape, functools.partial(at, tensor), "copy", is_elementwise=True)
     result = view(tensor.shape, functools.partial(at, tensor), "copy", permutes=True)
     table.originals[result] = table.originals.get(tensor, tensor)
     return result

@@ -5,53 +5,97 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from types import EllipsisType
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from ..analysis.algebra import greatest
 from ..ast import functions, tracer
-from ..ast.expr import Expr, as_expr, as_index
+from ..ast.expr import Expr, as_expr, as_index, binary, contains
+from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
-from . import shapes, writes
-from .elementwise import as_tensor, at, broadcast_reader, is_whole, made, view
+from . import bodies, shapes, writes
+from .elementwise import as_tensor, at, broadcast_reader, is_whole, made, stored, view
 from .shapes import Dim
 
 
+class Selection(NamedTuple):
+    """The elements that a key picks out."""
+
+    shape: Sequence[Dim]
+    # Where the one at some position comes from.
+    locate: writes.Locate
+    # Whether the key has more than slices, and whether it has tensors.
+    picks: bool
+    gathers: bool
+
+    def of(self, x: Tensor) -> Tensor:
+        def element(i: Sequence[Expr]) -> Expr:
+            # Only a slice is sure to stay within x, which may itself be a view of more.
+            return x._element_at(self.locate(i)) if self.picks else at(x, self.locate(i))
+
+        return (made if self.gathers else view)(self.shape, element, "slice")
+
+
 def getitem(x: Tensor, key: object) -> Tensor:
-    given = key if isinstance(key, tuple) else (key,)
-    result = _selected(as_tensor(x), given)
+    given, tensor = key if isinstance(key, tuple) else (key,), as_tensor(x)
+    chosen = selection(tensor, given)
     if any(is_whole(item) and getattr(item, "ndim", 1) for item in given):
-        return result
-    read, write = functools.partial(_selected, given=given), functools.partial(_replaced, given)
-    return writes.viewing(result, x, read, write)
+        return chosen.of(tensor)
+    return writes.viewing(chosen.of(tensor), x, chosen.of, chosen.locate, key)
 
 
-def _replaced(given: tuple[Any, ...], x: Tensor, part: Tensor) -> Tensor:
-    """`x`, with `part` in the place that slices and single indices select."""
-
-    def element(i: Sequence[Expr]) -> Expr:
-        dims = zip(i, x.shape, strict=True)
-        inside, position = as_expr(True), list[Any]()
-        for item in _spelled_out(x, given):
-            if item is None:
-                position.append(0)
-                continue
-            index, extent = next(dims)
-            if not isinstance(item, slice):
-                inside &= index == x._position_along(item, extent)
-            elif item.start is item.stop is item.step is None:
-                position.append(index)
-            else:
-                begin, step, length = _sliced(item, extent)
-                offset = index - begin if step > 0 else begin - index
-                position.append(offset // abs(step))
-                inside &= (offset >= 0) & (offset % abs(step) == 0) & (position[-1] < length)
-        return functions.where(inside, at(part, position), at(x, i))
-
-    return made(x.shape, element, "write")
+def element(x: Tensor, key: object) -> Expr:
+    """Read lazily, an element would keep the old array alive past the next write to it."""
+    value, table = writes.to_read(x)._element(key), writes.active.get()
+    return stored(value, "element") if table and not value._free and table.may_change(x) else value
 
 
-def _selected(x: Tensor, given: tuple[Any, ...]) -> Tensor:
+def position_in_a_loop(index: Expr, extent: Dim) -> Expr:
+    if not contains(index, Op.READ):
+        behind = binary(Op.ADD, index, extent)
+        if shapes.never_negative(index):
+            # If this holds too, the kernel need not test it.
+            shapes.never_negative(binary(Op.SUBTRACT, binary(Op.SUBTRACT, extent, index), 1))
+            return index
+        if shapes.never_negative(binary(Op.SUBTRACT, -1, index)):
+            return behind
+    return from_end(index, extent)
+
+
+def takes_all(key: object) -> bool:
+    return all(
+        x is Ellipsis or (isinstance(x, slice) and x.start is x.stop is x.step is None)
+        for x in (key if isinstance(key, tuple) else [key])
+    )
+
+
+def is_mask(item: Any) -> bool:
+    if isinstance(item, Tensor | np.ndarray):
+        return bool(item.dtype == "bool")
+    return isinstance(item, list | tuple) and bool(item) and as_tensor(item).dtype == "bool"
+
+
+def around_mask(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Tensor, int]:
+    """The view that a key gives with whole slices for its mask; the mask; and its first axis."""
+    at_mask, *others = [n for n, item in enumerate(given) if is_whole(item)]
+    apart = _picking(given)[-1] - _picking(given)[0] >= len(_picking(given))
+    if others or apart:
+        raise DefinitionError("a mask goes only with slices, and with single indices next to it")
+    mask, after = as_tensor(given[at_mask]), given[at_mask + 1 :]
+    whole = getitem(x, (*given[:at_mask], *[slice(None)] * mask.ndim, *after))
+    kept = [[y for y in side if isinstance(y, slice | None)] for side in (given[:at_mask], after)]
+    from_the_end = any(item is Ellipsis for item in given[:at_mask])
+    axis = whole.ndim - len(kept[1]) - mask.ndim if from_the_end else len(kept[0])
+    if any(dim is None for dim in map(shapes.unified, mask.shape, whole.shape[axis:])):
+        given_shapes = shapes.texts([mask.shape, x.shape])
+        raise DefinitionError(f"a mask must match what it indexes, not shapes {given_shapes}")
+    return whole, mask, axis
+
+
+def selection(x: Tensor, given: tuple[Any, ...]) -> Selection:
     items = _spelled_out(x, given)
     arrays = {n: _index_tensor(item, x) for n, item in enumerate(items) if is_whole(item)}
     picked = shapes.broadcast([each.shape for each in arrays.values()], "indexing")
@@ -81,12 +125,10 @@ def _selected(x: Tensor, given: tuple[Any, ...]) -> Tensor:
         else:
             sources.append(x._position_along(item, extent))
 
-    def element(i: Sequence[Expr]) -> Expr:
-        indices = tuple(each if isinstance(each, Expr) else each(i) for each in sources)
-        # Only a slice is sure to stay within x, which may itself be a view of more.
-        return x._element(indices) if single else at(x, indices)
+    def locate(i: Sequence[Expr]) -> list[Expr]:
+        return [each if isinstance(each, Expr) else each(i) for each in sources]
 
-    return (made if arrays else view)(shape, element, "slice")
+    return Selection(shape, locate, bool(single), bool(arrays))
 
 
 def _picking(items: Sequence[object]) -> list[int]:
@@ -110,7 +152,7 @@ def take(x: object, indices: object, axis: int | None = None) -> Tensor:
     if axis is None:
         tensor, axis = tensor.reshape(-1), 0
     before = (slice(None),) * shapes.one_axis(axis, tensor.ndim, "take")
-    return _selected(tensor, (*before, as_tensor(indices)))
+    return selection(tensor, (*before, as_tensor(indices))).of(tensor)
 
 
 def take_along_axis(x: object, indices: object, axis: int = -1) -> Tensor:
@@ -163,20 +205,52 @@ def _sliced(item: slice, extent: Dim) -> tuple[Dim, int, Dim]:
     if step == 0:
         raise DefinitionError("a slice's step cannot be 0")
     bounds = item.start, item.stop
-    ends = [x if x is None else shapes.dimension(x, "a slice's bound") for x in bounds]
+    in_a_loop = bodies.active.get() is not None
+    ends = [x if x is None else _bound(x, in_a_loop) for x in bounds]
     if all(x is None or isinstance(x, int) for x in (*ends, extent)):
         positions = range(extent)[slice(ends[0], ends[1], step)]
         return positions.start, step, len(positions)
     if ends[0] is None and ends[1] is None and step == 1:
         return 0, 1, extent
     low, high = (0, extent) if step > 0 else (-1, extent - 1)
+    clamp = _clamped_in_a_loop if in_a_loop else _clamped
     begin, end = (
-        default if given is None else _clamped(given, extent, low, high)
+        default if given is None else clamp(given, extent, low, high)
         for given, default in zip(ends, (low, high) if step > 0 else (high, low), strict=True)
     )
-    span = functions.maximum(end - begin if step > 0 else begin - end, 0)
+    span = end - begin if step > 0 else begin - end
+    span = span if in_a_loop and shapes.never_negative(span) else functions.maximum(span, 0)
     length = span if abs(step) == 1 else (span + (abs(step) - 1)) // abs(step)
+    if in_a_loop:
+        return shapes.normal(begin), step, shapes.normal(length)
+    first, last = (0 if x is None else x for x in ends)
+    if step == 1 and isinstance(first, int) and isinstance(last, int):
+        if first >= 0 and (last < 0 or ends[1] is None):
+            # In this form the clamps of slices of slices merge, so that their lengths compare.
+            shapes.known_as(as_expr(length), greatest(shapes.term_of(extent) - first + last, 0))
     return shapes.simplest(begin), step, shapes.simplest(length)
+
+
+def _bound(bound: Any, in_a_loop: bool) -> Dim:
+    """In a run-time loop it may come from data."""
+    if in_a_loop and isinstance(bound, Expr | Tensor):
+        if contains(value := as_index(as_expr(bound), "a slice's bound"), Op.READ):
+            return value
+    return shapes.dimension(bound, "a slice's bound")
+
+
+def _clamped_in_a_loop(bound: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:
+    if isinstance(bound, int):
+        bound = max(min(bound, 2**49), -(2**49))
+    elif contains(bound, Op.READ):
+        return shapes.measured(from_end(bound.astype("int64"), extent), low, high)
+    if shapes.never_negative(bound):
+        return bound if shapes.never_negative(high - bound) else functions.minimum(bound, high)
+    behind = extent + bound
+    behind = behind if shapes.never_negative(behind - low) else functions.maximum(behind, low)
+    if shapes.never_negative(-1 - bound):
+        return behind
+    return functions.where(bound < 0, behind, functions.minimum(bound, high))
 
 
 def _clamped(bound: Dim, extent: Dim, low: Dim, high: Dim) -> Dim:

@@ -54,6 +54,9 @@ def install() -> None:
         function=_function,
         for_ufunc=for_ufunc,
         getitem=indexing.getitem,
+        element=indexing.element,
+        setitem=updates.setitem,
+        position=indexing.position_in_a_loop,
         astype=_astype,
         reshape=arranging.reshape,
         flatten=arranging.flatten,
@@ -134,12 +137,13 @@ def _ufunc(
     ufunc: np.ufunc, method: str, operands: Sequence[object], options: dict[str, Any]
 ) -> Any:
     name = ufunc.__name__
+    if method == "at" and len(operands) == 3:
+        return updates.combine_at(name, *operands)
     if method != "__call__":
         return _ufunc_method(ufunc, method, operands, options)
     if "out" in options:
-        raise DefinitionError(
-            f"np.{name} cannot store a tensor in an array; write a = a + x, not a += x"
-        )
+        (out,), where = options.pop("out"), options.pop("where", True)
+        return updates.into(out, _ufunc(ufunc, method, operands, options), name, where)
     dtype = options.pop("dtype", None)
     if name == "vecdot" and dtype is None and options.keys() == {"axis"}:
         return _operator(name, *operands, **options)
@@ -179,6 +183,10 @@ def _function(function: Callable[..., Any], args: Sequence[object], options: dic
 
 
 def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
+    if (out := options.pop("out", None)) is not None:
+        return updates.into(
+            out[0] if type(out) is tuple else out, _called(name, args, options), name
+        )
     function = FUNCTIONS[name]
     takes, neutral = _signature(function).parameters, {"out": None, "order": "C", "copy": True}
     given = {

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ast.control import Loop, Write
 from ..ast.expr import Expr, Variable
 from ..ast.procedures import Subprogram, TileMap
 from ..ast.signature import Signature, checked_outputs, checked_sizes, operations
@@ -17,6 +18,7 @@ from ..ast.thread_code import ThreadKernel
 from ..base import arrays, dtypes
 from ..base.arrays import Array
 from ..base.errors import CallError, listing
+from .control import run_loop, run_write
 from .interpreter import Interpreter
 from .lockstep import Lockstep
 
@@ -48,6 +50,10 @@ def _run(interpreter: Interpreter, ops: Sequence[Operation]) -> None:
             interpreter.run(op)
         elif op.outputs[0] in interpreter.arrays:
             continue
+        elif isinstance(op.procedure, Write):
+            run_write(interpreter, op.procedure)
+        elif isinstance(op.procedure, Loop):
+            run_loop(interpreter, op.procedure, _run)
         elif isinstance(op.procedure, Subprogram):
             _run_subprogram(interpreter, op.procedure, op.procedure.live(ops))
         else:

@@ -131,7 +131,7 @@ class Schedule:
         """The schedule as it is now, for the planner."""
         if self._snapshot is None or self._snapshot[0] != len(self._steps):
             specs = [stage._spec for stage in self._stages]
-            self._snapshot = len(self._steps), ScheduleSpec(self._program, specs)
+            self._snapshot = len(self._steps), ScheduleSpec(self._program, specs, self._typical)
         return self._snapshot[1]
 
     def __getitem__(self, key: StageLike) -> Stage:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ast.control import Write
 from ..ast.expr import Expr
 from ..ast.procedures import CustomStage, require_closed
 from ..ast.signature import operations
@@ -78,6 +79,8 @@ def _placed_alike(name: str, arrays: Sequence[object]) -> list[TileArray]:
 
 def _needs_its_own_threads(ops: Sequence[Operation]) -> Procedure | None:
     for procedure in filter(None, (op.procedure for op in ops)):
+        if isinstance(procedure, Write):
+            continue
         if not isinstance(procedure, CustomStage):
             return procedure
         if found := _needs_its_own_threads(operations(procedure.outputs)):

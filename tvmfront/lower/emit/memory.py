@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
-from ...analysis.algebra import ReadRewriter, product, quotient
+from ...analysis.algebra import ReadRewriter, Substitution, product, quotient
 from ...analysis.definition import Field
 from ...analysis.term import TRUE, Term, combination, factors, linear
 from ...ast.table import Op
+from ...base.graph import postorder
+from ...planning.homes import Homes
 from ...planning.plan import Plan
-from ..ir import Allocate, Buffer
+from ..ir import Allocate, Block, Buffer, Free, Statement, all_terms, rewrite_terms
 from .frame import dense_strides
 
 _SCOPES = {"cpu": "", "kernel": "global", "team": "team", "private": "private"}
+# The results of a stage at root, and the code that makes them.
+RootStage: TypeAlias = tuple[Sequence[Field], Block]
 
 
 class Buffers:
     def __init__(
-        self, plan: Plan, given: Mapping[Field, Buffer], strides: Mapping[Field, list[Term]]
+        self,
+        plan: Plan,
+        given: Mapping[Field, Buffer],
+        strides: Mapping[Field, list[Term]],
+        homes: Homes | None = None,
+        refilled: set[Buffer] | None = None,
     ) -> None:
         """The fields that are `given` exist already, and are dense unless they have `strides`."""
-        self._plan, self._given, self._strides = plan, given, strides
-        self._buffers = dict(given)
+        self._plan, self._strides = plan, strides
+        self._first, self.direct = (homes.first, homes.direct) if homes else ({}, {})
+        self._given = {self._first.get(field, field): buffer for field, buffer in given.items()}
+        self._buffers = dict(self._given)
+        # Those that some write or loop has to fill all over again.
+        self.refilled = set() if refilled is None else refilled
         for stage, nest in plan.nests.items():
             is_shared = nest.role == "team" and stage.scope == "shared"
             scope = "shared" if is_shared else _SCOPES[nest.role]
@@ -35,18 +49,33 @@ class Buffers:
 
     def buffer(self, field: Field) -> Buffer:
         field = field.earlier_values_of or field
+        field = self._first.get(field, field)
         if field not in self._buffers:  # Another group's result.
-            scope = _SCOPES["cpu" if self._plan.target.kind == "cpu" else "kernel"]
-            self._buffers[field] = Buffer(field.name, field.dtype, scope=scope)
+            self._buffers[field] = self.new_buffer(field)
         return self._buffers[field]
 
+    def new_buffer(self, field: Field) -> Buffer:
+        scope = _SCOPES["cpu" if self._plan.target.kind == "cpu" else "kernel"]
+        return Buffer(field.name, field.dtype, scope=scope)
+
     def allocations(self, fields: Sequence[Field]) -> list[Allocate]:
-        own = [field for field in fields if field not in self._given]
+        """A part that goes straight into place needs its write's result."""
+        early = {write.fields[0] for write in self.direct.values()}
+        own = [
+            self.direct[x].fields[0] if x in self.direct else x for x in fields if x not in early
+        ]
+        own = [field for field in own if field not in self._given and field not in self._first]
         shapes = (tuple(map(self.loads, self._plan.storage(field).shape)) for field in own)
         return list(map(Allocate, map(self.buffer, own), shapes))
 
     def element(self, field: Field, indices: Sequence[Term], mask: Term = TRUE) -> Term:
         field = field.earlier_values_of or field
+        if write := self.direct.get(field):
+            place = write.placement
+            at = Substitution(
+                {x.var: index for x, index in zip(place.ranges, indices, strict=True)}
+            )
+            field, indices = write.fields[0], list(map(at, place.targets))
         storage = self._plan.storage(field)
         strides = self._strides.get(field) or dense_strides(storage.shape)
         offset = _rejoined(flat_offset(storage.position(indices), strides), storage.shape)
@@ -56,6 +85,36 @@ class Buffers:
         if all(var.is_outermost for var in size.free) and not size.reads:
             self.buffer(field).dimensions = list(zip(storage.shape, strides, strict=True))
         return self.buffer(field).at(self.loads(offset), mask)
+
+
+def in_sequence(memory: Buffers, stages: Sequence[RootStage]) -> Block:
+    """A long pipeline needs memory only for the stages that are still to be read."""
+    last_use = {x: n for n, (_, code) in enumerate(stages) for x in _buffers_in(code)}
+    frees: list[list[Statement]] = [[] for _ in stages]
+    body: list[Statement] = []
+    for n, (fields, code) in enumerate(stages):
+        allocations = memory.allocations(fields)
+        for each in allocations:
+            frees[max(n, last_use.get(each.buffer, n))].append(Free(each.buffer))
+        body += [*allocations, *code, *frees[n]]
+    return tuple(body)
+
+
+def _buffers_in(block: Block) -> list[Buffer]:
+    found = postorder(all_terms(block), lambda term: term.args if term.reads else ())
+    return [term.attr for term in found if term.op in (Op.LOAD, Op.ADDRESS)]
+
+
+def at_home(block: Block, homes: Mapping[Buffer, tuple[Buffer, Term]]) -> Block:
+    """With each of those buffers as the part of another that starts at an offset."""
+
+    def moved(load: Term) -> Term:
+        if load.attr not in homes:
+            return load
+        home, start = homes[load.attr]
+        return home.at(start + load.args[1], load.args[0])
+
+    return rewrite_terms(block, ReadRewriter(moved)) if homes else block
 
 
 def flat_offset(position: Sequence[Term], strides: Sequence[Term]) -> Term:

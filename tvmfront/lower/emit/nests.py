@@ -38,6 +38,7 @@ from ..ir import (
     Store,
     rewrite_terms,
     scoped,
+    statements,
 )
 from .frame import dense_strides
 from .memory import Buffers, flat_offset
@@ -74,10 +75,14 @@ class Writer:
     def producers(self, level: Level, threaded: bool) -> list[Block]:
         """The code of each stage at `level`. `threaded` says that an enclosing loop is parallel."""
         stages = [self._noted(nest, self._stage(nest, threaded)) for nest in level.producers]
-        if len(stages) <= _MOST_STAGES_TOGETHER:
+        has_loops = [any(type(x) is For for x in statements(code)) for code in stages]
+        if sum(has_loops) <= _MOST_STAGES_TOGETHER:
             return stages
         # A parallel loop of one iteration is a plain call.
-        return [(Parallel(Var("begin"), Var("end"), ONE, ZERO, code),) for code in stages]
+        return [
+            (Parallel(Var("begin"), Var("end"), ONE, ZERO, code),) if is_long else code
+            for code, is_long in zip(stages, has_loops, strict=True)
+        ]
 
     def _stage(self, nest: Nest, threaded: bool) -> Block:
         definition = nest.definition

@@ -3,33 +3,36 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Mapping
 
-from ...analysis.algebra import ReadRewriter, product
-from ...analysis.definition import Definition, Field
+from ...analysis.algebra import product
+from ...analysis.definition import Definition
 from ...analysis.program import Program
 from ...analysis.term import ZERO, Term, Var
+from ...ast.control import Loop, Write
+from ...ast.expr import LoopVariable, subexpressions
 from ...ast.procedures import CustomStage, Subprogram, TileMap
-from ...ast.table import Op
-from ...base.graph import postorder
+from ...ast.signature import sizes_in
 from ...base.target import Target
+from ...planning.groups import groups_of
+from ...planning.homes import Homes
 from ...planning.nest import Nest
 from ...planning.plan import Plan
 from ...schedules.automatic import complete
 from ...schedules.choices import Choices
 from ...scheduling.schedule import Schedule
-from ..ir import Block, Buffer, Free, If, Statement, all_terms, rewrite_terms
+from ..ir import Block, Buffer, If, rewrite_terms
 from .custom_calls import custom_call
 from .frame import Frame
 from .gpu_nests import GpuWriter
-from .memory import Buffers
+from .loops import LoopWriter
+from .memory import Buffers, RootStage, at_home, in_sequence
 from .nests import Writer, over_ranges
 from .thread_kernels import thread_kernel
 from .tiles import on_tiles
+from .writes import opening, written
 
-# The results of a stage at root, and the code that makes them.
-RootStage: TypeAlias = tuple[Sequence[Field], Block]
+_TYPICAL_INDEX = 64
 
 
 def write_loops(plan: Plan, frame: Frame) -> Block:
@@ -38,7 +41,8 @@ def write_loops(plan: Plan, frame: Frame) -> Block:
         If(each.suspect, over_ranges(each.ranges, (each.check,)))
         for each in plan.program.preconditions
     ]
-    memory = Buffers(plan, frame.buffers, frame.strides)
+    homes = Homes(plan.schedule, groups_of(plan.schedule, plan.target), frame.homes)
+    memory = Buffers(plan, frame.buffers, frame.strides, homes)
     return (*frame.unpack, *checks, *in_sequence(memory, stages_at_root(plan, memory)))
 
 
@@ -48,35 +52,26 @@ def stages_at_root(
     call = functools.partial(_call, plan, memory, threaded)
     writer = (Writer if plan.target.kind == "cpu" else GpuWriter)(plan, memory, call)
     writer.timed = timed or {}
-    written = zip(plan.root.producers, writer.producers(plan.root, threaded), strict=True)
-    return [(nest.definition.fields, rewrite_terms(code, memory.loads)) for nest, code in written]
-
-
-def in_sequence(memory: Buffers, stages: Sequence[RootStage]) -> Block:
-    """A long pipeline needs memory only for the stages that are still to be read."""
-    last_use = {x: n for n, (_, code) in enumerate(stages) for x in _buffers_in(code)}
-    frees: list[list[Statement]] = [[] for _ in stages]
-    body: list[Statement] = []
-    for n, (fields, code) in enumerate(stages):
-        allocations = memory.allocations(fields)
-        for each in allocations:
-            frees[max(n, last_use.get(each.buffer, n))].append(Free(each.buffer))
-        body += [*allocations, *code, *frees[n]]
-    return tuple(body)
-
-
-def _buffers_in(block: Block) -> list[Buffer]:
-    found = postorder(all_terms(block), lambda term: term.args if term.reads else ())
-    return [term.attr for term in found if term.op in (Op.LOAD, Op.ADDRESS)]
+    stages: list[RootStage] = []
+    for nest, code in zip(plan.root.producers, writer.producers(plan.root, threaded), strict=True):
+        for write in filter(None, map(memory.direct.get, nest.definition.fields)):
+            code = (*opening(write, memory, plan.target, threaded), *code)
+        stages.append((nest.definition.fields, rewrite_terms(code, memory.loads)))
+    return stages
 
 
 def _call(plan: Plan, memory: Buffers, threaded: bool, nest: Nest) -> Block:
     definition, target = nest.definition, plan.target
     assert definition.call is not None
     procedure = definition.call.procedure
+    if isinstance(procedure, Write):
+        return written(definition, memory, target, threaded)
     if not isinstance(procedure, Subprogram):
         return thread_kernel(definition, plan, memory)
     program = plan.program.subprograms[procedure]
+    if isinstance(procedure, Loop):
+        writer = LoopWriter(definition, _planned(program, plan), memory, threaded)
+        return writer.code(functools.partial(stages_at_root, timed=None))
     if isinstance(procedure, CustomStage) and procedure.code.suits(target):
         return custom_call(definition, procedure, memory)
     if not isinstance(procedure, TileMap):
@@ -86,6 +81,16 @@ def _call(plan: Plan, memory: Buffers, threaded: bool, nest: Nest) -> Block:
     tiles = memory.buffer(definition.values[len(procedure.inputs)].attr)
     cycles = memory.buffer(definition.fields[-1]) if procedure.timed else None
     return on_tiles(nest.stage.name, tile, body, tiles, cycles, target)
+
+
+def _planned(program: Program, outer: Plan) -> Plan:
+    """A loop's variable is taken to be halfway through its range."""
+    sizes = dict(outer.schedule.typical)
+    for variable in (x for x in program.parameters if isinstance(x, LoopVariable)):
+        ends = (sizes.get(x.name, 0) for x in sizes_in(subexpressions(variable._bounds)))
+        sizes.setdefault(variable.name, max(ends, default=0) // 2 or _TYPICAL_INDEX)
+    schedule = complete(Schedule._of(program, sizes), outer.target, Choices(None))
+    return Plan(schedule, outer.target)
 
 
 def _subprogram(
@@ -108,11 +113,4 @@ def _subprogram(
     plan = Plan(complete(Schedule._of(program), target, Choices(None)), target)
     memory = Buffers(plan, given, {})
     body = in_sequence(memory, stages_at_root(plan, memory, threaded=threaded))
-    return rewrite_terms(body, ReadRewriter(functools.partial(_at_home, homes)))
-
-
-def _at_home(homes: Mapping[Buffer, tuple[Buffer, Term]], load: Term) -> Term:
-    if load.attr not in homes:
-        return load
-    home, start = homes[load.attr]
-    return home.at(start + load.args[1], load.args[0])
+    return at_home(body, homes)

@@ -28,7 +28,7 @@ from .nests import over_ranges
 
 def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Block:
     assert definition.call is not None
-    kernel, first_site = definition.call
+    kernel, first_site, _ = definition.call
     assert isinstance(kernel, code.ThreadKernel)
     _check_fits(kernel, plan.target)
     scope = Scope(plan.program, {})

@@ -57,6 +57,8 @@ def without_threads(block: Block) -> Block:
     def rule(loop: Statement) -> Sequence[Statement]:
         if isinstance(loop, Call) and loop.function == "clock":
             raise BuildError("a freestanding kernel has no clock; leave out cycles=True")
+        if isinstance(loop, Call) and loop.function == "poll":
+            return ()
         if not isinstance(loop, Parallel):
             return (loop,)
         if loop.tiles:

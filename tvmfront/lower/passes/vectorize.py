@@ -106,7 +106,8 @@ def _reads_what_it_writes(block: Block) -> bool:
     """If so, as when an output reuses an input's memory, no element may be computed twice."""
     stores = [each for each in statements(block) if isinstance(each, Store)]
     read = accesses([value for store in stores for value in store.values])
-    return not {place for store in stores for place in store.places}.isdisjoint(read)
+    written = {(place.attr, place.args[1]) for store in stores for place in store.places}
+    return not written.isdisjoint((load.attr, load.args[1]) for load in read)
 
 
 def _pieces(lanes: int, target: Target) -> list[int]:
