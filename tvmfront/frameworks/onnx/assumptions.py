@@ -215,6 +215,9 @@ class Assumptions:
     def require_use(self, tensors: Sequence[Any], complaint: str) -> None:
         """A model may leave results unused."""
 
+    def as_sizes(self, value: Any) -> Any:
+        return value
+
     def handle(self, value: Any) -> Any:
         return value
 
