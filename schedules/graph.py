@@ -51,7 +51,8 @@ class Graph:
     def can_be_placed(self, stage: Stage) -> bool:
         """One that runs once, on constants, is best left at root."""
         kind, s = self.summaries[stage].kind, self.schedule
-        if kind not in ("plain", "reduction") or stage.is_output:
+        is_simple_scan = kind == "scan" and not stage.inner_stages
+        if not (kind in ("plain", "reduction") or is_simple_scan) or stage.is_output:
             return False
         readers = (x for x, _ in self.uses[stage] if x.summary.dtypes)
         return (

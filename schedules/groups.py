@@ -105,7 +105,8 @@ class Group:
             usual = kinds[0] if self._ends_stencils(stage) else NO_TILES
             if (kind := choices.pick(stage, "tiles", usual, NO_TILES, *kinds)) != NO_TILES:
                 work = sum(work_of(x, graph.summaries[x]) for x in self._reach)
-                schedule_tiles(stage, summary, kind, work, target, choices)
+                scans = any(graph.summaries[x].kind == "scan" for x in self._reach)
+                schedule_tiles(stage, summary, kind, work, target, choices, whole_rows=scans)
                 return [stage]
         self._own_loops(stage)
         return [stage]
@@ -130,6 +131,9 @@ class Group:
     def _own_loops(self, stage: Stage) -> None:
         graph, target, choices = self._graph, self._target, self._choices
         summary = graph.summaries[stage]
+        if summary.kind == "scan":
+            schedule_in_order(stage, summary, target, choices)
+            return
         form = contraction_in(stage, summary)
         if form and choices.whether(stage, "register_tile"):
             self._taken += schedule_contraction(graph, form, stage, stage.axes, target, choices)
@@ -152,6 +156,8 @@ class Group:
         sites = self._sketch.sites(stage)
         if contraction_in(stage, self._graph.summaries[stage]):
             sites = sites[:1]  # It needs a tile of its own.
+        if self._graph.summaries[stage].kind == "scan":
+            sites = [site for site in sites if self._runs_each_step_once(stage, site)]
         depths = [n for n, site in enumerate(sites, 1) if self._sketch.is_worth_trying(site)]
         if not depths:
             return False
@@ -170,6 +176,17 @@ class Group:
         if depth := self._choices.cheapest(stage, "place", [0, *depths], cycles):
             self._put(stage, sites[depth - 1])
         return bool(depth)
+
+    def _runs_each_step_once(self, scan: Stage, site: Site) -> bool:
+        """A scan always starts from its first step, which at other sizes could take very long."""
+        summary, loops = self._graph.summaries[scan], site.host.loops
+        around = {x for loop in loops[: loops.index(site.loop) + 1] for x in loop._roots}
+        whole = [n for n, x in enumerate(scan.axes) if x is summary.time or x in summary.coupled]
+        return all(
+            reader is site.host is self._reach[0]
+            and all(around.isdisjoint(read.axes[n]) for n in whole)
+            for reader, read in self._graph.uses[scan]
+        )
 
     def _put(self, stage: Stage, site: Site) -> None:
         stage.compute_at(site.host, site.loop)

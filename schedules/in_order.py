@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from ..base.target import Target
 from ..directives.loops import Loop
@@ -11,9 +12,12 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from .choices import Choices
 from .graph import count, item_bytes
-from .loops import chain_lanes, spread, work_of
+from .loops import chain_lanes, spread, vector_axis, with_channels_fused, work_of
 
 _SCAN_STRIP = 1024
+# Shorter rows are too little to fetch from each step's part of memory.
+_LONG_ROW = 256
+_SMALLEST_SQUARE, _LARGEST_SQUARE = 4, 8
 _SCATTER_STRIP_BYTES = 512
 _ROWS_AHEAD, _ROWS_PER_BAND = 8, 1024
 # Each private copy of a scatter takes this many updates for each of its elements.
@@ -23,29 +27,81 @@ _LARGEST_COPY = 1 << 16
 
 
 def schedule_in_order(stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
-    loops = list(stage.loops)
-    time, last = summary.time, loops[-1]
-    outer = (
-        loops[: loops.index(time)]
-        if time
-        else loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
-    )
-    if time is not last and last not in stage.reduce_axes and not outer and not summary.coupled:
-        item = item_bytes(summary.dtypes[0])
-        width = _SCAN_STRIP if time else _SCATTER_STRIP_BYTES // item
-        if len(loops) > 1 and count(summary, [last]) > width:
-            strip, last = stage.split(last, choices.size(stage, "strip", width))
-            stage.reorder(strip, *loops[:-1], last)
-            outer = [strip]
-            if not time:
-                _feed_strips(stage, summary, loops, strip, choices)
-    if last is not time and last not in stage.reduce_axes:
-        # A reduction in a step takes these lanes too, and one vector would wait on itself.
-        if stage.reductions and not summary.in_bounds and choices.whether(stage, "chains"):
-            last = stage.split(last, chain_lanes(summary, target))[1]
-        stage.vectorize(last)
-    if outer:
+    if summary.time is None:
+        outer = _scatter(stage, summary, target, choices)
+    else:
+        outer = _scan(stage, summary, summary.time, target, choices)
+    if outer and not stage.is_placed:
         spread(stage, outer, work_of(stage, summary))
+
+
+def _scan(
+    stage: Stage, summary: Summary, time: Loop, target: Target, choices: Choices
+) -> list[Loop]:
+    """Returns the loops whose iterations are independent, as `_scatter` does."""
+    axes = list(stage.axes)
+    at, position = axes.index(time), vector_axis(summary, axes)
+    outer, is_simple = axes[:at], not summary.coupled and not stage.inner_stages
+    if position <= at:
+        lanes = min(max(min(map(target.lanes, summary.dtypes)), _SMALLEST_SQUARE), _LARGEST_SQUARE)
+        row = next((x for x in outer[::-1] if count(summary, [x]) >= 2 * lanes), None)
+        suits = is_simple and all(read.nearby for read in summary.reads)
+        if row and suits and count(summary, [time]) > lanes and choices.whether(stage, "rows"):
+            # Each step waits for the one before, so several rows take their steps together.
+            groups, lane = stage.split(row, lanes)
+            outer = [groups if x is row else x for x in outer]
+            stage.reorder(*outer, time, lane, *axes[at + 1 :])
+            _vectorize_pixels(stage, lane, axes[at + 1 :])
+        elif time is not axes[-1]:
+            _vectorize_step(stage, summary, axes[-1], target, choices)
+        return outer
+    if not is_simple:
+        position = len(axes) - 1
+    width = count(summary, axes[position:])
+    if is_simple and len(fused := with_channels_fused(stage, summary, choices)) < len(axes):
+        axes = fused
+    column, channels = axes[position], axes[position + 1 :]
+    if not summary.coupled and not outer and width >= _LONG_ROW:
+        outer = axes[at + 1 : position]
+        if width > _SCAN_STRIP:
+            strip, column = stage.split(column, choices.size(stage, "strip", _SCAN_STRIP))
+            outer.append(strip)
+        stage.reorder(*outer, time, column)
+    if channels:
+        _vectorize_pixels(stage, column, channels)
+    else:
+        _vectorize_step(stage, summary, column, target, choices)
+    return outer
+
+
+def _scatter(stage: Stage, summary: Summary, target: Target, choices: Choices) -> list[Loop]:
+    loops = list(stage.loops)
+    last, outer = loops[-1], loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
+    if last in stage.reduce_axes:
+        return outer
+    width = _SCATTER_STRIP_BYTES // item_bytes(summary.dtypes[0])
+    if not outer and len(loops) > 1 and count(summary, [last]) > width:
+        strip, last = stage.split(last, choices.size(stage, "strip", width))
+        stage.reorder(strip, *loops[:-1], last)
+        outer = [strip]
+        _feed_strips(stage, summary, loops, strip, choices)
+    _vectorize_step(stage, summary, last, target, choices)
+    return outer
+
+
+def _vectorize_pixels(stage: Stage, loop: Loop, channels: Sequence[Loop]) -> None:
+    stage.vectorize(loop)
+    for channel in channels:
+        stage.unroll(channel)
+
+
+def _vectorize_step(
+    stage: Stage, summary: Summary, loop: Loop, target: Target, choices: Choices
+) -> None:
+    # A reduction in a step takes these lanes too, and one vector would wait on itself.
+    if stage.reductions and not summary.in_bounds and choices.whether(stage, "chains"):
+        loop = stage.split(loop, chain_lanes(summary, target))[1]
+    stage.vectorize(loop)
 
 
 def _feed_strips(

@@ -33,11 +33,9 @@ class _Repeats(NamedTuple):
     times: float
     # What each of its reads costs there, in instructions.
     load: float
-    # How many times as long an instruction takes there, for lack of vectors.
-    slowness: float
 
 
-_ONCE = _Repeats(1, 1, 1)
+_ONCE = _Repeats(1, 1)
 
 
 class _Tree(NamedTuple):
@@ -121,10 +119,6 @@ def _homes(
             repeats *= count(summary, sorted(used, key=lambda x: count(summary, [x]))[:-1])
         share, load = (1, 1) if read.is_plain else model.reading(reader, stage)
         repeats = max(repeats, share) if repeats > 1 else share
-        one_at_a_time = summary.kind == "scatter" and reader.loops[-1] in reader.reduce_axes
-        slowness = (
-            model.target.lanes("float32") if one_at_a_time and model.target.kind == "cpu" else 1
-        )
         same_place = is_one_to_one(read, reader, summary) and not reader.reduce_axes
         in_order = [x for x in read.indices if x] == varying(summary, reader.axes) or read.pointwise
         for (host, position), outer in homes.get(reader, {(reader, ()): _ONCE}).items():
@@ -132,7 +126,6 @@ def _homes(
             found[host, step] = _Repeats(
                 min(outer.times * repeats, _ANY_NUMBER),
                 max(outer.load, load),
-                max(outer.slowness, slowness),
             )
     return found
 
@@ -152,7 +145,7 @@ def _pays(s: Schedule, stage: Stage, tree: _Tree, homes: dict[_Home, _Repeats]) 
         return True
     # Stored, it would have been loaded once in each of those places.
     more = max(tree.reads - 1, 0) * _LOAD
-    inlined = sum(x.times * x.slowness * (tree.cost + more * x.load) for x in homes.values())
+    inlined = sum(x.times * (tree.cost + more * x.load) for x in homes.values())
     return inlined <= tree.cost + more + _ROUND_TRIP
 
 

@@ -53,23 +53,32 @@ def _dimensions(
 
 
 def schedule_tiles(
-    stage: Stage, summary: Summary, way: str, work: float, target: Target, choices: Choices
+    stage: Stage,
+    summary: Summary,
+    way: str,
+    work: float,
+    target: Target,
+    choices: Choices,
+    whole_rows: bool = False,
 ) -> tuple[Loop, Loop]:
     """Bands of rows, in strips of columns. Returns the loops over the tiles and over the rows."""
     planes, y, x, channels = _dimensions(stage, summary)
-    width = choices.size(stage, "width", _COLUMNS // 64) * 64
+    width = _COLUMNS if whole_rows else choices.size(stage, "width", _COLUMNS // 64) * 64
     if y is None:
         block, column = stage.split(x, width)
         _vectorize_columns(stage, summary, column, channels, target, choices)
         return spread(stage, [block], work), block
-    band, strip, row, column = stage.tile(y, x, choices.size(stage, "band", _BAND_ROWS), width)
+    height = choices.size(stage, "band", _BAND_ROWS)
+    *tiles, row, column = (
+        (*stage.split(y, height), x) if whole_rows else stage.tile(y, x, height, width)
+    )
     inner = [] if way == OF_ONE_PLANE else varying(summary, planes)[-1:]
     outer = [each for each in planes if each not in inner]
     within = [column, *inner] if way == _OF_VECTORS else [*inner, column]
     terms = [*stage.reduce_axes] if summary.kind == "reduction" and not summary.in_bounds else []
     terms = terms if terms and choices.whether(stage, "terms_outside", False) else []
-    stage.reorder(*outer, band, strip, *terms, row, *within, *channels)
-    tile = spread(stage, [*outer, band, strip], work)
+    stage.reorder(*outer, *tiles, *terms, row, *within, *channels)
+    tile = spread(stage, [*outer, *tiles], work)
     unrolled = inner if way == _OF_VECTORS else []
     _vectorize_columns(stage, summary, column, channels, target, choices, unrolled, not terms)
     return tile, row

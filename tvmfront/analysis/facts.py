@@ -109,6 +109,9 @@ def _file(by_atom: _Filed, fact: Term, expansions: int) -> None:
     known = by_atom.get(lead, ())
     if fact not in known:
         by_atom[lead] = (fact, *known)
+    if lead.op is Op.PRODUCT and fact is lead - 1 and all(x.low >= 0 for x in lead.args):
+        for factor in lead.args:  # So a position in a flattened array can be divided by them.
+            _file(by_atom, factor - 1, 0)
     if expansions and lead.op in (Op.LEAST, Op.GREATEST):
         parts = alternatives(fact, Op.LEAST)
         for part in parts if len(parts) > 1 else ():

@@ -281,6 +281,8 @@ def _interval(term: Term) -> tuple[int, int]:
         return 0, min(arg.high for arg in args if arg.low >= 0)
     if op is Op.RIGHT_SHIFT and args[1].op is Op.CONST and 0 <= args[1].attr < 64:
         return args[0].low >> args[1].attr, args[0].high >> args[1].attr
+    if op is Op.LOAD and term.attr.bounds:
+        return term.attr.bounds  # type: ignore[no-any-return]
     whole = dtypes.integer_range(term.dtype)
     if op is Op.CAST and not dtypes.is_float(args[0].dtype) and term.dtype != "bool":
         if whole[0] <= args[0].low and args[0].high <= whole[1]:

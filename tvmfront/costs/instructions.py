@@ -146,5 +146,8 @@ class _Counter:
     def _is_transposed(self, access: Access) -> bool:
         """Whether an unrolled loop reads along memory, so that a square turns in registers."""
         nest = self._nest
+        steps = (x.handle for x in nest.loops if nest.spec.is_time(x.handle))
+        if any(0 < abs(nest.step(access, x)) <= _WIDEST_INTERLEAVING for x in steps):
+            return True  # The compiler unrolls a scan's steps for that.
         squares = (x for x in nest.loops if x.kind == "unroll" and x.trips > nest.lanes - 1)
         return not access.writes and any(nest.step(access, x.handle) == 1 for x in squares)

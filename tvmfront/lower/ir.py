@@ -38,6 +38,8 @@ class Buffer:
         self.pipelined = False
         # If that is a constant, how many adjacent elements it has. Otherwise 0.
         self.elements = 0
+        # If they are known, the least and the greatest integer that a load can give.
+        self.bounds: tuple[int, int] | None = None
         # Its shape and strides, if they are known wherever it is.
         self.dimensions: Sequence[tuple[Term, Term]] | None = None
 

@@ -24,9 +24,12 @@ from .passes.interleave import shuffle_interleaved
 from .passes.lookups import look_up_in_registers
 from .passes.multiply_adds import fuse_multiply_adds
 from .passes.narrow_integers import narrow_integers
+from .passes.narrow_storage import narrow_storage
 from .passes.narrow_tiles import narrow_edge_tiles
 from .passes.narrow_types import widen_narrow_types
 from .passes.outline import outline_tasks
+from .passes.recurrences import scan_in_squares
+from .passes.serial_work import vectorize_ahead
 from .passes.simplify import simplify
 from .passes.transposes import transpose_in_registers
 from .passes.unroll import unroll
@@ -66,6 +69,7 @@ def _for_a_cpu(target: Target) -> Iterator[Pass]:
     yield on_host(version_hot_loops)
     yield on_host(unroll, removes=["unroll"])
     yield on_host(simplify)
+    yield on_host(vectorize_ahead, target)
     yield on_host(vectorize, target, removes=["vectorize"])
     yield on_host(simplify)
     yield on_host(gather_words, target)
@@ -97,6 +101,8 @@ def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
         yield from _math(on_device, target)
         yield on_device(spell_out_arithmetic)
     yield from _math(on_host, target._host)
+    yield on_host(narrow_storage)
+    yield on_host(scan_in_squares)
     yield on_host(narrow_integers)
     yield on_host(spell_out_arithmetic, removes=[NUMPY_ARITHMETIC])
     yield on_host(transpose_in_registers)

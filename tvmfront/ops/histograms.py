@@ -15,7 +15,7 @@ from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import numerics, shapes
 from .arranging import reshape
-from .creating import linspace
+from .creating import arange, linspace
 from .elementwise import apply, as_tensor, astype, at, checked, is_whole
 from .sorting import searchsorted
 
@@ -104,6 +104,9 @@ def _histogram(
             "a histogram needs bins, a range and as many values in each dimension"
         )
     edges = [histogram_bin_edges(*each, where) for each in zip(columns, bins, ranges, strict=True)]
+    if [x.dtype for x in columns] == ["uint8"] and weights is None and where is None:
+        # Counting each value, and then placing just 256, is quicker than placing every element.
+        columns, weights = [arange(256, dtype="uint8")], bincount(columns[0], minlength=256)
     found = [
         _bin_of(x, e, not is_whole(n), where) for x, e, n in zip(columns, edges, bins, strict=True)
     ]

@@ -57,6 +57,15 @@ def narrow_integers(block: Block) -> Block:
     return rewrite_terms(block, new.__getitem__)
 
 
+def range_of(value: Term) -> _Range:
+    """Bounds on an integer, which may be tighter than the term's own."""
+    ranges: dict[Term, _Range] = {}
+    for term in postorder([value], lambda x: _numbers(x) if _is_known(x) else ()):
+        operands = [ranges[x] for x in _numbers(term)] if _is_known(term) else []
+        ranges[term] = _range(term, operands) if operands else (term.low, term.high)
+    return ranges[value]
+
+
 def _narrower_types(roots: Sequence[Term], order: Sequence[Term]) -> dict[Term, str]:
     ranges: dict[Term, _Range] = {}
     # The widest vector that it is computed from. Narrowing that would cost more than it saves.
@@ -96,8 +105,12 @@ def _numbers(term: Term) -> Sequence[Term]:
 
 
 def _is_arithmetic(term: Term) -> bool:
-    """Whether it works on vectors of integer data, in a way that is known here."""
-    if term.lanes == 1 or not term.reads or not dtypes.is_integer(term.args[-1].dtype):
+    return term.lanes > 1 and _is_known(term)
+
+
+def _is_known(term: Term) -> bool:
+    """Whether it works on integer data, in a way that is known here."""
+    if not term.reads or not dtypes.is_integer(term.args[-1].dtype):
         return False
     op, last = term.op, term.args[-1]
     if op in (Op.LEFT_SHIFT, Op.RIGHT_SHIFT):

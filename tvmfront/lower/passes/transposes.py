@@ -47,18 +47,25 @@ def _joined(run: Block) -> Block:
     loads = accesses([*values, *(arg for place in places for arg in place.args)])
     if not {x.attr for x in places}.isdisjoint(x.attr for x in loads):
         return run
+    turned = from_rows(values)
+    return (Store(places, turned),) if turned else run
+
+
+def from_rows(values: Sequence[Term]) -> tuple[Term, ...] | None:
+    """With each square loaded by its rows; None if they load no square."""
     columns: dict[Term, Term] = {}
-    for lane, square in _squares(loads):
-        first = square[0]
-        starts = (substitute(first.args[1], {lane: const(n)}) for n in range(lane.lanes))
-        rows = [make(Op.LOAD, first.dtype, TRUE, x + lane, attr=first.attr) for x in starts]
-        columns |= zip(square, _transposed(rows), strict=True)
-    if not columns:
-        return run
-    return (Store(places, tuple(map(ReadRewriter(lambda x: columns.get(x, x)), values))),)
+    for lane, square in squares(accesses(values)):
+        columns |= zip(square, transposed(rows_of(lane, square)), strict=True)
+    return tuple(map(ReadRewriter(lambda x: columns.get(x, x)), values)) if columns else None
 
 
-def _squares(loads: Sequence[Term]) -> Iterator[tuple[Lane, list[Term]]]:
+def rows_of(lane: Lane, square: Sequence[Term]) -> list[Term]:
+    first = square[0]
+    starts = (substitute(first.args[1], {lane: const(n)}) for n in range(lane.lanes))
+    return [make(Op.LOAD, first.dtype, TRUE, x + lane, attr=first.attr) for x in starts]
+
+
+def squares(loads: Sequence[Term]) -> Iterator[tuple[Lane, list[Term]]]:
     """Sets of as many gathers as they have lanes, each one element after the one before."""
     groups: dict[tuple[object, Term], dict[int, Term]] = {}
     for load in loads:
@@ -75,7 +82,7 @@ def _squares(loads: Sequence[Term]) -> Iterator[tuple[Lane, list[Term]]]:
                 yield lanes[0], [found.pop(shift) for shift in shifts]
 
 
-def _transposed(rows: list[Term]) -> list[Term]:
+def transposed(rows: list[Term]) -> list[Term]:
     """Swaps blocks across the diagonal, from the largest down to single elements."""
     side = len(rows)
     step = side // 2
