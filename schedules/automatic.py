@@ -23,6 +23,7 @@ from .low_precision import use_instructions
 from .rows import row_group, schedule_rows
 from .search import Search
 from .stencils import is_local, schedule_stencils, stencil_group
+from .windows import unroll_windows
 
 
 def default(
@@ -65,6 +66,7 @@ def complete(s: Schedule, target: Target, choices: Choices) -> Schedule:
     if target.kind == "cpu":
         privatize_scatters(s, choices)
         use_instructions(s, target, choices)
+        unroll_windows(s, choices)
     graph, placed = Graph(s), set[Stage]()
     search = Search(graph, target) if target.kind == "cpu" else None
     for stage, summary in reversed(graph.summaries.items()):

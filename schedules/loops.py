@@ -147,9 +147,9 @@ def with_channels_fused(stage: Stage, summary: Summary, choices: Choices) -> lis
         adjacent = read.indices[-len(last) :] == last and read.shape[-len(channels) :] == channels
         if not read.uses.isdisjoint(last) and not adjacent:
             return axes
-    return (
-        [*axes[:position], stage.fuse(*last)] if choices.whether(stage, "fuse_channels") else axes
-    )
+    # Stages inside it would have only the channels to make vectors of.
+    fuses = choices.whether(stage, "fuse_channels", not stage.inner_stages)
+    return [*axes[:position], stage.fuse(*last)] if fuses else axes
 
 
 def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choices) -> None:
@@ -246,7 +246,8 @@ def _should_flatten(stage: Stage, summary: Summary) -> bool:
     reads = [read for read in summary.reads if read.uses]
     if any(read.dense is False for read in reads):
         return False
-    if stage.inner_stages and len(varying(summary, stage.axes)) > 2:
+    is_long = count(summary, stage.axes[-1:]) >= _SHORT_ROW
+    if stage.inner_stages and (is_long or len(varying(summary, stage.axes)) > 2):
         return False  # For each vector, they would be computed over whole rows.
     channels = count(summary, stage.axes[-1:])
     if channels <= _FEW_CHANNELS and any(read.shape[-1:] != (channels,) for read in reads):

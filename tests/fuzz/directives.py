@@ -19,6 +19,7 @@ WEIGHTS = {
     "store_at": 5,
     "compute_inline": 1.5,
     "compute_root": 0.5,
+    "unroll_reduction": 0.7,
     "accumulate_at": 1.5,
     "layout": 1.5,
     "prefetch": 0.7,
@@ -184,6 +185,9 @@ class Chooser:
 
     def compute_root(self):
         self.stage().compute_root()
+
+    def unroll_reduction(self):
+        self.stage(lambda stage: stage.summary.kind == "reduction").unroll_reduction()
 
     def accumulate_at(self):
         stage = self.stage(lambda stage: stage.summary.kind == "reduction")

@@ -186,10 +186,62 @@ def test_a_window_over_channels_is_right(finish, target):
 def test_a_window_takes_its_channels_side_by_side():
     out, inputs = over_a_window(lambda x: x)
     loops = innermost_loops(loop_ir(tv.schedules.default(out), inputs))
-    assert [len(loop.body) for loop in loops if not loop.border] == [3]
+    assert {len(loop.body) for loop in loops if not loop.border} == {3}
 
 
 def test_a_window_is_not_repeated_for_whole_rows():
     out, inputs = over_a_window(lambda x: x // 3)
     loops = ir.statements(loop_ir(tv.schedules.default(out), inputs))
     assert not any(n.free for x in loops if isinstance(x, ir.Allocate) for n in x.shape)
+
+
+@pytest.mark.parametrize(
+    "weight, held", [(85, "uint16"), (86, "int32"), (-42, "int16"), (-43, "int32")]
+)
+def test_a_stage_is_stored_in_the_narrowest_type_that_holds_it(weight, held):
+    image = tv.placeholder((M + 2, N + 1), "uint8")
+    wide = tv.compute(
+        (M, N + 1),
+        lambda y, x: weight * sum(image[y + n, x].astype("int32") for n in range(3)),
+        name="wide",
+    )
+    s = tv.Schedule(out := tv.compute((M, N), lambda y, x: (wide[y, x] + wide[y, x + 1]) // 7))
+    s[wide].compute_at(out, "y")
+    for stage in wide, out:
+        s[stage].vectorize("x")
+    assert f"wide = allocate({held}," in tv.watch(s, [image])["narrow_storage"].text
+    array = np.random.default_rng(0).choice(np.uint8([0, 255, 255]), (9, 78))
+    assert_gives(tv.build(s, [image]), [array], tv.evaluate(out, [image])(array))
+
+
+@pytest.mark.parametrize("channels", [(), (3,)], ids=["grey", "RGB"])
+def test_reductions_over_windows_run_as_stencils(channels):
+    image = tv.placeholder((M, N, *channels), "uint8")
+    a, r, k = tv.extend(image, "edge"), tv.reduce_axis((-1, 2)), tv.reduce_axis((-2, 3))
+    outputs = [
+        tv.compute(image.shape, lambda y, x, *c: reduce(a[y + r, x + k, *c]))  # noqa: B023
+        for reduce in (
+            lambda term: tv.min(term, axis=[r, k], where=(r != 0) | (k != 0)),
+            lambda term: (tv.sum(term, axis=[r, k]) // 15).astype("uint8"),
+        )
+    ]
+    s = tv.schedules.default(outputs)
+    assert [x.kind for x in s.summaries().values()] == ["plain", "plain"]
+    kernel = tv.build(tv.Schedule.from_json(outputs, s.to_json()), [image])
+    for width in WIDTHS:
+        array = np.random.default_rng(0).integers(0, 256, (4, width, *channels), "uint8")
+        assert_gives(kernel, [array], tv.evaluate(outputs, [image])(array))
+
+
+def test_only_a_reduction_of_constant_length_is_written_out():
+    x = tv.placeholder((M, N))
+    s = tv.Schedule(mean := (total := x.sum(1)) / 2)
+    for stage, problem in (total, "is not a constant"), (mean, "is not one reduction"):
+        with pytest.raises(tv.ScheduleError, match=problem):
+            s[stage].unroll_reduction()
+
+
+def test_a_reduction_inside_a_long_row_is_not_repeated_for_each_vector():
+    x, k = tv.placeholder((M, N + 99)), tv.reduce_axis(100)
+    out = tv.compute((M, N), lambda i, j: tv.sum(x[i, j + k], axis=k) / 100)
+    assert "fuse" not in tv.schedules.default(out).to_python()

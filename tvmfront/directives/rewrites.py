@@ -1,12 +1,13 @@
-"""The definitions that cache_read, cache_write and rfactor make."""
+"""The definitions that cache_read, cache_write, rfactor and unroll_reduction make."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
-from ..analysis.algebra import Substitution, below, greatest
+from ..analysis.algebra import Substitution, below, greatest, select
 from ..analysis.bounds import Range, relax
-from ..analysis.definition import Definition, Field, Span
+from ..analysis.definition import Check, Definition, Field, Span
 from ..analysis.term import ZERO, Term, Var
 from ..base.errors import ScheduleError, user_location
 from .loops import Loop, extents_of, positions_of
@@ -28,6 +29,23 @@ def written_through(stage: StageSpec, scope: str) -> tuple[Definition, Definitio
     axes = _remaining_axes(old)
     values = tuple(field.read([each.var for each in axes]) for field in fields)
     return moved, Definition(old.name, old.location, old.fields, axes, values, owner=old.owner)
+
+
+def written_out(old: Definition) -> Definition:
+    """A reduction with constant extents, as one expression that takes its terms in order."""
+    assert old.reducer is not None
+    totals, checks = list(old.reducer.identity), list[Check]()
+    for steps in itertools.product(*(range(each.extent.attr) for each in old.reduced)):
+        point: dict[Var, Term] = {}
+        for each, step in zip(old.reduced, steps, strict=True):
+            point[each.var] = Substitution(point)(each.start) + step
+        term = old.rewritten(Substitution(point))
+        checks += term.checks
+        combined = zip(old.reducer.combine(totals, term.values), totals, strict=True)
+        totals = [select(term.condition, new, total) for new, total in combined]
+    finish = Substitution(dict(zip(old.reducer.left, totals, strict=True)))
+    values, unique = tuple(map(finish, old.finish)), tuple(dict.fromkeys(checks))
+    return Definition(old.name, old.location, old.fields, old.axes, values, unique, owner=old.owner)
 
 
 def factored(stage: StageSpec, loop: Loop) -> tuple[Definition, Definition]:

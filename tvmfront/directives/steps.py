@@ -29,6 +29,7 @@ _OF_STAGE: dict[str, tuple[Any, ...]] = {
     "store_at": (str, str),
     "compute_inline": (),
     "compute_root": (),
+    "unroll_reduction": (),
     "accumulate_at": (str,),
     "layout": (str,),
     "prefetch": (str, str, int),

@@ -105,7 +105,7 @@ class Part:
             ours, theirs = own[copy], self._whole[original]
             for a, b in (
                 (ours, theirs),
-                *zip(ours.inner_stages, theirs.inner_stages, strict=False),
+                *zip(ours._written_inside(), theirs._written_inside(), strict=False),
             ):
                 names.update(paired_names(a, b))
         return names

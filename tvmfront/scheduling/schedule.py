@@ -492,7 +492,7 @@ class Schedule:
         self, reader: Stage, field: Field, along: Var | None, is_chosen: Callable[[Term], bool]
     ) -> list[Stage]:
         """Of `reader` and the stages inside it, those that make a chosen read."""
-        stages = (*reader.inner_stages, reader)
+        stages = (*reader._written_inside(), reader)
         found = [s for s in stages if any(map(is_chosen, accesses(s._spec.definition.terms())))]
         if not found and along is not None:
             raise ScheduleError(f"no read of {field.name} in {reader.name} uses {along}")

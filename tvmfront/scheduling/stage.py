@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..analysis.definition import Definition
+from ..analysis.term import walk
 from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..base import limits
 from ..base.errors import ScheduleError, describe, listing, user_location
+from ..directives import rewrites
+from ..directives.inlining import check_size
 from ..directives.layout import Layout
 from ..directives.loops import BLOCKS, THREADS, Fuse, Loop, Split
 from ..directives.micro_kernels import WMMA, MicroKernel
@@ -61,9 +65,15 @@ class Stage(LoopState):
 
     @property
     def inner_stages(self) -> tuple[Stage, ...]:
-        """The stages that were written inside this one's definition, inner ones first."""
+        """The stages that were written inside this one's definition, inner ones first.
+
+        Those that have been inlined are left out.
+        """
+        return tuple(s for s in self._written_inside() if s._spec.placement != "inline")
+
+    def _written_inside(self) -> list[Stage]:
         owned = self._schedule._owned
-        return tuple(s for field in self._spec.definition.fields for s in owned.get(field, ()))
+        return [s for field in self._spec.definition.fields for s in owned.get(field, ())]
 
     @property
     def reductions(self) -> tuple[Stage, ...]:
@@ -289,6 +299,27 @@ class Stage(LoopState):
         """Computes the whole tensor before its readers start."""
         self._record("compute_root")
         self._change(placement="root", store=None)
+
+    def unroll_reduction(self) -> None:
+        """Writes out the terms of a reduction whose extents are constants, as one expression.
+
+        The stage then has no reduction loops, and can be inlined.
+        """
+        definition, loops = self._spec.definition, self._spec.reduce_axes
+        problem = None
+        if definition.reducer is None or definition.targets is not None:
+            problem = "is not one reduction"
+        elif None in (extents := [self.summary.extents[x] for x in loops]) or definition.limits:
+            problem = "has a reduction axis whose extent is not a constant"
+        elif self.inner_stages:
+            problem = f"has {self.inner_stages[0].name} inside it"
+        if problem:
+            raise ScheduleError(f"cannot use unroll_reduction on {self._name}, which {problem}")
+        self._require_free("unroll_reduction", loops, set(loops) <= set(self.loops))
+        check_size(self._spec, math.prod(filter(None, extents)) * len(walk(definition.body())))
+        self._record("unroll_reduction")
+        with self._schedule._redefining(self):
+            self._keep_spatial_loops(rewrites.written_out(definition), None)
 
     def accumulate_at(self, axis: LoopLike) -> None:
         """Keeps the elements that one iteration of the loop updates in a local accumulator.
