@@ -21,7 +21,7 @@ from .text import to_text
 ExprLike: TypeAlias = "Expr | bool | int | float | np.generic"
 
 _OF_TENSORS = {"shape", "ndim", "size", "T", "reshape", "ravel", "squeeze", "clip", "round"}
-_OF_TENSORS |= {"sum", "prod", "max", "min", "any", "all", "mean"}
+_OF_TENSORS |= {"sum", "prod", "max", "min", "any", "all", "mean", "real", "imag", "conjugate"}
 _NO_VARIABLES: frozenset[Variable] = frozenset()
 
 
@@ -81,7 +81,8 @@ def _is_python_int(value: object) -> bool:
 def _meets_a_whole(value: Expr, other: object) -> bool:
     """An array next to a value that uses indices is more likely a mistake."""
     is_array = isinstance(other, np.ndarray) and other.ndim > 0
-    return (is_array and not value._free) or hasattr(type(other), "_read")
+    is_complex = isinstance(other, complex | np.complex64) or hasattr(type(other), "_is_compound")
+    return (is_array and not value._free) or is_complex or hasattr(type(other), "_read")
 
 
 class Expr:

@@ -307,7 +307,7 @@ class Tensor(Indexable):
     def _compared(self, name: str, other: object, as_objects: bool) -> Any:
         """Outside `tv.jit`, two tensors also compare as objects, so that they work in lists."""
         other = tuple(other) if isinstance(other, range) else other
-        is_numbers = isinstance(other, Tensor | Expr | int | float | list | tuple)
+        is_numbers = isinstance(other, Tensor | Expr | int | float | complex | list | tuple)
         if not (is_numbers or hasattr(other, "dtype")):
             return NotImplemented
         if not isinstance(other, Tensor | tuple) or tracer.active.get():

@@ -46,7 +46,7 @@ def gradients(
         wanted = [x for x in results if x in active and x in arrived and x not in leaves]
         if not wanted or (op.procedure and firsts[op.procedure] is not op):
             continue
-        if op.procedure and not isinstance(op.procedure, Write | Loop):
+        if op.procedure and not (op.pullback or isinstance(op.procedure, Write | Loop)):
             raise DefinitionError(
                 f"there is no gradient through the {op.procedure.noun} {op.name} (defined at "
                 f"{op.location}); use tv.stop_gradient, or take the gradient inside a tile map"

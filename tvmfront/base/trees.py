@@ -21,7 +21,7 @@ def flatten(
         kind = type(item)
         if kind in (dict, OrderedDict):
             return kind, tuple(item), tuple(map(visit, item.values()))
-        if hasattr(kind, "_as_tree"):
+        if hasattr(kind, "_as_tree") and not is_leaf(item):
             keys, part = item._as_tree()
             return kind, keys, (visit(part),)
         is_named_tuple = isinstance(item, tuple) and hasattr(item, "_fields")

@@ -16,7 +16,7 @@ from ..ast.tensor import Tensor, checked_shape, constant, placeholder, require_n
 from ..base import dtypes, trees
 from ..base.errors import CallError, DefinitionError, describe, listing
 from ..base.target import Target
-from ..ops import shapes
+from ..ops.custom import custom_stage
 from ..ops.elementwise import as_tensor, is_whole
 from .arguments import is_traced
 from .jitted import jit
@@ -54,7 +54,7 @@ def custom(
                 return jitted(*args)
             given = [as_tensor(x) if is_whole(x) else tracer.handle(settled(x)) for x in args]
             extras = [_listed(each, given, code) for each in (constants, scratch)]
-            return _call(code, portable, given, *extras)
+            return custom_stage(code, portable, given, *extras)
 
         jitted = jit(stage)
         return stage
@@ -87,43 +87,3 @@ def _listed(extras: _Extras, args: Sequence[Tensor | Expr], code: CFunction) -> 
             f"the constants and the scratch of {code.function} are lists, not {describe(items)}"
         )
     return items
-
-
-def _call(
-    code: CFunction,
-    portable: Callable[..., Any],
-    args: Sequence[Tensor | Expr],
-    constants: Sequence[Any],
-    scratch: Sequence[Any],
-) -> Any:
-    name = code.function
-    bindings: list[tuple[Tensor, Tensor]] = []
-    values: list[Expr] = []
-
-    def array(tensor: Tensor) -> CParameter:
-        bindings.append((placeholder(tensor.shape, tensor.dtype, tensor.name), tensor))
-        return CParameter("array", len(bindings) - 1, tensor.dtype)
-
-    def value(expr: Expr, role: str = "value", dtype: str = "") -> CParameter:
-        values.append(settled(expr))
-        return CParameter(role, len(values) - 1, dtype or expr.dtype)
-
-    parameters = [array(x) if isinstance(x, Tensor) else value(x) for x in args]
-    stand_ins = (inner for inner, _ in bindings)
-    own = [next(stand_ins) if isinstance(x, Tensor) else x for x in args]
-    require_no_elements(name, values)
-    leaves, structure = trees.flatten(portable(*own))
-    if not leaves:
-        raise DefinitionError(f"the Python definition of {name} must return its outputs")
-    outputs = list(map(as_tensor, leaves))
-    require_closed(name, outputs, [inner for inner, _ in bindings], "pass it as one")
-    parameters += [CParameter("result", n, x.dtype) for n, x in enumerate(outputs)]
-    parameters += [array(constant(np.asarray(x), name=f"{name}.constant")) for x in constants]
-    for item in scratch:
-        if not isinstance(item, tuple | list) or len(item) != 2:
-            raise DefinitionError(f"scratch for {name} is (shape, dtype), not {describe(item)}")
-        elements = shapes.product(checked_shape(item[0], f"the scratch of {name}"))
-        parameters.append(value(settled(elements), "scratch", dtypes.parse(item[1])))
-    parameters += [value(dim) for x in args if isinstance(x, Tensor) for dim in x._op.shape]
-    procedure = CustomStage(code, parameters, bindings, outputs, values)
-    return trees.unflatten(structure, procedure.results)

@@ -28,6 +28,7 @@ from ..base.target import Target
 from ..building.builder import BuiltKernel
 from ..compiling.accounts import Account
 from ..ops import updates, writes
+from ..ops.complexes import flatten_arguments, in_memory, is_complex
 from ..ops.elementwise import as_tensor
 from ..records.winners import best_variants
 from ..runtime import devices
@@ -130,6 +131,8 @@ class _Caller(Dispatcher):
     def _route(self, leaves: Sequence[Any], out: Any) -> Callable[..., Any]:
         owner = self._owner
         given = [] if out is None else trees.flatten(out, is_none)[0]
+        if any(map(is_complex, (*leaves, *given))):
+            return lambda *args, **keywords: owner._call_slowly(args, keywords)
         kinds, values = self._kinds(leaves)
         place = owner._place([*leaves, *given])
         wanted = tuple(kind_of(x) if isinstance(x, np.ndarray) else None for x in given)
@@ -224,12 +227,12 @@ class _Caller(Dispatcher):
 
         def call(*leaves: object) -> Any:
             args, keywords = trees.unflatten(structure, leaves)
-            result = flow.entered(owner.__wrapped__)(*args, **keywords)
+            result = in_memory(flow.entered(owner.__wrapped__)(*args, **keywords))
             if self._out_structure is None:
                 return result
             if (parts := trees.flatten_like(self._out_structure, result)) is None:
                 raise CallError(f"out= must be arranged like the results of {owner._name}")
-            return trees.unflatten(self._out_structure, parts)
+            return in_memory(trees.unflatten(self._out_structure, parts))
 
         def attempt() -> tuple[Trace, list[Tensor], trees.Structure]:
             trace = Trace(kinds, values, names)
@@ -375,16 +378,16 @@ class Jitted(_Caller):
 
     def _call_slowly(self, args: Sequence[Any], keywords: dict[str, Any]) -> Any:
         out = None if self._takes_out else keywords.pop("out", None)
-        leaves, structure = trees.flatten((tuple(args), keywords), is_array_of_numbers)
+        leaves, structure = flatten_arguments((tuple(args), keywords), is_array_of_numbers)
         if is_traced(leaves):
             if out is not None:
                 raise DefinitionError(f"{self._name} takes no out= while it is being traced")
             return self._call_on_tensors(leaves, structure)
         nesting = None
-        if isinstance(out, tuple | list | dict):
-            parts, nesting = trees.flatten(out, is_none)
-            is_flat = isinstance(out, tuple | list) and not any(nesting[2])
-            parts, nesting = (parts, None) if is_flat else trees.flatten(out)
+        if isinstance(out, tuple | list | dict) or is_complex(out):
+            parts, nesting = flatten_arguments(out, is_none)
+            is_flat = not isinstance(out, dict) and not any(nesting[2])
+            parts, nesting = (parts, None) if is_flat else flatten_arguments(out, lambda _: False)
             out = tuple(parts)
         lists: dict[int, list[Any]] = {}
         statics = self._take_statics(leaves, lists)
@@ -432,7 +435,7 @@ class Jitted(_Caller):
 
     def _program(self, args: Sequence[Any]) -> tuple[Any, list[Any], list[Any], Any]:
         """For `tv.tune`: the outputs, the inputs, their values in this call, and where it runs."""
-        leaves, structure = trees.flatten((tuple(args), {}), is_array_of_numbers)
+        leaves, structure = flatten_arguments((tuple(args), {}), is_array_of_numbers)
         caller = _Caller(self, structure, self._take_statics(leaves, {}))
         (kinds, values), place = caller._kinds(leaves), self._place(leaves)
         trace, outputs, *_ = caller._traced(leaves, kinds, values, place, ())

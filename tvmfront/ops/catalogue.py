@@ -18,9 +18,11 @@ from . import (
     arranging,
     creating,
     elementwise,
+    fourier,
     histograms,
     indexing,
     joining,
+    norms,
     numerics,
     patterns,
     products,
@@ -103,8 +105,16 @@ KINDS: dict[str, _Functions] = {
     | {"einsum": products.numpy_einsum}
     | _of(patterns, "trace"),
     "Calculus": _of(numerics, "diff ediff1d gradient trapezoid polyval") | _of(sorting, "interp"),
-    "`np.linalg`": {"linalg.norm": numerics.norm},
-    "`np.fft`": _of(patterns, "fftshift ifftshift", "fft."),
+    "`np.linalg`": _of(norms, "norm vector_norm matrix_norm", "linalg.")
+    | _of(products, "matmul multi_dot outer tensordot cross vecdot", "linalg.")
+    | _of(patterns, "matrix_transpose", "linalg.")
+    | {
+        "linalg.diagonal": lambda x, offset=0: patterns.diagonal(x, offset, -2, -1),
+        "linalg.trace": lambda x, offset=0, dtype=None: patterns.trace(x, offset, -2, -1, dtype),
+    },
+    "`np.fft`": _of(fourier, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2", "fft.")
+    | _of(fourier, "fftn ifftn rfftn irfftn", "fft.")
+    | _of(patterns, "fftshift ifftshift", "fft."),
 }
 FUNCTIONS = {name: function for each in KINDS.values() for name, function in each.items()}
 

@@ -16,6 +16,7 @@ from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import elementwise, shapes
 from .arranging import broadcast_to, moveaxis, reshape
+from .compounds import Compound
 from .elementwise import apply, as_tensor, astype, at, copy, is_whole, made, view
 
 
@@ -42,10 +43,10 @@ ones, ones_like = _filled(1)
 
 
 def asarray(x: object, dtype: object = None, copy: bool | None = None) -> Any:
-    tensor = x if isinstance(x, Tensor) else as_tensor(x)
+    tensor: Any = x if isinstance(x, Tensor | Compound) else as_tensor(x)
     if dtype is not None and tensor.dtype != np.dtype(dtype):  # type: ignore[call-overload]
         return tensor.astype(dtype)
-    return elementwise.copy(tensor) if copy else tensor
+    return tensor.copy() if copy else tensor
 
 
 def array(x: object, dtype: object = None, copy: bool | None = True, ndmin: int = 0) -> Any:

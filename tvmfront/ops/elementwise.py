@@ -66,7 +66,10 @@ def checked(x: Tensor, faults: object, what: str, name: str) -> Tensor:
 def with_gradient(
     x: Tensor, sources: Sequence[Tensor], function: Callable[[Tensor], Sequence[Tensor]]
 ) -> Tensor:
-    """`x`, from whose cotangent `function` gives those of `sources`."""
+    """`x`, which has just been made, and from whose cotangent `function` gives those of `sources`."""
+    if x._op.procedure:  # A stage that only copied a procedure's result would cost a pass over it.
+        object.__setattr__(x._op, "pullback", Pullback(sources, function))
+        return x
     return made(x.shape, functools.partial(at, x), x.name, pullback=Pullback(sources, function))
 
 

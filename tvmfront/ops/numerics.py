@@ -16,6 +16,7 @@ from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import reductions, shapes
 from .arranging import concatenate, moveaxis, reshape
+from .compounds import Compound
 from .creating import asarray
 from .elementwise import apply, as_floats, as_tensor, astype, checked, copy, full, is_whole
 
@@ -29,11 +30,11 @@ def clip(x: object, low: object = None, high: object = None) -> Any:
 
 
 def real(x: object) -> Any:
-    return asarray(x)
+    return x.real if isinstance(x, Compound) else asarray(x)
 
 
 def imag(x: object) -> Any:
-    return np.zeros_like(asarray(x))
+    return x.imag if isinstance(x, Compound) else np.zeros_like(asarray(x))
 
 
 def angle(z: object, deg: bool = False) -> Any:
@@ -48,11 +49,6 @@ def iscomplex(x: object) -> Any:
 
 def isreal(x: object) -> Any:
     return asarray(x).imag == 0
-
-
-def norm(x: object, axis: Any = None, keepdims: bool = False) -> Any:
-    tensor = as_floats(x)
-    return apply(functions.sqrt, [reductions.sum(tensor * tensor, axis, keepdims=keepdims)], "norm")
 
 
 def round(x: object, decimals: int = 0) -> Any:
@@ -214,7 +210,7 @@ def _slope(f: Tensor, spacing: Any, edge_order: int) -> Tensor:
 
 
 def trapezoid(y: object, x: object = None, dx: Any = 1.0, axis: int = -1) -> Any:
-    heights = np.moveaxis(asarray(y), axis, -1)
+    heights: Any = np.moveaxis(asarray(y), axis, -1)
     if x is not None:
         places = asarray(x)
         dx = diff(places if places.ndim == 1 else moveaxis(places, axis, -1))

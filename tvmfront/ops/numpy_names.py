@@ -14,8 +14,9 @@ from ..ast.expr import Expr, as_expr
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, user_location
-from . import arranging, elementwise, indexing, products, updates, writes
+from . import arranging, complexes, elementwise, indexing, products, updates, writes
 from .catalogue import FUNCTIONS, refusal
+from .creating import asarray
 from .elementwise import apply
 from .reductions import accumulated, reduced
 from .ufuncs import for_ufunc
@@ -26,6 +27,7 @@ _UFUNC_REDUCTIONS |= {"logical_or": "any", "logical_and": "all", "fmax": "nanmax
 _RENAMED = {"a_min": "low", "a_max": "high", "min": "low", "max": "high", "correction": "ddof"}
 # These say only how NumPy is to use memory.
 _IGNORED = ("like", "subok", "device", "overwrite_input")
+_OF_PARTS = "its .real, its .imag or its abs(...)"
 
 
 class _Namespace:
@@ -67,7 +69,9 @@ def install() -> None:
     )
 
 
-def _astype(x: Tensor, dtype: object, copy: bool) -> Tensor:
+def _astype(x: Tensor, dtype: object, copy: bool) -> Any:
+    if complexes.part_type(dtype):
+        return complexes.Complex(*complexes.parts_of(x)).astype(dtype)
     is_itself = not copy and writes.active.get() and dtypes.parse(dtype) == x.dtype
     return x if is_itself else elementwise.astype(x, dtype)
 
@@ -93,7 +97,11 @@ def _python_operator(name: str, operands: Sequence[object]) -> Any:
 
 def _operator(name: str, *operands: object, **options: object) -> Any:
     if name in ("matmul", "vecdot", "matvec", "vecmat"):
-        return getattr(products, name)(*operands, **options)
+        return _applied(name, getattr(products, name), operands, options)
+    if any(map(complexes.is_complex, operands)):
+        if name not in complexes.UFUNCS:
+            raise refusal(name, "complex values", _OF_PARTS)
+        return complexes.ufunc(name, operands)
     function = _of_values(name)
     if (count := getattr(getattr(np, name, None), "nout", 1)) > 1:
         return tuple(
@@ -152,7 +160,7 @@ def _ufunc(
     if dtype is not None and all(types[-1] in "?O" for types in ufunc.types):
         return elementwise.astype(_operator(name, *operands), dtype)
     if dtype is not None:
-        operands = tuple(elementwise.astype(each, dtype) for each in operands)
+        operands = tuple(asarray(each).astype(dtype) for each in operands)
     return _operator(name, *operands)
 
 
@@ -196,7 +204,7 @@ def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
         or not (key in _IGNORED or (key in neutral and _is_same(value, neutral[key])))
     }
     try:
-        return function(*args, **given)
+        return _applied(name, function, args, given)
     except TypeError as error:
         # It may have come from a function that ours hands its options to.
         _, is_of_a_call, problem = str(error).partition("() ")
@@ -205,6 +213,19 @@ def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
         raise DefinitionError(
             f"np.{name} on tensors (called at {user_location()}) {problem}"
         ) from None
+
+
+def _applied(
+    name: str, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    if not any(map(complexes.is_complex, (*args, *options.values()))):
+        if not complexes.part_type(options.get("dtype")):
+            return function(*args, **options)
+    if name not in complexes.FUNCTIONS:
+        raise refusal(name, "complex values", _OF_PARTS)
+    if name == "einsum":
+        function, args = functools.partial(function, args[0]), args[1:]
+    return complexes.FUNCTIONS[name](function, *args, **options)
 
 
 def _is_same(value: object, other: object) -> bool:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import operator
 import re
+import string
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..ast import functions, reductions
+import numpy as np
+
+from ..ast import functions, reductions, tracer
 from ..ast.expr import Expr
 from ..ast.table import Op
 from ..ast.tensor import Tensor
@@ -24,6 +28,12 @@ from .writes import viewing
 # What `...` stands for, counted from its right.
 _BROADCAST = [f"b{n}" for n in range(16)]
 
+# What a size counts as when nothing is known about it.
+_OPEN_SIZE = 1000
+# Each operand's labels; and for each step, the positions of the operands that it contracts.
+_Terms = Sequence[Sequence[str]]
+_Order = Sequence[Sequence[int]]
+
 
 class _Operand(NamedTuple):
     tensor: Tensor
@@ -31,7 +41,10 @@ class _Operand(NamedTuple):
 
 
 def einsum(subscripts: str, *operands: object, optimize: object = True) -> Tensor:
-    """`np.einsum`. More than two operands are always contracted in pairs."""
+    """`np.einsum`. More than two operands are always contracted in pairs.
+
+    opt-einsum chooses their order in `tv.jit`, and elsewhere with `optimize="auto"`.
+    """
     tensors = [as_tensor(each) for each in operands]
     term = r"[a-zA-Z]*(?:\.\.\.)?[a-zA-Z]*"
     text = subscripts.replace(" ", "") if isinstance(subscripts, str) else "?"
@@ -52,7 +65,7 @@ def einsum(subscripts: str, *operands: object, optimize: object = True) -> Tenso
         raise DefinitionError(
             f"the output of einsum({subscripts!r}) must use its inputs' labels, once each"
         )
-    return _contracted(parts, result, "einsum", stretchy=set(used))
+    return _contracted(parts, result, "einsum", set(used), optimize)
 
 
 def numpy_einsum(subscripts: str, *operands: object, optimize: object = False) -> Tensor:
@@ -71,7 +84,11 @@ def _labels(term: str, rank: int) -> list[str]:
 
 
 def _contracted(
-    parts: list[_Operand], result: Sequence[str], name: str, stretchy: set[str]
+    parts: list[_Operand],
+    result: Sequence[str],
+    name: str,
+    stretchy: set[str],
+    optimize: object = None,
 ) -> Tensor:
     """The labels in `stretchy` broadcast."""
     dims: dict[str, Dim] = {}
@@ -84,20 +101,63 @@ def _contracted(
                 given = shapes.texts(part.tensor.shape for part in parts)
                 raise DefinitionError(f"{name} cannot multiply shapes {given}")
     dtype = functools.reduce(dtypes.promote, (part.tensor.dtype for part in parts))
-    while len(parts) > 2:
-        pairs = list(itertools.combinations(range(len(parts)), 2))
-        needed = [_still_needed(parts, pair, result) for pair in pairs]
-        labels, pair = min(zip(needed, pairs, strict=True), key=lambda each: len(each[0]))
+    terms = [part.labels for part in parts]
+    for pair in _order(terms, result, dims, optimize)[:-1]:
+        labels = _joined([part.labels for part in parts], pair, result)[0]
         joined = _product([parts[n] for n in pair], labels, dims, dtypes.widened(dtype), name)
         parts = [_Operand(joined, labels), *(x for n, x in enumerate(parts) if n not in pair)]
     return _product(parts, result, dims, dtype, name)
 
 
-def _still_needed(
-    parts: Sequence[_Operand], pair: Sequence[int], result: Sequence[str]
-) -> list[str]:
-    others = {*result, *(x for n, part in enumerate(parts) if n not in pair for x in part.labels)}
-    return list(dict.fromkeys(x for n in pair for x in parts[n].labels if x in others))
+def _joined(terms: _Terms, pair: Sequence[int], result: Sequence[str]) -> _Terms:
+    """The terms once `pair` is contracted. Its own, which has what is still needed, is first."""
+    rest = [term for n, term in enumerate(terms) if n not in pair]
+    needed = {*result, *itertools.chain(*rest)}
+    return [list(dict.fromkeys(x for n in pair for x in terms[n] if x in needed)), *rest]
+
+
+def _order(terms: _Terms, result: Sequence[str], dims: dict[str, Dim], optimize: object) -> _Order:
+    """Saved schedules name the stages of the plain order, so it stays unless another is asked for."""
+    plain, left = list[Sequence[int]](), terms
+    while len(left) > 1:
+        pairs = itertools.combinations(range(len(left)), 2)
+        plain.append(min(pairs, key=lambda pair: len(_joined(left, pair, result)[0])))
+        left = _joined(left, plain[-1], result)
+    if len(terms) < 3 or not (tracer.active.get() or optimize == "auto"):
+        return plain
+    import opt_einsum  # Few programs need it.
+
+    sizes = {label: _roughly(dim) for label, dim in dims.items()}
+    letters = {label: opt_einsum.get_symbol(n) for n, label in enumerate(dims)}
+    *given, wanted = ("".join(map(letters.__getitem__, term)) for term in (*terms, result))
+    extents = [[sizes[x] for x in term] for term in terms]
+    path = opt_einsum.contract_path(f"{','.join(given)}->{wanted}", *extents, shapes=True)[0]
+    # It puts each result last, and we put it first.
+    best, ours, theirs = list[Sequence[int]](), [*range(len(terms))], [*range(len(terms))]
+    for new, step in enumerate(path, len(terms)):
+        taken = [theirs[n] for n in step]
+        best.append(sorted(map(ours.index, taken)))
+        ours = [new, *(x for x in ours if x not in taken)]
+        theirs = [*(x for x in theirs if x not in taken), new]
+
+    def cost(order: _Order) -> int:
+        total, left = 0, terms
+        for pair in order:
+            total += math.prod(map(sizes.__getitem__, {x for n in pair for x in left[n]}))
+            left = _joined(left, pair, result)
+        return total
+
+    return min(plain, best, key=cost)
+
+
+def _roughly(dim: Dim) -> int:
+    """In `tv.jit`, the kernel is then used only where it lies between the same powers of 4."""
+    trace = tracer.active.get()
+    if isinstance(dim, int) or trace is None or (now := trace.peek(dim)) is None:
+        return max(dim, 1) if isinstance(dim, int) else _OPEN_SIZE
+    top = 4 ** ((int(now).bit_length() + 1) // 2)
+    trace.look((dim < top) & (dim >= top // 4))
+    return max(int(now), 1)
 
 
 def _product(
@@ -159,6 +219,15 @@ def dot(a: object, b: object) -> Tensor:
 
 def outer(a: object, b: object) -> Tensor:
     return tensordot(as_tensor(a).reshape(-1), as_tensor(b).reshape(-1), 0)
+
+
+def multi_dot(arrays: Sequence[Any]) -> Any:
+    ranks, names = [np.ndim(x) for x in arrays], string.ascii_letters
+    if not 1 < len(arrays) < len(names) or {*ranks[1:-1]} - {2} or {*ranks} - {1, 2}:
+        raise DefinitionError("multi_dot takes 2 to 51 matrices; the first and last may be vectors")
+    terms = [names[n : n + 2] for n in range(len(arrays))]
+    terms[0], terms[-1] = terms[0][-ranks[0] :], terms[-1][: ranks[-1]]
+    return np.einsum(f"{','.join(terms)}->{terms[0][:-1]}{terms[-1][1:]}", *arrays, optimize="auto")  # type: ignore[call-overload]
 
 
 def inner(a: object, b: object) -> Tensor:

@@ -1,6 +1,6 @@
 """Sorting, and searching in what is sorted. NaN comes last, and ties keep their order.
 
-A CPU runs the radix sort in `sorting.c`. Every other target runs the sorting network here.
+A CPU runs `sorting.c`. Every other target runs the sorting network here.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from ..base.errors import DefinitionError, describe
 from ..base.limits import MAX_SIZE
 from . import shapes
 from .arranging import moveaxis, reshape
+from .custom import custom_stage, own_c_function
 from .elementwise import apply, as_floats, as_tensor, astype, at, made, with_gradient
 from .indexing import take_along_axis
 from .shapes import Dim
@@ -93,33 +94,22 @@ def in_order(rows: Tensor, start: Dim = 0, count: Dim = None, descending: bool =
 
 def _sorted(rows: Tensor, positions: bool, descending: bool, start: Dim, count: Dim) -> Tensor:
     """Part of each sorted row: its values, or where they were."""
-    dtype = dtypes.widened(rows.dtype)
-    given, own = (
-        rows if rows.dtype == dtype else astype(rows, dtype),
-        placeholder(rows.shape, dtype),
-    )
-    *batch, length = rows.shape
-    found = _network(own, positions, descending)
-    last = found.shape[0] - 1
-    part = made([*batch, count], lambda i: at(found, [last, *i[:-1], i[-1] + start]), "sort")
-    key = "uint64" if dtypes.bits(dtype) == 64 else "uint32"
-    values = [2 * length, 2 * length * int(positions), shapes.product(batch), length, start, count]
-    parameters = [CParameter("array", 0, dtype), CParameter("result", 0, part.dtype)]
-    parameters += [CParameter("scratch", 0, key), CParameter("scratch", 1, "int64")]
-    parameters += [CParameter("value", n, "int64") for n in range(2, len(values))]
-    code = _radix_sort(dtype, key, positions, bool(descending))
-    return CustomStage(code, parameters, [(own, given)], [part], [*map(settled, values)]).results[0]
+    dtype, (*batch, length) = dtypes.widened(rows.dtype), rows.shape
 
+    def portable(own: Tensor, *_: object) -> Tensor:
+        found = _network(own, positions, descending)
+        last = found.shape[0] - 1
+        return made([*batch, count], lambda i: at(found, [last, *i[:-1], i[-1] + start]), "sort")
 
-@functools.cache
-def _radix_sort(dtype: str, key: str, positions: bool, descending: bool) -> CFunction:
-    flags = {"IS_FLOAT": dtypes.is_float(dtype), "IS_SIGNED": dtypes.is_signed(dtype)}
-    flags |= {"POSITIONS": positions, "DESCENDING": descending}
-    macros = {"VALUE": dtypes.IN_C[dtype], "KEY": dtypes.IN_C[key]}
-    macros |= {name: str(int(flag)) for name, flag in flags.items()}
-    text = "".join(f"#define {name} {value}\n" for name, value in macros.items())
-    text += pathlib.Path(__file__).with_suffix(".c").read_text()
-    return CFunction(text, "c", "sort_rows", None)
+    bits = max(dtypes.bits(dtype), 32)
+    macros = {"VALUE": dtypes.IN_C[dtype], "BITS": bits, "IS_FLOAT": dtypes.is_float(dtype)}
+    macros |= {"IS_UNSIGNED": "uint" in dtype, "POSITIONS": positions, "DESCENDING": bool(descending)}
+    code = own_c_function("sorting.c", "sort_rows", **macros)
+    given = rows if rows.dtype == dtype else astype(rows, dtype)
+    sizes = map(settled, (shapes.product(batch), length, start, count))
+    scratch = [(2 * length, f"int{bits}"), (2 * length * int(positions), "int64")]
+    result: Tensor = custom_stage(code, portable, [given, *sizes], [], scratch)
+    return result
 
 
 def _precedes(a: Expr, b: Expr) -> Expr:
