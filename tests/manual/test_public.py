@@ -67,7 +67,7 @@ def test_every_public_name_is_in_the_manual():
 
 
 def test_every_method_of_a_public_class_is_in_the_manual():
-    pages = {DOCS / page for _, _, page in DESCRIBED} | {DOCS / "directives.md"}
+    pages = {DOCS / page for _, _, page in DESCRIBED} | {DOCS / "directives.md", DOCS / "numpy.md"}
     classes = [getattr(importlib.import_module(m), x) for m, x, _ in DESCRIBED if "lower" not in m]
     missing = [
         f"{kind.__name__}.{name}"

@@ -70,7 +70,15 @@ def test_ufuncs_on_both_sides_of_their_cuts(name, monkeypatch):
 
 def test_values_that_are_huge_or_not_finite(monkeypatch):
     def f(z):
-        return abs(z), np.sqrt(z), np.isnan(z), np.isinf(z), z / z[0], 1 / z[:4], np.exp(z[1:5].real + 0j)
+        return (
+            abs(z),
+            np.sqrt(z),
+            np.isnan(z),
+            np.isinf(z),
+            z / z[0],
+            1 / z[:4],
+            np.exp(z[1:5].real + 0j),
+        )
 
     z = np.array([1e300 + 1e300j, 0, np.inf, -np.inf, np.nan, complex(1, np.inf)])
     with np.errstate(all="ignore"):
@@ -120,7 +128,10 @@ def test_on_placeholders():
 @pytest.mark.parametrize(
     "case, message",
     [
-        ("z.max()", r"np.max does not work on complex values \(called at <string>:1\); use its .real"),
+        (
+            "z.max()",
+            r"np.max does not work on complex values \(called at <string>:1\); use its .real",
+        ),
         ("z < 1", "np.less does not work on complex"),
         ("tv.exp(z)", "a real value is needed"),
         ("np.fft.rfft(z)", "rfft does not work on complex"),

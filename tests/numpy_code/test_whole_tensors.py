@@ -201,7 +201,7 @@ def test_layers(name, device):
         (lambda a, b: a.reshape(4, -1), r"cannot reshape a from \(5, 6, 7\) to \(4, -1\)"),
         (lambda a, b: a.sum(3), "sum has no axis 3"),
         (lambda a, b: b[0, 0, 0], "takes 2 indices"),
-        (lambda a, b: a[a > 0], "use tv.where"),
+        (lambda a, b: a[a > 0].reshape(2, -1), "use np.where"),
         (lambda a, b: np.concatenate([a, b]), "cannot concatenate shapes"),
         (lambda a, b: np.einsum("ij->k", b), "must use its inputs' labels"),
         (lambda a, b: a if b[0, 0] > 0 else -a, "has no value until the kernel runs"),

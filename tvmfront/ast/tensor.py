@@ -426,7 +426,7 @@ class Tensor(Indexable):
 
 
 def _selects_several(item: object) -> bool:
-    is_array = isinstance(item, np.ndarray | Tensor) and item.ndim > 0
+    is_array = getattr(item, "ndim", 0) > 0 if not isinstance(item, Expr) else False
     return is_array or item is None or item is Ellipsis or isinstance(item, slice | list | tuple)
 
 

@@ -7,6 +7,7 @@ happens. Only functions that are known to change nothing may be called.
 from __future__ import annotations
 
 import functools
+import operator
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -19,11 +20,13 @@ from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes, trees
 from ..ops import bodies, control, shapes, writes
-from ..ops.arranging import broadcast_to
+from ..ops.complexes import Complex
+from ..ops.compounds import Compound
+from ..ops.creating import asarray
 from ..ops.elementwise import as_tensor, at
 from . import attempts
 
-_HARMLESS = {abs, all, any, callable, complex, divmod, enumerate, frozenset, getattr, hasattr, iter}
+_HARMLESS = {abs, all, any, callable, divmod, enumerate, frozenset, getattr, hasattr, iter}
 _HARMLESS |= {pow, print, range, reversed, slice, sorted, sum, tuple, zip, issubclass}
 # These would see an expression where Python has a number.
 _NEED_VALUES = {isinstance, type, str, repr, format, hash, set}
@@ -35,7 +38,8 @@ _WRITERS = {"at", "copyto", "fill", "fill_diagonal", "partition", "place", "put"
 _WRITERS |= {"putmask", "resize"}
 # NumPy does not ask a tensor about these. Those that fill make one for any shape that is not fixed.
 _FILLERS = {"zeros", "ones", "empty", "full", "ndarray"}
-_MAKERS = _FILLERS | {"arange", "array", "asarray", "ascontiguousarray", "eye", "identity", "tri"}
+_MAKERS = _FILLERS | {"arange", "array", "asarray", "asanyarray", "ascontiguousarray"}
+_MAKERS |= {"eye", "identity", "tri"}
 _MATH = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
 _MATH |= {"asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh"}
 
@@ -106,7 +110,7 @@ class _Reader:
             return items[key]
         if isinstance(items, np.ndarray):
             # A view that cannot be written, since the array would not change.
-            return broadcast_to(items_now := as_tensor(items), items_now.shape)[key]
+            return np.broadcast_to(asarray(items), items.shape)[key]
         if type(key) is not slice and set(map(type, items)) in ({int}, {float}):
             return weak(
                 as_tensor(list(items))[key], "int64" if type(items[0]) is int else "float64"
@@ -222,6 +226,8 @@ def _of_numpy(function: Any, /, *args: Any, **options: Any) -> Any:
         if _any_run_time(args):
             raise writes.NeedsATensor(out)
         changed(out)
+    if name in ("fftfreq", "rfftfreq") and args:  # These insist on Python's own int.
+        args = operator.index(args[0]), *args[1:]
     call = caller.f_code, caller.f_lasti
     is_promoted = call in attempt.plan.promoted
     if (
@@ -229,7 +235,9 @@ def _of_numpy(function: Any, /, *args: Any, **options: Any) -> Any:
         and issubclass(function, np.number | np.bool_)
         and _any_run_time(args)
     ):
-        return args[0].astype(function)
+        return (asarray(args[0]) if issubclass(function, np.complexfloating) else args[0]).astype(
+            function
+        )
     if name in _MAKERS and function is getattr(np, name):
         leaves = trees.flatten((args, options))[0]
         is_symbolic = name in _FILLERS and any(isinstance(x, Expr) for x in leaves)
@@ -251,7 +259,7 @@ def _of_numpy(function: Any, /, *args: Any, **options: Any) -> Any:
     if not is_promoted:
         return result
     pairs = zip(leaves, made, strict=True)
-    return trees.unflatten(structure, [as_tensor(x) if new and x.ndim else x for x, new in pairs])
+    return trees.unflatten(structure, [asarray(x) if new and x.ndim else x for x, new in pairs])
 
 
 def _number(value: Any) -> Expr:
@@ -321,8 +329,16 @@ def _extreme(function: Any) -> Callable[..., Any]:
 
 
 def _len(items: Any) -> Any:
-    is_open = isinstance(items, Tensor) and items.ndim and is_run_time(items.shape[0])
+    is_open = isinstance(items, Tensor | Compound) and items.ndim and is_run_time(items.shape[0])
     return items.shape[0] if is_open else len(items)
+
+
+def _complex(*parts: Any) -> Any:
+    if not any(isinstance(x, Expr | Tensor | Complex) for x in parts):
+        return complex(*parts)
+    if len(parts) == 1:
+        return parts[0] + 0j
+    return Complex(*(weak(x, "float64") for x in parts))
 
 
 def _round(value: Any, ndigits: Any = None) -> Any:
@@ -341,6 +357,7 @@ _OWN: dict[Any, Callable[..., Any]] = {
     bool: _conversion(bool, "bool"),
     max: _extreme(max),
     min: _extreme(min),
+    complex: _complex,
     len: _len,
     round: _round,
     list: _container(list),

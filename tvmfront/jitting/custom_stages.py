@@ -7,13 +7,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from ..ast import tracer
 from ..ast.expr import Expr, settled
-from ..ast.procedures import CFunction, CParameter, CustomStage, c_function, require_closed
-from ..ast.tensor import Tensor, checked_shape, constant, placeholder, require_no_elements
-from ..base import dtypes, trees
+from ..ast.procedures import CFunction, c_function
+from ..ast.tensor import Tensor
 from ..base.errors import CallError, DefinitionError, describe, listing
 from ..base.target import Target
 from ..ops.custom import custom_stage

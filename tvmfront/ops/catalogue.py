@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,12 +23,15 @@ from . import (
     histograms,
     indexing,
     joining,
+    masks,
     norms,
     numerics,
     patterns,
     products,
+    putting,
     reductions,
     shapes,
+    solving,
     sorting,
     statistics,
     updates,
@@ -56,7 +60,7 @@ def _sorting(function: Callable[..., Any]) -> Callable[..., Any]:
 KINDS: dict[str, _Functions] = {
     "New tensors": _of(creating, "zeros ones empty full zeros_like ones_like empty_like full_like")
     | _of(creating, "array asarray arange linspace logspace geomspace eye identity tri meshgrid")
-    | _of(creating, "indices ix_ vander")
+    | _of(creating, "ix_ vander")
     | dict.fromkeys(("asanyarray", "ascontiguousarray"), asarray)
     | _of(elementwise, "copy"),
     "Types and shapes": {
@@ -71,7 +75,8 @@ KINDS: dict[str, _Functions] = {
         "iscomplexobj": lambda x: asarray(x).dtype.kind == "c",
         "isrealobj": lambda x: asarray(x).dtype.kind != "c",
     },
-    "Elementwise": _of(numerics, "where clip round fix sinc nan_to_num isposinf isneginf isclose")
+    "Elementwise": _of(masks, "where")
+    | _of(numerics, "clip round fix sinc nan_to_num isposinf isneginf isclose")
     | _of(numerics, "select choose real imag angle iscomplex isreal")
     | {"around": numerics.round},
     "Arranging": _of(arranging, "reshape ravel transpose swapaxes moveaxis flip squeeze")
@@ -84,8 +89,10 @@ KINDS: dict[str, _Functions] = {
     | _of(joining, "hstack vstack dstack column_stack block append insert delete")
     | _of(joining, "split array_split hsplit vsplit dsplit unstack"),
     "Indexing": _of(indexing, "take take_along_axis")
-    | _of(numerics, "unravel_index ravel_multi_index")
-    | _of(updates, "copyto fill_diagonal"),
+    | _of(numerics, "unravel_index ravel_multi_index"),
+    "Writing": _of(updates, "copyto fill_diagonal")
+    | _of(putting, "put putmask place put_along_axis"),
+    "[Selections](#masks)": _of(masks, "nonzero flatnonzero argwhere extract compress unique"),
     "Reductions": _of(reductions, "sum prod max min any all argmax argmin")
     | _of(reductions, "cumsum cumprod cumulative_sum cumulative_prod")
     | _of(statistics, "count_nonzero ptp nansum nanprod nanmax nanmin nanargmax nanargmin")
@@ -106,12 +113,11 @@ KINDS: dict[str, _Functions] = {
     | _of(patterns, "trace"),
     "Calculus": _of(numerics, "diff ediff1d gradient trapezoid polyval") | _of(sorting, "interp"),
     "`np.linalg`": _of(norms, "norm vector_norm matrix_norm", "linalg.")
+    | _of(solving, "cholesky solve inv det slogdet matrix_power", "linalg.")
     | _of(products, "matmul multi_dot outer tensordot cross vecdot", "linalg.")
     | _of(patterns, "matrix_transpose", "linalg.")
-    | {
-        "linalg.diagonal": lambda x, offset=0: patterns.diagonal(x, offset, -2, -1),
-        "linalg.trace": lambda x, offset=0, dtype=None: patterns.trace(x, offset, -2, -1, dtype),
-    },
+    | {"linalg.diagonal": functools.partial(patterns.diagonal, axis1=-2, axis2=-1)}
+    | {"linalg.trace": functools.partial(patterns.trace, axis1=-2, axis2=-1)},
     "`np.fft`": _of(fourier, "fft ifft rfft irfft hfft ihfft fft2 ifft2 rfft2 irfft2", "fft.")
     | _of(fourier, "fftn ifftn rfftn irfftn", "fft.")
     | _of(patterns, "fftshift ifftshift", "fft."),

@@ -82,7 +82,9 @@ def _sqrt(z: Pair) -> Pair:
     large = where(isinf(z.imag), math.inf, call(Op.SQRT, abs(z.real) / 2 + _absolute(z) / 2))
     small = where(isinf(z.imag), math.inf, where(large == 0, 0, abs(z.imag) / (2 * large)))
     is_left = z.real < 0
-    return Pair(where(is_left, small, large), call(Op.COPYSIGN, where(is_left, large, small), z.imag))
+    return Pair(
+        where(is_left, small, large), call(Op.COPYSIGN, where(is_left, large, small), z.imag)
+    )
 
 
 def _power(z: Pair, exponent: Pair) -> Pair:

@@ -35,7 +35,7 @@ class Complex(Compound):
     _pairs: Tensor | None = None
 
     def __init__(self, real: Any, imag: Any) -> None:
-        if real.dtype not in _OF_PARTS:
+        if isinstance(real, Tensor | Expr) and real.dtype not in _OF_PARTS:
             real, imag = (x.astype(dtypes.promote(x.dtype, "float32")) for x in (real, imag))
         self._parts = real, imag
 
@@ -92,9 +92,7 @@ class Complex(Compound):
 
     @staticmethod
     def _from_tree(keys: object, parts: tuple[Any, Any]) -> Any:
-        if isinstance(parts[0], Tensor | Expr):
-            return Complex(*parts)
-        return parts[0] + 1j * parts[1] if hasattr(parts[0], "dtype") else parts
+        return Complex(*parts)
 
     def interleaved(self) -> Tensor:
         """One real tensor, with a last dimension for the two parts."""
@@ -151,9 +149,7 @@ def _as_reals(value: Any) -> Any:
     if type(value) is list and is_complex(value):
         return _as_reals(np.array(value))
     if isinstance(value, complex | np.complex64):
-        number = Complex.__new__(Complex)
-        number._parts = value.real, value.imag
-        return number
+        return Complex(value.real, value.imag)
     return value
 
 
@@ -163,13 +159,28 @@ def in_memory(results: Any) -> Any:
     given = [as_complex(x) if is_complex(x) else x for x in leaves]
     if not any(isinstance(x, Compound) for x in given):
         return results
-    return trees.unflatten(structure, [x._in_memory() if isinstance(x, Compound) else x for x in given])
+    return trees.unflatten(
+        structure, [x._in_memory() if isinstance(x, Compound) else x for x in given]
+    )
 
 
 def flatten_arguments(given: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Any]:
     """As `trees.flatten`, with each complex array or number taken apart into real ones."""
+    return _flattened(given, is_leaf, _as_reals)
+
+
+def flatten_variables(given: Any) -> tuple[list[Any], Any]:
+    """The same for the variables of a loop or a branch, in which an array's parts lie apart."""
+    return _flattened(
+        given,
+        lambda _: False,
+        lambda x: as_complex(x) if is_whole(x) and is_complex(x) else _as_reals(x),
+    )
+
+
+def _flattened(given: Any, is_leaf: Any, convert: Callable[[Any], Any]) -> tuple[list[Any], Any]:
     leaves, structure = trees.flatten(given, is_leaf)
-    reals = list(map(_as_reals, leaves))
+    reals = list(map(convert, leaves))
     if all(map(operator.is_, reals, leaves)):
         return leaves, structure
     return trees.flatten(trees.unflatten(structure, reals), is_leaf)
@@ -180,7 +191,7 @@ def joined(real: Any, imag: Any) -> Any:
         return real._with_imaginary(imag)
     if isinstance(real, tuple | list):
         return type(real)(map(joined, real, imag))
-    return Complex(real, imag)
+    return None if real is None else Complex(real, imag)
 
 
 def part_type(dtype: Any) -> str | None:
@@ -240,7 +251,9 @@ def _by_parts(places: Sequence[int], function: _Function, *args: Any, **options:
     if part := part_type(options.get("dtype")):
         options["dtype"] = part
     elif options.get("dtype") is not None:
-        return function(*(parts_of(x)[0] if n in places else x for n, x in enumerate(args)), **options)
+        return function(
+            *(parts_of(x)[0] if n in places else x for n, x in enumerate(args)), **options
+        )
     split = {n: parts_of(x) for n, x in enumerate(args) if n in places}
     named = {key: parts_of(x) for key, x in options.items() if key in _VALUE_OPTIONS}
     results = [
@@ -269,7 +282,11 @@ def _bilinear(conjugated: int | None, function: _Function, *args: Any, **options
 
 def _made_real(function: _Function, *args: Any, dtype: Any = None, **options: Any) -> Any:
     wanted = dtype or args[0].dtype
-    real = function(*(parts_of(x)[0] if is_complex(x) else x for x in args), **options, dtype=part_type(wanted) or wanted)
+    real = function(
+        *(parts_of(x)[0] if is_complex(x) else x for x in args),
+        **options,
+        dtype=part_type(wanted) or wanted,
+    )
     return Complex(real, np.zeros_like(real)) if part_type(wanted) else real
 
 
@@ -293,7 +310,9 @@ def _prod(_: _Function, z: Any, axis: Any = None, keepdims: bool = False) -> Com
         return product((term, at(imag, term._args)), axes)[n]
 
     plain = made(real.shape, functools.partial(at, real), "real")
-    return Complex(*(reduced("prod", functools.partial(part, n), plain, axis, None, keepdims) for n in (0, 1)))
+    return Complex(
+        *(reduced("prod", functools.partial(part, n), plain, axis, None, keepdims) for n in (0, 1))
+    )
 
 
 def _cumprod(_: _Function, z: Any, axis: Any = None) -> Complex:
@@ -307,7 +326,9 @@ def _cumprod(_: _Function, z: Any, axis: Any = None) -> Complex:
         before = (*i[:along], i[along] - 1, *i[along + 1 :])
         return multiply(Pair(*(x[before] for x in state)), term(*i))
 
-    states = scan(parts[0].shape, lambda *i: term(*i[:along], 0, *i[along:]), step, along, "cumprod")
+    states = scan(
+        parts[0].shape, lambda *i: term(*i[:along], 0, *i[along:]), step, along, "cumprod"
+    )
     return Complex(*states)
 
 
@@ -326,7 +347,7 @@ FUNCTIONS = (
     | _rules(_by_parts, "sum mean cumsum cumulative_sum trace diff ediff1d gradient", [0])
     | _rules(_by_parts, "round around nan_to_num fft.fftshift fft.ifftshift", [0])
     | _rules(_by_parts, "linalg.matrix_transpose linalg.diagonal linalg.trace", [0])
-    | _rules(_by_parts, "append linspace full_like", [0, 1])
+    | _rules(_by_parts, "append linspace full_like copyto fill_diagonal", [0, 1])
     | _rules(_by_parts, "where full select choose", [1, 2])
     | _rules(_by_parts, "insert", [0, 2])
     | _rules(_by_parts, "interp", [2])
@@ -340,10 +361,12 @@ FUNCTIONS = (
     | _rules(_spread, "std", np.hypot)
     | {"prod": _prod, "cumprod": _cumprod}
     | _rules(_as_it_is, "astype shape ndim size iscomplexobj isrealobj")
-    | _rules(operator.call, "result_type can_cast")
+    | _rules(
+        operator.call, "linalg.multi_dot result_type can_cast put putmask place put_along_axis"
+    )
     | _rules(_as_it_is, "real imag angle iscomplex isreal isclose allclose array_equal average")
     | _rules(_as_it_is, "trapezoid polyval atleast_1d atleast_2d atleast_3d")
-    | _rules(_as_it_is, "linalg.norm linalg.vector_norm linalg.matrix_norm linalg.multi_dot")
+    | _rules(_as_it_is, "linalg.norm linalg.vector_norm linalg.matrix_norm")
     | _rules(_as_it_is, "linalg.matrix_power linalg.cholesky linalg.solve linalg.inv")
     | _rules(_as_it_is, "fft.fft fft.ifft fft.fft2 fft.ifft2 fft.fftn fft.ifftn")
     | _rules(_as_it_is, "fft.irfft fft.irfft2 fft.irfftn fft.hfft")

@@ -7,30 +7,32 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ..ast import whole
 from ..ast.tensor import Tensor
 from . import shapes
 
 
-def _in_place(ufunc: np.ufunc) -> Callable[..., Any]:
-    return lambda self, other: self._updated(ufunc(self, other), ufunc.__name__)
+def _operator(name: str) -> Callable[..., Any]:
+    return lambda *operands: whole.operations.operator(name, operands)
 
 
-class Compound(NDArrayOperatorsMixin):
+def _in_place(method: Callable[..., Any], name: str) -> Callable[..., Any]:
+    return lambda self, other: self._updated(method(self, other), name)
+
+
+class Compound:
     _is_compound = True
     shape: Any
-    __array_ufunc__: Any = Tensor.__array_ufunc__
-    __array_function__: Any = Tensor.__array_function__
-    __array_namespace__: Any = Tensor.__array_namespace__
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
     __hash__ = object.__hash__
-    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
-    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
-    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not callable(getattr(Tensor, name, None)) or not hasattr(np, name):
+        if (
+            name.startswith("_")
+            or not callable(getattr(Tensor, name, None))
+            or not hasattr(np, name)
+        ):
             raise whole.missing_attribute(name)
         return functools.partial(getattr(np, name), self)
 
@@ -67,3 +69,12 @@ class Compound(NDArrayOperatorsMixin):
 
     def fill(self: Any, value: object) -> None:
         self[...] = value
+
+
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift"
+_OTHERS = "lt gt le ge neg pos abs invert divmod array_ufunc array_function array_namespace"
+# A tensor's own only hand their operands on.
+for _name in f"{_BINARY} r{_BINARY.replace(' ', ' r')} {_OTHERS}".split():
+    setattr(Compound, f"__{_name}__", getattr(Tensor, f"__{_name}__"))
+for _name in _BINARY.split():
+    setattr(Compound, f"__i{_name}__", _in_place(getattr(Tensor, f"__{_name}__"), _name))

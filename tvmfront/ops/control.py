@@ -38,6 +38,7 @@ from ..base.graph import postorder
 from ..base.limits import MAX_SIZE
 from . import bodies, independent, shapes, updates, writes
 from .bodies import Body
+from .complexes import flatten_variables
 from .elementwise import as_tensor, at, full, made, stored
 
 # Variables by name. One that has no value yet is left out.
@@ -246,7 +247,7 @@ class _Variables:
         self.slots: list[_Slot] = []
         self._copies = copies
         for name, value in state.items():
-            self._add(name, *trees.flatten(value))
+            self._add(name, *flatten_variables(value))
         _pair_up(self.slots, [slot.initial for slot in self.slots])
 
     def _add(self, name: str, leaves: Sequence[Any], structure: trees.Structure) -> None:
@@ -270,7 +271,7 @@ class _Variables:
     def leaves_of(self, state: State) -> list[Any]:
         found: list[Any] = []
         for name, (parts, structure) in self._trees.items():
-            leaves, new = trees.flatten(state.get(name))
+            leaves, new = flatten_variables(state.get(name))
             fixed = (x for x in zip(parts, leaves, strict=False) if not isinstance(x[0], _Slot))
             if new != structure or not all(_is_same(*pair) for pair in fixed):
                 old = [x.initial if isinstance(x, _Slot) else x for x in parts]
@@ -292,7 +293,7 @@ class _Variables:
         """Takes in the variables that the body sets first, if they could have a value before it."""
         count = len(self._trees)
         for name in [each for each in state if each not in self._trees]:
-            leaves, structure = trees.flatten(state[name])
+            leaves, structure = flatten_variables(state[name])
             if all(_outlasts(x, bound) for x in leaves):
                 self._add(name, [_blank(x) for x in leaves], structure)
         return len(self._trees) > count
@@ -476,7 +477,7 @@ def branch(
     arms = _Arm(if_true), _Arm(if_false)
     layouts, pairs = {}, list[tuple[str, list[Any]]]()
     for name in arms[0].state | arms[1].state:
-        sides = [trees.flatten(arm.state[name]) if name in arm.state else None for arm in arms]
+        sides = [flatten_variables(arm.state[name]) if name in arm.state else None for arm in arms]
         (leaves, structure), *others = filter(None, sides)
         if any(other[1] != structure for other in others):
             raise _changes(

@@ -16,6 +16,7 @@ from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from . import elementwise, shapes
 from .arranging import broadcast_to, moveaxis, reshape
+from .complexes import as_complex, is_complex
 from .compounds import Compound
 from .elementwise import apply, as_tensor, astype, at, copy, is_whole, made, view
 
@@ -43,7 +44,8 @@ ones, ones_like = _filled(1)
 
 
 def asarray(x: object, dtype: object = None, copy: bool | None = None) -> Any:
-    tensor: Any = x if isinstance(x, Tensor | Compound) else as_tensor(x)
+    convert = as_complex if is_complex(x) else as_tensor
+    tensor: Any = x if isinstance(x, Tensor | Compound) else convert(x)
     if dtype is not None and tensor.dtype != np.dtype(dtype):  # type: ignore[call-overload]
         return tensor.astype(dtype)
     return tensor.copy() if copy else tensor

@@ -66,8 +66,8 @@ def checked(x: Tensor, faults: object, what: str, name: str) -> Tensor:
 def with_gradient(
     x: Tensor, sources: Sequence[Tensor], function: Callable[[Tensor], Sequence[Tensor]]
 ) -> Tensor:
-    """`x`, which has just been made, and from whose cotangent `function` gives those of `sources`."""
-    if x._op.procedure:  # A stage that only copied a procedure's result would cost a pass over it.
+    """`x`, which must be new. From its cotangent, `function` gives those of `sources`."""
+    if x._op.procedure:  # A copy of a procedure's result would cost a pass over it.
         object.__setattr__(x._op, "pullback", Pullback(sources, function))
         return x
     return made(x.shape, functools.partial(at, x), x.name, pullback=Pullback(sources, function))

@@ -1,4 +1,4 @@
-"""`np.fft`. A CPU runs `fourier.c`. Elsewhere, a transform is a few products with small matrices."""
+"""`np.fft`. A CPU runs `fourier.c`. Elsewhere, a transform is products with small matrices."""
 
 from __future__ import annotations
 
@@ -77,12 +77,16 @@ def _transform(x: Any, along: int, sign: int) -> Any:
 
 def _of_pairs(pairs: Tensor, along: int, sign: int) -> Tensor:
     n, dtype = int(pairs.shape[along]), pairs.dtype
-    code = own_c_function("fourier.c", "transform", REAL=dtypes.IN_C[dtype], LARGEST_PRIME=_LARGEST_PRIME)
+    code = own_c_function(
+        "fourier.c", "transform", REAL=dtypes.IN_C[dtype], LARGEST_PRIME=_LARGEST_PRIME
+    )
     sizes = shapes.product(pairs.shape[:along]), n, shapes.product(pairs.shape[along + 1 : -1])
     roots = _turns(-np.arange(n), n).view("float64").astype(dtype)
     room = 64 * (2 * n + 1) // dtypes.itemsize(dtype)
-    args = [pairs, *map(settled, (*sizes, int(sign > 0)))]
-    result = custom_stage(code, lambda own, *_: _by_products(own, n, along, sign), args, [roots], [(room, dtype)])
+    args: list[Any] = [pairs, *map(settled, (*sizes, int(sign > 0)))]
+    result = custom_stage(
+        code, lambda own, *_: _by_products(own, n, along, sign), args, [roots], [(room, dtype)]
+    )
     return with_gradient(result, [pairs], lambda g: [_of_pairs(g, along, -sign)])
 
 
@@ -160,7 +164,9 @@ def _resized(z: Any, n: int, along: int) -> Any:
     if not shapes.turns_out(z.shape[along] >= n):
         z = np.pad(z, [(0, n * (d == along)) for d in range(z.ndim)])
     shape = [n if d == along else dim for d, dim in enumerate(z.shape)]
-    parts = [view(shape, functools.partial(at, as_tensor(x)), "signal") for x in trees.flatten(z)[0]]
+    parts = [
+        view(shape, functools.partial(at, as_tensor(x)), "signal") for x in trees.flatten(z)[0]
+    ]
     return Complex(*parts) if is_complex(z) else parts[0]
 
 

@@ -96,13 +96,11 @@ def around_mask(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Tensor, int]:
 
 
 def selection(x: Tensor, given: tuple[Any, ...]) -> Selection:
-    items = _spelled_out(x, given)
+    items = spelled_out(x, given)
     arrays = {n: _index_tensor(item, x) for n, item in enumerate(items) if is_whole(item)}
     picked = shapes.broadcast([each.shape for each in arrays.values()], "indexing")
     readers = {n: broadcast_reader(each, picked) for n, each in arrays.items()}
-    # As in NumPy, the picked dimensions go first unless their indices are next to each other.
-    single, written = _picking(items), _picking(given)
-    first = single[0] if single and written[-1] - written[0] == len(written) - 1 else 0
+    first = _first_picking(items, given)
 
     shape: list[Dim] = []
     # For each of x's dimensions, its index, or what gives that from the result's.
@@ -128,7 +126,18 @@ def selection(x: Tensor, given: tuple[Any, ...]) -> Selection:
     def locate(i: Sequence[Expr]) -> list[Expr]:
         return [each if isinstance(each, Expr) else each(i) for each in sources]
 
-    return Selection(shape, locate, bool(single), bool(arrays))
+    return Selection(shape, locate, bool(_picking(items)), bool(arrays))
+
+
+def _first_picking(items: Sequence[object], given: Sequence[object]) -> int:
+    """As in NumPy, the picked dimensions go first unless their indices are next to each other."""
+    single, written = _picking(items), _picking(given)
+    return single[0] if single and written[-1] - written[0] == len(written) - 1 else 0
+
+
+def first_picked(x: Tensor, given: tuple[Any, ...]) -> int:
+    """Where in `x[given]` the dimensions that come from its index tensors start."""
+    return _first_picking(spelled_out(x, given), given)
 
 
 def _picking(items: Sequence[object]) -> list[int]:
@@ -177,7 +186,7 @@ def from_end(index: Expr, extent: Dim) -> Expr:
     return functions.where(wide < 0, wide + extent, wide) if dtypes.is_signed(index.dtype) else wide
 
 
-def _spelled_out(x: Tensor, key: tuple[Any, ...]) -> list[Any]:
+def spelled_out(x: Any, key: tuple[Any, ...]) -> list[Any]:
     dots = [n for n, item in enumerate(key) if item is Ellipsis]
     used = sum(item is not None and item is not Ellipsis for item in key)
     if used > x.ndim or len(dots) > 1:

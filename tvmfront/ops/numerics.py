@@ -95,7 +95,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    return reductions.all(as_tensor(isclose(a, b, rtol, atol, equal_nan)))
+    return asarray(isclose(a, b, rtol, atol, equal_nan)).all()
 
 
 def array_equal(a: object, b: object, equal_nan: bool = False) -> Any:

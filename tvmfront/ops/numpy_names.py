@@ -14,8 +14,19 @@ from ..ast.expr import Expr, as_expr
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, user_location
-from . import arranging, complexes, elementwise, indexing, products, updates, writes
+from . import (
+    arranging,
+    complex_math,
+    complexes,
+    elementwise,
+    indexing,
+    masks,
+    products,
+    updates,
+    writes,
+)
 from .catalogue import FUNCTIONS, refusal
+from .compounds import Compound
 from .creating import asarray
 from .elementwise import apply
 from .reductions import accumulated, reduced
@@ -55,9 +66,9 @@ def install() -> None:
         ufunc=_ufunc,
         function=_function,
         for_ufunc=for_ufunc,
-        getitem=indexing.getitem,
+        getitem=_getitem,
         element=indexing.element,
-        setitem=updates.setitem,
+        setitem=_setitem,
         position=indexing.position_in_a_loop,
         astype=_astype,
         reshape=arranging.reshape,
@@ -67,6 +78,26 @@ def install() -> None:
         size=FUNCTIONS["size"],
         namespace=_Namespace(),
     )
+
+
+def _getitem(x: Tensor, key: object) -> Any:
+    given = key if isinstance(key, tuple) else (key,)
+    return masks.selected(x, given) if masks.has_a_mask(given) else indexing.getitem(x, key)
+
+
+def _setitem(x: Tensor, key: object, value: object) -> None:
+    given = key if isinstance(key, tuple) else (key,)
+    if masks.has_a_mask(given):
+        masks.assign(x, given, value)
+    else:
+        updates.setitem(x, key, value)
+
+
+def _into(out: Any, result: Any, name: str, where: Any = True) -> Any:
+    if not isinstance(out, Compound):
+        return updates.into(out, result, name, where)
+    out[...] = result if where is True else np.where(where, result, out)
+    return out
 
 
 def _astype(x: Tensor, dtype: object, copy: bool) -> Any:
@@ -98,8 +129,10 @@ def _python_operator(name: str, operands: Sequence[object]) -> Any:
 def _operator(name: str, *operands: object, **options: object) -> Any:
     if name in ("matmul", "vecdot", "matvec", "vecmat"):
         return _applied(name, getattr(products, name), operands, options)
+    if any(isinstance(x, masks.Masked) for x in operands):
+        return masks.elementwise(functools.partial(_operator, name), *operands)
     if any(map(complexes.is_complex, operands)):
-        if name not in complexes.UFUNCS:
+        if name not in complex_math.UFUNCS:
             raise refusal(name, "complex values", _OF_PARTS)
         return complexes.ufunc(name, operands)
     function = _of_values(name)
@@ -151,7 +184,7 @@ def _ufunc(
         return _ufunc_method(ufunc, method, operands, options)
     if "out" in options:
         (out,), where = options.pop("out"), options.pop("where", True)
-        return updates.into(out, _ufunc(ufunc, method, operands, options), name, where)
+        return _into(out, _ufunc(ufunc, method, operands, options), name, where)
     dtype = options.pop("dtype", None)
     if name == "vecdot" and dtype is None and options.keys() == {"axis"}:
         return _operator(name, *operands, **options)
@@ -192,9 +225,7 @@ def _function(function: Callable[..., Any], args: Sequence[object], options: dic
 
 def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
     if (out := options.pop("out", None)) is not None:
-        return updates.into(
-            out[0] if type(out) is tuple else out, _called(name, args, options), name
-        )
+        return _into(out[0] if type(out) is tuple else out, _called(name, args, options), name)
     function = FUNCTIONS[name]
     takes, neutral = _signature(function).parameters, {"out": None, "order": "C", "copy": True}
     given = {
@@ -218,6 +249,14 @@ def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
 def _applied(
     name: str, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
 ) -> Any:
+    if any(isinstance(x, masks.Masked) for x in (*args, *options.values())):
+        if name in masks.AS_THEY_ARE:
+            return function(*args, **options)
+        if name not in masks.FUNCTIONS:
+            raise refusal(name, "what a mask selects", "np.where(mask, x, fill) in its place")
+        return masks.FUNCTIONS[name](
+            lambda *x, **y: _applied(name, function, x, y), *args, **options
+        )
     if not any(map(complexes.is_complex, (*args, *options.values()))):
         if not complexes.part_type(options.get("dtype")):
             return function(*args, **options)

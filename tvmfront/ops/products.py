@@ -117,7 +117,7 @@ def _joined(terms: _Terms, pair: Sequence[int], result: Sequence[str]) -> _Terms
 
 
 def _order(terms: _Terms, result: Sequence[str], dims: dict[str, Dim], optimize: object) -> _Order:
-    """Saved schedules name the stages of the plain order, so it stays unless another is asked for."""
+    """Saved schedules name the stages of the plain order, which therefore stays the default."""
     plain, left = list[Sequence[int]](), terms
     while len(left) > 1:
         pairs = itertools.combinations(range(len(left)), 2)
@@ -227,7 +227,7 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
         raise DefinitionError("multi_dot takes 2 to 51 matrices; the first and last may be vectors")
     terms = [names[n : n + 2] for n in range(len(arrays))]
     terms[0], terms[-1] = terms[0][-ranks[0] :], terms[-1][: ranks[-1]]
-    return np.einsum(f"{','.join(terms)}->{terms[0][:-1]}{terms[-1][1:]}", *arrays, optimize="auto")  # type: ignore[call-overload]
+    return np.einsum(f"{','.join(terms)}->{terms[0][:-1]}{terms[-1][1:]}", *arrays, optimize="auto")
 
 
 def inner(a: object, b: object) -> Tensor:

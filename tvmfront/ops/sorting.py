@@ -5,8 +5,6 @@ A CPU runs `sorting.c`. Every other target runs the sorting network here.
 
 from __future__ import annotations
 
-import functools
-import pathlib
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,8 @@ from ..ast.compute import scan, scatter
 from ..ast.expr import Expr, settled
 from ..ast.extend import extend
 from ..ast.functions import isnan, where
-from ..ast.procedures import CFunction, CParameter, CustomStage
 from ..ast.table import Op
-from ..ast.tensor import Tensor, constant, placeholder
+from ..ast.tensor import Tensor, constant
 from ..base import dtypes
 from ..base.errors import DefinitionError, describe
 from ..base.limits import MAX_SIZE
@@ -103,7 +100,11 @@ def _sorted(rows: Tensor, positions: bool, descending: bool, start: Dim, count: 
 
     bits = max(dtypes.bits(dtype), 32)
     macros = {"VALUE": dtypes.IN_C[dtype], "BITS": bits, "IS_FLOAT": dtypes.is_float(dtype)}
-    macros |= {"IS_UNSIGNED": "uint" in dtype, "POSITIONS": positions, "DESCENDING": bool(descending)}
+    macros |= {
+        "IS_UNSIGNED": "uint" in dtype,
+        "POSITIONS": positions,
+        "DESCENDING": bool(descending),
+    }
     code = own_c_function("sorting.c", "sort_rows", **macros)
     given = rows if rows.dtype == dtype else astype(rows, dtype)
     sizes = map(settled, (shapes.product(batch), length, start, count))

@@ -25,7 +25,7 @@ _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 
 
 def count_nonzero(x: object, axis: Any = None, keepdims: bool = False) -> Any:
-    return reductions.sum(asarray(x) != 0, axis, keepdims=keepdims)
+    return (asarray(x) != 0).sum(axis, keepdims=keepdims)
 
 
 def ptp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:

@@ -70,8 +70,6 @@ def setitem(x: Tensor, key: object, value: Any) -> None:
     if view and view.base is x and view.key is key and key is not None:
         return  # The second half of `x[key] += y`.
     given = key if isinstance(key, tuple) else (key,)
-    if any(map(indexing.is_mask, given)):
-        return _set_where(x, given, value)
     tensor = as_tensor(x)
     chosen = indexing.selection(tensor, given)
     part = _part(value, chosen.shape, x.dtype, "assigned")
@@ -87,23 +85,6 @@ def _table_for(x: Tensor) -> writes.Writes:
         raise DefinitionError(f"{x.name} is one value, so it cannot be changed; rebind its name")
     table.permit(x, is_assignment=True)
     return table
-
-
-def _set_where(x: Tensor, given: tuple[Any, ...], value: Any) -> None:
-    """For a key with a mask in it. The value must be the same for all that the mask selects."""
-    whole, mask, axis = indexing.around_mask(x, given)
-    after = whole.ndim - axis - mask.ndim
-    shape = [*whole.shape[:axis], 1, *whole.shape[axis + mask.ndim :]]
-    if is_whole(value) and (value := as_tensor(value)).ndim > after:
-        if not shapes.turns_out_one(value.shape[-after - 1]):
-            raise DefinitionError(
-                "what is assigned through a mask must be the same for all that it selects; write "
-                "x[...] = np.where(mask, y, x)"
-            )
-    part = _part(value, shape, x.dtype, "assigned")
-    spread = part[(*[slice(None)] * axis, 0, *[None] * mask.ndim, ...)]
-    chosen = mask[(..., *[None] * after)]
-    setitem(whole, ..., apply(functions.where, [chosen, spread, whole], "where"))
 
 
 def copyto(dst: Any, src: Any, where: Any = True) -> None:
