@@ -388,18 +388,21 @@ def _rules(rule: _Function, names: str) -> dict[str, _Function]:
 
 
 # Each is given the function of tensors, and then that function's arguments.
-FUNCTIONS: dict[str, _Function] = (
-    {"where": lambda f, *x: elementwise(f, *x) if x[1:] else nonzero(*x)}
-    | _rules(elementwise, "clip round around fix sinc nan_to_num isclose angle copy")
-    | _rules(elementwise, "zeros_like ones_like empty_like full_like")
-    | _rules(_reduced, "sum prod max min amax amin any all mean var std median quantile percentile")
-    | _rules(_reduced, "nansum nanprod nanmax nanmin nanmean nanvar nanstd nanmedian")
-    | _rules(_position, "argmax argmin")
-    | _rules(_product, "dot matmul")
-    | {"sort": _sorted, "cumsum": _running, "histogram": _histogram, "bincount": _bincount}
-    | {"ravel": lambda _, x: _vector(x)}
-    | {"linalg.norm": lambda _, x, axis=None: np.sqrt((abs(x * 1.0) ** 2).sum(axis))}
-)
+FUNCTIONS: dict[str, _Function] = {
+    "where": lambda function, *x: elementwise(function, *x) if x[1:] else nonzero(*x),
+    **_rules(elementwise, "clip round around fix sinc nan_to_num isclose angle copy"),
+    **_rules(elementwise, "zeros_like ones_like empty_like full_like"),
+    **_rules(_reduced, "sum prod max min amax amin any all mean var std median quantile"),
+    **_rules(_reduced, "percentile nansum nanprod nanmax nanmin nanmean nanvar nanstd nanmedian"),
+    **_rules(_position, "argmax argmin"),
+    **_rules(_product, "dot matmul"),
+    "sort": _sorted,
+    "cumsum": _running,
+    "histogram": _histogram,
+    "bincount": _bincount,
+    "ravel": lambda _, x: _vector(x),
+    "linalg.norm": lambda _, x, axis=None: np.sqrt((abs(x * 1.0) ** 2).sum(axis)),
+}
 # These are written with others, so they take a selection as they take a tensor.
 AS_THEY_ARE = ["astype", "shape", "ndim", "size", "result_type", "real", "imag", "asarray", "array"]
 AS_THEY_ARE += ["count_nonzero", "ptp", "allclose", "diff", "unique", "nonzero", "flatnonzero"]
