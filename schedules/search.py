@@ -125,6 +125,8 @@ class Search:
     def _reasons(self, reach: list[Stage], best: Attempt) -> Iterator[Reason]:
         made = best.decisions
         for key in _decisions(lambda: best, WEIGHED):
+            if key.what in _LOOPS and made.values[key] == made.options[key][0]:
+                continue
             others = {
                 x: 1 + best.gain_over(self._changed(reach, best, key, x)) / max(best.cycles, 1)
                 for x in made.options[key]
