@@ -155,13 +155,15 @@ def _entrants(part: Part, parts: Parts, job: Job) -> Entrants:
     free = spaces.automatic(part.empty(shared_sizes(job.samples)), job.target)
 
     def space(choose: spaces.Chooser) -> Point:
-        options, knobs, steps = free(lambda name, given: name in settled or choose(name, given))
+        options, knobs, steps, cycles = free(
+            lambda name, given: name in settled or choose(name, given)
+        )
         try:
             part.check(from_json(steps)) if isinstance(steps, str) else None
         except ScheduleError as error:
             steps = Failure("illegal", str(error))
         kept = [name for name in knobs if name not in settled]
-        return Point({x: options[x] for x in kept}, {x: knobs[x] for x in kept}, steps)
+        return Point({x: options[x] for x in kept}, {x: knobs[x] for x in kept}, steps, cycles)
 
     model = space(spaces.usual)
     try:

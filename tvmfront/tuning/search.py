@@ -1,10 +1,12 @@
-"""Proposes knobs: changes to the fastest so far, ranked by a model of what each value has cost."""
+"""Proposes changes to the fastest, ranked by the cost model and by what each value has cost."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
@@ -19,6 +21,8 @@ _EFFECT, _NOISE = 0.12, 0.08
 # A slower trial counts as this many times slower than the fastest, as a failure does.
 _WORST = 2.0
 _WILD_GUESSES = 200
+# The ideas that are scheduled and estimated for each one that is compiled.
+_ESTIMATED = 4
 
 
 class Search(Protocol):
@@ -54,6 +58,7 @@ class GuidedSearch:
         self._normal = np.random.default_rng(self._random.getrandbits(64))
         self._results: dict[int, list[tuple[float, Point]]] = {}
         self._asked: set[frozenset[str]] = set()
+        self._waiting: list[Point] = []
 
     def learn(self, point: Point, sample: int, speedup: float | None) -> None:
         cost = math.inf if speedup is None else -math.log(speedup)
@@ -61,17 +66,32 @@ class GuidedSearch:
         self._asked.add(_marks(_changes(point)))
 
     def propose(self, is_new: Callable[[Point], bool], sample: int) -> Point | None:
-        for changes in self._ideas(sorted(self._results.get(sample, []), key=lambda x: x[0])):
+        results = sorted(self._results.get(sample, []), key=lambda x: x[0])
+        effects = self._effects(results)
+        fresh = filter(is_new, self._realized(self._ideas(results, effects)))
+        self._waiting = list(filter(is_new, self._waiting))
+        for point in itertools.islice(fresh, _ESTIMATED):
+            if not point.cycles or not _changes(point):
+                return point
+            self._waiting.append(point)
+
+        def promise(point: Point) -> float:
+            return math.log(point.cycles) + sum(effects.get(x, 0) for x in _marks(_changes(point)))
+
+        return min(self._waiting, key=promise, default=None)
+
+    def _realized(self, ideas: Iterator[dict[str, Any]]) -> Iterator[Point]:
+        for changes in ideas:
             if _marks(changes) not in self._asked:
                 self._asked.add(_marks(changes))
-                if is_new(point := self._space(following(changes))):
-                    return point
-        return None
+                yield self._space(following(changes))
 
-    def _ideas(self, results: list[tuple[float, Point]]) -> Iterator[dict[str, Any]]:
+    def _ideas(
+        self, results: list[tuple[float, Point]], effects: dict[str, float]
+    ) -> Iterator[dict[str, Any]]:
+        """It draws an effect for each value that has not been tried."""
         yield {}
-        points = [point for _, point in results] or [self._space(following({}))]
-        effects, ideas = self._effects(results), []
+        points, ideas = [point for _, point in results] or [self._space(following({}))], []
         for _ in range(_NEIGHBOURS):
             rank = min(int(self._random.expovariate(1.0)), _PARENTS - 1, len(points) - 1)
             ideas.append(self._mutated(points[rank], self._random.choice((1, 2, 2, 3))))
@@ -84,7 +104,12 @@ class GuidedSearch:
 
     def _mutated(self, point: Point, count: int) -> dict[str, Any]:
         knobs = dict(point.knobs)
-        for name in self._random.sample(list(knobs), min(count, len(knobs))):
+        # Each kind of choice gets as many tries, however many stages have it.
+        kinds = Counter(name.rpartition(".")[2] for name in knobs)
+        order = sorted(
+            knobs, key=lambda x: self._random.expovariate(1) * kinds[x.rpartition(".")[2]]
+        )
+        for name in order[:count]:
             others = [x for x in point.options[name] if json.dumps(x) != json.dumps(knobs[name])]
             knobs[name] = self._random.choice(others or [knobs[name]])
         return _changes(point._replace(knobs=knobs))

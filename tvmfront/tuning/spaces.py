@@ -15,6 +15,7 @@ from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
 from ..base.errors import Error, TuningError, describe
 from ..base.target import Target
+from ..costs.model import Model
 from ..schedules.automatic import complete
 from ..schedules.choices import Choices
 from ..scheduling.schedule import Schedule
@@ -30,6 +31,8 @@ class Point(NamedTuple):
     options: dict[str, tuple[Any, ...]]
     knobs: dict[str, Any]
     steps: str | Failure
+    # What the cost model expects of it; 0 where there is no model.
+    cycles: float = 0
 
 
 Space: TypeAlias = Callable[[Chooser], Point]
@@ -55,10 +58,12 @@ def automatic(empty: Schedule, target: Target) -> Space:
     def realize(choose: Chooser) -> Point:
         choices = _Asking(choose)
         try:
-            steps: str | Failure = complete(empty._emptied(), target, choices).to_json()
+            schedule = complete(empty._emptied(), target, choices)
         except Error as error:
-            steps = Failure("illegal", str(error))
-        return Point(choices.offered, choices.knobs, steps)
+            return Point(choices.offered, choices.knobs, Failure("illegal", str(error)))
+        groups = Model(schedule, target).of_each_group() if target.kind == "cpu" else {}
+        cycles = sum(each.cycles for each in groups.values())
+        return Point(choices.offered, choices.knobs, schedule.to_json(), cycles)
 
     return realize
 
