@@ -62,6 +62,9 @@ def schedule_contraction(
     if target.kind != "cpu":
         gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
         return []
+    if host is stage and _is_small_and_deep(form, target) and choices.whether(stage, "in_parts"):
+        _in_parts(s, form, target, choices)
+        return []
     packing = _packing(s, form, target, choices)
     tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
@@ -130,6 +133,35 @@ def schedule_contraction(
             near.compute_at(stage, ko)
             near.vectorize(near.axes[-1])
     return taken
+
+
+def _is_small_and_deep(form: Contraction, target: Target) -> bool:
+    """Whether its results are too few to share among the cores, and have many terms each."""
+    stage, summary = form.stage, form.summary
+    return (
+        len(form.depths) == 1
+        and not (stage.is_placed or stage.inner_stages or summary.inner)
+        and all(form.columns in read.contiguous for read in form.right)
+        and count(summary, stage.axes) * item_bytes(summary.dtypes[0]) <= target.l1_bytes
+        and _FEWEST_TASKS * _DEPTH <= count(summary, form.depths) < math.inf
+    )
+
+
+def _in_parts(s: Schedule, form: Contraction, target: Target, choices: Choices) -> None:
+    """Each task takes some of the terms of all the results. Its rows are short, so none is packed."""
+    stage, tile = form.stage, _tile(form, target, choices, False)
+    parts, _ = stage.split(form.depths[0], choices.size(stage, "part", 2 * _DEPTH))
+    partial = s[s.rfactor(stage, parts)]
+    part, *axes = partial.axes
+    i, j = (axes[stage.axes.index(x)] for x in (form.rows, form.columns))
+    io, jo, ii, ji = partial.tile(i, j, tile.rows, tile.columns)
+    ko, ki = partial.split(partial.reduce_axes[0], _DEPTH // 4)
+    partial.reorder(part, *(x for x in axes if x is not i and x is not j), ko, io, jo, ki, ii, ji)
+    partial.accumulate_at(jo)
+    partial.unroll(ii)
+    partial.vectorize(ji)
+    partial.parallel(part)
+    stage.vectorize(stage.split(form.columns, tile.columns)[1])
 
 
 def _made_in_passing(graph: Graph, read: Read, form: Contraction) -> Stage | None:

@@ -41,7 +41,8 @@ def runs_along_memory(stage: Stage, summary: Summary) -> bool:
         return False
     if not results or summary.in_bounds or summary.from_data:
         return not results or results[-1] in summary.in_bounds or summary.from_data
-    return not any(results[-1] in read.contiguous for read in summary.reads)
+    terms = (read for read in summary.reads if not read.uses.isdisjoint(stage.reduce_axes))
+    return not any(results[-1] in read.contiguous for read in terms)
 
 
 def schedule_reduction(graph: Graph, stage: Stage, target: Target, choices: Choices) -> None:

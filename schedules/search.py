@@ -21,7 +21,7 @@ from .tiles import NO_TILES
 # The model sees what these do. The other choices are left to their rules, and to the tuner.
 _FORMS = ("fuse_rows", "epilogue", "tiles", "register_tile")
 _ORDERS = ("terms_outside",)
-_LOOPS = ("vector_axis", "flatten", "fuse_channels", "phases", "blocked", "bands_of_rows")
+_LOOPS = ("vector_axis", "flatten", "fuse_channels", "phases", "in_parts", "blocked", "bands_of_rows")
 _SIZES = ("band", "width", "panels")
 WEIGHED = (*_FORMS, *_ORDERS, *_LOOPS, *_SIZES, "place")
 # What a change must save, of the estimate. The model is least sure of what LLVM makes of a loop.

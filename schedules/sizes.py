@@ -18,6 +18,8 @@ from .choices import Choices, Reasons
 
 # Three channels, a 4x4 matrix, a filter of seven taps.
 _LARGEST_FIXED = 8
+# A second schedule costs a short program little, so it gets one for short rows too.
+_SHORT_ROW, _SHORT_PROGRAM = 128, 64
 # A table of this many bytes can be held in registers.
 _TABLES = (16, 32, 64, 128, 256)
 # A schedule for a loop of this length suits any longer one.
@@ -29,7 +31,7 @@ def typical(sizes: Mapping[str, int]) -> dict[str, int]:
     """Rounded up to a power of two or halfway to the next, so that drift changes no schedule."""
 
     def rounded(size: int) -> int:
-        step = 1 if size <= _LARGEST_FIXED else 1 << (size.bit_length() - 2)
+        step = 1 if size <= _SHORT_ROW else 1 << (size.bit_length() - 2)
         return -(-size // step) * step
 
     return {name: rounded(x) for name, x in sizes.items() if x > 0}
@@ -49,7 +51,8 @@ def scheduled(recipe: Recipe, target: Target, reasons: Reasons | None = None) ->
 
     variants = [*recipe.variants] or [automatic(steered(recipe.signature, recipe.sizes))]
     if all(each.schedule.fixed for each in variants):
-        variants.append(automatic(Schedule(recipe.signature.outputs)))
+        long = {name: x for name, x in recipe.sizes.items() if x > _LARGEST_FIXED}
+        variants.append(automatic(Schedule._of(Program(recipe.signature.outputs), long)))
     return recipe._replace(variants=sorted(variants, key=lambda x: bool(x.schedule.fixed)))
 
 
@@ -68,12 +71,14 @@ def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str
     if any(op.procedure for op in signature.operations):
         return found
     used = {x.name for op in signature.operations for x in sizes_in(op.nodes())}
+    row = _SHORT_ROW if len(signature.operations) <= _SHORT_PROGRAM else _LARGEST_FIXED
     for array in (each for each in signature.parameters if isinstance(each, Tensor)):
         is_table = len(array.shape) == 1 and dtypes.itemsize(array.dtype) == 1
-        for dim in reversed(array.shape):
+        for n, dim in enumerate(reversed(array.shape)):
             name = getattr(dim, "name", "")
             size = dim if isinstance(dim, int) else sizes.get(name)
-            if size is None or (size > _LARGEST_FIXED and not (is_table and size in _TABLES)):
+            largest = row if n == 0 and len(array.shape) > 1 else _LARGEST_FIXED
+            if size is None or (size > largest and not (is_table and size in _TABLES)):
                 break
             found |= {name: size} if name in used else {}
     return found

@@ -104,7 +104,7 @@ class _Counter:
         if is_scatter or times > self._results():  # Totals are loaded again.
             each += registers * LOAD
         if self.along & self._terms:  # The lanes are combined.
-            each += (_SHUFFLE + OPERATION) * math.log2(max(nest.lanes, 2))
+            each += (_SHUFFLE + nest.work.combining * OPERATION * 2) * math.log2(max(nest.lanes, 2))
         if self._totals(access) > self._target.vector_registers:
             times = self.times(self._every)
         return times * each

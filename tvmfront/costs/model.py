@@ -102,6 +102,8 @@ class Sketch:
         self._nests: dict[Stage, Nest] = {}
         self._stages: dict[Nest, Stage] = {}
         self._readers: dict[Field, list[Nest]] = {}
+        # For each copy or partial result, the stage that it was made for.
+        self._served: dict[Stage, Stage] = {}
         self._packed = _Packed(model.schedule)
 
     def add(self, stage: Stage) -> None:
@@ -115,6 +117,7 @@ class Sketch:
             self._readers.setdefault(array, []).append(nest)
         for array in inputs:
             if array in makers and makers[array].name not in self._model._spec.named:
+                self._served[makers[array]] = self._served.get(stage, stage)
                 self.add(makers[array])
 
     @contextlib.contextmanager
@@ -154,7 +157,8 @@ class Sketch:
     def wasteful(self) -> set[Stage]:
         """Those for which other loops might be much faster. `cycles` must have been called."""
         target, nests = self._model.target, self._nests.items()
-        return {stage for stage, x in nests if x.cycles > _WASTEFUL * least_cycles(x, target)}
+        slow = (stage for stage, x in nests if x.cycles > _WASTEFUL * least_cycles(x, target))
+        return {self._served.get(stage, stage) for stage in slow}
 
     def cycles(self) -> float:
         return sum(each.cycles for each in self.estimates().values())

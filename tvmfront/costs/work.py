@@ -46,6 +46,8 @@ class Work(NamedTuple):
     operations: tuple[Operations, ...]
     # A bit for each axis along which it clamps or tests an index.
     borders: int
+    # The instructions that combine two of a reduction's totals.
+    combining: float
 
 
 def work_of(definition: Definition, sizes: Mapping[Var, float]) -> tuple[Work, list[Field]]:
@@ -68,13 +70,13 @@ def work_of(definition: Definition, sizes: Mapping[Var, float]) -> tuple[Work, l
             borders |= numbers.axes(term)
         elif term.args and (term.reads or term.dtype not in ("int64", "bool")):
             operations[numbers.axes(term), _width(term)] += _instructions(term)
-    if definition.reducer is not None:
-        every = (1 << len(extents)) - 1
-        for term in walk(definition.reducer.combined):
-            operations[every, _width(term)] += _instructions(term) if term.args else 0
+    combines = [x for x in walk(definition.reducer.combined) if x.args] if definition.reducer else []
+    for term in combines:
+        operations[(1 << len(extents)) - 1, _width(term)] += _instructions(term)
     counted = tuple(Operations(*key, n / 2) for key, n in sorted(operations.items()) if n)
     arrays = [key[0] for key in found.accesses]
-    return Work(tuple(extents), tuple(found.accesses.values()), counted, borders), arrays
+    accesses, combining = tuple(found.accesses.values()), sum(map(_instructions, combines)) / 2
+    return Work(tuple(extents), accesses, counted, borders, combining), arrays
 
 
 class _Accesses:
