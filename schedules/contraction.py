@@ -148,7 +148,7 @@ def _is_small_and_deep(form: Contraction, target: Target) -> bool:
 
 
 def _in_parts(s: Schedule, form: Contraction, target: Target, choices: Choices) -> None:
-    """Each task takes some of the terms of all the results. Its rows are short, so none is packed."""
+    """Each task takes some terms of all the results. The rows are short, so none is packed."""
     stage, tile = form.stage, _tile(form, target, choices, False)
     parts, _ = stage.split(form.depths[0], choices.size(stage, "part", 2 * _DEPTH))
     partial = s[s.rfactor(stage, parts)]

@@ -13,6 +13,7 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from .choices import Choices
 from .graph import count, is_one_to_one, is_short, item_bytes, varying
+from .loops import vector_axis
 
 # Storing an element and loading it again costs about this many instructions.
 _ROUND_TRIP = 6
@@ -112,7 +113,10 @@ def _homes(
     found: dict[_Home, _Repeats] = {}
     for n, (reader, read) in enumerate(uses):
         summary, loops = reader.summary, (*reader.axes, *reader.reduce_axes)
-        ignored = [axis for axis in loops if axis not in read.uses]
+        # A pixel's few channels are unrolled, and share what they have in common.
+        unrolls = summary.kind == "plain" and model.target.kind == "cpu" and reader.axes
+        channels = reader.axes[vector_axis(summary, reader.axes) + 1 :] if unrolls else ()
+        ignored = [axis for axis in loops if axis not in read.uses and axis not in channels]
         # An index such as `x + r` reaches each element once for each value of all but one axis.
         repeats = count(summary, ignored)
         for used in read.axes:

@@ -19,6 +19,8 @@ from .graph import Graph, count, count_at_most, fused, varying
 # Independent vectors in flight, enough to hide the latency of an add or a multiply.
 _CHAINS = 4
 _MOST_LANES = 64
+# An element of this many instructions is too long to overlap with the next vector's.
+_LONG_CHAIN = 24
 # Fewer instructions than this are done before a second thread would have started.
 _WORTH_A_THREAD = 20_000
 _TASKS_A_CORE = 4
@@ -189,7 +191,8 @@ def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choi
         blocks, last = stage.split(last, choices.size(stage, "block", target.l1_bytes // 8))
         outer.append(blocks)
     last = in_phases(stage, summary, last, choices) if not crossing else last
-    vectors = choices.pick(stage, "vectors", 1, 2, 4)
+    is_long = summary.cost >= _LONG_CHAIN and count(summary, stage.axes[-1:]) >= 4 * _MOST_LANES
+    vectors = choices.pick(stage, "vectors", 2 if is_long else 1, 1, 2, 4)
     if vectors > 1:
         last = stage.split(last, min(vectors * lanes_of(summary, target), _MOST_LANES))[1]
     stage.vectorize(last)

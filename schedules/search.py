@@ -21,7 +21,15 @@ from .tiles import NO_TILES
 # The model sees what these do. The other choices are left to their rules, and to the tuner.
 _FORMS = ("fuse_rows", "epilogue", "tiles", "register_tile")
 _ORDERS = ("terms_outside",)
-_LOOPS = ("vector_axis", "flatten", "fuse_channels", "phases", "in_parts", "blocked", "bands_of_rows")
+_LOOPS = (
+    "vector_axis",
+    "flatten",
+    "fuse_channels",
+    "phases",
+    "in_parts",
+    "blocked",
+    "bands_of_rows",
+)
 _SIZES = ("band", "width", "panels")
 WEIGHED = (*_FORMS, *_ORDERS, *_LOOPS, *_SIZES, "place")
 # What a change must save, of the estimate. The model is least sure of what LLVM makes of a loop.
@@ -38,6 +46,7 @@ class Attempt(NamedTuple):
     cycles: float
     # What the producers that joined the group would have taken at root.
     spared: float
+    computing: float
     decisions: Weighing
     # The stages whose instructions take much longer than their work needs.
     wasteful: Container[Stage]
@@ -73,7 +82,9 @@ class Search:
             nonlocal best
             other = self._changed(reach, best, key, value, afresh)
             gain, least = other.gain_over(best), next(x for y, x in _GAINS.items() if key.what in y)
-            better = gain > least * best.cycles
+            # Other loops are tried for their instructions. The model overrates their use of caches.
+            quicker = key.what not in _LOOPS or other.computing < best.computing
+            better = quicker and gain > least * best.cycles
             best = other if better else best
             return better
 
@@ -116,8 +127,11 @@ class Search:
         sketch, weighing = Sketch(self._model), Weighing(reach, values, self._at_root, Choices())
         with self._model.trying():
             members = Group(self._graph, reach, sketch, self._target, weighing).schedule()
-            cycles = sketch.cycles()
-        return Attempt(cycles, sum(map(self._at_root, members[1:])), weighing, sketch.wasteful())
+            cycles, computing, *_ = map(
+                sum, zip((0, 0), *sketch.estimates().values(), strict=False)
+            )
+        spared = sum(map(self._at_root, members[1:]))
+        return Attempt(cycles, spared, computing, weighing, sketch.wasteful())
 
     def _cycles_at_root(self, stage: Stage) -> float:
         return 0 if self._graph.follows_its_reader(stage) else self._attempt([stage], {}).cycles

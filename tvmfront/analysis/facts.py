@@ -114,7 +114,11 @@ def _file(by_atom: _Filed, fact: Term, expansions: int) -> None:
             _file(by_atom, factor - 1, 0)
     if expansions and lead.op in (Op.LEAST, Op.GREATEST):
         parts = alternatives(fact, Op.LEAST)
-        for part in parts if len(parts) > 1 else ():
+        # If a slice has `max(0, n - 2)` elements and is not empty, it has `n - 2`.
+        possible = [x for x in alternatives(fact, Op.GREATEST) if x.high >= 0]
+        for part in (
+            parts if len(parts) > 1 else possible * (len(possible) == 1 and fact not in possible)
+        ):
             condition = nonneg(part)
             if condition.op is Op.NONNEG:
                 _file(by_atom, condition.args[0], expansions - 1)

@@ -18,6 +18,9 @@ from .nests import Footprint, Level, Nest
 _USABLE = 0.7
 # An array of less than this share of a cache is there already.
 _RESIDENT = 0.25
+_LINE = 64
+# What a shorter one brings in serves the next tasks too.
+_SHORTEST_STREAM = 256
 
 
 def footprints(nest: Nest, level: Level, packed: Container[Field]) -> dict[Field, Footprint]:
@@ -31,7 +34,9 @@ def footprints(nest: Nest, level: Level, packed: Container[Field]) -> dict[Field
     for array, access in zip(nest.arrays, nest.work.accesses, strict=True):
         elements, run, adjacent = 1.0, 1.0, True
         for index, extent in zip(reversed(access.indices), reversed(access.shape), strict=False):
-            if index.scattered:
+            if adjacent and elements * extent * access.item_bytes <= _LINE:
+                length = extent  # Its neighbours come with it.
+            elif index.scattered:
                 length = points(index.axes) * access.times
             else:
                 low, high = index.over(box)
@@ -104,7 +109,9 @@ class Traffic:
             x for array, x in touched if array not in self._makers and x.whole_bytes > cache_bytes
         )
         # With only one, the next task goes on where this one stops.
-        return task.visits * sum(x.runs - 1 for x in far)
+        return task.visits * sum(
+            min(x.runs - 1, x.whole_bytes / _SHORTEST_STREAM / task.visits) for x in far
+        )
 
     def _working_set(self, level: Level) -> float:
         inside, total = self._within.get(level, []), 0.0

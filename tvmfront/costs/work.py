@@ -70,7 +70,9 @@ def work_of(definition: Definition, sizes: Mapping[Var, float]) -> tuple[Work, l
             borders |= numbers.axes(term)
         elif term.args and (term.reads or term.dtype not in ("int64", "bool")):
             operations[numbers.axes(term), _width(term)] += _instructions(term)
-    combines = [x for x in walk(definition.reducer.combined) if x.args] if definition.reducer else []
+    combines = (
+        [x for x in walk(definition.reducer.combined) if x.args] if definition.reducer else []
+    )
     for term in combines:
         operations[(1 << len(extents)) - 1, _width(term)] += _instructions(term)
     counted = tuple(Operations(*key, n / 2) for key, n in sorted(operations.items()) if n)
