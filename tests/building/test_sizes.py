@@ -97,7 +97,7 @@ def test_a_jitted_function_builds_again_only_for_very_different_shapes():
 
 def test_one_kernel_serves_shapes_whose_schedules_are_the_same():
     doubled = tv.jit(lambda x: x * 2)
-    for shape in (2, 3), (LARGE, 40), (20, LARGE):
+    for shape in (2, 3), (LARGE, 400), (20, LARGE):
         assert doubled(np.ones(shape, np.float32)).min() == 2
     assert len(doubled.kernels) == 1
 
