@@ -180,7 +180,7 @@ class Group:
     def _runs_each_step_once(self, scan: Stage, site: Site) -> bool:
         """A scan always starts from its first step, which at other sizes could take very long."""
         summary, loops = self._graph.summaries[scan], site.host.loops
-        around = {x for loop in loops[: loops.index(site.loop) + 1] for x in loop._roots}
+        around = {x for loop in loops[: loops.index(site.loop) + 1] for x in loop.axes}
         whole = [n for n, x in enumerate(scan.axes) if x is summary.time or x in summary.coupled]
         return all(
             reader is site.host is self._reach[0]

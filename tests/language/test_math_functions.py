@@ -166,10 +166,10 @@ def test_constant_exponents(dtype):
 
 @each_type
 def test_exponents_that_become_products_and_roots(dtype):
-    X, x, exponents = vector(dtype), samples(dtype, 2000)[0], (3, 4, -0.5, 1.5, -1.5)
+    X, x, exponents = vector(dtype), samples(dtype, 2000)[0], (3, 4, 5, 8, -0.5, 1.5, -1.5)
     kernel = tv.build(tv.compute((N,), lambda i: tuple(X[i] ** y for y in exponents)), [X])
     for y, got in zip(exponents, kernel(x), strict=True):
-        assert ulps(got, exact("power", x, np.full_like(x, y)), str(y)) <= 3
+        assert ulps(got, exact("power", x, np.full_like(x, y)), str(y)) <= max(3, y - 1)
 
 
 @pytest.mark.slow

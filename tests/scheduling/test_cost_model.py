@@ -141,3 +141,31 @@ def test_tuning_starts_from_the_kernel_that_a_call_would_get(tmp_path):
     tuned = tv.jit(swapped, records=records)
     for each in image, whole_numbers((200, 300, 5)):
         assert np.array_equal(tuned(each), swapped(each))
+
+
+def test_a_small_deep_product_is_summed_in_parts():
+    A, B = tv.placeholder((M, 16)), tv.placeholder((M, 12))
+    out = A.T @ B
+    assert "rfactor" in tv.schedules.default(out, AVX2, sizes={"M": 100_000}).to_python()
+    kernel = tv.build(out, [A, B], sizes={"M": 100_000})
+    for rows in 0, 7, 1500:
+        a, b = whole_numbers((rows, 16)), whole_numbers((rows, 12))
+        assert_gives(kernel, [a, b], a.T @ b)
+
+
+def test_a_scale_for_each_row_does_not_turn_the_vectors_across_rows():
+    weights, scales, x = tv.placeholder((M, N)), tv.placeholder((M,)), tv.placeholder((N,))
+    assert 'vectorize("k' in tv.schedules.default((weights * scales[:, None]) @ x).to_python()
+
+
+def test_upsampling_reads_whole_vectors():
+    out = tv.compute((M, 2 * N), lambda i, j: X[i, j // 2] * 2)
+    assert "unrolled(2)" in tv.schedules.default(out, AVX2).to_text(AVX2)
+    x = whole_numbers((3, 37))
+    assert_gives(tv.build(out, [X]), [x], x.repeat(2, 1) * 2)
+
+
+def test_slices_that_are_not_empty_are_a_constant_apart():
+    x = tv.placeholder((N,), name="x")
+    out = x[3:] + x[:-3]
+    assert "min(3" not in tv.watch(tv.schedules.default(out), [x])["outline_tasks"][0]

@@ -9,7 +9,7 @@ from ..base import dtypes
 from .term import Term, walk
 
 # These powers are products, quotients and square roots.
-_OF_EXPONENTS = {0: 0, 1: 0, 2: 1, 3: 1, 4: 2, -1: 5, 1.5: 10, -0.5: 10, -1.5: 15}
+_OF_EXPONENTS = {n: n // 2 for n in range(9)} | {-1: 5, 1.5: 10, -0.5: 10, -1.5: 15}
 
 
 def cost_of(terms: Iterable[Term]) -> int:

@@ -30,6 +30,11 @@ class Loop:
     def name(self) -> str:
         return self._name
 
+    @property
+    def axes(self) -> tuple[Loop, ...]:
+        """Those that it runs over a part of."""
+        return self._roots
+
     def __repr__(self) -> str:
         return self._name
 

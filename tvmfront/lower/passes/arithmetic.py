@@ -21,7 +21,7 @@ from ..ir import Block, rewrite_terms
 from .vectorize import strided
 
 # The constant exponents for which a power of a float is a product.
-MULTIPLIED_OUT = (0, 1, 2, 3, 4)
+MULTIPLIED_OUT = tuple(range(9))
 # Marks a conversion of a float that has been tested, and need not saturate.
 IN_RANGE = "in range"
 
