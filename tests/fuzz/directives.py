@@ -187,7 +187,13 @@ class Chooser:
         self.stage().compute_root()
 
     def unroll_reduction(self):
-        self.stage(lambda stage: stage.summary.kind == "reduction").unroll_reduction()
+        def plausible(stage):
+            summary, loops = stage.summary, stage.reduce_axes
+            free = all(x in stage.loops and not stage._use_of(x) for x in loops)
+            fixed = all(summary.extents[x] is not None for x in loops)
+            return summary.kind == "reduction" and free and fixed and not stage.inner_stages
+
+        self.stage(plausible).unroll_reduction()
 
     def accumulate_at(self):
         stage = self.stage(lambda stage: stage.summary.kind == "reduction")
