@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..base import dtypes
 from ..base.arrays import Array
+from .expr import Expr, as_expr, subexpressions
 from .table import NOWHERE, Op
 
 
@@ -65,3 +66,16 @@ def apply(op: Op, dtype: str, args: list[Array]) -> Array:
     if op.meaning:  # It may have worked in float64, and a kernel rounds to float32 first.
         value = value.astype(args[0].dtype, copy=False)
     return value.astype(dtypes.to_numpy(dtype), copy=False)
+
+
+def value_at(expr: object, sizes: Mapping[str, int]) -> Any:
+    """Of an expression of sizes."""
+    values: dict[Expr, Any] = {}
+    with np.errstate(all="ignore"):
+        for node in subexpressions([root := as_expr(expr)]):
+            if node._args:
+                values[node] = apply(node._op, node._dtype, [values[x] for x in node._args])
+            else:
+                number = sizes[node._attr] if node._op is Op.SIZE else node._attr
+                values[node] = np.array(number, dtypes.to_numpy(node._dtype))
+    return values[root].item()

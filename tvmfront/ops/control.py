@@ -55,7 +55,9 @@ def fori_loop(lower: Any, upper: Any, body: Callable[[Any, Any], Any], state: An
     def step(index: Expr, now: State) -> State:
         return {"state": body(index, now["state"])}
 
-    return _explicitly(lambda: repeat(lower, upper, 1, step, {"state": state}, copies=True))
+    # Typical sizes go by name, so nested loops need different ones.
+    name = f"i{len(outer.ranges)}" if (outer := bodies.active.get()) else "i"
+    return _explicitly(lambda: repeat(lower, upper, 1, step, {"state": state}, name, copies=True))
 
 
 def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ast import functions, reductions
-from ..ast.compute import scan
-from ..ast.expr import Expr
+from ..ast import functions
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
-from . import shapes
+from . import shapes, updates
 from .arranging import broadcast_to, concatenate, reshape, stack
 from .complexes import Complex, as_complex, is_complex
 from .control import fori_loop
 from .creating import arange, asarray, eye, zeros
-from .elementwise import as_floats, astype, at, checked, copy, full, with_gradient
+from .elementwise import as_floats, astype, checked, copy, full, with_gradient
 from .indexing import take_along_axis
 from .patterns import diagonal, tril, triu
+from .products import vecmat
 
 _PANEL = 48
 
@@ -52,50 +51,36 @@ def _as_complex(x: Tensor, model: Any, columns: int) -> Complex:
     return Complex(*(copy(broadcast_to(part, [*x.shape[:-2], m, n])) for part in parts))
 
 
-def _by_panels(n: Any, work: Callable[..., None], *arrays: Tensor) -> Sequence[Tensor]:
-    """`work(start, stop, *arrays)` writes to the arrays."""
-
-    def body(panel: Expr, state: Sequence[Tensor]) -> Sequence[Tensor]:
-        work(panel * _PANEL, functions.minimum((panel + 1) * _PANEL, n), *state)
-        return state
-
-    result: Sequence[Tensor] = fori_loop(0, (n + (_PANEL - 1)) // _PANEL, body, arrays)
-    return result
+def _each(start: Any, stop: Any, work: Callable[[Any], None]) -> None:
+    """A compiled loop, whose body writes to arrays from outside it."""
+    fori_loop(start, stop, lambda index, _: work(index), None)
 
 
-def _row_by_row(shape: Sequence[Any], row: Callable[..., Expr], name: str) -> Tensor:
-    """`row(dot, b, t, j)` is element j of row t, and `dot(f)` sums `f(rows, k)` for k below t."""
-
-    def step(rows: Tensor, *i: Expr) -> Expr:
-        def dot(term: Callable[[Tensor, Expr], Expr]) -> Expr:
-            return reductions.sum(term(rows, k := reductions.reduce_axis(i[-2])), k)
-
-        return row(dot, i[:-2], *i[-2:])
-
-    result: Tensor = scan(shape, lambda *i: row(lambda _: 0, i[:-1], 0, i[-1]), step, -2, name)
-    return result
+def _by_panels(n: Any, work: Callable[[Any, Any], None]) -> None:
+    count = (n + (_PANEL - 1)) // _PANEL
+    _each(0, count, lambda k: work(k * _PANEL, functions.minimum((k + 1) * _PANEL, n)))
 
 
-def _substituted(lower: Tensor, right: Tensor) -> Tensor:
-    """Solves a small triangular system."""
-
-    def row(dot: Any, b: Sequence[Expr], t: Any, j: Expr) -> Any:
-        known = dot(lambda x, k: at(lower, [*b, t, k]) * x[(*b, k, j)])
-        return (at(right, [*b, t, j]) - known) / at(lower, [*b, t, t])
-
-    return _row_by_row(right.shape, row, "substitute")
+def _with_writes(function: Callable[..., Any]) -> Callable[..., Any]:
+    """It may write to the tensors that it makes, even outside `tv.jit`."""
+    return lambda *given: updates.called(lambda: function(*given), [], [])
 
 
-def _upper_factor(panel: Tensor) -> Tensor:
-    """The first rows of a Cholesky factor, from those of its matrix."""
+@_with_writes
+def _upper_factor(a: Tensor) -> Tensor:
+    u = zeros(a.shape, a.dtype)
 
-    def row(dot: Any, b: Sequence[Expr], t: Any, j: Expr) -> Any:
-        def rest(column: Any) -> Any:
-            return at(panel, [*b, t, column]) - dot(lambda u, k: u[(*b, k, t)] * u[(*b, k, column)])
+    def factor_panel(j: Any, e: Any) -> None:
+        panel = a[..., j:, j:e].mT - u[..., :j, j:e].mT @ u[..., :j, j:]
 
-        return functions.where(j >= t, rest(j) * (1 / functions.sqrt(rest(t))), 0)
+        def factor_row(t: Any) -> None:
+            row = panel[..., t - j, t - j :] - vecmat(u[..., j:t, t], u[..., j:t, t:])
+            u[..., t, t:] = row * (1 / np.sqrt(row[..., 0, None]))
 
-    return _row_by_row(panel.shape, row, "factor")
+        _each(j, e, factor_row)
+
+    _by_panels(a.shape[-1], factor_panel)
+    return u  # type: ignore[no-any-return]
 
 
 def cholesky(x: object, upper: bool = False) -> Any:
@@ -106,59 +91,78 @@ def cholesky(x: object, upper: bool = False) -> Any:
         hermitian = Complex(a.real, tril(a.imag, -1))
         return _as_complex(cholesky(_as_real(hermitian, 2)), a, 2)
 
-    def work(j: Any, e: Any, u: Any) -> None:
-        panel = a[..., j:, j:e].mT - u[..., :j, j:e].mT @ u[..., :j, j:]
-        u[..., j:e, j:] = _upper_factor(panel)
-
     def back(g: Tensor) -> list[Tensor]:
         inner = result.mT @ tril(g)
         inner = tril(inner) - inner * eye(a.shape[-1], dtype=a.dtype) / 2
         s = solve(result.mT, solve(result.mT, inner).mT)
         return [tril(s) + triu(s, 1).mT]
 
-    (u,) = _by_panels(a.shape[-1], work, zeros(a.shape, a.dtype))
+    u = _upper_factor(a)
     faults = (~(diagonal(u, 0, -2, -1) > 0)).any(-1).sum()
     lower = checked(u.mT, faults, "matrices that are not positive definite", "cholesky")
     result = with_gradient(lower, [a], back)
     return result
 
 
+@_with_writes
 def _eliminated(w: Tensor) -> tuple[Tensor, Tensor]:
     """Gauss's upper triangle of a matrix that is at least as wide as high, and its pivots' rows.
 
     No row moves. A pivot's row just stops being `free`, and its later multipliers are 0.
     """
     *batch, n, _ = w.shape
+    u, factors = zeros(w.shape, w.dtype), zeros([*batch, n, n], w.dtype)
+    order, free = zeros([*batch, n], "int64"), full([*batch, n], True)
 
-    def work(j: Any, e: Any, *arrays: Any) -> None:
-        u, factors, order, _ = arrays
+    def eliminate_panel(j: Any, e: Any) -> None:
         panel = w[..., j:e].mT - u[..., :j, j:e].mT @ factors[..., :j, :]
 
-        def eliminate(t: Any, state: Sequence[Any]) -> Sequence[Any]:
-            u, factors, order, free = state
-            column = panel[..., t - j, :] - np.vecmat(u[..., j:t, t], factors[..., j:t, :])
+        def eliminate(t: Any) -> None:
+            column = panel[..., t - j, :] - vecmat(u[..., j:t, t], factors[..., j:t, :])
             row = np.where(free, abs(column), -1).argmax(-1, keepdims=True)
-            pivot = take_along_axis(column, row)
+            pivot = _picked(column, row)
             order[..., t] = row[..., 0]
-            factors[..., t, :] = np.where(free, column / np.where(pivot == 0, 1, pivot), 0)
-            free &= arange(n) != row
-            own, above = (
-                take_along_axis(x, row[..., None])[..., 0] for x in (panel, factors[..., j:t, :])
-            )
-            rest = own - np.vecmat(above, u[..., j:t, j:e])
+            factors[..., t, :] = np.where(free, column * (1 / np.where(pivot == 0, 1, pivot)), 0)
+            free[...] = free & (arange(n) != row)
+            own, above = (_picked(x, row[..., None])[..., 0] for x in (panel, factors[..., j:t, :]))
+            rest = own - vecmat(above, u[..., j:t, j:e])
             u[..., t, j:e] = np.where(arange(e - j) == t - j, pivot, rest)
-            return state
 
-        for own, new in zip(arrays, fori_loop(j, e, eliminate, arrays), strict=True):
-            own[...] = new
-        rows = order[..., j:e]
-        lower = take_along_axis(factors[..., :e, :], rows[..., None, :]).mT
-        right = take_along_axis(w[..., e:], rows[..., None], -2) - lower[..., :j] @ u[..., :j, e:]
-        u[..., j:e, e:] = _substituted(lower[..., j:e], right)
+        _each(j, e, eliminate)
+        rows = order[..., None, j:e]
+        lower = _picked(factors[..., :e, :], rows).mT
+        right = _picked(w[..., e:].mT, rows).mT - lower[..., :j] @ u[..., :j, e:]
 
-    start = zeros(w.shape, w.dtype), zeros([*batch, n, n], w.dtype), zeros([*batch, n], "int64")
-    u, _, order, _ = _by_panels(n, work, *start, full([*batch, n], True))
+        def substitute(t: Any) -> None:
+            known = vecmat(lower[..., t - j, j:t], u[..., j:t, e:])
+            u[..., t, e:] = right[..., t - j, :] - known
+
+        _each(j, e, substitute)
+
+    _by_panels(n, eliminate_panel)
     return u, order
+
+
+def _picked(x: Any, positions: Any) -> Tensor:
+    return take_along_axis(x, positions.clip(0, x.shape[-1] - 1))
+
+
+@_with_writes
+def _substituted(lower: Tensor, right: Tensor) -> Tensor:
+    """Solves a triangular system."""
+    y = zeros(right.shape, right.dtype)
+
+    def solve_panel(j: Any, e: Any) -> None:
+        rest = right[..., j:e, :] - lower[..., j:e, :j] @ y[..., :j, :]
+
+        def solve_row(t: Any) -> None:
+            row = rest[..., t - j, :] - vecmat(lower[..., t, j:t], y[..., j:t, :])
+            y[..., t, :] = row * (1 / lower[..., t, t, None])
+
+        _each(j, e, solve_row)
+
+    _by_panels(lower.shape[-1], solve_panel)
+    return y  # type: ignore[no-any-return]
 
 
 def solve(x: object, b: object) -> Any:
@@ -174,17 +178,12 @@ def solve(x: object, b: object) -> Any:
     a, right = (astype(broadcast_to(y, [*batch, n, y.shape[-1]]), dtype) for y in (a, right))
     u, _ = _eliminated(concatenate([a, right], -1))
     # Upside down, an upper triangle is a lower one.
-    lower, known = u[..., ::-1, :n][..., ::-1], u[..., ::-1, n:]
-
-    def work(j: Any, e: Any, y: Any) -> None:
-        rest = known[..., j:e, :] - lower[..., j:e, :j] @ y[..., :j, :]
-        y[..., j:e, :] = _substituted(lower[..., j:e, j:e], rest)
+    y = _substituted(u[..., ::-1, :n][..., ::-1], u[..., ::-1, n:])
 
     def back(g: Tensor) -> list[Tensor]:
         of_right = solve(a.mT, g)
         return [-(of_right @ result.mT), of_right]
 
-    (y,) = _by_panels(n, work, zeros(right.shape, dtype))
     faults = (diagonal(u, 0, -2, -1) == 0).any(-1).sum()
     found = checked(y[..., ::-1, :], faults, "singular matrices", "solve")
     result = with_gradient(found, [a, right], back)

@@ -14,17 +14,15 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 import tvmfront as tv
 
 from ...analysis import algebra
 from ...analysis.facts import Facts
 from ...analysis.term import ONE, ZERO, Term, Var, linear, order_of
-from ...ast import meaning, tracer
+from ...ast import tracer
 from ...ast.expr import Expr, as_expr, subexpressions
+from ...ast.meaning import value_at
 from ...ast.table import COMPARISONS, Op
-from ...base import dtypes
 from ...base.errors import DefinitionError
 from ...ops.shapes import Dim, term_of
 
@@ -43,18 +41,6 @@ class NeedsValues(DefinitionError):
     def __init__(self, names: Sequence[str]) -> None:
         super().__init__(f"it needs the value of {', '.join(names)}")
         self.names = names
-
-
-def value_at(expr: object, sizes: Mapping[str, int]) -> Any:
-    values: dict[Expr, Any] = {}
-    with np.errstate(all="ignore"):
-        for node in subexpressions([root := as_expr(expr)]):
-            if node._args:
-                values[node] = meaning.apply(node._op, node._dtype, [values[x] for x in node._args])
-            else:
-                number = sizes[node._attr] if node._op is Op.SIZE else node._attr
-                values[node] = np.array(number, dtypes.to_numpy(node._dtype))
-    return values[root].item()
 
 
 def _sizes_of(expr: Expr) -> list[str] | None:

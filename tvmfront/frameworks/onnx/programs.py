@@ -12,13 +12,14 @@ import onnx
 import tvmfront as tv
 
 from ...ast.expr import Expr
+from ...ast.meaning import value_at
 from ...ast.table import Op
 from ...ast.tensor import Tensor
 from ...base.arrays import Array
 from ...base.errors import DefinitionError
 from ...ops.shapes import Dim
 from . import files, known
-from .assumptions import Assumptions, NeedsValues, value_at
+from .assumptions import Assumptions, NeedsValues
 from .graphs import Graphs
 
 Shapes = Mapping[str, Sequence[int]]

@@ -11,8 +11,10 @@ from ...analysis.program import Program
 from ...analysis.term import ZERO, Term, Var
 from ...ast.control import Loop, Write
 from ...ast.expr import LoopVariable, subexpressions
+from ...ast.meaning import value_at
 from ...ast.procedures import CustomStage, Subprogram, TileMap
 from ...ast.signature import sizes_in
+from ...base.limits import MAX_SIZE
 from ...base.target import Target
 from ...planning.groups import groups_of
 from ...planning.homes import Homes
@@ -87,8 +89,12 @@ def _planned(program: Program, outer: Plan) -> Plan:
     """A loop's variable is taken to be halfway through its range."""
     sizes = dict(outer.schedule.typical)
     for variable in (x for x in program.parameters if isinstance(x, LoopVariable)):
-        ends = (sizes.get(x.name, 0) for x in sizes_in(subexpressions(variable._bounds)))
-        sizes.setdefault(variable.name, max(ends, default=0) // 2 or _TYPICAL_INDEX)
+        used = {x.name for x in sizes_in(subexpressions(variable._bounds))}
+        ends = [value_at(x, sizes) for x in variable._bounds] if used <= sizes.keys() else []
+        middle = (
+            sum(max(x, 0) for x in ends) // 2 if used and max(ends, default=0) < MAX_SIZE else 0
+        )
+        sizes.setdefault(variable.name, middle or _TYPICAL_INDEX)
     schedule = complete(Schedule._of(program, sizes), outer.target, Choices(None))
     return Plan(schedule, outer.target)
 
