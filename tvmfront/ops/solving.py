@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..ast import functions
+from ..ast.compute import compute
+from ..ast.expr import Expr
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError
@@ -16,12 +20,13 @@ from .arranging import broadcast_to, concatenate, reshape, stack
 from .complexes import Complex, as_complex, is_complex
 from .control import fori_loop
 from .creating import arange, asarray, eye, zeros
-from .elementwise import as_floats, astype, checked, copy, full, with_gradient
+from .elementwise import as_floats, astype, at, checked, copy, with_gradient
 from .indexing import take_along_axis
 from .patterns import diagonal, tril, triu
 from .products import vecmat
+from .putting import put_along_axis
 
-_PANEL = 48
+_PANEL, _TINY = 48, 4
 
 
 class SlogdetResult(NamedTuple):
@@ -57,8 +62,15 @@ def _each(start: Any, stop: Any, work: Callable[[Any], None]) -> None:
 
 
 def _by_panels(n: Any, work: Callable[[Any, Any], None]) -> None:
+    if shapes.turns_out(n <= _PANEL):
+        return work(0, n)
     count = (n + (_PANEL - 1)) // _PANEL
-    _each(0, count, lambda k: work(k * _PANEL, functions.minimum((k + 1) * _PANEL, n)))
+    return _each(0, count, lambda k: work(k * _PANEL, functions.minimum((k + 1) * _PANEL, n)))
+
+
+def _less(x: Any, a: Any, b: Any) -> Any:
+    """`x - a @ b`, with no product to compile if there is only one panel."""
+    return x if isinstance(a.shape[-1], int) and not a.shape[-1] else x - a @ b
 
 
 def _with_writes(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -71,7 +83,7 @@ def _upper_factor(a: Tensor) -> Tensor:
     u = zeros(a.shape, a.dtype)
 
     def factor_panel(j: Any, e: Any) -> None:
-        panel = a[..., j:, j:e].mT - u[..., :j, j:e].mT @ u[..., :j, j:]
+        panel = _less(a[..., j:, j:e].mT, u[..., :j, j:e].mT, u[..., :j, j:])
 
         def factor_row(t: Any) -> None:
             row = panel[..., t - j, t - j :] - vecmat(u[..., j:t, t], u[..., j:t, t:])
@@ -108,43 +120,70 @@ def cholesky(x: object, upper: bool = False) -> Any:
 def _eliminated(w: Tensor) -> tuple[Tensor, Tensor]:
     """Gauss's upper triangle of a matrix that is at least as wide as high, and its pivots' rows.
 
-    No row moves. A pivot's row just stops being `free`, and its later multipliers are 0.
+    This is Crout's order. `factors` has the multipliers, with a row for each column of `w`.
     """
     *batch, n, _ = w.shape
     u, factors = zeros(w.shape, w.dtype), zeros([*batch, n, n], w.dtype)
-    order, free = zeros([*batch, n], "int64"), full([*batch, n], True)
+    order = copy(broadcast_to(arange(n), [*batch, 1, n]))
+
+    def rows_of(x: Any, places: Any) -> Any:
+        return take_along_axis(x, places.mT.clip(0, n - 1), -2)
 
     def eliminate_panel(j: Any, e: Any) -> None:
-        panel = w[..., j:e].mT - u[..., :j, j:e].mT @ factors[..., :j, :]
+        given = rows_of(w[..., j:e], order[..., j:]).mT
+        factors[..., j:e, j:] = _less(given, u[..., :j, j:e].mT, factors[..., :j, j:])
 
         def eliminate(t: Any) -> None:
-            column = panel[..., t - j, :] - vecmat(u[..., j:t, t], factors[..., j:t, :])
-            row = np.where(free, abs(column), -1).argmax(-1, keepdims=True)
-            pivot = _picked(column, row)
-            order[..., t] = row[..., 0]
-            factors[..., t, :] = np.where(free, column * (1 / np.where(pivot == 0, 1, pivot)), 0)
-            free[...] = free & (arange(n) != row)
-            own, above = (_picked(x, row[..., None])[..., 0] for x in (panel, factors[..., j:t, :]))
-            rest = own - vecmat(above, u[..., j:t, j:e])
-            u[..., t, j:e] = np.where(arange(e - j) == t - j, pivot, rest)
+            factors[..., t, t:] -= vecmat(u[..., j:t, t], factors[..., j:t, t:])
+            best = (abs(factors[..., t, None, t:]).argmax(-1, keepdims=True) + t).clip(0, n - 1)
+            for x in factors[..., :e, :], order:
+                own, other = copy(x[..., t, None]), take_along_axis(x, best)
+                put_along_axis(x, best, own, -1)
+                x[..., t, None] = other
+            pivot = copy(factors[..., t, t, None])
+            rest = factors[..., t:e, t] - vecmat(factors[..., j:t, t], u[..., j:t, t:e])
+            u[..., t, t:e] = np.where(arange(e - t) == 0, pivot, rest)
+            factors[..., t, t:] *= 1 / np.where(pivot == 0, 1, pivot)
 
         _each(j, e, eliminate)
-        rows = order[..., None, j:e]
-        lower = _picked(factors[..., :e, :], rows).mT
-        right = _picked(w[..., e:].mT, rows).mT - lower[..., :j] @ u[..., :j, e:]
+        given = rows_of(w[..., e:], order[..., j:e])
+        right = _less(given, factors[..., :j, j:e].mT, u[..., :j, e:])
 
         def substitute(t: Any) -> None:
-            known = vecmat(lower[..., t - j, j:t], u[..., j:t, e:])
-            u[..., t, e:] = right[..., t - j, :] - known
+            u[..., t, e:] = right[..., t - j, :] - vecmat(factors[..., j:t, t], u[..., j:t, e:])
 
         _each(j, e, substitute)
 
     _by_panels(n, eliminate_panel)
-    return u, order
+    return u, order[..., 0, :]
 
 
-def _picked(x: Any, positions: Any) -> Tensor:
-    return take_along_axis(x, positions.clip(0, x.shape[-1] - 1))
+def _solved_in_registers(a: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """For tiny matrices, all the steps in one stage. It also says which have no inverse."""
+    n, (*batch, _, columns) = int(a.shape[-1]), right.shape
+
+    def solution(*i: Expr) -> list[Any]:
+        b = i[:-1]
+        rows = [
+            [*(at(a, [*b, r, c]) for c in range(n)), at(right, [*b, r, i[-1]])] for r in range(n)
+        ]
+        for t in range(n):
+            for r in range(t + 1, n):
+                better, pair = abs(rows[r][t]) > abs(rows[t][t]), (rows[t], rows[r])
+                rows[r], rows[t] = (
+                    [*map(functools.partial(functions.where, better), *pair[::k])] for k in (1, -1)
+                )
+            for r in range(t + 1, n):
+                factor = rows[r][t] * (1 / rows[t][t])
+                rows[r] = [x - factor * y for x, y in zip(rows[r], rows[t], strict=True)]
+        found: list[Any] = []
+        for t, row in reversed([*enumerate(rows)]):
+            rest = functools.reduce(operator.sub, map(operator.mul, row[t + 1 : n], found), row[n])
+            found.insert(0, rest * (1 / row[t]))
+        return [*found, functools.reduce(operator.or_, (rows[t][t] == 0 for t in range(n)))]
+
+    *unknowns, singular = compute([*batch, columns], solution, "solve")
+    return stack(unknowns, -2), singular
 
 
 @_with_writes
@@ -153,7 +192,7 @@ def _substituted(lower: Tensor, right: Tensor) -> Tensor:
     y = zeros(right.shape, right.dtype)
 
     def solve_panel(j: Any, e: Any) -> None:
-        rest = right[..., j:e, :] - lower[..., j:e, :j] @ y[..., :j, :]
+        rest = _less(right[..., j:e, :], lower[..., j:e, :j], y[..., :j, :])
 
         def solve_row(t: Any) -> None:
             row = rest[..., t - j, :] - vecmat(lower[..., t, j:t], y[..., j:t, :])
@@ -176,16 +215,19 @@ def solve(x: object, b: object) -> Any:
     batch = shapes.broadcast([a.shape[:-2], right.shape[:-2]], "solve")
     dtype = dtypes.promote(a.dtype, right.dtype)
     a, right = (astype(broadcast_to(y, [*batch, n, y.shape[-1]]), dtype) for y in (a, right))
-    u, _ = _eliminated(concatenate([a, right], -1))
-    # Upside down, an upper triangle is a lower one.
-    y = _substituted(u[..., ::-1, :n][..., ::-1], u[..., ::-1, n:])
+    if shapes.turns_out((n > 0) & (n <= _TINY)):
+        found, singular = _solved_in_registers(a, right)
+    else:
+        u, _ = _eliminated(concatenate([a, right], -1))
+        # Upside down, an upper triangle is a lower one.
+        found = _substituted(u[..., ::-1, :n][..., ::-1], u[..., ::-1, n:])[..., ::-1, :]
+        singular = diagonal(u, 0, -2, -1) == 0
 
     def back(g: Tensor) -> list[Tensor]:
         of_right = solve(a.mT, g)
         return [-(of_right @ result.mT), of_right]
 
-    faults = (diagonal(u, 0, -2, -1) == 0).any(-1).sum()
-    found = checked(y[..., ::-1, :], faults, "singular matrices", "solve")
+    found = checked(found, singular.any(-1).sum(), "singular matrices", "solve")
     result = with_gradient(found, [a, right], back)
     return result
 
