@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..base import dtypes
 from ..directives.summary import Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
@@ -10,7 +11,7 @@ from .forms import contraction_in
 from .graph import count_at_most, is_one_to_one
 from .loops import vector_axis
 
-_MOST_TERMS = 49
+_MOST_TERMS, _MOST_FLOATS = 49, 25
 # Of all the terms together, in instructions.
 _LARGEST_BODY = 600
 
@@ -21,7 +22,9 @@ def unroll_windows(s: Schedule, choices: Choices) -> None:
         return
     summaries = s.summaries()
     for stage, summary in summaries.items():
-        if _is_a_small_window(stage, summary) and choices.whether(stage, "unroll_window"):
+        if not _is_a_small_window(stage, summary):
+            continue
+        if choices.whether(stage, "unroll_window", not _would_wait(stage, summary)):
             stage.unroll_reduction()
             uses = [(x, y) for x in summaries for y in summaries[x].reads if y.stage == stage.name]
             if len(uses) == 1 and not stage.is_output:
@@ -29,6 +32,13 @@ def unroll_windows(s: Schedule, choices: Choices) -> None:
                 own = summaries[reader]
                 if own.kind == "plain" and is_one_to_one(read, reader, own):
                     stage.compute_inline()
+
+
+def _would_wait(stage: Stage, summary: Summary) -> bool:
+    """A long sum of floats waits on itself, unless several channels are summed side by side."""
+    is_long = count_at_most(summary, stage.reduce_axes) > _MOST_FLOATS
+    has_channels = vector_axis(summary, stage.axes) < len(stage.axes) - 1
+    return is_long and dtypes.is_float(summary.dtypes[0]) and not has_channels
 
 
 def _is_a_small_window(stage: Stage, summary: Summary) -> bool:
