@@ -33,56 +33,8 @@ from .jitting.jitted import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
 from .ops.control import cond, fori_loop, while_loop
 from .ops.elementwise import arange, full, stop_gradient
-from .ops.functions import MATH as _MATH
-from .ops.functions import (
-    abs,
-    arccos,
-    arccosh,
-    arcsin,
-    arcsinh,
-    arctan,
-    arctan2,
-    arctanh,
-    cbrt,
-    ceil,
-    clip,
-    copysign,
-    cos,
-    cosh,
-    erf,
-    exp,
-    exp2,
-    expm1,
-    floor,
-    hypot,
-    isfinite,
-    isinf,
-    isnan,
-    log,
-    log1p,
-    log2,
-    log10,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    power,
-    round,
-    rsqrt,
-    sigmoid,
-    sign,
-    signbit,
-    sin,
-    sinh,
-    sqrt,
-    square,
-    tan,
-    tanh,
-    trunc,
-    where,
-)
+from .ops.functions import *
+from .ops.functions import _MATH
 from .ops.indexing import take
 from .ops.networks import avg_pool2d, conv2d, layer_norm, log_softmax, max_pool2d, softmax
 from .ops.products import einsum, matmul
