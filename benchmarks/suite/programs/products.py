@@ -46,12 +46,33 @@ def bfloat16_matmul() -> Workload:
     return Workload(lambda a, b: a @ b, (), [a, b], peers, check=close_in_bfloat16)
 
 
+def in_onnx_runtime(a: np.ndarray, b: np.ndarray) -> Callable:
+    import onnxruntime
+    from onnx import TensorProto, helper
+
+    inputs = [helper.make_tensor_value_info(x, TensorProto.INT8, None) for x in "ab"]
+    result = helper.make_tensor_value_info("c", TensorProto.INT32, None)
+    node = helper.make_node("MatMulInteger", ["a", "b"], ["c"])
+    graph = helper.make_graph([node], "product", inputs, [result])
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Without VNNI, its usual kernel saturates, and gives other answers.
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda: session.run(None, {"a": a, "b": b})[0]
+
+
 def int8_matmul() -> Workload:
     def product(a, b):
         return a.astype(np.int32) @ b.astype(np.int32)
 
     a, b = (copy_of(rng.integers(-128, 128, x, np.int8)) for x in ((512, 768), (768, 3072)))
-    peers = functools.partial(torch_products, torch._int_mm, a, b, "int32")
+
+    def peers() -> dict[str, Callable]:
+        found = torch_products(torch._int_mm, a, b, "int32")
+        return found | {"ONNX Runtime": in_onnx_runtime(a, b)}
+
     return Workload(product, (), [a, b], peers, check=functools.partial(within, 0))
 
 
