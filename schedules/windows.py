@@ -24,7 +24,7 @@ def unroll_windows(s: Schedule, choices: Choices) -> None:
     for stage, summary in summaries.items():
         if not _is_a_small_window(stage, summary):
             continue
-        if choices.whether(stage, "unroll_window", not _would_wait(stage, summary)):
+        if choices.whether(stage, "unroll_reduction", not _would_wait(stage, summary)):
             stage.unroll_reduction()
             uses = [(x, y) for x in summaries for y in summaries[x].reads if y.stage == stage.name]
             if len(uses) == 1 and not stage.is_output:
