@@ -184,7 +184,9 @@ class Definition(NamedTuple):
             terms += (*self.reducer.combined, *self.reducer.identity)
         if any(var.is_outermost for term in terms for var in term.free):
             return False
-        return sum(map(_bytes, self.fields)) <= sum(map(_bytes, read)) + _SMALL_TABLE_BYTES
+        # Some dot-product instructions take 8-bit weights only as 16-bit terms.
+        allowed = sum(_bytes(x) * (2 if x.dtype in ("int8", "uint8") else 1) for x in read)
+        return sum(map(_bytes, self.fields)) <= allowed + _SMALL_TABLE_BYTES
 
     def rewritten(self, rewrite: Callable[[Term], Term]) -> Definition:
         return self._replace(

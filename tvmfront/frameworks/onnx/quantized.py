@@ -30,7 +30,12 @@ def _spread(parameter: Tensor | None, x: Tensor, axis: int, block_size: int = 0)
 
 
 def _centred(x: Tensor, zero: Tensor | None) -> Any:
-    return cast(x, "int32") if zero is None else cast(x, "int32") - cast(zero, "int32")
+    wide = cast(x, "int32")
+    return wide if zero is None or _is_nothing(zero) else wide - cast(zero, "int32")
+
+
+def _is_nothing(zero: Tensor) -> bool:
+    return not any(known.sources(zero)) and not tv.evaluate(zero, [])().any()
 
 
 def _rounded(x: Tensor, zero: Tensor | None, dtype: str) -> Any:
@@ -89,7 +94,13 @@ def quantize_to_fit(x: Tensor) -> Any:
 def integer_matmul(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Any:
-    return _centred(a, _spread(a_zero, a, -2)) @ _centred(b, _spread(b_zero, b, -1))
+    zero, right = _spread(a_zero, a, -2), _centred(b, _spread(b_zero, b, -1))
+    if zero is None or not known.sources(zero)[0] or known.sources(b)[0] or b.ndim != 2:
+        return _centred(a, zero) @ right
+    # Less a zero point that is found at run time, the terms would need nine bits.
+    sums = tv.sum(b, 0, dtype="int32")
+    sums = sums if b_zero is None else sums - cast(b_zero, "int32") * b.shape[0]
+    return cast(a, "int32") @ right - cast(zero, "int32") * sums
 
 
 @operator("com.microsoft.MatMulIntegerToFloat")
