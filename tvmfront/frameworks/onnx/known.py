@@ -82,6 +82,11 @@ def folded(x: Tensor) -> Tensor:
         return x
 
 
+def stored(x: Tensor) -> Tensor:
+    """A constant with its values, if it depends on nothing else."""
+    return x if any(sources(x)) else tv.constant(tv.evaluate(x, [])())
+
+
 def _elements(x: Tensor, decide: bool) -> Array:
     """With `decide`, comparisons of sizes become assumptions."""
     if x._op.data is not None:

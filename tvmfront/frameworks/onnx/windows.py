@@ -14,8 +14,16 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ...base import dtypes
 from ...ops.shapes import Dim
+from . import known
 from .assumptions import normal, same, usually
-from .layouts import channels_first, channels_last
+from .layouts import (
+    channels_first,
+    channels_last,
+    from_one_row,
+    has_short_rows,
+    in_one_row,
+    in_their_layout,
+)
 from .table import cast, chosen, operator, widened
 
 WINDOW = "kernel_shape", "strides", "dilations", "pads", "auto_pad"
@@ -99,8 +107,8 @@ def convolved(image: Tensor, w: Tensor, group: int, window: dict[str, Any]) -> A
     padded, c = windows.padded(0), tv.reduce_axis(depth, "c")
     filters = w.transpose(*range(2, w.ndim), 1, 0)
     wide, is_depthwise = dtypes.widened(image.dtype), group > 1 and depth == 1
-    if is_depthwise:  # Stored, so that the channels are next to each other.
-        filters = tv.compute(filters.shape, lambda *i: w[(i[-1], i[-2], *i[:-2])], "filters")
+    if is_depthwise:  # So that its channels are next to each other.
+        filters = known.stored(filters)
 
     def element(n: Any, *i: Any) -> Any:
         first = 0 if group == 1 else i[-1] // (features // group) * depth
@@ -111,13 +119,23 @@ def convolved(image: Tensor, w: Tensor, group: int, window: dict[str, Any]) -> A
         )
         return tv.sum(pixel.astype(wide) * factor.astype(wide), axes, dtype=wide)
 
-    return tv.compute((image.shape[0], *windows.counts, features), element, "conv")
+    batch, counts = image.shape[0], windows.counts
+    if is_depthwise or not has_short_rows(counts):
+        return tv.compute((batch, *counts, features), element, "conv")
+    if math.prod(kernel) == 1 and (*counts,) == windows.extents and not any(map(sum, windows.pads)):
+        rows = convolved(in_one_row(image), w.reshape(features, depth, 1), group, {})
+        return from_one_row(rows, counts)
+
+    def pixel(n: Any, p: Any, f: Any) -> Any:
+        return element(n, *(p // math.prod(counts[d + 1 :]) % x for d, x in enumerate(counts)), f)
+
+    return from_one_row(tv.compute((batch, math.prod(counts), features), pixel, "conv"), counts)
 
 
 @operator("Conv", also=WINDOW)
 def conv(x: Tensor, w: Tensor, bias: Tensor | None = None, group: int = 1, **window: Any) -> Any:
-    y = convolved(channels_last(x), w, group, window)
-    return channels_first(cast(y if bias is None else y + bias, x.dtype))
+    total = channels_first(convolved(channels_last(x), w, group, window))
+    return in_their_layout(lambda y: cast(y if bias is None else y + bias, x.dtype), [total])
 
 
 @operator("ConvTranspose")
