@@ -81,6 +81,7 @@ def slices_from_data(A, x):
                 A[i] += 1
             else:
                 last = x[k]
+    y[: ends[1]] += last
     return y, last
 
 

@@ -18,7 +18,7 @@ from ..ast.expr import NoValueError
 from ..ast.tensor import Tensor, next_serial
 from ..base.errors import DefinitionError, user_location
 from ..base.graph import postorder
-from ..ops import bodies, writes
+from ..ops import bodies, shapes, writes
 from . import captures
 from .arguments import ListsNeeded
 from .converting import Site
@@ -38,6 +38,8 @@ class Plan:
         self.failures: dict[Site, list[Exception]] = {}
         # The calls of NumPy whose results must be tensors.
         self.promoted: set[object] = set()
+        # Whether all of the function is a branch, for its sizes from data. None until it is tried.
+        self.is_a_body: bool | None = None
 
 
 class _Compiled(NamedTuple):
@@ -113,8 +115,14 @@ class Attempt:
                 plan.promoted |= calls
                 plan.failures.clear()
                 return True
+        if isinstance(error, shapes.FromData) and plan.is_a_body is None and not plan.is_plain:
+            plan.is_a_body = True
+            return True
         if site := next(self._suspects(error), None):
             plan.failures.setdefault(site, []).append(error)
+        elif plan.is_a_body:
+            plan.is_a_body, plan.failures = False, {}
+            return True
         return site is not None
 
     def _suspects(self, error: Exception) -> Iterator[Site]:

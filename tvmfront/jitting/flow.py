@@ -19,6 +19,7 @@ from ..ast import functions
 from ..ast.expr import Expr, NoValueError, as_expr
 from ..ast.tensor import Tensor
 from ..base import trees
+from ..base.errors import DefinitionError
 from ..base.limits import MAX_SIZE
 from ..ops import bodies, control, writes
 from ..ops.control import State
@@ -31,7 +32,7 @@ from .calls import is_run_time
 from .calls import read as read
 from .calls import refuse_in_a_body as refuse_in_a_body
 from .calls import target as target
-from .converting import FLOW, JUMP, SITES, Site
+from .converting import FLOW, JUMP, RESULT, SITES, Site
 
 # A loop of a fixed length up to this is unrolled, so that its iterations fuse.
 _MOST_UNROLLED, _MOST_UNROLLED_IF_HEAVY, _MOST_COPIES = 32, 4, 64
@@ -74,7 +75,18 @@ def converted(function: Any) -> Callable[..., Any] | None:
 
 def entered(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a function that tvmfront itself calls while it traces."""
-    return callee(function) if attempts.active.get() else function
+    if (attempt := attempts.active.get()) is None:
+        return function
+    if not attempt.plan.is_a_body or bodies.active.get():
+        return callee(function)
+
+    def in_a_body(*args: Any, **options: Any) -> Any:
+        state = control.branch(True, lambda: {RESULT: callee(function)(*args, **options)}, dict)
+        if RESULT not in state:
+            raise DefinitionError("the shape of a result cannot come from data")
+        return state[RESULT]
+
+    return in_a_body
 
 
 def _code_for(function: types.FunctionType) -> tuple[types.CodeType, list[Site]] | None:

@@ -58,6 +58,10 @@ _SPELLED = {Op.SUM: Op.ADD, Op.PRODUCT: Op.MULTIPLY, Op.LEAST: Op.MINIMUM, Op.GR
 _SPELLED |= {Op.QUOTIENT: Op.FLOOR_DIVIDE, Op.MODULO: Op.REMAINDER}
 
 
+class FromData(NoValueError):
+    """Only the body of a loop or a branch can have a size that comes from data."""
+
+
 def term_of(dim: Dim) -> Term:
     """A normal form, in which equal dimensions are mostly one object."""
     terms: dict[Expr, Term] = {}
@@ -262,9 +266,7 @@ def dimension(value: Any, what: str) -> Dim:
         scalars = (x for x in subexpressions([value]) if x._op is Op.SCALAR)
         return normal(as_index(Replacer({x: _looked_at(x) for x in scalars})(value), what))
     if tensors := tensors_read([value]):
-        raise NoValueError(
-            f"{what} uses {value}, but a shape may use only ints and tv.size", *tensors
-        )
+        raise FromData(f"{what} uses {value}, but a shape may use only ints and tv.size", *tensors)
     return integer(value, what) if contains(value, Op.SCALAR) else simplest(as_index(value, what))
 
 
