@@ -1,6 +1,8 @@
 """Python's loops and branches are compiled, and mean what they do in NumPy."""
 
+import itertools
 import math
+import re
 import signal
 
 import numpy as np
@@ -122,6 +124,13 @@ def independent(A, x):
     return y
 
 
+def products(A, x):
+    for (i, j), y in np.ndenumerate(A[:, :4]):
+        x[(i + j) % 6] = (x[i] + y) % 5
+    for i, j in itertools.product(range(1, len(x)), range(len(x) - 1, 0, -2)):
+        A[i, j] += A[i - 1, j]
+
+
 FUNCTIONS = [triangles, jumps, whiles, slices_from_data, rebinding, trading_arguments, settling]
 
 
@@ -129,9 +138,10 @@ def arguments():
     return whole_numbers((6, 6)), whole_numbers(6, seed=3)
 
 
-@pytest.mark.parametrize("function", [*FUNCTIONS, independent])
+@pytest.mark.parametrize("function", [*FUNCTIONS, independent, products])
 def test_results_and_arguments_are_numpys(function):
-    assert "loop" in as_numpy_does(function, *arguments()).kernels[0].explain()
+    (kernel,) = as_numpy_does(function, *arguments()).kernels
+    assert re.search("loop|branch", kernel.explain())
 
 
 def on_any_target(A, x):
@@ -205,6 +215,13 @@ def needs_python(x):
     return sum(parts), y, x, np.ones(size)
 
 
+def tabulated(x):
+    table = np.zeros(100 * x.shape[0])
+    for i in range(100 * x.shape[0]):
+        table[i] = math.comb(i, 2)
+    return x + table[-4:]
+
+
 def factorial(x):
     product = 1
     for k in range(1, 6 * x.shape[0]):
@@ -213,7 +230,7 @@ def factorial(x):
     return x
 
 
-@pytest.mark.parametrize("function", [needs_python, factorial])
+@pytest.mark.parametrize("function", [needs_python, tabulated, factorial])
 def test_a_loop_that_needs_python_is_unrolled(function):
     x = whole_numbers(4, "float64")
     got, wanted = tv.jit(function)(x), function(x)
@@ -247,6 +264,12 @@ def may_be_either(x):
     return a
 
 
+def raises_on_data(x):
+    if x[0] < 0:
+        raise ValueError("it is negative")
+    return x
+
+
 def too_long(x):
     seen = []
     for i in range(1000 * len(x)):
@@ -261,6 +284,7 @@ def too_long(x):
         (grows_on_data, 1, "must keep its type and its shape"),
         (draws_on_data, 2, "random numbers"),
         (may_be_either, 3, "may have changed"),
+        (raises_on_data, 2, "`raise`"),
         (too_long, 2, "too long to unroll.*changing a list"),
     ],
 )

@@ -49,8 +49,8 @@ class _Compiled(NamedTuple):
     rebinds_arrays: bool
 
 
-class TooLong(writes.Forbidden):
-    pass
+class TooLong(DefinitionError):
+    """Plain Python may still run the loop, on NumPy's own arrays."""
 
 
 class Attempt:
@@ -158,7 +158,7 @@ def traced(trace: Callable[[], T], function: object, is_plain: bool = False) -> 
         except Exception as error:
             if isinstance(error, ListsNeeded | writes.Forbidden):
                 raise
-            if not attempt.learns_from(error):
+            if isinstance(error, TooLong) or not attempt.learns_from(error):
                 failure = error
                 break
         finally:

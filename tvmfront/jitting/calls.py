@@ -240,7 +240,9 @@ def _of_numpy(function: Any, /, *args: Any, **options: Any) -> Any:
         )
     if name in _MAKERS and function is getattr(np, name):
         leaves = trees.flatten((args, options))[0]
-        is_symbolic = name in _FILLERS and any(isinstance(x, Expr) for x in leaves)
+        # An unrolled loop may fill it with Python's own values, and it is then a constant.
+        is_open = name in _FILLERS and not attempt.plan.failures
+        is_symbolic = is_open and any(isinstance(x, Expr) for x in leaves)
         if is_promoted or (not attempt.plan.is_plain and (is_symbolic or _any_run_time(leaves))):
             attempt.has_departed = True
             return whole.operations.function(

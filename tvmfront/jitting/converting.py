@@ -26,7 +26,7 @@ _SCOPES: Any = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.While)
 _SEE_THEIR_FRAME = {"locals", "vars", "dir", "eval", "exec"}
-_LAZY = ("range", "len", "enumerate", "zip", "reversed")
+_LAZY = ("range", "len", "enumerate", "zip", "reversed", "product", "ndindex", "ndenumerate")
 _CALL_AT_ONCE = ("compute", "scan", "fori_loop", "while_loop", "cond")
 Block = list[ast.stmt]
 
@@ -272,6 +272,8 @@ class _Blocks:
         before: Block = []
         if isinstance(node, ast.Try) and node.handlers:
             before = _code(node, f"{FLOW}.refuse_in_a_body('`try`')")
+        elif isinstance(node, ast.Raise) or isinstance(getattr(node, "test", None), ast.Constant):
+            before = _code(node, f"{FLOW}.refuse_in_a_body('`raise`')")
         elif shared := sorted(self._outer.keys() & _stored([node])):
             before = _code(
                 node, f"{FLOW}.refuse_in_a_body('setting the outer variable {shared[0]}')"

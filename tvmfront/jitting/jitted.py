@@ -282,7 +282,11 @@ class _Caller(Dispatcher):
         variants = [] if records is None else best_variants(records, signature, place, sizes)
         recipe = Recipe(checked_name(owner._name), signature, variants)
         if not variants and is_large(leaves, signature, sizes):
-            recipe = recipe._replace(sizes=typical(sizes))
+            # A count of steps is not worth a kernel of its own.
+            counts = traced.trace.keywords(signature.sizes)
+            recipe = recipe._replace(
+                sizes=typical({x: n for x, n in sizes.items() if x not in counts})
+            )
         schedules: list[Schedule] = []
         for output, n in zip(outputs, reused, strict=False):
             if n is None or kinds[n].strided:

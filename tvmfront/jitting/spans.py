@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..ast import functions
-from ..ast.expr import Expr, as_expr, as_index, contains
+from ..ast.expr import Expr, as_expr, as_index, binary, contains
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
@@ -110,9 +111,50 @@ def _reversed(items: Any) -> Any:
     return Span(span.length - 1, -1, -1, span.nth, backward)
 
 
+def _product(*several: Any, repeat: int = 1) -> Any:
+    def tuples() -> Iterator[Any]:
+        return itertools.product(*map(plain, several), repeat=repeat)
+
+    spans = [each for each in map(span_of, several) if each]
+    if not spans or len(spans) < len(several):
+        return tuples()
+    lengths = [span.length for span in spans] * repeat
+
+    def item(n: Any) -> tuple[Any, ...]:
+        places: list[Any] = []
+        for length in lengths[:0:-1]:
+            n, place = divmod(n, length) if isinstance(n, int) else _divided(n, length)
+            places.insert(0, place)
+        return tuple(map(Span.nth, spans * repeat, [n, *places]))
+
+    return Span(0, shapes.product(lengths), 1, item, tuples)
+
+
+def _divided(n: Expr, length: Any) -> tuple[Expr, Expr]:
+    """Not Python's own, which would check for a length of 0."""
+    return binary(Op.FLOOR_DIVIDE, n, length), binary(Op.REMAINDER, n, length)
+
+
+def _ndindex(*shape: Any) -> Any:
+    return _product(
+        *map(_range, shape[0] if len(shape) == 1 and type(shape[0]) is tuple else shape)
+    )
+
+
+def _ndenumerate(array: Any) -> Any:
+    if not isinstance(array, Tensor) or not array.ndim:
+        return np.ndenumerate(array)
+    span = _ndindex(array.shape)
+    return span._replace(
+        item=lambda n: ((key := span.item(n)), array[key]),
+        plain=lambda: ((key, array[key]) for key in span.plain()),
+    )
+
+
 def _len(items: Any) -> Any:
     return items.shape[0] if isinstance(items, Tensor) and items.ndim else len(plain(items))
 
 
 LAZY: dict[Any, Callable[..., Any]] = {range: _range, enumerate: _enumerate, zip: _zip}
-LAZY |= {reversed: _reversed, len: _len}
+LAZY |= {reversed: _reversed, len: _len, itertools.product: _product}
+LAZY |= {np.ndindex: _ndindex, np.ndenumerate: _ndenumerate}

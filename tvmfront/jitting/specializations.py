@@ -9,13 +9,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..ast.signature import Signature
+from ..ast.control import Loop
+from ..ast.signature import Signature, operations
+from ..ast.tensor import Operation
 from ..base import trees
 from ..base.target import Target
 from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
 from ..schedules.sizes import are_alike, scheduled, typical
+from ..scheduling.in_place import can_overwrite
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
 from . import tracing
@@ -27,6 +30,7 @@ from .tracing import Trace
 
 # A trace is scheduled for at most this many very different shapes, of at least this many elements.
 _MOST_STEERED, _WORTH_STEERING = 4, 1 << 15
+_DEEP_NEST = 4
 
 
 class Specialization(NamedTuple):
@@ -48,7 +52,7 @@ def steered(
 ) -> Specialization:
     """Of those that are right for a call, newest first, one that suits its sizes; or a new one."""
     last, recipe = found[0], found[0].recipe
-    if recipe.variants or recipe.signature.lives_in:
+    if recipe.variants:
         return found[-1]
     sizes = typical(last.trace.sizes_at(recipe.signature.sizes, values))
     if not is_large(leaves, recipe.signature, sizes):
@@ -57,18 +61,32 @@ def steered(
     if suited or len(found) >= _MOST_STEERED:
         return suited or found[-1]
     recipe = recipe._replace(sizes=sizes)
-    wanted = _directives(recipe, place)
-    same = next((x.kernel for x in found if _directives(x.recipe, place) == wanted), None)
+    schedules, machine = schedules_of(recipe, place), devices.resolve(place)
+    pairs = recipe.signature.lives_in.items()
+    if not all(can_overwrite(each, *pair, machine) for each in schedules for pair in pairs):
+        return found[-1]
+    wanted = [each.to_json() for each in schedules]
+    # The directives do not show how the bodies of loops were steered.
+    rivals = (x for x in found if not (x.recipe.sizes and _depth(recipe.signature.operations)))
+    same = next((x.kernel for x in rivals if _directives(x.recipe, place) == wanted), None)
     return last._replace(kernel=same or build(recipe), recipe=recipe)
 
 
 def is_large(leaves: Iterable[object], signature: Signature, sizes: Mapping[str, int]) -> bool:
-    """Small arguments can make much work, as in a comparison of all pairs."""
+    """Small arguments can make much work, as in a comparison of all pairs or a nest of loops."""
+    if _depth(signature.operations) >= _DEEP_NEST:
+        return True
     arrays = (each.shape for each in leaves if isinstance(each, np.ndarray | DeviceArray))
     shapes = (
         [sizes.get(getattr(x, "name", ""), 1) for x in op.shape] for op in signature.operations
     )
     return any(math.prod(shape) >= _WORTH_STEERING for shape in itertools.chain(arrays, shapes))
+
+
+def _depth(ops: Iterable[Operation]) -> int:
+    """Of the run-time loops among them."""
+    loops = {op.procedure for op in ops if isinstance(op.procedure, Loop)}
+    return max((x.steps.repeats + _depth(operations(x.roots)) for x in loops), default=0)
 
 
 def schedules_of(recipe: Recipe, place: Target | devices.Device) -> list[Schedule]:

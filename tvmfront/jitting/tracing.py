@@ -164,11 +164,9 @@ class Trace:
         return list(map(replaced, results))
 
     def sizes_at(self, sizes: Iterable[Variable], values: Sequence[Any]) -> dict[str, int]:
-        """By their names, what those of the arguments are in another call."""
+        """By their names, what those of the arrays are in a call."""
         found = {size.name: self._sources[size] for size in sizes if size in self._sources}
-        return {
-            x: int(values[n]) if dim is None else values[n][dim] for x, (n, dim) in found.items()
-        }
+        return {name: values[n][dim] for name, (n, dim) in found.items() if dim is not None}
 
     def fits(self, values: Sequence[Any]) -> bool:
         """Whether the function would do the same with these sizes and scalars."""

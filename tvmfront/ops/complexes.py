@@ -50,6 +50,10 @@ class Complex(Compound):
     def shape(self) -> tuple[Any, ...]:
         return self.real.shape if isinstance(self.real, Tensor) else ()
 
+    @shape.setter
+    def shape(self, shape: object) -> None:
+        as_tensor(self.real).shape = shape
+
     def astype(self, dtype: object, copy: bool = True) -> Any:
         if (part := part_type(dtype)) is None:
             return self != 0 if dtypes.parse(dtype) == "bool" else self.real.astype(dtype)

@@ -33,6 +33,7 @@ _BETWEEN_POLLS = 4096
 _BETWEEN_POLLS_WITH_ROWS = 16
 _POLL = ir.Call("poll")
 _ALIGNMENT = 16
+_OFFSETS = (0, limits.MAX_INDEX // 4)
 
 _WriteStages = Callable[..., list[RootStage]]
 
@@ -86,9 +87,9 @@ class LoopWriter:
             return (*code, *in_parallel(loop))
         run = self._until_it_stops(loop)
         for own in trading.moved:
-            ends, rest = (trading.place(own), self._given[own].at(ZERO)), (size_of(own), target)
-            run = (*copied(*ends, *rest, self._threaded), *run)
-            run += copied(*ends[::-1], *rest, self._threaded)
+            (first, to), (last, source) = trading.place(own), trading.place(own)
+            home, rest = self._given[own].at(ZERO), (size_of(own), target, self._threaded)
+            run = (first, *copied(to, home, *rest), *run, last, *copied(home, source, *rest))
         rooms = [ir.Allocate(fresh[x], (size_of(x),)) for x in copying.values() if x in spares]
         run = ir.scoped([*rooms, *trading.allocations()], (*trading.start(), *run))
         return (*code, ir.If(below(0, count), run))
@@ -191,15 +192,16 @@ class _Trading:
             while field not in self._pools:
                 ring.append(field)
                 self._pools[field], field = pool, self._next[field]
-        span = (0, limits.MAX_INDEX // 4)
-        self._starts = {x: Var("slot", span) for x in self._fields}
+        self._starts = {x: Var("slot", _OFFSETS) for x in self._fields}
         self.lets = [ir.Let(self._starts[x], self._entry(x)) for x in self._fields]
 
     def _entry(self, field: Field) -> Term:
         return self._table.at(const(self._fields.index(field)))
 
-    def place(self, field: Field) -> Term:
-        return self._pools[field].at(self._entry(field))
+    def place(self, field: Field) -> tuple[ir.Let, Term]:
+        """Where its slot starts now. The host reads the table, which a device cannot."""
+        let = ir.Let(Var("slot", _OFFSETS), self._entry(field))
+        return let, self._pools[field].at(let.var)
 
     def allocations(self) -> list[ir.Allocate]:
         found = [ir.Allocate(self._table, (const(len(self._fields)),))] if self.moved else []
