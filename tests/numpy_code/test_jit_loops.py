@@ -201,8 +201,11 @@ class Counter:
 def needs_python(x):
     n, parts, counter, names = x.shape[0], [], Counter(), {"w1": 5}
     y = x
-    for i in range(n):
-        parts.append(x * i)
+    try:
+        for i in range(n):
+            parts.append(x * i)
+    except Exception:
+        parts = [x]
     for _ in range(n):
         y = y + counter.bump()
     for i in range(n):

@@ -147,7 +147,8 @@ def test_what_numpy_refuses_is_refused(other, message):
 
 
 @pytest.mark.parametrize(
-    "view", [np.ravel, lambda y: y.reshape(-1), lambda y: np.einsum("ii->i", y)]
+    "view",
+    [np.ravel, np.ascontiguousarray, lambda y: y.reshape(-1), lambda y: np.einsum("ii->i", y)],
 )
 @pytest.mark.parametrize("written", [0, 1])
 def test_a_view_that_may_be_a_copy_is_refused(view, written):

@@ -42,6 +42,8 @@ _MAKERS = _FILLERS | {"arange", "array", "asarray", "asanyarray", "ascontiguousa
 _MAKERS |= {"eye", "identity", "tri"}
 _MATH = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "pow": "power"}
 _MATH |= {"asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh"}
+# This one rounds its quotient, and NumPy's does not.
+_MATH |= {"remainder": ""}
 
 
 def is_run_time(value: object) -> bool:

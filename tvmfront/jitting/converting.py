@@ -272,6 +272,8 @@ class _Blocks:
         before: Block = []
         if isinstance(node, ast.Try) and node.handlers:
             before = _code(node, f"{FLOW}.refuse_in_a_body('`try`')")
+            for handler in node.handlers:
+                handler.body[:0] = _code(handler, f"{FLOW}.pass_on_a_refusal()")
         elif isinstance(node, ast.Raise) or isinstance(getattr(node, "test", None), ast.Constant):
             before = _code(node, f"{FLOW}.refuse_in_a_body('`raise`')")
         elif shared := sorted(self._outer.keys() & _stored([node])):

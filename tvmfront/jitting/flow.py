@@ -161,6 +161,14 @@ def _attempt_for(condition: object) -> Attempt | None:
     return attempt
 
 
+def pass_on_a_refusal() -> None:
+    """A handler must not catch what plain Python would never have raised."""
+    attempt, error = attempts.active.get(), sys.exception()
+    is_ours = isinstance(error, DefinitionError | NameError) and attempt and attempt.has_departed
+    if error and (is_ours or isinstance(error, writes.NeedsATensor)):
+        raise error
+
+
 def if_(site: Site, condition: Any, if_true: _Block, if_false: _Block) -> None:
     if not _attempt_for(condition):
         (if_true if condition else if_false)()

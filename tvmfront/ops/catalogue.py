@@ -61,7 +61,8 @@ KINDS: dict[str, _Functions] = {
     "New tensors": _of(creating, "zeros ones empty full zeros_like ones_like empty_like full_like")
     | _of(creating, "array asarray arange linspace logspace geomspace eye identity tri meshgrid")
     | _of(creating, "ix_ vander")
-    | dict.fromkeys(("asanyarray", "ascontiguousarray"), asarray)
+    | {"asanyarray": asarray}
+    | _of(creating, "ascontiguousarray")
     | _of(elementwise, "copy"),
     "Types and shapes": {
         "astype": lambda x, dtype, copy=True: asarray(x).astype(dtype, copy),

@@ -19,6 +19,7 @@ from .arranging import broadcast_to, moveaxis, reshape
 from .complexes import as_complex, is_complex
 from .compounds import Compound
 from .elementwise import apply, as_tensor, astype, at, copy, is_whole, made, view
+from .writes import viewing
 
 
 def full(shape: object, fill_value: Any, dtype: object = None) -> Any:
@@ -49,6 +50,12 @@ def asarray(x: object, dtype: object = None, copy: bool | None = None) -> Any:
     if dtype is not None and tensor.dtype != np.dtype(dtype):  # type: ignore[call-overload]
         return tensor.astype(dtype)
     return tensor.copy() if copy else tensor
+
+
+def ascontiguousarray(x: object, dtype: object = None) -> Any:
+    """Whether NumPy copies depends on the strides."""
+    result = asarray(x, dtype)
+    return viewing(elementwise.copy(result), x) if result is x else result
 
 
 def array(x: object, dtype: object = None, copy: bool | None = True, ndmin: int = 0) -> Any:
