@@ -16,6 +16,7 @@ from ..analysis.bounds import relax
 from ..analysis.definition import Definition, Field, Placement
 from ..analysis.facts import Facts
 from ..analysis.term import Term, accesses
+from ..ast.thread_code import ThreadKernel
 from ..directives.inlining import ScheduleSpec
 from .groups import Group
 
@@ -88,6 +89,9 @@ class Homes:
     def _can_replace(self, n: int, old: Field, new: Field) -> bool:
         """So if each element is read only by earlier groups, and by the step that replaces it."""
         root, last = self._roots[n], self._last_read(old)
+        if root.call and isinstance(kernel := root.call.procedure, ThreadKernel):
+            results = [x.result for x in kernel.memory if x.initial is old.tensor]
+            return last < n or (last == n and len(results) == 1 and results[0] is new.tensor)
         if root.call:
             # A write starts on its result when the group before it does.
             return last < n - isinstance(root.call.detail, Placement)
