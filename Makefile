@@ -36,6 +36,7 @@ bench-more: .venv/has-bench
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/tiles.py
+	$(BIN)/python benchmarks/library.py
 	$(BIN)/python benchmarks/onnx_nodes.py
 	$(BIN)/python benchmarks/onnx_models.py
 

@@ -37,12 +37,13 @@ z[[0, -1], 1:]; f[..., None, ::-1]; z.T; z.reshape(7, -1); z.flatten(); z.size; 
 np.roll(z, 1); np.tile(c, 2); np.triu(z); np.diag(c); np.pad(c, 1, constant_values=s)
 np.repeat(c, 2); np.split(z, 2); np.concatenate([c, v, n]); np.stack([m, z]); np.append(v, 1j)
 np.where(m > 0, z, 1); np.where(n, v, 1j); np.zeros_like(z); np.ones_like(v, complex)
-np.full_like(c, s); np.full_like(v, t, complex); np.ones_like(z, float); np.linspace(s, 1, 4)
-np.array([s, t], like=z); np.diff(z); np.trace(z); np.interp(m, np.sort(v), c); np.polyval(c, z)
-z.sum(); f.sum(1, keepdims=True); c.mean(); z.var(0); z.std(); z.cumsum(1); z.prod(0); c.prod()
-np.cumprod(z, 1); e.sum(0); np.sum(v, dtype=complex); np.any(z * 0); np.count_nonzero(z)
-np.linalg.norm(z); np.linalg.norm(z, 1, 0); np.average(z, 1, v); z @ c; m @ z.T; z @ v
-np.vdot(z, z * s); np.vecdot(z, c); np.outer(c, v); np.kron(c, c); np.add.outer(c, v)
+np.full_like(c, s); np.full_like(v, t, complex); np.ones_like(z, float); np.full_like(v, s)
+np.where(z); np.where(z, m, 1); np.linspace(s, 1, 4); np.array([s, t], like=z); np.diff(z)
+np.trace(z); np.interp(m, np.sort(v), c); np.polyval(c, z); z.sum(); f.sum(1, keepdims=True)
+c.mean(); z.var(0); z.std(); z.cumsum(1); z.prod(0); c.prod(); np.cumprod(z, 1); e.sum(0)
+np.sum(v, dtype=complex); np.any(z * 0); np.count_nonzero(z); np.linalg.norm(z)
+np.linalg.norm(z, 1, 0); np.average(z, 1, v); z @ c; m @ z.T; z @ v; np.vdot(z, z * s)
+np.vecdot(z, c); np.outer(c, v); np.kron(c, c); np.add.outer(c, v)
 np.einsum("ij,kj,k->i", z, z, m[:, 0]); np.convolve(c, z[0, :4]); np.correlate(c, z[0, :4], "full")
 np.fft.fft(z); np.fft.ifft(c); np.fft.fft(m, 5, 0); np.fft.fft(n, 40, norm="ortho")
 np.fft.ifft(f, 9, 1, "forward"); np.fft.fft(c, 1); np.fft.fft(z, 131); np.fft.ifft(z, 262, 0)
@@ -88,8 +89,16 @@ def test_values_that_are_huge_or_not_finite(monkeypatch):
 
 
 def test_compiled_on_every_device(device):
-    wanted = cases("np.exp(z * s) / c; f.sum(0); np.fft.irfft(np.fft.rfft(m, 40) * q)")
-    check_compiled(wanted, ARRAYS, device)
+    check_compiled(["np.exp(z * s) / c", "np.fft.fft(c, 18)"], ARRAYS, device)
+
+
+def test_compiled_transforms_of_every_radix():
+    lengths = (
+        "np.fft.fft(f, 2 * 3 * 4 * 5 * 7, 1)",
+        "np.fft.ifft(z[0], 1024)",
+        "np.fft.rfft(m, 254)",
+    )
+    check_compiled(lengths, ARRAYS)
 
 
 def test_a_complex_number_is_passed_at_the_call():

@@ -52,15 +52,16 @@ np.trace(a); n.trace(-1); np.fliplr(a); np.flipud(v); np.matrix_transpose(a)
 [np.rot90(a, turns, (2, 0)) for turns in range(-1, 4)]; m.ravel("F"); a.flatten("F")
 np.lib.stride_tricks.sliding_window_view(m, (2, k))
 np.lib.stride_tricks.sliding_window_view(a, 2, -1); np.hstack([v, u, t]); np.hstack((m, n))
-np.vstack([v, m]); np.dstack([m, n]); np.dstack([v, v]); np.column_stack([v, m.T])
-np.block([[m, n], [v, v]]); np.block([v, 1]); np.append(m, 1); np.append(m, [v], 0)
-np.delete(m, [0, -1], 1); np.delete(v, slice(1, 3)); np.delete(m, 4); np.insert(m, 1, 5, 0)
-np.insert(m, -1, v[:6], 1); np.insert(u, 0, [1, 2]); np.atleast_3d(v[0], v, m, a); np.split(m, 2)
-np.split(v, [2, k, 20]); np.array_split(w, 7); np.hsplit(a, 3); np.vsplit(m, [1]); np.dsplit(a, 7)
-np.unstack(m, axis=1); np.broadcast_arrays(v, m[:, :1], t); np.atleast_2d(v); np.fix(m); np.sinc(n)
-np.sinc(w); np.nan_to_num(gaps); np.nan_to_num(-gaps, nan=t, neginf=-1); np.isposinf(gaps)
-np.isneginf(-gaps); np.isclose(gaps, 1.000001); np.isclose(gaps, gaps, equal_nan=True)
-np.allclose(m, m + 1e-9); np.array_equal(m, v); np.array_equal(n, n * 1.0); np.array_equal(v, w)
+np.concatenate(a); np.vstack([v, m]); np.dstack([m, n]); np.dstack([v, v])
+np.column_stack([v, m.T]); np.block([[m, n], [v, v]]); np.block([v, 1]); np.append(m, 1)
+np.append(m, [v], 0); np.delete(m, [0, -1], 1); np.delete(v, slice(1, 3)); np.delete(m, 4)
+np.insert(m, 1, 5, 0); np.insert(m, -1, v[:6], 1); np.insert(u, 0, [1, 2])
+np.atleast_3d(v[0], v, m, a); np.split(m, 2); np.split(v, [2, k, 20]); np.array_split(w, 7)
+np.hsplit(a, 3); np.vsplit(m, [1]); np.dsplit(a, 7); np.unstack(m, axis=1)
+np.broadcast_arrays(v, m[:, :1], t); np.atleast_2d(v); np.fix(m); np.sinc(n); np.sinc(w)
+np.nan_to_num(gaps); np.nan_to_num(-gaps, nan=t, neginf=-1); np.isposinf(gaps); np.isneginf(-gaps)
+np.isclose(gaps, 1.000001); np.isclose(gaps, gaps, equal_nan=True); np.allclose(m, m + 1e-9)
+np.array_equal(m, v); np.array_equal(n, n * 1.0); np.array_equal(v, w)
 np.select([m > 1, b], [n, a], -1); np.select([b], [n]); np.choose(u % 3, [w, -w, u])
 np.choose(u, [1, 2], mode="wrap"); np.around(m, 1); m.real; n.imag; n.conj(); np.angle(m)
 np.isreal(v); np.nan_to_num(h / 0); np.unravel_index(m.argmax(), m.shape)
@@ -158,6 +159,7 @@ def test_ufuncs_at_special_values(dtype):
         np.testing.assert_allclose(ours, theirs, error, error, strict=True, err_msg=str(n))
 
 
+@pytest.mark.slow
 def test_compiled_on_every_device(device):
     check_compiled(
         cases("""
@@ -216,6 +218,15 @@ def test_gradients_go_through_sorting():
     assert tv.grad(f)(np.array([3.0, 9, 1, 2])).tolist() == [7, 103, 0, 6]
 
 
+def test_calls_that_numpy_would_not_hand_over(monkeypatch):
+    def f(m, v):
+        lists = np.mean([m, m * m], axis=0), np.maximum.reduce([v, -v]), np.sqrt([v[0] ** 2, 4])
+        return lists, np.fft.fftfreq(v.shape[0], 0.5), np.zeros(m.shape, order="F") + m
+
+    given = ARRAYS["m"], ARRAYS["v"]
+    assert_same(interpreted(f, *given, monkeypatch=monkeypatch), f(*given))
+
+
 def test_results_are_copies_or_views_as_in_numpy(monkeypatch):
     def f(m):
         y = m * 1
@@ -262,6 +273,7 @@ def test_refusals(case, message):
     "case, message",
     [
         ("np.histogram(gaps)", "ranges that are reversed or not finite in histogram must be 0"),
+        ("np.digitize(w, v)", "edges out of order"),
         ("np.bincount(u, minlength=2)", "out of bounds"),
         ("np.nanargmax(gaps, 1)", r"slices of only NaN .*: it is 1.*<string>:1\)"),
     ],

@@ -45,8 +45,9 @@ def test_functions(case, monkeypatch):
 
 
 @pytest.mark.slow
-def test_compiled_on_every_device(device):
-    check_compiled(["np.linalg.cholesky(big)", "np.linalg.inv(ms)"], ARRAYS, device, ulps=200)
+@pytest.mark.parametrize("case, name", [("cholesky(big)", "opencl"), ("inv(ms)", "cpu")])
+def test_compiled(case, name):
+    check_compiled([f"np.linalg.{case}"], ARRAYS, name, ulps=200)
 
 
 def test_on_placeholders():

@@ -250,6 +250,12 @@ def _of_numpy(function: Any, /, *args: Any, **options: Any) -> Any:
             return whole.operations.function(
                 np.empty if name == "ndarray" else function, args, options
             )
+    if args and type(args[0]) in (list, tuple) and _any_run_time(args[0]) and name not in _MAKERS:
+        # NumPy looks for tensors in a list only where it expects one of arrays.
+        if isinstance(function, np.ufunc) or isinstance(owner, np.ufunc):
+            args = asarray(args[0]), *args[1:]
+        elif hasattr(function, "_implementation"):
+            return whole.operations.function(function, args, options)
     result = function(*args, **options)
     if isinstance(result, Expr) and result._weak and _any_run_time(args):
         return result.astype(result.dtype)  # NumPy gives a scalar of its own for Python's.

@@ -214,6 +214,7 @@ def stack(tensors: Sequence[object], axis: int = 0) -> Tensor:
 
 
 def _several(tensors: object, what: str) -> list[Tensor]:
+    tensors = list(tensors) if isinstance(tensors, Tensor) and tensors.ndim else tensors
     if not isinstance(tensors, tuple | list) or not tensors:
         raise DefinitionError(
             f"{what} takes a list of one or more tensors, not {describe(tensors)}"

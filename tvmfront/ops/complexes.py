@@ -28,6 +28,10 @@ _PARTS = {"complex64": "float32", "complex128": "float64"}
 _OF_PARTS = {part: dtypes.DType(name) for name, part in _PARTS.items()}
 
 
+def _set_shape(z: Complex, shape: object) -> None:
+    as_tensor(z.real).shape = shape
+
+
 class Complex(Compound):
     """Its parts are two tensors of one shape and type, or two single values."""
 
@@ -46,9 +50,9 @@ class Complex(Compound):
     def dtype(self) -> dtypes.DType:
         return _OF_PARTS[self.real.dtype]
 
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return self.real.shape if isinstance(self.real, Tensor) else ()
+    shape = property(
+        lambda self: self.real.shape if isinstance(self.real, Tensor) else (), _set_shape
+    )
 
     @shape.setter
     def shape(self, shape: object) -> None:
@@ -294,6 +298,16 @@ def _made_real(function: _Function, *args: Any, dtype: Any = None, **options: An
     return Complex(real, np.zeros_like(real)) if part_type(wanted) else real
 
 
+def _full_like(function: _Function, x: Any, value: Any, dtype: Any = None, **options: Any) -> Any:
+    return _by_parts([0, 1], function, x, value, dtype=dtype or x.dtype, **options)
+
+
+def _where(function: _Function, condition: Any, *choices: Any) -> Any:
+    if is_complex(condition):
+        return np.where(as_complex(condition) != 0, *choices)
+    return _by_parts([1, 2], function, condition, *choices)
+
+
 def _of_nonzero(function: _Function, z: Any, *args: Any, **options: Any) -> Any:
     return function(as_complex(z) != 0, *args, **options)
 
@@ -351,8 +365,8 @@ FUNCTIONS = (
     | _rules(_by_parts, "sum mean cumsum cumulative_sum trace diff ediff1d gradient", [0])
     | _rules(_by_parts, "round around nan_to_num fft.fftshift fft.ifftshift", [0])
     | _rules(_by_parts, "linalg.matrix_transpose linalg.diagonal linalg.trace", [0])
-    | _rules(_by_parts, "append linspace full_like copyto fill_diagonal", [0, 1])
-    | _rules(_by_parts, "where full select choose", [1, 2])
+    | _rules(_by_parts, "append linspace copyto fill_diagonal", [0, 1])
+    | _rules(_by_parts, "full select choose", [1, 2])
     | _rules(_by_parts, "insert", [0, 2])
     | _rules(_by_parts, "interp", [2])
     | _rules(_bilinear, "matmul dot inner outer tensordot kron cross convolve einsum matvec", None)
@@ -363,7 +377,10 @@ FUNCTIONS = (
     | _rules(_of_nonzero, "any all count_nonzero")
     | _rules(_spread, "var", np.add)
     | _rules(_spread, "std", np.hypot)
-    | {"prod": _prod, "cumprod": _cumprod}
+    | _rules(_prod, "prod")
+    | _rules(_cumprod, "cumprod")
+    | _rules(_full_like, "full_like")
+    | _rules(_where, "where")
     | _rules(_as_it_is, "astype shape ndim size iscomplexobj isrealobj")
     | _rules(
         operator.call, "linalg.multi_dot result_type can_cast put putmask place put_along_axis"

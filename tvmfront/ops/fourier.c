@@ -13,7 +13,9 @@ typedef struct {
 INLINE number sum(number a, number b) { return (number){a.re + b.re, a.im + b.im}; }
 INLINE number gap(number a, number b) { return (number){a.re - b.re, a.im - b.im}; }
 INLINE number times_i(number a) { return (number){-a.im, a.re}; }
-INLINE number plus_scaled(number a, number b, REAL k) { return (number){a.re + b.re * k, a.im + b.im * k}; }
+INLINE number plus_scaled(number a, number b, REAL k) {
+    return (number){a.re + b.re * k, a.im + b.im * k};
+}
 INLINE number times(number a, const REAL *w) {
     return (number){a.re * w[0] - a.im * w[1], a.re * w[1] + a.im * w[0]};
 }
@@ -31,7 +33,8 @@ INLINE void butterfly(int radix, const number *x, number *y, const REAL *roots, 
         for (int r = 1; r < radix; r++) y[0] = sum(y[0], x[r]);
         for (int q = 1; 2 * q < radix; q++) {
             number even = x[0], odd = {{0}, {0}};
-            for (int r = 1, turn = q; 2 * r < radix; r++, turn += turn + q < radix ? q : q - radix) {
+            for (int r = 1, turn = q; 2 * r < radix;
+                 r++, turn += turn + q < radix ? q : q - radix) {
                 even = plus_scaled(even, sum(x[r], x[radix - r]), roots[2 * turn * step]);
                 odd = plus_scaled(odd, gap(x[r], x[radix - r]), roots[2 * turn * step + 1]);
             }

@@ -216,11 +216,18 @@ def _of_real(sign: int, x: Any, n: Any = None, axis: int = -1, norm: str | None 
 
 
 def _to_real(sign: int, x: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any:
-    """Each frequency stands for its mirror image too, so it counts twice."""
+    """It undoes `_of_real`. Each frequency stands for its mirror image too."""
     z, length, along = _prepared(x, n, axis, is_half=True)
-    half = np.arange(length // 2 + 1)
-    counts = _along(z, along, np.where((half == 0) | (2 * half == length), 1, 2))
-    return _complex(sign, _resized(z, len(half), along) * counts, length, along, norm).real
+    half, k = length // 2, np.arange(length // 2 + 1)
+    z, is_own_image = as_complex(_resized(z, half + 1, along)), (k == 0) | (2 * k == length)
+    if length % 2:
+        return _complex(sign, z * _along(z, along, 2 - is_own_image), length, along, norm).real
+    z = Complex(z.real, np.where(_along(z, along, is_own_image), 0, z.imag))
+    turns = 1j * _turns(sign * k, length)
+    both = z * _along(z, along, 1 + turns) + np.flip(z, along).conj() * _along(z, along, 1 - turns)
+    pairs = _transform(_scaled(_resized(both, half, along), length, sign, norm), along, sign)
+    shape = [length if d == along else dim for d, dim in enumerate(z.shape)]
+    return reshaped(moveaxis(pairs.interleaved(), -1, along + 1), shape)
 
 
 fft, ifft = functools.partial(_complex, -1), functools.partial(_complex, 1)

@@ -332,32 +332,30 @@ def _vector(x: Masked) -> Masked:
     return Masked(values, reshape(broadcast_to(x._where, x._values.shape), -1))
 
 
-def _only_vectors(*given: Any) -> None:
-    for x in given:
-        if isinstance(x, Masked) and x.ndim > 1:
-            x._as_expr()
+def _line(x: Masked, axis: Any = 0) -> Masked:
+    """For a function that works along the selection, which must be all that there is."""
+    if axis is not None and (x.ndim > 1 or shapes.one_axis(axis, 1, "a selection")):
+        x._as_expr()
+    return _vector(x)
 
 
 def _position(function: _Function, x: Masked, axis: Any = None) -> Any:
     if axis is not None and shapes.one_axis(axis, x.ndim, "argmax") != x._axis:
         return _reduced(lambda y, axis: function(y, axis=axis[0]), x, axis=axis)
-    _only_vectors(x if axis is not None else None)
-    flat = _vector(x)
+    flat = _line(x, axis)
     found = function(flat._values, where=flat._mask)
     return (flat._mask & (arange(flat._mask.size) < found)).sum() - (found < 0)
 
 
 def _sorted(_: _Function, x: Masked, axis: Any = -1, **options: Any) -> Masked:
-    _only_vectors(x if axis is not None else None)
-    flat = _vector(x)
+    flat = _line(x, axis)
     highest = np.nan if dtypes.is_float(x.dtype) else np.array(dtypes.highest(x.dtype), x.dtype)
     values = sort(np.where(flat._mask, flat._values, highest))
     return Masked(values, arange(values.size) < flat._count)
 
 
 def _running(function: _Function, x: Masked, axis: Any = None, **options: Any) -> Masked:
-    _only_vectors(x if axis is not None else None)
-    flat = _vector(x)
+    flat = _line(x, axis)
     return flat._with(function(np.where(flat._mask, flat._values, False), **options))
 
 
@@ -377,9 +375,9 @@ def _histogram(function: _Function, x: Masked, weights: Any = None, **options: A
 
 
 def _bincount(function: _Function, x: Masked, weights: Any = None, minlength: Any = 0) -> Any:
-    _only_vectors(x)
     amounts = np.where(x._mask, 1 if weights is None else _lined_up(weights, x), 0)
-    counts = function(np.where(x._mask, x._values, False).ravel(), amounts.ravel(), minlength)
+    flat = _line(x)
+    counts = function(np.where(flat._mask, flat._values, False), amounts.ravel(), minlength)
     return counts.astype("int64") if weights is None else counts
 
 
@@ -414,8 +412,8 @@ def where(condition: object, *choices: object) -> Any:
 
 def nonzero(x: object) -> tuple[Masked, ...]:
     if isinstance(x, Masked):
-        _only_vectors(x)
-        return (Masked(x._ranks, x._mask)[x != 0],)
+        flat = _line(x)
+        return (Masked(flat._ranks, flat._mask)[flat != 0],)
     if not (mask := asarray(x) != 0).ndim:
         raise DefinitionError("nonzero needs at least one dimension")
     return tuple(
@@ -433,12 +431,14 @@ def argwhere(x: object) -> Masked:
 
 
 def extract(condition: Any, x: Any) -> Any:
-    return np.ravel(x)[np.ravel(condition) != 0]
+    return asarray(x).ravel()[asarray(condition).ravel() != 0]
 
 
 def compress(condition: Any, x: Any, axis: Any = None) -> Any:
     values, mask = asarray(x) if axis is not None else np.ravel(x), asarray(condition) != 0
     along = shapes.one_axis(axis or 0, values.ndim, "compress")
+    if mask.ndim != 1:
+        raise DefinitionError("the condition of compress is a vector")
     return values[(*[slice(None)] * along, slice(mask.shape[0]))][(*[slice(None)] * along, mask)]
 
 

@@ -25,7 +25,7 @@ from . import (
     updates,
     writes,
 )
-from .catalogue import FUNCTIONS, refusal
+from .catalogue import FUNCTIONS, KINDS, refusal
 from .compounds import Compound
 from .creating import asarray
 from .elementwise import apply
@@ -227,6 +227,8 @@ def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
     if (out := options.pop("out", None)) is not None:
         return _into(out[0] if type(out) is tuple else out, _called(name, args, options), name)
     function = FUNCTIONS[name]
+    if name in KINDS["New tensors"]:
+        options.pop("order", None)
     takes, neutral = _signature(function).parameters, {"out": None, "order": "C", "copy": True}
     given = {
         key: value
@@ -237,10 +239,9 @@ def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
     try:
         return _applied(name, function, args, given)
     except TypeError as error:
-        # It may have come from a function that ours hands its options to.
+        # Python's message may name a function that ours hands its options to.
         _, is_of_a_call, problem = str(error).partition("() ")
-        if not is_of_a_call:
-            raise
+        problem = problem if is_of_a_call else f"cannot take these arguments: {error}"
         raise DefinitionError(
             f"np.{name} on tensors (called at {user_location()}) {problem}"
         ) from None

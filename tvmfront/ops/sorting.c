@@ -88,7 +88,8 @@ static void sort_runs(runs *r) {
     int64_t n = 0;
     for (int lane = 0; lane < r->count; lane++) n = greater(n, r->lengths[lane]);
     for (int lane = 0; lane < LANES; lane++)
-        for (int64_t i = lane < r->count ? r->lengths[lane] : 0; i < n; i++) r->keys[i][lane] = HIGHEST;
+        for (int64_t i = lane < r->count ? r->lengths[lane] : 0; i < n; i++)
+            r->keys[i][lane] = HIGHEST;
     for (int64_t i = 0; POSITIONS && i < n; i++)
         for (int lane = 0; lane < LANES; lane++) r->turns[i][lane] = (key)i;
     int64_t top = (int64_t)1 << (bit_length((uint64_t)greater(n - 1, 1)) - 1);
@@ -96,12 +97,14 @@ static void sort_runs(runs *r) {
         for (int64_t q = 2 * top; q > p; q /= 2) {
             int64_t odd = q > top ? 0 : p, gap = odd ? q - p : p;
             for (int64_t i = odd; i < n - gap; i = (((i | p) + 1) & ~p) | odd)
-                order(r->keys[i], r->keys[i + gap], r->turns[i * POSITIONS], r->turns[(i + gap) * POSITIONS]);
+                order(r->keys[i], r->keys[i + gap], r->turns[i * POSITIONS],
+                      r->turns[(i + gap) * POSITIONS]);
         }
     for (int lane = 0; lane < r->count; lane++) {
         window w = r->windows[lane];
         for (int64_t i = greater(w.low, 0); i < lesser(w.high, r->lengths[lane]); i++)
-            w.out[i - w.low] = POSITIONS ? (result)r->positions[lane][r->turns[i][lane]] : (result)value_of(r->keys[i][lane]);
+            w.out[i - w.low] = POSITIONS ? (result)r->positions[lane][r->turns[i][lane]]
+                                         : (result)value_of(r->keys[i][lane]);
     }
     r->count = 0;
 }
@@ -130,7 +133,8 @@ static void sort_part(items from, items to, int64_t begin, int64_t end, window w
         return;
     }
     uint64_t base = (uint64_t)least, span = (uint64_t)most - base;
-    int shift = (int)greater(bit_length(span) - lesser(bit_length(16 * n / SHORT) + 3, MOST_BITS), 0);
+    int shift =
+        (int)greater(bit_length(span) - lesser(bit_length(16 * n / SHORT) + 3, MOST_BITS), 0);
     int64_t buckets = (int64_t)(span >> shift) + 1, next[buckets];
     memset(next, 0, sizeof next);
     for (int64_t i = 0; i < n; i++) next[((uint64_t)keys[i] - base) >> shift]++;

@@ -5,12 +5,13 @@ A CPU runs `sorting.c`. Every other target runs the sorting network here.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..ast import functions, reductions, tracer
-from ..ast.compute import scan, scatter
+from ..ast.compute import compute, scatter
 from ..ast.expr import Expr, settled
 from ..ast.extend import extend
 from ..ast.functions import isnan, where
@@ -21,8 +22,9 @@ from ..base.errors import DefinitionError, describe
 from ..base.limits import MAX_SIZE
 from . import shapes
 from .arranging import moveaxis, reshape
+from .control import fori_loop
 from .custom import custom_stage, own_c_function
-from .elementwise import apply, as_floats, as_tensor, astype, at, made, with_gradient
+from .elementwise import apply, as_floats, as_tensor, astype, at, checked, made, with_gradient
 from .indexing import take_along_axis
 from .shapes import Dim
 
@@ -95,8 +97,7 @@ def _sorted(rows: Tensor, positions: bool, descending: bool, start: Dim, count: 
 
     def portable(own: Tensor, *_: object) -> Tensor:
         found = _network(own, positions, descending)
-        last = found.shape[0] - 1
-        return made([*batch, count], lambda i: at(found, [last, *i[:-1], i[-1] + start]), "sort")
+        return made([*batch, count], lambda i: at(found, [*i[:-1], i[-1] + start]), "sort")
 
     bits = max(dtypes.bits(dtype), 32)
     macros = {"VALUE": dtypes.IN_C[dtype], "BITS": bits, "IS_FLOAT": dtypes.is_float(dtype)}
@@ -117,46 +118,42 @@ def _precedes(a: Expr, b: Expr) -> Expr:
     return (a < b) | (isnan(b) & ~isnan(a)) if dtypes.is_float(a.dtype) else a < b
 
 
-def _bit_length(n: Dim) -> Dim:
-    """An int, wherever the sizes are known."""
-    trace = tracer.active.get()
-    known = n if isinstance(n, int) else trace.peek(n) if trace else None
-    if known is None:
-        return functions.call(Op.LOG2, 2.0 * functions.maximum(n, 0) + 1).astype("int64")
-    shapes.turns_out(n < 1 << max(known, 0).bit_length())
-    return max(int(known), 0).bit_length()
-
-
 def _network(rows: Tensor, positions: bool, descending: bool) -> Tensor:
-    """The rows after each step of a bitonic sort. Every step puts the lesser of a pair first."""
+    """A bitonic sort. Every step puts the lesser of each pair first, so any length will do."""
     length = rows.shape[-1]
-    levels = _bit_length(length - 1)
+    levels = functions.call(Op.LOG2, functions.maximum(2.0 * length - 1, 1)).astype("int64")
     # An element's partner is at its own position with these bits flipped.
-    flips = [0]
+    flips: list[int] = []
     for level in range(_MOST_LEVELS):
         flips += [(2 << level) - 1, *(1 << n for n in reversed(range(level)))]
     table = extend(constant(flips, name="partners"), "edge")
 
-    def step(state: tuple[Tensor, ...], t: Expr, *i: Expr) -> list[Expr]:
-        other = i[-1] ^ table[t]
-        own = [x[(t - 1, *i)] for x in state]
-        theirs = [
-            x[(t - 1, *i[:-1], Expr(Op.EDGE, "int64", (other, x._op.shape[-1])))] for x in state
-        ]
-        a, b = (own, theirs) if descending else (theirs, own)
-        ahead, behind = _precedes(a[0], b[0]), _precedes(b[0], a[0])
-        if positions:
-            ahead, behind = (
-                ahead | (~behind & (theirs[1] < own[1])),
-                behind | (~ahead & (own[1] < theirs[1])),
-            )
-        swaps = (other < length) & where(other > i[-1], ahead, behind)
-        return [where(swaps, y, x) for x, y in zip(own, theirs, strict=True)]
+    def step(t: Expr, state: Sequence[Tensor]) -> Any:
+        def exchanged(*i: Expr) -> list[Expr]:
+            other = i[-1] ^ table[t]
+            own, theirs = ([extend(x, "edge")[(*i[:-1], k)] for x in state] for k in (i[-1], other))
+            a, b = (own, theirs) if descending else (theirs, own)
+            ahead, behind = _precedes(a[0], b[0]), _precedes(b[0], a[0])
+            if positions:
+                ahead |= ~behind & (theirs[1] < own[1])
+                behind = ~ahead
+            swaps = (other < length) & where(other > i[-1], ahead, behind)
+            return [where(swaps, y, x) for x, y in zip(own, theirs, strict=True)]
 
-    shape = [levels * (levels + 1) // 2 + 1, *rows.shape]
-    states = scan(shape, lambda *i: (at(rows, i), i[-1])[: 1 + positions], step, name="network")
-    last: Tensor = states[-1]
+        return compute(rows.shape, exchanged, "exchange")
+
+    start = (rows, made(rows.shape, lambda i: i[-1], "positions"))[: 1 + positions]
+    last: Tensor = fori_loop(0, levels * (levels + 1) // 2, step, start)[-1]
     return last
+
+
+def _steps_of_a_search(length: Dim) -> int:
+    trace = tracer.active.get()
+    known = length if isinstance(length, int) else trace.peek(length) if trace else None
+    if known is None:
+        return _MOST_LEVELS
+    shapes.turns_out(length < 1 << int(known).bit_length())
+    return int(known).bit_length()
 
 
 def searchsorted(a: object, v: object, side: str = "left", sorter: object = None) -> Tensor:
@@ -165,8 +162,7 @@ def searchsorted(a: object, v: object, side: str = "left", sorter: object = None
         raise DefinitionError('searchsorted takes a sorted vector, and side="left" or "right"')
     table = table if sorter is None else table[sorter]
     length, dtype = table.shape[0], dtypes.promote(table.dtype, values.dtype)
-    levels, items = _bit_length(length), extend(table, "edge")
-    levels = levels if isinstance(levels, int) else _MOST_LEVELS
+    levels, items = _steps_of_a_search(length), extend(table, "edge")
 
     def position(value: Expr) -> Expr:
         found, value = settled(0).astype("int64"), value.astype(dtype)
@@ -185,7 +181,9 @@ def digitize(x: object, bins: object, right: bool = False) -> Any:
     if edges.ndim != 1:
         raise DefinitionError("digitize takes a vector of edges")
     falls = (edges[:1] > edges[-1:]).any()
-    found = searchsorted(np.where(falls, edges[::-1], edges), x, side)
+    rising: Any = np.where(falls, edges[::-1], edges)
+    found = searchsorted(rising, x, side)
+    found = checked(found, (rising[1:] < rising[:-1]).sum(), "edges out of order", "digitize")
     return np.where(falls, edges.shape[0] - found, found)
 
 
