@@ -210,6 +210,30 @@ def test_quantized_layers_and_float16():
     assert assert_agrees(model_of(text, **weights), *calls, tolerance=2e-3) == 1
 
 
+def test_a_network_that_stays_in_eight_bits(interpreted):
+    text = """(uint8[n, 4, 5, 5] x) => (uint8[n, 3] y) {
+        a = QLinearConv <pads=[1, 1, 1, 1]> (x, s, z, w, steps, zeros, s, z, bias)
+        b = com.microsoft.QLinearAdd(a, s, z, x, s, z, s, z)
+        c = com.microsoft.QLinearSigmoid(b, s, z, s, z)
+        d = com.microsoft.QLinearMul(c, s, z, b, s, z, s, z)
+        e = com.microsoft.QLinearGlobalAveragePool <channels_last=0> (d, s, z, s, z)
+        f = Flatten(e)
+        y = com.microsoft.QGemm <transB=1> (f, s, z, v, s, zero, , s, z)
+    }"""
+    weights = {
+        "s": np.array(0.037, "float32"),
+        "z": np.array(120, "uint8"),
+        "zero": np.array(0, "int8"),
+        "w": rng.integers(-60, 60, (4, 4, 3, 3), "int8"),
+        "v": rng.integers(-20, 20, (3, 4), "int8"),
+        "steps": np.float32([1, 2, 3, 4]) / 1009,
+        "zeros": np.zeros(4, "int8"),
+        "bias": rng.integers(-999, 999, 4, "int32"),
+    }
+    image = rng.integers(0, 256, (6, 4, 5, 5), "uint8")
+    assert assert_agrees(model_of(text, **weights), [image], tolerance=0.01) == 1
+
+
 def test_constants_of_four_bits(interpreted):
     from ml_dtypes import int4
 
@@ -258,6 +282,28 @@ def test_branches_on_data_loops_and_functions(interpreted):
         three=np.array(3),
     )
     assert assert_agrees(proto, [np.float32([3, -1])], [np.float32([-3, 1, 0])]) == 1
+
+
+def test_a_loop_that_ends_on_data_and_a_branch_that_guards_an_index():
+    proto = model_of(
+        """(float[n] x, int64 limit) => (float[n] y, float z) {
+        y, last = Loop(limit, yes, x, zero) <
+            body = c (int64 i, bool going, float[n] old, int64 _) => (bool more, new, int64 k) {
+                new = Mul(old, half) top = ReduceMax <keepdims=0> (new) more = Greater(top, half)
+                k = Identity(i)
+            }>
+        n = Size(x)
+        inside = Less(last, n)
+        z = If(inside) <
+            then_branch = a () => (float r) { r = Gather(x, last) },
+            else_branch = b () => (float e) { e = Neg(half) }>
+    }""",
+        yes=np.array(True),
+        zero=np.array(0),
+        half=np.array(0.5, "float32"),
+    )
+    calls = [(np.float32([1, 3, top]), np.array(n)) for top in (2, 1e6) for n in (0, 2, 5000)]
+    assert assert_agrees(proto, *calls, (normal(100), np.array(9))) == 1
 
 
 def test_a_call_that_breaks_an_assumption_gets_its_own_build(interpreted):

@@ -54,7 +54,8 @@ def _sizes_of(expr: Expr) -> list[str] | None:
 class Assumptions:
     """`example` has a call's sizes, which decide what cannot be proved. Without it, guesses do."""
 
-    def __init__(self, example: Mapping[str, int] | None) -> None:
+    def __init__(self, names: Sequence[str], example: Mapping[str, int] | None) -> None:
+        self._places = {name: names.index(name) for name in names}
         self._example, self._facts = example, Facts()
         # The translation is right wherever all of these hold.
         self.conditions: list[Expr] = []
@@ -99,9 +100,10 @@ class Assumptions:
         return self._expressions[term]
 
     def _written_out(self, term: Term) -> Dim:
+        """Operands are sorted, since the order of terms depends on what the process did before."""
         if term.op is Op.SUM:
             coefficients, constant = linear(term)
-            parts = [(self._expression(atom), k) for atom, k in coefficients.items()]
+            parts = sorted(((self._expression(x), k) for x, k in coefficients.items()), key=str)
             total = functools.reduce(Expr.__add__, (x if k == 1 else x * k for x, k in parts))
             return total + constant if constant else total
         if term.op is Op.QUOTIENT and term.args[1].op is Op.CONST:
@@ -114,7 +116,10 @@ class Assumptions:
                     inner.args[1] * term.args[1],
                 )
                 return self._expression(algebra.quotient(total, divisor))
-        return functools.reduce(_OF_TERMS[term.op], map(self._expression, term.args))
+        operands = list(map(self._expression, term.args))
+        if term.op not in (Op.QUOTIENT, Op.MODULO):
+            operands.sort(key=str)
+        return functools.reduce(_OF_TERMS[term.op], operands)
 
     def proved(self, test: Expr) -> bool | None:
         """The outcome of a comparison, if it is the same at all sizes that are still allowed."""
@@ -125,7 +130,7 @@ class Assumptions:
             return True if nonneg(gap) else False if nonneg(-1 - gap) else None
         if nonneg(gap) and nonneg(-gap):
             return test._op is Op.EQUAL
-        differ = gap in self._nonzero or nonneg(gap - 1) or nonneg(-1 - gap)
+        differ = self._nonzero.issuperset(_factors(gap)) or nonneg(gap - 1) or nonneg(-1 - gap)
         return test._op is Op.NOT_EQUAL if differ else None
 
     def _gap(self, test: Expr) -> Term | None:
@@ -154,7 +159,7 @@ class Assumptions:
         elif test._op is (Op.EQUAL if outcome else Op.NOT_EQUAL):
             self._facts = self._facts.assuming(algebra.nonneg(gap), algebra.nonneg(-gap))
         else:
-            self._nonzero |= {gap, -gap}
+            self._nonzero.update(_factors(gap))
         return outcome
 
     def equate(self, a: object, b: object) -> bool:
@@ -167,8 +172,9 @@ class Assumptions:
 
     def _solve(self, zero: Term) -> None:
         """For the latest size that is never negative when it is written with the others."""
-        for size, k in reversed(linear(zero)[0].items()):
-            if isinstance(size, Var) and abs(k) == 1 and (rest := size - zero * k).low >= 0:
+        found = [(x, k) for x, k in linear(zero)[0].items() if isinstance(x, Var)]
+        for size, k in sorted(found, key=lambda each: -self._places.get(each[0].name, 0)):
+            if abs(k) == 1 and (rest := size - zero * k).low >= 0:
                 only_sizes = all(self._expressions[x]._op is Op.SIZE for x in zero.free)
                 if only_sizes and size not in rest.free:
                     replaced = algebra.Substitution({size: rest})
@@ -228,6 +234,15 @@ def same(a: Dim, b: Dim) -> bool:
 
 def product(dims: Sequence[Dim]) -> Dim:
     return normal(math.prod(dims))
+
+
+def _factors(term: Term) -> Sequence[Term]:
+    """It is 0 just where one of these is."""
+    atoms, constant = linear(term)
+    if constant or len(atoms) != 1:
+        return term, -term
+    (atom,) = atoms
+    return atom.args if atom.op is Op.PRODUCT else [atom]
 
 
 def _divided(total: Term, divisor: Term) -> Term | None:

@@ -6,7 +6,9 @@ is a list of tensors, and a missing optional value is None.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,25 +17,30 @@ import numpy as np
 import tvmfront as tv
 
 from ...ast.tensor import Tensor
+from ...base.errors import DefinitionError
 from . import known
 from .arranging import concat, in_parts, squeeze, unsqueeze
-from .assumptions import same
+from .assumptions import NeedsValues
 from .files import Unsupported
 from .known import dims, ints
 from .table import axis_of, operator
 
 _Graph = Callable[..., Sequence[Any]]
-MOST_ITERATIONS = 1024
+# A loop is written out if it is short, or if it cannot be compiled as a loop.
+_SHORT, MOST_ITERATIONS = 8, 1024
 
 
 @operator("If")
 def branch(condition: Tensor, then_branch: _Graph, else_branch: _Graph) -> Any:
-    if not known.sources(condition)[0] or condition._op.kind == "placeholder":
-        return tuple((then_branch if dims(condition)[0] else else_branch)())
-    pairs = list(zip(then_branch(), else_branch(), strict=True))
-    if not all(a.ndim == b.ndim and all(map(same, a.shape, b.shape)) for a, b in pairs):
-        return tuple(pair[not dims(condition)[0]] for pair in pairs)
-    return tuple(tv.where(condition.reshape(()), a, b) for a, b in pairs)
+    if known.sources(condition)[0] and condition._op.kind != "placeholder":
+        with contextlib.suppress(DefinitionError):  # The branches' shapes may differ.
+            return _as_tensors(tv.cond(condition, then_branch, else_branch))
+    return tuple((then_branch if dims(condition)[0] else else_branch)())
+
+
+def _as_tensors(values: Sequence[Any]) -> tuple[Any, ...]:
+    """In a compiled loop or branch, a tensor of no dimensions becomes an expression."""
+    return tuple(tv.full((), x) if isinstance(x, tv.Expr) else x for x in values)
 
 
 def _stacked(rows: Sequence[Sequence[Tensor]], axes: Sequence[int]) -> list[Tensor]:
@@ -50,6 +57,33 @@ def _check(iteration: int) -> None:
 @operator("Loop")
 def loop(
     count: Tensor | None, going: Tensor | None, *state: Any, body: _Graph, outputs: int
+) -> Any:
+    is_short = count is not None and (known.lone_value(count) or math.inf) <= _SHORT
+    collects = outputs > len(state)
+    if is_short and not collects:
+        with contextlib.suppress(NeedsValues):
+            return _written_out(count, going, state, body, outputs)
+    if not collects:
+        with contextlib.suppress(DefinitionError):  # Shapes may change as it goes.
+            return _compiled(count, going, state, body)
+    return _written_out(count, going, state, body, outputs)
+
+
+def _compiled(count: Tensor | None, going: Tensor | None, state: Any, body: _Graph) -> Any:
+    def proceeds(now: Sequence[Any]) -> Any:
+        more = True if count is None else now[0] < count.reshape(())[()]
+        return more if going is None else now[1] & more
+
+    def step(now: Sequence[Any]) -> Any:
+        more, *following = body(*_as_tensors(now))
+        return now[0] + 1, more.reshape(()), *following
+
+    first = tv.full((), True) if going is None else going.reshape(())
+    return _as_tensors(tv.while_loop(proceeds, step, (tv.full((), 0), first, *state))[2:])
+
+
+def _written_out(
+    count: Tensor | None, going: Tensor | None, state: Any, body: _Graph, outputs: int
 ) -> Any:
     heeds_condition, rows = going is not None, []
     going = tv.full((), True) if going is None else going

@@ -175,6 +175,8 @@ class Model:
                     translated(self._graphs, inputs, self._fixed | values, shapes), values
                 )
             except NeedsValues as error:
+                if {*error.names}.isdisjoint(each.name for each in inputs):
+                    raise
                 self._tie(error.names, shapes)
             except Unsupported:
                 raise

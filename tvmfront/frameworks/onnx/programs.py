@@ -119,7 +119,8 @@ def _attempt(
 ) -> tuple[Program, Mapping[str, Dim]]:
     arrays = {x.name: tv.placeholder(shapes[x.name], x.dtype, x.name) for x in inputs}
     given = {name: known.as_tensor(x, x.dtype.name, name) for name, x in values.items()}
-    assumed = Assumptions(example)
+    names = [getattr(dim, "name", "") for shape in shapes.values() for dim in shape]
+    assumed = Assumptions(names, example)
     with assumed.active():
         try:
             results = graphs.outputs(arrays | given)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ...base import dtypes
 from . import known
-from .files import Unsupported, dtype_of
+from .files import Unsupported, code_of, dtype_of
 from .layouts import channels_first, channels_last, in_their_layout
 from .table import along, axis_of, cast, chosen, operator, replaced, widened
 from .windows import WINDOW, convolved
@@ -171,6 +172,50 @@ def quantized_conv(
     y = channels_last(integer_conv(x, w, x_zero, w_zero, **window))
     y = (y if bias is None else y + bias).astype("float32") * (x_scale * w_scale / scale)
     return channels_first(_rounded(y, zero, zero.dtype))
+
+
+def _between_levels(function: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """It takes `count` tensors, each with its scale and zero point, and then the result's two."""
+
+    def translate(*inputs: Any) -> Any:
+        operands = (dequantize(*inputs[3 * n : 3 * n + 3]) for n in range(count))
+        y = in_their_layout(function, list(operands))
+        return quantize(y, *inputs[3 * count :], output_dtype=code_of(inputs[0].dtype))
+
+    return translate
+
+
+operator("com.microsoft.QLinearAdd")(_between_levels(np.add, 2))
+operator("com.microsoft.QLinearMul")(_between_levels(np.multiply, 2))
+operator("com.microsoft.QLinearSigmoid")(_between_levels(tv.sigmoid, 1))
+
+
+@operator("com.microsoft.QLinearGlobalAveragePool")
+def quantized_mean(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor, channels_last: int = 0
+) -> Any:
+    axes = range(1, x.ndim - 1) if channels_last else range(2, x.ndim)
+    return quantize(tv.mean(dequantize(x, x_scale, x_zero), (*axes,), keepdims=True), scale, zero)
+
+
+@operator("com.microsoft.QGemm")
+def quantized_gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    y = integer_matmul(a.T if transA else a, b.T if transB else b, a_zero, b_zero)
+    y = (y if bias is None else y + bias).astype("float32") * (a_scale * b_scale * alpha)
+    return y if scale is None else quantize(y, scale, zero)
 
 
 @operator("com.microsoft.MatMulNBits")
