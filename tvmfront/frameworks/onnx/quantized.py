@@ -180,7 +180,8 @@ def _between_levels(function: Callable[..., Any], count: int) -> Callable[..., A
     def translate(*inputs: Any) -> Any:
         operands = (dequantize(*inputs[3 * n : 3 * n + 3]) for n in range(count))
         y = in_their_layout(function, list(operands))
-        return quantize(y, *inputs[3 * count :], output_dtype=code_of(inputs[0].dtype))
+        scale, zero = (*inputs, None)[3 * count : 3 * count + 2]
+        return quantize(y, scale, zero, output_dtype=code_of(inputs[0].dtype))
 
     return translate
 
