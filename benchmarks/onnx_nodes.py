@@ -19,7 +19,8 @@ from onnx.reference import ReferenceEvaluator
 
 import tvmfront as tv
 from tvmfront.base import dtypes
-from tvmfront.frameworks.onnx.files import Unsupported, type_name
+from tvmfront.frameworks.common.helpers import Unsupported
+from tvmfront.frameworks.onnx.files import type_name
 
 OUTCOMES = "passed", "refused", "disputed", "wrong"
 onnxruntime.set_default_logger_severity(4)

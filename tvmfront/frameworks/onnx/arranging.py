@@ -14,11 +14,13 @@ from ...ast.tensor import Tensor
 from ...base import dtypes
 from ...base.arrays import Array
 from ...ops.shapes import Dim, provably_equal
+from ..common.assumptions import normal, product, same, usually
+from ..common.helpers import chosen, replaced
+from ..common.sources import sources
 from . import known
-from .assumptions import normal, product, same, usually
 from .files import dtype_of
 from .known import dims, ints
-from .table import axis_of, chosen, operator, replaced
+from .table import axis_of, operator
 
 # A dynamic dimension is taken to reach a slice's constant bound, if that is no further than this.
 _NEAR = 16
@@ -78,7 +80,7 @@ def count_from(start: Tensor, limit: Tensor, delta: Tensor, stash_type: int = 1)
         count = normal(-((first - last) // step))
     else:
         count = tv.ceil((last - first) / step).astype("int64")
-        count = count if known.sources(tv.full((), count))[1] else int(count)
+        count = count if sources(tv.full((), count))[1] else int(count)
     shape = [count if usually(count >= 0) else 0]
     return tv.compute(shape, lambda i: (first + i * step).astype(start.dtype), "range")
 

@@ -18,10 +18,11 @@ import tvmfront as tv
 
 from ...ast.tensor import Tensor
 from ...base.errors import DefinitionError
+from ..common.assumptions import NeedsValues
+from ..common.helpers import Unsupported
+from ..common.sources import sources
 from . import known
 from .arranging import concat, in_parts, squeeze, unsqueeze
-from .assumptions import NeedsValues
-from .files import Unsupported
 from .known import dims, ints
 from .table import axis_of, operator
 
@@ -32,7 +33,7 @@ _SHORT, MOST_ITERATIONS = 8, 1024
 
 @operator("If")
 def branch(condition: Tensor, then_branch: _Graph, else_branch: _Graph) -> Any:
-    if known.sources(condition)[0] and condition._op.kind != "placeholder":
+    if sources(condition)[0] and condition._op.kind != "placeholder":
         with contextlib.suppress(DefinitionError):  # The branches' shapes may differ.
             return _as_tensors(tv.cond(condition, then_branch, else_branch))
     return tuple((then_branch if dims(condition)[0] else else_branch)())

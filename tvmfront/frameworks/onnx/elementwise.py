@@ -14,9 +14,10 @@ import tvmfront as tv
 
 from ...ast.tensor import Tensor
 from ...base import dtypes
+from ..common.helpers import Unsupported, cast, chosen, widened
 from . import known
-from .files import Unsupported, dtype_of
-from .table import cast, chosen, operator, widened
+from .files import dtype_of
+from .table import operator
 
 _each = functools.partial(operator, elementwise=True)
 

@@ -14,15 +14,12 @@ from onnx import AttributeProto, NodeProto, TensorProto
 from ...base import dtypes
 from ...base.arrays import Array
 from ...base.errors import DefinitionError, describe
+from ..common.helpers import Unsupported
 
 # Earlier versions broadcast by attributes.
 _OLDEST_OPSET = 7
 # Constants of these types are widened, for the operators that only read their values.
 WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8"}
-
-
-class Unsupported(DefinitionError):
-    """The model may be valid, and uses something that has no translation."""
 
 
 def load(source: object) -> onnx.ModelProto:

@@ -15,6 +15,9 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ...base import dtypes
 from ...base.errors import DefinitionError, Error, attributed_to
+from ..common.assumptions import NeedsValues
+from ..common.helpers import Unsupported
+from ..common.layouts import in_their_layout
 from . import (  # noqa: F401  They fill in the table.
     arranging,
     control,
@@ -30,9 +33,6 @@ from . import (  # noqa: F401  They fill in the table.
     table,
     windows,
 )
-from .assumptions import NeedsValues
-from .files import Unsupported
-from .layouts import in_their_layout
 
 _Scope = MutableMapping[str, Any]
 _Opsets = Mapping[str, int]

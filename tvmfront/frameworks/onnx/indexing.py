@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import tvmfront as tv
 
 from ...ast.tensor import Tensor
+from ..common.helpers import cast, chosen, replaced
+from ..common.scatters import from_end, scattered
 from . import known
-from .table import axis_of, cast, chosen, operator, replaced
-
-
-def _from_end(index: Any, extent: Any) -> Any:
-    wide = index.astype("int64")
-    return tv.where(wide < 0, wide + extent, wide)
+from .table import axis_of, operator
 
 
 @operator("Gather")
@@ -29,12 +26,12 @@ def gather(x: Tensor, indices: Tensor, axis: int = 0) -> Any:
 def gather_elements(x: Tensor, indices: Tensor, axis: int = 0) -> Any:
     n = axis_of(axis, x.ndim)
     return tv.compute(
-        indices.shape, lambda *i: x[replaced(i, n, _from_end(indices[i], x.shape[n]))], "gather"
+        indices.shape, lambda *i: x[replaced(i, n, from_end(indices[i], x.shape[n]))], "gather"
     )
 
 
 def _named_by(indices: Tensor, row: Sequence[Any], extents: Sequence[Any]) -> list[Any]:
-    return [_from_end(indices[(*row, n)], extents[n]) for n in range(int(indices.shape[-1]))]
+    return [from_end(indices[(*row, n)], extents[n]) for n in range(int(indices.shape[-1]))]
 
 
 @operator("GatherND")
@@ -48,39 +45,6 @@ def gather_nd(x: Tensor, indices: Tensor, batch_dims: int = 0) -> Any:
     return tv.compute(shape, element, "gather")
 
 
-def _scattered(
-    x: Tensor, updates: Tensor, rows: int, place: Callable[..., Sequence[Any]], reduction: str
-) -> Any:
-    """The first `rows` indices of `updates` give, by `place`, the first indices of `x`."""
-    if not rows:
-        return _scattered(x, updates[None], 1, lambda _: place(), reduction)
-    axes = [tv.reduce_axis(n) for n in updates.shape]
-    target = place(*axes[:rows])
-    if reduction != "none":
-        join = chosen(
-            "the reduction",
-            reduction,
-            {"add": Tensor.__add__, "max": tv.maximum, "min": tv.minimum},
-        )
-        index = *target, *axes[rows:]
-        return join(
-            x, tv.scatter(x.shape, index, updates[tuple(axes)], axes, reduction, dtype=x.dtype)
-        )
-    order: Any = 0
-    for axis, extent in zip(axes[:rows], updates.shape, strict=False):
-        order = order * extent + axis
-    last = tv.scatter(x.shape[: len(target)], target, order, axes[:rows], "max", "last_update")
-
-    def element(*i: Any) -> Any:
-        found = rest = last[i[: len(target)]]
-        source: list[Any] = []
-        for extent in reversed(updates.shape[1:rows]):
-            source, rest = [rest % extent, *source], rest // extent
-        return tv.where(found < 0, x[i], updates[(rest, *source, *i[len(target) :])])
-
-    return tv.compute(x.shape, element, "scatter")
-
-
 @operator("Scatter ScatterElements")
 def scatter_elements(
     x: Tensor, indices: Tensor, updates: Tensor, axis: int = 0, reduction: str = "none"
@@ -88,15 +52,15 @@ def scatter_elements(
     n = axis_of(axis, x.ndim)
 
     def place(*i: Any) -> Sequence[Any]:
-        return replaced(i, n, _from_end(indices[i], x.shape[n]))
+        return replaced(i, n, from_end(indices[i], x.shape[n]))
 
-    return _scattered(x, updates, x.ndim, place, reduction)
+    return scattered(x, updates, x.ndim, place, reduction)
 
 
 @operator("ScatterND")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, reduction: str = "none") -> Any:
     rows = indices.ndim - 1
-    return _scattered(x, updates, rows, lambda *i: _named_by(indices, i, x.shape), reduction)
+    return scattered(x, updates, rows, lambda *i: _named_by(indices, i, x.shape), reduction)
 
 
 @operator("TensorScatter")
@@ -123,7 +87,7 @@ def one_hot(indices: Tensor, depth: Tensor, values: Tensor, axis: int = -1) -> A
     n, (count,) = axis_of(axis, indices.ndim + 1), known.dims(cast(depth, "int64"))
 
     def element(*i: Any) -> Any:
-        is_hot = _from_end(indices[(*i[:n], *i[n + 1 :])], count) == i[n]
+        is_hot = from_end(indices[(*i[:n], *i[n + 1 :])], count) == i[n]
         return tv.where(is_hot, values[1], values[0])
 
     return tv.compute((*indices.shape[:n], count, *indices.shape[n:]), element, "one_hot")

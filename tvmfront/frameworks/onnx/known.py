@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,35 +17,19 @@ import tvmfront as tv
 from ...ast import meaning
 from ...ast.expr import Expr, as_expr, binary
 from ...ast.table import Op
-from ...ast.tensor import Operation, Tensor
+from ...ast.tensor import Tensor
 from ...base import dtypes
 from ...base.arrays import Array
-from ...base.graph import postorder
 from ...ops.shapes import Dim
-from .assumptions import NeedsValues, current, normal, usually
+from ..common.assumptions import NeedsValues, current, normal, usually
+from ..common.sources import sources
 
 # A tensor of at most this many elements may be a shape, or the padding of one.
 _SMALL = 64
-_Sources = tuple[frozenset[str], frozenset[str]]
-_sources = weakref.WeakKeyDictionary[Operation, _Sources]()
 
 
 class _Opaque(Exception):
     """An element has no formula in the sizes."""
-
-
-def sources(x: Tensor) -> _Sources:
-    """The names of the inputs and of the sizes that it depends on."""
-    for op in postorder([x._op], lambda each: () if each in _sources else each.producers()):
-        if op not in _sources:
-            inputs = frozenset([op.name] if op.kind == "placeholder" else [])
-            sizes = frozenset(node._attr for node in op.nodes() if node._op is Op.SIZE)
-            earlier = [_sources[each] for each in op.producers()]
-            _sources[op] = (
-                inputs.union(*(each[0] for each in earlier)),
-                sizes.union(*(each[1] for each in earlier)),
-            )
-    return _sources[x._op]
 
 
 def is_small(x: Tensor) -> bool:
@@ -80,11 +63,6 @@ def folded(x: Tensor) -> Tensor:
         return as_tensor(_elements(x, decide=False), x.dtype)
     except _Opaque:
         return x
-
-
-def stored(x: Tensor) -> Tensor:
-    """A constant with its values, if it depends on nothing else."""
-    return x if any(sources(x)) else tv.constant(tv.evaluate(x, [])())
 
 
 def _elements(x: Tensor, decide: bool) -> Array:

@@ -19,9 +19,9 @@ from ...base.arrays import Array
 from ...base.errors import CallError, DefinitionError, describe, listing
 from ...runtime.devices import TargetLike
 from ...runtime.kernel import Kernel
+from ..common.assumptions import NeedsValues
+from ..common.helpers import Unsupported
 from . import files
-from .assumptions import NeedsValues
-from .files import Unsupported
 from .graphs import Graphs
 from .programs import Guessed, Input, Program, Shapes, inputs_of, translated
 

@@ -7,7 +7,8 @@ from typing import Any
 import tvmfront as tv
 
 from ...ast.tensor import Tensor
-from .table import cast, operator, widened
+from ..common.helpers import cast, widened
+from .table import operator
 
 
 @operator("MatMul")

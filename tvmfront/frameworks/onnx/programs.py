@@ -18,8 +18,8 @@ from ...ast.tensor import Tensor
 from ...base.arrays import Array
 from ...base.errors import DefinitionError
 from ...ops.shapes import Dim
+from ..common.assumptions import Assumptions, NeedsValues
 from . import files, known
-from .assumptions import Assumptions, NeedsValues
 from .graphs import Graphs
 
 Shapes = Mapping[str, Sequence[int]]

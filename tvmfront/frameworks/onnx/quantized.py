@@ -11,11 +11,14 @@ import tvmfront as tv
 
 from ...ast.tensor import Tensor
 from ...base import dtypes
+from ..common.helpers import Unsupported, along, cast, chosen, replaced, widened
+from ..common.layouts import channels_first, channels_last, in_their_layout
+from ..common.sources import sources
+from ..common.windows import convolved
 from . import known
-from .files import Unsupported, code_of, dtype_of
-from .layouts import channels_first, channels_last, in_their_layout
-from .table import along, axis_of, cast, chosen, operator, replaced, widened
-from .windows import WINDOW, convolved
+from .files import code_of, dtype_of
+from .table import axis_of, operator
+from .windows import WINDOW
 
 
 def _spread(parameter: Tensor | None, x: Tensor, axis: int, block_size: int = 0) -> Any:
@@ -36,7 +39,7 @@ def _centred(x: Tensor, zero: Tensor | None) -> Any:
 
 
 def _is_nothing(zero: Tensor) -> bool:
-    return not any(known.sources(zero)) and not tv.evaluate(zero, [])().any()
+    return not any(sources(zero)) and not tv.evaluate(zero, [])().any()
 
 
 def _rounded(x: Tensor, zero: Tensor | None, dtype: str) -> Any:
@@ -96,7 +99,7 @@ def integer_matmul(
     a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
 ) -> Any:
     zero, right = _spread(a_zero, a, -2), _centred(b, _spread(b_zero, b, -1))
-    if zero is None or not known.sources(zero)[0] or known.sources(b)[0] or b.ndim != 2:
+    if zero is None or not sources(zero)[0] or sources(b)[0] or b.ndim != 2:
         return _centred(a, zero) @ right
     # Less a zero point that is found at run time, the terms would need nine bits.
     sums = tv.sum(b, 0, dtype="int32")

@@ -10,8 +10,9 @@ import numpy as np
 import tvmfront as tv
 
 from ...ast.tensor import Tensor
+from ..common.helpers import cast, chosen, widened
 from .elementwise import hard_sigmoid
-from .table import cast, chosen, operator, widened
+from .table import operator
 
 _SHARED = "hidden_size", "direction", "layout", "clip", "activations"
 _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

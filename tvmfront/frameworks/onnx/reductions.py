@@ -10,11 +10,12 @@ import numpy as np
 import tvmfront as tv
 
 from ...ast.tensor import Tensor
+from ..common.assumptions import normal
+from ..common.helpers import along, cast, chosen, replaced, widened
 from .arranging import flatten, reshaped
-from .assumptions import normal
 from .files import dtype_of
 from .known import dims, ints
-from .table import along, axis_of, cast, chosen, operator, replaced, widened
+from .table import axis_of, operator
 
 
 def _log_sum_exp(x: Tensor, axes: Any, keepdims: bool) -> Any:

@@ -12,9 +12,10 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ...base import dtypes
 from ...ops.shapes import Dim, provably_equal
-from .assumptions import normal
+from ..common.assumptions import normal
+from ..common.helpers import cast, chosen, replaced, widened
 from .known import dims, floats, ints
-from .table import axis_of, cast, chosen, operator, replaced, widened
+from .table import axis_of, operator
 
 _ROUNDINGS: dict[str, Callable[..., Any]] = {
     "round_prefer_floor": lambda x: tv.ceil(x - 0.5),

@@ -8,14 +8,10 @@ arrives in the same parameter. One that names `outputs` is told how many the nod
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ...ast.tensor import Tensor
-from .files import Unsupported
-
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 
 class Operator(NamedTuple):
@@ -49,31 +45,7 @@ def find(name: str, version: int) -> Operator | None:
     return max(known, key=lambda each: each.since, default=None)
 
 
-def chosen(what: str, given: Any, options: Mapping[Any, T]) -> T:
-    if given not in options:
-        raise Unsupported(f"{what} {given} is not supported")
-    return options[given]
-
-
 def axis_of(axis: int, rank: int) -> int:
     if not -rank <= axis < rank:
         raise ValueError(f"there is no axis {axis} in a tensor of {rank} dimensions")
     return axis % rank
-
-
-def cast(x: Any, dtype: str) -> Any:
-    return x if x.dtype == dtype else x.astype(dtype)
-
-
-def widened(x: Any) -> Any:
-    """Half floats are computed in float32."""
-    return cast(x, "float32") if x.dtype in ("float16", "bfloat16") else x
-
-
-def along(x: Tensor, axis: int, rank: int) -> Any:
-    """A vector, ready to broadcast along one axis of a tensor."""
-    return x[(slice(None), *[None] * (rank - 1 - axis))] if x.ndim == 1 else x
-
-
-def replaced(items: Any, n: int, item: Any) -> tuple[Any, ...]:
-    return *items[:n], item, *items[n + 1 :]

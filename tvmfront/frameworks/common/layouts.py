@@ -1,7 +1,7 @@
 """Keeps images in the layout that suits convolutions, from one of them to the next.
 
 Channels are last, and a small image has all its pixels in one row. Other operators are handed a
-view of that in ONNX's own layout.
+view of that with channels first.
 """
 
 from __future__ import annotations

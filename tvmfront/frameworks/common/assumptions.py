@@ -202,7 +202,7 @@ class Assumptions:
         return make()
 
     def require_fit(self, value: object, dtype: str) -> None:
-        """ONNX's integers wrap."""
+        """A graph's integers wrap."""
 
     def require_use(self, tensors: Sequence[Any], complaint: str) -> None:
         """A model may leave results unused."""

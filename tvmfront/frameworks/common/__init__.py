@@ -1,0 +1,1 @@
+"""What the translations of ONNX's and PyTorch's graphs share."""
