@@ -43,10 +43,11 @@ cdef extern from *:
 cdef extern from "numpy/arrayobject.h":
     object PyArray_Empty(int, cnp.npy_intp *, void *, int)
 
-cdef extern from "cores.h":
+cdef extern from "system.h":
     ctypedef unsigned long pthread_t
     pthread_t pthread_self()
     void tvf_unbind_threads(const pthread_t *, int32_t)
+    int32_t tvf_usable_cores(const char *)
 
 cdef extern from "runtime.h" nogil:
     ctypedef bint flag "bool"
@@ -109,7 +110,6 @@ cdef extern from "runtime.h" nogil:
     int tvf_run(const tvf_kernel *, const tvf_array *, int64_t *, tvf_error *)
     void tvf_run_function(const tvf_kernel *, int32_t, int64_t *, tvf_error *)
     int32_t tvf_thread_count()
-    int32_t tvf_usable_cores(const char *)
     ctypedef struct tvf_note_row
     int64_t tvf_use_log(tvf_note_row *, int64_t)
     bint tvf_paranoid

@@ -59,7 +59,7 @@ static tvf_status solve_sizes(tvf_call *call, const tvf_array *arrays, int64_t *
 
 tvf_status tvf_bind(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *frame,
                     tvf_error *error) {
-    tvf_call call = {kernel, frame, error, NULL};
+    tvf_call call = {kernel, frame, error, NULL, 0};
     error->status = TVF_OK;
     for (int32_t n = 0; n < kernel->parameter_count; n++)
         if (arrays[n].rank >= 0 && arrays[n].rank != kernel->parameters[n].rank)

@@ -146,7 +146,7 @@ static tvf_status fill_frame(tvf_call *call, const tvf_array *arrays, int64_t *f
 
 tvf_status tvf_run(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *frame,
                    tvf_error *error) {
-    tvf_call call = {kernel, frame, error, NULL};
+    tvf_call call = {kernel, frame, error, NULL, 0};
     char *copies[kernel->parameter_count];
     uint64_t mark = tvf_workspace_mark();
     error->status = TVF_OK;
@@ -161,7 +161,7 @@ tvf_status tvf_run(const tvf_kernel *kernel, const tvf_array *arrays, int64_t *f
 
 void tvf_run_function(const tvf_kernel *kernel, int32_t function, int64_t *frame,
                       tvf_error *error) {
-    tvf_call call = {kernel, frame, error, NULL};
+    tvf_call call = {kernel, frame, error, NULL, 0};
     error->status = TVF_OK;
     run_part(&(launch){&call, kernel->functions[function], frame}, 0, 0);
 }

@@ -6,6 +6,7 @@
 
 #include "cuda_api.h"
 #include "device.h"
+#include "system.h"
 
 #define MEMBER(name, suffix, ...) unsigned (*name)(__VA_ARGS__);
 static struct { TVF_CUDA_FUNCTIONS(MEMBER) } cu;
@@ -41,7 +42,7 @@ static unsigned leave(unsigned code) {
 
 static tvf_problem count(int32_t *found) {
     if (!device_count) {
-        void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+        void *library = dlopen(tvf_cuda_library, RTLD_NOW | RTLD_LOCAL);
         if (!library) return tvf_describe_problem("%s", dlerror());
 #define LOAD(name, suffix, ...)                                     \
     if (!(*(void **)&cu.name = dlsym(library, "cu" #name #suffix))) \

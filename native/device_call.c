@@ -219,7 +219,7 @@ tvf_status tvf_run_module(tvf_module *module, const tvf_array *arrays, int64_t *
     const tvf_kernel *kernel = module->kernel;
     tvf_device *device = module->device;
     struct tvf_device_call state = {.module = module};
-    tvf_call call = {kernel, frame, error, &state};
+    tvf_call call = {kernel, frame, error, &state, 0};
     char *dense[module->kernel->parameter_count];
     error->status = TVF_OK;
     if (report(&call, tvf_lock(device))) return TVF_DEVICE_FAILED;

@@ -4,9 +4,11 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "runtime.h"
+#ifndef TVF_EXPORTED
+#include "system.h"
+#endif
 
 __attribute__((format(printf, 2, 3))) static void append(tvf_error *error, const char *format,
                                                          ...) {
@@ -71,9 +73,7 @@ int32_t tvf_poll(tvf_call *call) {
 #ifndef TVF_EXPORTED
     enum { BETWEEN_QUESTIONS = 50 };
     if (tvf_is_interrupted && !tvf_is_worker()) {
-        struct timespec time;
-        clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-        int64_t now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
+        int64_t now = tvf_rough_milliseconds();
         if (!call->polled_at) call->polled_at = now;
         if (now - call->polled_at >= BETWEEN_QUESTIONS) {
             call->polled_at = now;

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "device.h"
+#include "system.h"
 
 typedef void *handle;
 
@@ -99,7 +100,7 @@ static tvf_problem checked(int32_t code, const char *action) {
 }
 
 static tvf_problem load_library(void) {
-    void *library = dlopen("libOpenCL.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(tvf_opencl_library, RTLD_NOW | RTLD_LOCAL);
     if (!library) return tvf_describe_problem("%s", dlerror());
 #define LOAD(result, name, ...)                                    \
     if (!(*(void **)&cl.name = dlsym(RTLD_DEFAULT, "cl" #name)) && \

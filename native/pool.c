@@ -13,8 +13,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "cores.h"
 #include "runtime.h"
+#include "system.h"
 
 enum {
     STACK_BYTES = 8 << 20,
@@ -219,7 +219,7 @@ static void start_workers(int32_t wanted) {
     for (; pool.workers < wanted; pool.workers++) {
         void *number = (void *)(intptr_t)(pool.workers + 1);
         if (pthread_create(&worker_threads[pool.workers], &attributes, worker, number)) break;
-        pthread_setname_np(worker_threads[pool.workers], "tvmfront");
+        tvf_name_thread(worker_threads[pool.workers], "tvmfront");
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     pthread_attr_destroy(&attributes);

@@ -112,9 +112,6 @@ typedef struct {
 int64_t tvf_use_log(tvf_note_row *, int64_t capacity);
 int32_t tvf_note(tvf_call *, int64_t kind, int64_t subject, int64_t value);
 
-/* cores.c */
-int32_t tvf_usable_cores(const char *root);
-
 /* workspace.c */
 void *tvf_allocate(tvf_call *, int64_t bytes);
 int32_t tvf_release(tvf_call *, void *memory);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "system.h"
 #include "vulkan_api.h"
 
 enum {
@@ -111,7 +112,7 @@ static int rank(VkPhysicalDevice device) {
 }
 
 static tvf_problem find_devices(void) {
-    void *library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(tvf_vulkan_library, RTLD_NOW | RTLD_LOCAL);
     if (!library) return tvf_describe_problem("%s", dlerror());
     PFN_vkGetInstanceProcAddr find =
         (PFN_vkGetInstanceProcAddr)dlsym(library, "vkGetInstanceProcAddr");

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "runtime.h"
+#include "system.h"
 
 #define ALIGNMENT 64
 #define HUGE_PAGE (INT64_C(2) << 20)
@@ -127,7 +128,7 @@ static block *create(int64_t bytes) {
         map(fresh, HUGE_PAGE);
         if (fresh->mapping) {
             fresh->memory = round_up(fresh->mapping, HUGE_PAGE);
-            madvise(fresh->memory, (size_t)bytes, MADV_HUGEPAGE);
+            tvf_prefer_huge_pages(fresh->memory, (size_t)bytes);
         }
     } else {
         fresh->memory = aligned_alloc(ALIGNMENT, (size_t)bytes);

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "runtime.h"
+#include "system.h"
 
 /* out[i, j] = in[i, j] + 1 for (M, N) int32 arrays; a negative element is a bad index. */
 enum {

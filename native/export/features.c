@@ -2,7 +2,7 @@
  */
 #include "entry.h"
 
-static bool same(const char *a, const char *b) {
+static inline bool same(const char *a, const char *b) {
     while (*a && *a == *b) a++, b++;
     return *a == *b;
 }
@@ -46,11 +46,9 @@ static bool has(const char *feature) {
 }
 
 #elif defined(__aarch64__) && __STDC_HOSTED__
-#include <sys/auxv.h>
+#include "system.h"
 
-static bool has(const char *feature) {
-    return getauxval(AT_HWCAP) & (same(feature, "dotprod") ? HWCAP_ASIMDDP : HWCAP_ASIMD);
-}
+static bool has(const char *feature) { return tvf_arm_has(feature); }
 
 #else
 /* Nothing to ask: the linker checks for an FPU, and a WebAssembly engine for SIMD. */

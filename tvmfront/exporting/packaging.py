@@ -21,7 +21,7 @@ _FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-f
 _FLAGS += ["-DTVF_EXPORTED", "-w", *(f"-I{folder}" for folder in _INCLUDES)]
 _FREESTANDING = ["-Os", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"]
 _CALLING = ["arguments", "call", "errors", "strided", "export/entry", "export/features"]
-_THREADS = ["cores", "pool", "workspace", "export/ffi", "export/lifetime"]
+_THREADS = ["linux", "pool", "workspace", "export/ffi", "export/lifetime"]
 _WASM_STACK_BYTES = 1 << 20
 # TVM gives every object these, compiled for its target. Were they shared, code for an old CPU could
 # call a copy that is for a new one.

@@ -1,4 +1,5 @@
-/* The cores this process may keep busy: its affinity, capped by its cgroups' CPU quotas. */
+/* system.h on Linux. */
+#ifdef __linux__
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <link.h>
@@ -6,15 +7,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "cores.h"
-#include "runtime.h"
+#include "system.h"
 
 /* An exported library is linked without -ldl, which older C libraries need for these. */
 #pragma weak dlopen
 #pragma weak dlsym
 #pragma weak dlclose
+
+const char tvf_cuda_library[] = "libcuda.so.1";
+const char tvf_opencl_library[] = "libOpenCL.so.1";
+const char tvf_vulkan_library[] = "libvulkan.so.1";
+
+void tvf_name_thread(pthread_t thread, const char *name) { pthread_setname_np(thread, name); }
+
+void tvf_prefer_huge_pages(void *memory, size_t bytes) { madvise(memory, bytes, MADV_HUGEPAGE); }
+
+int64_t tvf_rough_milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+#ifdef __aarch64__
+bool tvf_arm_has(const char *feature) {
+    return getauxval(AT_HWCAP) & (strcmp(feature, "dotprod") ? HWCAP_ASIMD : HWCAP_ASIMDDP);
+}
+#endif
 
 enum { PATH = 1024, MOST_CPUS = 8192, MOST_OPENMPS = 8 };
 
@@ -121,7 +144,7 @@ static bool lists_cpu(const char *controllers) {
     return strstr(padded, ",cpu,") != NULL;
 }
 
-/* `root` is "", except in tests. */
+/* The process's affinity, capped by its cgroups' CPU quotas. */
 int32_t tvf_usable_cores(const char *root) {
     cpu_mask allowed;
     int32_t cores = find_allowed(&allowed) ? CPU_COUNT_S(sizeof allowed, allowed.sets)
@@ -140,3 +163,5 @@ int32_t tvf_usable_cores(const char *root) {
     if (groups) fclose(groups);
     return cores < 1 ? 1 : cores;
 }
+
+#endif
