@@ -23,7 +23,7 @@ from .low_precision import use_instructions
 from .rows import row_group, schedule_rows
 from .search import Search
 from .stencils import is_local, schedule_stencils, stencil_group
-from .windows import unroll_windows
+from .windows import unroll_channel_sums, unroll_windows
 
 
 def default(
@@ -62,6 +62,8 @@ def space(
 
 def complete(s: Schedule, target: Target, choices: Choices) -> Schedule:
     """Gives all its directives to a schedule that has none."""
+    if target.kind == "cpu":
+        unroll_channel_sums(s, choices)
     inline_cheap_stages(s, target, choices)
     if target.kind == "cpu":
         privatize_scatters(s, choices)

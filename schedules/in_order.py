@@ -14,7 +14,7 @@ from .choices import Choices
 from .graph import count, item_bytes
 from .loops import chain_lanes, spread, vector_axis, with_channels_fused, work_of
 
-_SCAN_STRIP = 1024
+_SCAN_STRIP, _STREAMS = 1024, 16
 # Shorter rows are too little to fetch from each step's part of memory.
 _LONG_ROW = 256
 _SMALLEST_SQUARE, _LARGEST_SQUARE = 4, 8
@@ -61,7 +61,13 @@ def _scan(
     if is_simple and len(fused := with_channels_fused(stage, summary, choices)) < len(axes):
         axes = fused
     column, channels = axes[position], axes[position + 1 :]
-    if not summary.coupled and not outer and width >= _LONG_ROW:
+    crosses = any(time in x.contiguous and column in x.uses for x in summary.reads)
+    if is_simple and crosses and not channels and width > _STREAMS:
+        # Each column reads along memory as time goes on, so a few of them go all the way.
+        strip, column = stage.split(column, choices.size(stage, "strip", _STREAMS))
+        outer += [*axes[at + 1 : position], strip]
+        stage.reorder(*outer, time, column)
+    elif not summary.coupled and not outer and width >= _LONG_ROW:
         outer = axes[at + 1 : position]
         if width > _SCAN_STRIP:
             strip, column = stage.split(column, choices.size(stage, "strip", _SCAN_STRIP))
@@ -77,6 +83,9 @@ def _scan(
 def _scatter(stage: Stage, summary: Summary, target: Target, choices: Choices) -> list[Loop]:
     loops = list(stage.loops)
     last, outer = loops[-1], loops[:1] * (loops[0] in stage.axes and len(loops) > 1)
+    if summary.bin_width and not outer and loops[0] is stage.reduce_axes[0] and len(loops) > 1:
+        # Each thread has rows of bins to itself.
+        return [stage.split(loops[0], summary.bin_width)[0]]
     if last in stage.reduce_axes:
         return outer
     width = _SCATTER_STRIP_BYTES // item_bytes(summary.dtypes[0])

@@ -8,12 +8,27 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from .choices import Choices
 from .forms import contraction_in
-from .graph import count_at_most, is_one_to_one
+from .graph import count, count_at_most, is_one_to_one
 from .loops import vector_axis
 
 _MOST_TERMS, _MOST_FLOATS = 49, 25
+_FEW_TERMS, _MANY_RESULTS = 4, 64
 # Of all the terms together, in instructions.
 _LARGEST_BODY = 600
+
+
+def unroll_channel_sums(s: Schedule, choices: Choices) -> None:
+    """A reduction over a few channels or coordinates can then be inlined like any other stage."""
+    for stage in s.stages:
+        summary = stage.summary
+        if summary.kind != "reduction" or stage.inner_stages or summary.in_bounds:
+            continue
+        is_tiny = 0 < count_at_most(summary, stage.reduce_axes) <= _FEW_TERMS
+        if is_tiny and not summary.inner and not contraction_in(stage, summary):
+            if count(summary, stage.axes) >= _MANY_RESULTS and choices.whether(
+                stage, "unroll_reduction"
+            ):
+                stage.unroll_reduction()
 
 
 def unroll_windows(s: Schedule, choices: Choices) -> None:

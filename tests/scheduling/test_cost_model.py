@@ -169,3 +169,28 @@ def test_slices_that_are_not_empty_are_a_constant_apart():
     x = tv.placeholder((N,), name="x")
     out = x[3:] + x[:-3]
     assert "min(3" not in tv.watch(tv.schedules.default(out), [x])["outline_tasks"][0]
+
+
+def test_a_sum_over_coordinates_is_inlined():
+    points = tv.placeholder((M, 3))
+    out = ((points[:, None] - points) ** 2).sum(-1).max(1)
+    assert "allocate sum" not in tv.schedules.default(out, AVX2).to_text(AVX2)
+    x = whole_numbers((37, 3))
+    assert_gives(tv.build(out, [points]), [x], ((x[:, None] - x) ** 2).sum(-1).max(1))
+
+
+def test_rows_of_bins_are_parallel_with_no_atomics():
+    i, j, bins = tv.reduce_axis(M), tv.reduce_axis(N), tv.placeholder((M, N), "uint8")
+    out = tv.scatter(((M + 3) // 4, 256), (i // 4, bins[i, j]), 1, axis=[i, j])
+    text = tv.watch(tv.schedules.default(out), [bins])["write_loops"][0]
+    assert "parallel" in text and "atomic" not in text
+    x, wanted = whole_numbers((203, 500), "uint8"), np.zeros((51, 256), "int64")
+    np.add.at(wanted, (np.arange(203)[:, None] // 4, x), 1)
+    assert np.array_equal(tv.build(out, [bins])(x), wanted)
+
+
+def test_a_scan_of_a_transposed_array_takes_a_few_columns_at_a_time():
+    out = tv.scan((N, M), lambda j: X[j, 0], lambda S, t, j: S[t - 1, j] + X[j, t], axis=0)
+    assert "min(16, M" in tv.schedules.default(out, AVX2).to_text(AVX2)
+    x = whole_numbers((37, 21))
+    assert_gives(tv.build(out, [X]), [x], x.T.cumsum(0))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..analysis.bounds import Range
 from ..analysis.cost import cost_of
 from ..analysis.definition import Definition, Field
-from ..analysis.term import Term, accesses, linear, walk
+from ..analysis.term import ZERO, Term, accesses, linear, walk
 from ..ast.table import Op
 from ..base.graph import postorder
 from .loops import Loop
@@ -82,6 +82,8 @@ class Summary(NamedTuple):
     in_order: bool = False
     # The least common multiple of the constants by which its reads divide its last axis.
     period: int = 1
+    # For a scatter with an index `k // n`, where `k` is its first loop, that `n`.
+    bin_width: int = 0
 
     @property
     def is_compared(self) -> bool:
@@ -133,7 +135,14 @@ def summarize(
         len(definition.reducer.left) if definition.reducer else 0,
         definition.reducer is not None and definition.reducer.laws.in_order,
         _period(definition),
+        _bin_width(definition),
     )
+
+
+def _bin_width(definition: Definition) -> int:
+    first = [each.var for each in definition.reduced[:1] if each.start is ZERO]
+    quotients = (x.args for x in definition.targets or () if x.op is Op.QUOTIENT)
+    return next((n.attr for k, n in quotients if k in first and n.op is Op.CONST), 0)
 
 
 def _period(definition: Definition) -> int:

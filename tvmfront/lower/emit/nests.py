@@ -157,7 +157,8 @@ class Writer:
             return definition.checks
         if definition.targets is not None:
             places = tuple(place.attr.at(place.args[1], definition.condition) for place in places)
-            collides = any(loop.reduces and loop.kind == "parallel" for loop in nest.loops)
+            threads = (loop.var for loop in nest.loops if loop.reduces and loop.kind == "parallel")
+            collides = any(var not in definition.targets for var in threads)
             atomic = atomic_operation(reducer) if reducer and collides else None
         if reducer and not atomic:
             counted = TRUE if definition.targets is not None else definition.condition
