@@ -6,6 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from ..base.errors import ScheduleError
+from ..base.instructions import INSTRUCTIONS, MATRIX_SIDE, MATRIX_TILE
 from ..base.target import Target
 from ..directives.loops import Loop
 from ..directives.summary import Read
@@ -62,11 +63,15 @@ def schedule_contraction(
     if target.kind != "cpu":
         gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
         return []
-    if host is stage and _is_small_and_deep(form, target) and choices.whether(stage, "in_parts"):
+    if on_matrices := _suits_matrices(form, target) and choices.whether(stage, "matrix_tile"):
+        packing = dict.fromkeys(form.packable, _AT_ONCE)
+        tile = _matrix_tile(form, target, choices)
+    elif host is stage and _is_small_and_deep(form, target) and choices.whether(stage, "in_parts"):
         _in_parts(s, form, target, choices)
         return []
-    packing = _packing(s, form, target, choices)
-    tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
+    else:
+        packing = _packing(s, form, target, choices)
+        tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
     block, strip, i, j = host.tile(outer_i, outer_j, tile.rows * tile.panels, tile.width)
     within = (
@@ -74,7 +79,7 @@ def schedule_contraction(
     )
     tasks = (
         [*others, block, strip]
-        if choices.whether(stage, "rows_outermost")
+        if choices.whether(stage, "rows_outermost", not on_matrices)
         else [strip, *others, block]
     )
     host.reorder(*tasks, *within)
@@ -87,7 +92,7 @@ def schedule_contraction(
 
     io, jo, ii, ji = stage.tile(i, j, tile.rows, tile.columns)
     *windows, k = form.depths
-    ko, ki = (None, k) if windows else stage.split(k, tile.depth)
+    ko, ki = (None, k) if windows or not tile.depth else stage.split(k, tile.depth)
     tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
     terms = [*windows, ki]
     # Rows whose distance is not a constant cost address arithmetic, which copies of the body share.
@@ -101,12 +106,13 @@ def schedule_contraction(
         terms = [ki, *windows]
         for window in windows:
             stage.unroll(window)
-    elif (copies := choices.pick(stage, "unroll", usual, 1, 2, 4)) > 1:
+    elif not on_matrices and (copies := choices.pick(stage, "unroll", usual, 1, 2, 4)) > 1:
         terms[-1:] = stage.split(ki, copies)
         stage.unroll(terms[-1])
     stage.reorder(*([ko] if ko else []), *tiles, *terms, ii, ji)
     stage.accumulate_at(tiles[-1])
-    stage.unroll(ii)
+    if not on_matrices:
+        stage.unroll(ii)
     stage.vectorize(ji)
 
     taken = []
@@ -219,6 +225,7 @@ def _has_tall_tasks(form: Contraction, target: Target) -> bool:
 class _Tile(NamedTuple):
     rows: int
     columns: int
+    # The terms in a slice of the reduction, or 0 for all of them.
     depth: int
     # A task covers this many tiles of rows, and this many columns.
     panels: int
@@ -245,11 +252,40 @@ def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _
     widest = max(min(target.l2_bytes // 2 // (depth * item), _WIDEST_BLOCK) // columns, 1)
     taller = 4 if packs and _has_tall_tasks(form, target) else 1
     panels = -(-(_ROWS_PER_COPY * taller if packs else _ROWS_PER_TASK) // rows)
-    across, width = count(summary, [form.columns]) / columns, max(widest // taller, 1)
-    if 0 < (blocks := _blocks_of_rows(form, rows * panels)) < _FEWEST_TASKS and across < math.inf:
+    return _in_tasks(form, _Tile(rows, columns, depth, panels, max(widest // taller, 1)), choices)
+
+
+def _suits_matrices(form: Contraction, target: Target) -> bool:
+    """A matrix register is loaded from rows of adjacent words, with no test for a border."""
+    summary, name = form.summary, form.summary.instruction
+    if name is None or not INSTRUCTIONS[name].matrix_on(target) or len(form.depths) > 1:
+        return False
+    return (
+        form.near is not None
+        and form.depths[0] in form.near.contiguous
+        and form.packable == form.right
+        and min(count(summary, [x]) for x in (form.rows, *form.depths)) >= MATRIX_SIDE // 2
+    )
+
+
+def _matrix_tile(form: Contraction, target: Target, choices: Choices) -> _Tile:
+    """Moving totals takes as long as many words do, so only a very long sum is sliced."""
+    terms = count(form.summary, form.depths)
+    depth = 0 if terms <= 4 * _DEPTH else choices.size(form.stage, "depth", _DEPTH)
+    words = terms if terms <= 4 * _DEPTH else depth
+    width = max(int(min(target.l2_bytes / 2 / (4 * words), _WIDEST_BLOCK)) // MATRIX_TILE, 1)
+    panels = (_ROWS_PER_COPY if depth else _ROWS_PER_TASK) // MATRIX_TILE
+    return _in_tasks(form, _Tile(MATRIX_TILE, MATRIX_TILE, depth, panels, width), choices)
+
+
+def _in_tasks(form: Contraction, most: _Tile, choices: Choices) -> _Tile:
+    """Narrows the tasks if they would be few. The width of `most` counts tiles."""
+    across, width = count(form.summary, [form.columns]) / most.columns, most.width
+    blocks = _blocks_of_rows(form, most.rows * most.panels)
+    if 0 < blocks < _FEWEST_TASKS and across < math.inf:
         width = min(width, max(math.ceil(across / math.ceil(_FEWEST_TASKS / blocks)), 1))
-    width = choices.size(stage, "width", width) * columns
-    return _Tile(rows, columns, depth, choices.size(stage, "panels", panels), width)
+    width = choices.size(form.stage, "width", width) * most.columns
+    return most._replace(panels=choices.size(form.stage, "panels", most.panels), width=width)
 
 
 def _blocks_of_rows(form: Contraction, height: int) -> float:

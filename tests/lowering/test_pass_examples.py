@@ -1,5 +1,6 @@
 """Each pass's file opens with some loop IR before and after it, and that is what the pass does."""
 
+import dataclasses
 import importlib
 import inspect
 import pkgutil
@@ -16,6 +17,7 @@ from tvmfront.lower import gpu, ir, passes, pipeline
 from tvmfront.lower.printer import printed
 
 CUDA, POCL = tv.Target(arch="sm_80"), tv.Target(arch="opencl", features={"pocl"})
+CPU = dataclasses.replace(AVX2, features=AVX2.features | {"amx-tile", "amx-int8"})
 EXAMPLE = re.compile(r"\nBefore:\n((?:    .*\n)+)After:\n((?:    .*\n)+)")
 # Those of the functions that pipeline.py imports, in the order of their files.
 PASSES = {
@@ -35,7 +37,7 @@ PASSES = {
 
 def applied(module, text):
     on_gpu = module.__package__ == gpu.__name__
-    given = {"target": CUDA if on_gpu else AVX2, "first_number": ZERO, "address": Var("workspace")}
+    given = {"target": CUDA if on_gpu else CPU, "first_number": ZERO, "address": Var("workspace")}
     code = ir.Code.of(parsed(text, "global" if on_gpu else ""))
     before = printed(code)
     for function in PASSES[module]:

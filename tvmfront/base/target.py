@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import glob
 import itertools
@@ -36,6 +37,9 @@ _X86_FEATURES = {
     "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
     "avxvnni": "avx_vnni",
+    "amx-tile": "amx_tile",
+    "amx-int8": "amx_int8",
+    "amx-bf16": "amx_bf16",
 }
 _FEATURES = {"x86_64": _X86_FEATURES, "aarch64": {"neon": "asimd", "dotprod": "asimddp"}}
 # These are only ever exported to.
@@ -121,6 +125,8 @@ class Target:
         arch, cores, info = os.uname().machine, len(os.sched_getaffinity(0)), cpu_info()
         flags = info.get("flags", info.get("Features", "")).split()
         features = frozenset(x for x, flag in _FEATURES.get(arch, {}).items() if flag in flags)
+        if "amx-tile" in features and not _may_use_matrices():
+            features = frozenset(x for x in features if not x.startswith("amx"))
         return Target(arch=arch, features=features, cores=cores, **_cache_sizes())
 
     @property
@@ -209,6 +215,12 @@ def cpu_info() -> dict[str, str]:
             return {name.strip(): value.strip() for name, _, value in fields}
     except OSError:
         return {}
+
+
+def _may_use_matrices() -> bool:
+    """Linux ends a process that uses AMX before it has asked to."""
+    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
+    return not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
 
 
 def _cache_sizes() -> dict[str, Any]:

@@ -11,11 +11,12 @@ from ..analysis.definition import Check
 from ..analysis.term import TRUE, ZERO, Term
 from ..ast.table import Op
 from ..base import dtypes
+from ..base.instructions import MATRIX_MNEMONICS
 from ..base.target import Target
 from ..lower import ir as loops
 from ..lower.passes.narrow_types import storage_type
 from ..lower.passes.vectorize import strided
-from . import helpers
+from . import amx, helpers
 from .expressions import (
     Expressions,
     Node,
@@ -135,7 +136,11 @@ class FunctionWriter(Expressions):
                 self._return_if(prim.NE(status, integer(0, "int32")), [])
             case loops.Call(function, places, values):
                 args = *map(self._address, places), *self.evaluate(values)
-                if isinstance(function, str):
+                if isinstance(function, str) and function in MATRIX_MNEMONICS:
+                    self.helpers[function] = amx.product(function)
+                    call = tirx.op.call_extern("int32", f"tvf_{function}", *args)
+                    self.code.append(tirx.Evaluate(call))
+                elif isinstance(function, str):
                     status = self._runtime("int32", function, *args)
                     self._return_if(prim.NE(status, integer(0, "int32")), [])
                 else:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Container
 
 from ..analysis.definition import Field
+from ..base.instructions import INSTRUCTIONS, MATRIX_SIDE, MATRIX_TILE
 from ..base.target import Target
 from .nests import Nest
 from .work import Access
@@ -19,10 +20,16 @@ _ITERATION, _LOOP, _VECTOR_LOOP, _STAGE = 0.4, 3, 8, 24
 # Vectors at a border take a slow path, as long as this many others.
 _BORDER = 3
 _WIDEST_INTERLEAVING = 4
+# A tile's four matrix instructions, and moving its totals in and out. From Intel's tables.
+_MATRIX_STEP, _MATRIX_TOTALS = 64, 300
 
 
 def cycles_of(nest: Nest, packed: Container[Field], target: Target) -> float:
     """`packed` arrays have a layout, which is taken to suit their readers."""
+    if _runs_on_matrices(nest, packed, target):
+        *outer, words, _, _ = nest.loops
+        each = _MATRIX_TOTALS + _MATRIX_STEP * math.ceil(words.trips / MATRIX_SIDE)
+        return nest.runs * math.prod(x.trips for x in outer) * each
     counter = _Counter(nest, target)
     total = sum(
         counter.times(axes) * counter.registers(axes, item) * instructions * OPERATION
@@ -34,6 +41,21 @@ def cycles_of(nest: Nest, packed: Container[Field], target: Target) -> float:
     if nest.work.borders & counter.along:
         total *= 1 + _BORDER / (counter.vectors + 1)
     return nest.runs * (total + counter.overhead())
+
+
+def _runs_on_matrices(nest: Nest, packed: Container[Field], target: Target) -> bool:
+    """Whether its loops have the form that the pass `use_matrix_tiles` looks for."""
+    if not (nest.work.dot and INSTRUCTIONS[nest.work.dot].matrix_on(target)):
+        return False
+    if [x.kind for x in nest.loops[-3:]] != ["serial", "serial", "vectorize"]:
+        return False
+    words, rows, columns = nest.loops[-3:]
+    reads = zip(nest.arrays, nest.work.accesses, strict=True)
+    return max(rows.trips, nest.lanes * columns.trips) <= MATRIX_TILE and all(
+        array in packed or nest.step(x, (columns if x.axes & columns.axes else words).handle) == 1
+        for array, x in reads
+        if x.axes & words.axes
+    )
 
 
 def least_cycles(nest: Nest, target: Target) -> float:

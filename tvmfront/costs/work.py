@@ -48,6 +48,8 @@ class Work(NamedTuple):
     borders: int
     # The instructions that combine two of a reduction's totals.
     combining: float
+    # The name of its dot-product instruction, if it has one.
+    dot: str
 
 
 def work_of(definition: Definition, sizes: Mapping[Var, float]) -> tuple[Work, list[Field]]:
@@ -78,7 +80,8 @@ def work_of(definition: Definition, sizes: Mapping[Var, float]) -> tuple[Work, l
     counted = tuple(Operations(*key, n / 2) for key, n in sorted(operations.items()) if n)
     arrays = [key[0] for key in found.accesses]
     accesses, combining = tuple(found.accesses.values()), sum(map(_instructions, combines)) / 2
-    return Work(tuple(extents), accesses, counted, borders, combining), arrays
+    dot = next((term.attr for term in terms if term.op is Op.DOT), "")
+    return Work(tuple(extents), accesses, counted, borders, combining, dot), arrays
 
 
 class _Accesses:

@@ -84,6 +84,8 @@ class Summary(NamedTuple):
     period: int = 1
     # For a scatter with an index `k // n`, where `k` is its first loop, that `n`.
     bin_width: int = 0
+    # The name that `use_instruction` was given, for one that takes several terms at a time.
+    instruction: str | None = None
 
     @property
     def is_compared(self) -> bool:
@@ -136,6 +138,7 @@ def summarize(
         definition.reducer is not None and definition.reducer.laws.in_order,
         _period(definition),
         _bin_width(definition),
+        next((x.attr for x in definition.values if x.op is Op.DOT), None),
     )
 
 

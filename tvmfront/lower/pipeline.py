@@ -22,6 +22,7 @@ from .passes.functions import expand_math_functions
 from .passes.gathers import gather_words
 from .passes.interleave import shuffle_interleaved
 from .passes.lookups import look_up_in_registers
+from .passes.matrix_tiles import use_matrix_tiles
 from .passes.multiply_adds import fuse_multiply_adds
 from .passes.narrow_integers import narrow_integers
 from .passes.narrow_storage import narrow_storage
@@ -65,6 +66,7 @@ def finished(block: Block, target: Target, linkage: Linkage, runner: Runner | No
 def _for_a_cpu(target: Target) -> Iterator[Pass]:
     yield on_host(simplify)
     yield on_host(estimate_work)
+    yield on_host(use_matrix_tiles, target)
     yield on_host(narrow_edge_tiles, target)
     yield on_host(version_hot_loops)
     yield on_host(unroll, removes=["unroll"])

@@ -18,7 +18,7 @@ _OF_LANGUAGE = {
     "c++": ["-std=gnu++17", "-fno-exceptions", "-fno-gnu-unique"],
 }
 # Older compilers refuse these as flags. A function can ask for them with its `target` attribute.
-_TOO_NEW = frozenset(("avx512bf16", "avxvnni"))
+_TOO_NEW = frozenset(("avx512bf16", "avxvnni", "amx-tile", "amx-int8", "amx-bf16"))
 
 
 class Unit(NamedTuple):
