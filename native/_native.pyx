@@ -72,7 +72,7 @@ cdef extern from "runtime.h" nogil:
 
     ctypedef struct tvf_device_function:
         int32_t threads[3]
-        int32_t buffer_count, word_count, checked
+        int32_t buffer_count, word_count, checked, dynamic_shared_bytes, map_count
 
     ctypedef struct tvf_device_code:
         const char *kind
@@ -118,6 +118,7 @@ cdef extern from "runtime.h" nogil:
 include "devices.pxi"
 include "dlpack.pxi"
 include "exported.pxi"
+include "guests.pxi"
 include "plugins.pxi"
 
 cdef union Word:
@@ -182,6 +183,20 @@ cdef inline void describe(tvf_array *described, cnp.ndarray array):
     described.swapped, described.on_device = cnp.PyArray_ISBYTESWAPPED(array), False
 
 
+cdef inline bint is_unguarded(Memory borrowed):
+    """Whether its library may change it at any time, on a stream that we do not know."""
+    return borrowed._owner is None and not borrowed._read_only
+
+
+cdef exception_for(tvf_error *error):
+    message = text_of(error.message)
+    if error.status == TVF_BAD_INDEX:
+        return BoundsError(message)
+    if error.status == TVF_DEVICE_FAILED:
+        return DeviceError(message)
+    return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
+
+
 cdef inline void describe_memory(tvf_array *described, Memory array):
     described.data, described.rank = <char *>array.data, array.rank
     described.shape, described.strides = array.dims, array.strides
@@ -202,12 +217,15 @@ cdef class Library:
     cdef list constants
     cdef tuple names, types, descriptors
     cdef dict size_numbers
-    # These two are set once a kernel for a device has been loaded on one.
+    # These are set once a kernel for a device has been loaded on one. It may later be loaded on
+    # other CUDA devices too. The collector would empty a dict of those before `__dealloc__`.
     cdef readonly Queue _device
     cdef tvf_module *module
+    cdef tuple devices, modules
 
     def __cinit__(self):
         use_vectorcall(self, <PyTypeObject *>Library, &self.vectorcall_slot, <void *>vectorcall)
+        self.devices = self.modules = ()
 
     def __init__(self, str path, list constants, Exported exported):
         if self.library:
@@ -256,19 +274,22 @@ cdef class Library:
         with nogil:
             problem = tvf_load_module(device.device, self.kernel, &module)
         device.check(problem)
+        if device in self.devices:
+            with nogil:  # Another thread got there first.
+                tvf_unload_module(module)
+            return
+        self.devices, self.modules = self.devices + (device,), self.modules + (<size_t>module,)
         if not self.module:
             self._device, self.module = device, module
-            return
-        with nogil:  # Another thread got there first.
-            tvf_unload_module(module)
 
     def _device_source(self):
         return text_of(self.kernel.device_code.source) if self.kernel.device_code else None
 
     def __dealloc__(self):
-        if self.module:
+        cdef size_t module
+        for module in self.modules or ():
             with nogil:
-                tvf_unload_module(self.module)
+                tvf_unload_module(<tvf_module *>module)
         if self.library:
             dlclose(self.library)
 
@@ -292,10 +313,9 @@ cdef class Library:
         cdef int64_t *frame = <int64_t *>(scalars + count)
         cdef int64_t *strides = frame + self.frame_words
         cdef tvf_error error
-        cdef list views = None  # Keeps converted arguments alive.
+        # Each argument that is not a plain array or number: its position, and what it became.
+        cdef list views = None
         cdef Queue home = None  # The device of the inputs, if they are on one.
-        if kernel.device_code and not self.module:
-            self._find_device([<object>args[n] for n in range(positional + len(keywords))])
 
         for n in range(kernel.size_count):
             frame[n] = -1
@@ -312,7 +332,7 @@ cdef class Library:
             if not self.describe_at_once(n, value, &given[n], &scalars[n]):
                 views = self.describe_converted(n, value, &given[n], views)
                 if given[n].on_device:
-                    home = (<Memory>value)._device if isinstance(value, Memory) else self._device
+                    home = (<Memory>views[len(views) - 1][1])._device
 
         cdef list outputs = None
         if self.output_count > 1 or type(out) is not ndarray:
@@ -324,13 +344,18 @@ cdef class Library:
             elif not self.describe_at_once(n, value, &given[n], NULL):
                 views = self.describe_converted(n, value, &given[n], views)
 
+        cdef tvf_module *module = self.module
+        cdef Guest guest = None
+        if views is not None or (kernel.device_code and not module):
+            module = self.module_for(views or [])
+            guest = guest_among(views) if module != NULL and views else None
         if tvf_bind(kernel, given, frame, &error):
             raise self.failure(&error)
         cdef int64_t *shape = frame + kernel.size_count + 1
         for n in range(count):
             given[n].is_new = given[n].rank < 0
             if given[n].rank < 0 and home is not None:
-                value = outputs[n - self.input_count] = self.allocate_on(home, n, shape)
+                value = outputs[n - self.input_count] = self.allocate_on(home, guest, n, shape)
                 describe_memory(&given[n], <Memory>value)
             elif given[n].rank < 0:
                 value = outputs[n - self.input_count] = self.allocate(n, shape)
@@ -342,17 +367,23 @@ cdef class Library:
             strides += given[n].rank
             shape += 1 + 2 * given[n].rank
 
-        # Nothing tells the owner of a converted argument when the device has finished with it.
         cdef bint wait = False
-        if self.module != NULL and views is not None:
-            wait = any([isinstance(view, Memory) for view in views])
-        with nogil:
-            if self.module:
-                tvf_run_module(self.module, given, frame, wait, &error)
-            else:
-                tvf_run(kernel, given, frame, &error)
+        for n, view in views if module != NULL and views is not None else ():
+            value = <object>args[n] if n < positional else (outputs or [out])[n - positional]
+            wait |= view is not value and isinstance(view, Memory) and is_unguarded(view)
+        if guest is not None:
+            guest.run(module, given, frame, wait, &error)
+        else:
+            with nogil:
+                if module:
+                    tvf_run_module(module, given, frame, wait, &error)
+                else:
+                    tvf_run(kernel, given, frame, &error)
         if error.status:
             raise self.failure(&error)
+        for n, view in views if guest is not None else ():
+            if n >= positional and isinstance(view, Memory) and (<Memory>view)._original is not None:
+                (<Memory>view)._owner.copy_back(view)
         if outputs is None:
             return out
         return outputs[0] if self.output_count == 1 else tuple(outputs)
@@ -386,16 +417,16 @@ cdef class Library:
 
     cdef list describe_converted(self, int n, value, tvf_array *described, list views):
         cdef int role = self.kernel.parameters[n].role
-        if role != TVF_SCALAR and isinstance(value, Memory):
-            self.describe_resident(n, value, described)
-            return views
-        if role != TVF_SCALAR and self.module != NULL and arrays.is_on_a_device(value):
+        views = [] if views is None else views
+        if role != TVF_SCALAR and self.kernel.device_code and not isinstance(value, Memory):
             try:
-                view = self._device.from_dlpack(value)
+                value = self._borrowed(value) if arrays.is_on_a_device(value) else value
             except CallError as problem:
                 raise self.refusal(f"for {self.names[n]}, {problem}") from None
-            self.describe_resident(n, view, described)
-            return [view] if views is None else [*views, view]
+        if role != TVF_SCALAR and isinstance(value, Memory):
+            self.describe_resident(n, value, described)
+            views.append((n, value))
+            return views
         convert = (
             arrays.as_input if role == TVF_INPUT
             else arrays.as_scalar if role == TVF_SCALAR
@@ -406,28 +437,47 @@ cdef class Library:
         except CallError as problem:
             raise self.refusal(problem) from None
         describe(described, view)
-        return [view] if views is None else [*views, view]
+        views.append((n, view))
+        return views
+
+    cdef tvf_module *module_for(self, list views) except? NULL:
+        """NULL for the CPU. A CUDA kernel runs on whichever of the GPUs has its arrays."""
+        cdef list residents = [(n, view) for n, view in views if isinstance(view, Memory)]
+        if self.kernel.device_code and not self.module:
+            self._find_device([view._device for _, view in residents])
+        cdef Queue device = self._device, first = residents[0][1]._device if residents else device
+        if self.module and first.device.driver == device.device.driver == &tvf_cuda_driver:
+            if (device := first) not in self.devices:
+                self._find_device([device])
+        cdef Memory array
+        for n, array in residents:
+            if array._device is not device and (
+                self.module != NULL or array.device.driver != &tvf_host_driver
+            ):
+                raise self.refusal(
+                    f"{self.names[n]} is on {array._device}, and the kernel runs on "
+                    f"{device or 'the CPU'}; copy it with device.array or .numpy()"
+                )
+        return <tvf_module *><size_t>(self.modules[self.devices.index(device)] if self.module else 0)
 
     cdef describe_resident(self, int n, Memory array, tvf_array *described):
         cdef const tvf_parameter *parameter = &self.kernel.parameters[n]
         if not array.device:
             raise self.refusal(f"{self.names[n]} has no memory; make it with device.array")
-        if array._device is not self._device and (
-            self.module != NULL or array.device.driver != &tvf_host_driver
-        ):
-            raise self.refusal(
-                f"{self.names[n]} is on {array._device}, and the kernel runs on "
-                f"{self._device or 'the CPU'}; copy it with device.array or .numpy()"
-            )
         if array.dtype_code != parameter.dtype:
             raise self.refusal(f"{self.names[n]} must be {self.types[n]}, but it is {array._dtype}")
         if array._read_only and parameter.role == TVF_OUTPUT:
             raise self.refusal(f"out= for {self.names[n]} is read-only")
         describe_memory(described, array)
 
-    cdef Memory allocate_on(self, Queue device, int n, int64_t *shape):
+    cdef Memory allocate_on(self, Queue device, Guest guest, int n, int64_t *shape):
         cdef const tvf_parameter *parameter = &self.kernel.parameters[n]
         try:
+            if guest is not None and guest.owner.allocates:
+                dims = tuple([shape[dim] for dim in range(parameter.rank)])
+                return guest.owner.empty(dims, self.types[n])
+            if guest is not None:
+                guest.described.joins_queue = True
             return device.allocate(shape, parameter.rank, parameter.dtype)
         except DeviceError as problem:
             raise DeviceError(f"{self.kernel.name.decode()}: for {self.names[n]}, {problem}") from None
@@ -466,13 +516,10 @@ cdef class Library:
     cdef failure(self, tvf_error *error):
         if error.status == TVF_INTERRUPTED:
             return interruptions.pop()
-        message = (<bytes>error.message).decode(errors="replace")
-        if error.status == TVF_BAD_INDEX:
-            place = self._location(error.site)
-            return BoundsError(f"{message} (defined at {place})" if place else message)
-        if error.status == TVF_DEVICE_FAILED:
-            return DeviceError(message)
-        return (AllocationError if error.status == TVF_NO_MEMORY else CallError)(message)
+        if error.status == TVF_BAD_INDEX and error.site >= 0:
+            if place := self._location(error.site):
+                return BoundsError(f"{text_of(error.message)} (defined at {place})")
+        return exception_for(error)
 
 
 cdef object vectorcall(Library self, PyObject **args, size_t count, PyObject *keywords):

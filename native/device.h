@@ -56,9 +56,17 @@ typedef struct tvf_driver {
     tvf_problem (*elapsed)(void *queue, void *start, void *end, double *seconds);
     void (*forget)(void *queue, void *event);
 
-    /* Only where DLPack names streams: the queue's own, and making another wait for it. */
+    /* Only where other libraries have streams too. `stream` is the queue's own. */
     intptr_t (*stream)(void *queue);
-    tvf_problem (*hand_over)(void *queue, intptr_t stream);
+    /* Sends the queue's work there, until it is given its own again. */
+    void (*use_stream)(void *queue, intptr_t stream);
+    /* What `second` gets from now on follows what `first` has so far. */
+    tvf_problem (*order)(void *queue, intptr_t first, intptr_t second);
+    tvf_problem (*wait_for_all)(void *queue);
+
+    /* Only where the host can watch memory that a kernel writes. It has one address for both. */
+    tvf_problem (*allocate_visible)(void *queue, int64_t bytes, void **memory);
+    void (*release_visible)(void *queue, void *memory);
 } tvf_driver;
 
 /* What every GPU's driver has, under the names that its file gives them. */
@@ -88,7 +96,12 @@ typedef struct {
     pthread_mutex_t lock;
     tvf_buffer *idle[TVF_SIZE_CLASSES];
     int64_t used_bytes, idle_bytes;
-    tvf_buffer *status; /* where checked functions report; all zeros between launches */
+    tvf_buffer *status; /* where checks report in a call that waits; zeros between launches */
+    /* The modules whose checks may have failed in other calls, and the first such failure. */
+    struct tvf_module *watched;
+    tvf_error late;
+    /* Whether work has gone to other libraries' streams: ever, and since the last wait for all. */
+    bool had_guests, guests_are_busy;
 } tvf_device;
 
 /* Call a driver's `count` through this, which is safe from several threads and after a fork. */
@@ -109,7 +122,30 @@ void tvf_empty_pool(tvf_device *);
 typedef struct tvf_module tvf_module;
 tvf_problem tvf_load_module(tvf_device *, const tvf_kernel *, tvf_module **);
 void tvf_unload_module(tvf_module *);
-/* `tvf_run` on a device. It waits for the work if `wait` is set or an array is on the host. */
+/* `tvf_run` on a device. It waits for the work if `wait` is set or an array is on the host.
+   Otherwise a failed check is reported by a later call, or by `tvf_take_late_failure`. */
 tvf_status tvf_run_module(tvf_module *, const tvf_array *, int64_t *frame, bool wait, tvf_error *);
+
+/* Another library, on whose CUDA stream a call runs. */
+typedef struct {
+    intptr_t stream;
+    /* For intermediates, in the order of that stream. If these are NULL, the pool serves. */
+    void *(*allocate)(void *context, int64_t bytes);
+    void (*release)(void *context, void *memory);
+    void *context;
+    /* Whether it has arrays of the device's own queue. With those, or with memory from the pool,
+       the call follows the queue's earlier work and comes before its later work. */
+    bool joins_queue;
+} tvf_guest;
+/* `tvf_run_module`, which this is if the guest is NULL. */
+tvf_status tvf_run_as_guest(tvf_module *, const tvf_array *, int64_t *frame, bool wait,
+                            const tvf_guest *, tvf_error *);
+
+/* device_checks.c. These need the lock. */
+/* Waits for the queue, and for all that has been launched on other streams. */
+tvf_problem tvf_wait(tvf_device *);
+/* Moves to `error` the failure of a call that did not wait. Without `may_wait` it waits only once
+   it has seen a failure, and so may miss one. */
+tvf_status tvf_take_late_failure(tvf_device *, bool may_wait, tvf_error *);
 
 #endif

@@ -1,75 +1,72 @@
 /* Runs a kernel on a device: copies the host's arrays in and out, and serves its host code. */
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "device.h"
+#include "device_call.h"
 
-enum { STATUS_WORDS = 5 };
-
-struct tvf_module {
-    tvf_device *device;
-    const tvf_kernel *kernel;
-    void *code;
-    tvf_buffer *constants[];
-};
-
-struct tvf_device_call {
-    tvf_module *module;
-    tvf_buffer *taken; /* returned when the call ends */
-    bool uses_host_memory;
-};
-
-static int32_t report(tvf_call *call, tvf_problem problem) {
+int32_t tvf_report(tvf_call *call, tvf_problem problem) {
     if (!problem) return TVF_OK;
     return tvf_set_error(call, TVF_DEVICE_FAILED, "on %s: %s",
                          call->device->module->device->info.name, problem);
 }
 
+static void use_guests_stream(struct tvf_device_call *state, bool theirs) {
+    tvf_device *device = state->module->device;
+    if (state->guest)
+        device->driver->use_stream(device->queue, theirs ? state->guest->stream
+                                                         : device->driver->stream(device->queue));
+}
+
+static tvf_problem join_queue(struct tvf_device_call *state) {
+    tvf_device *device = state->module->device;
+    if (!state->guest || state->has_joined) return NULL;
+    state->has_joined = true;
+    return device->driver->order(device->queue, device->driver->stream(device->queue),
+                                 state->guest->stream);
+}
+
+/* A guest's allocator may run any code, and that may use the device's own queue. */
+static tvf_problem take_from_guest(struct tvf_device_call *state, int64_t bytes,
+                                   tvf_buffer **buffer) {
+    if (!(*buffer = calloc(1, sizeof **buffer))) return "the host is out of memory";
+    use_guests_stream(state, false);
+    (*buffer)->memory = state->guest->allocate(state->guest->context, bytes < 8 ? 8 : bytes);
+    use_guests_stream(state, true);
+    if ((*buffer)->memory) return NULL;
+    free(*buffer);
+    return tvf_describe_problem(
+        "out of memory: the library that owns the arrays cannot allocate %" PRId64 " bytes", bytes);
+}
+
 static void *device_allocate(tvf_call *call, int64_t bytes) {
-    tvf_buffer *buffer;
-    if (report(call, tvf_take_buffer(call->device->module->device, bytes, &buffer))) return NULL;
-    buffer->next = call->device->taken;
-    call->device->taken = buffer;
+    struct tvf_device_call *state = call->device;
+    tvf_buffer *buffer = NULL;
+    if (tvf_report(call, state->guest && state->guest->allocate
+                             ? take_from_guest(state, bytes, &buffer)
+                             : join_queue(state)
+                                   ?: tvf_take_buffer(state->module->device, bytes, &buffer)))
+        return NULL;
+    buffer->next = state->taken;
+    state->taken = buffer;
     return buffer->memory;
 }
 
 static int32_t device_release(tvf_call *call, void *memory) {
-    tvf_buffer **link = &call->device->taken;
+    struct tvf_device_call *state = call->device;
+    tvf_buffer **link = &state->taken;
     while ((*link)->memory != memory) link = &(*link)->next;
     tvf_buffer *buffer = *link;
     *link = buffer->next;
-    tvf_return_buffer(call->device->module->device, buffer, true);
-    return 0;
-}
-
-static tvf_problem clear_status(tvf_device *device) {
-    static const uint32_t zeros[STATUS_WORDS];
-    return device->driver->write(device->queue, device->status->memory, zeros, sizeof zeros);
-}
-
-static tvf_problem launch_checked(tvf_module *module, int64_t number, const int64_t *words,
-                                  uint32_t *status) {
-    tvf_device *device = module->device;
-    const tvf_device_function *function = &module->kernel->device_code->functions[number];
-    if (!device->status) {
-        TVF_TRY(tvf_take_buffer(device, STATUS_WORDS * sizeof *status, &device->status));
-        TVF_TRY(clear_status(device));
+    if (state->guest && state->guest->allocate) {
+        use_guests_stream(state, false);
+        state->guest->release(state->guest->context, memory);
+        use_guests_stream(state, true);
+        free(buffer);
+    } else {
+        tvf_return_buffer(state->module->device, buffer, true);
     }
-    int32_t given = function->buffer_count - 1;
-    int64_t arguments[function->buffer_count + function->word_count];
-    memcpy(arguments, words + 3, (size_t)given * sizeof *words);
-    arguments[given] = (int64_t)(intptr_t)device->status->memory;
-    memcpy(arguments + given + 1, words + 3 + given, (size_t)function->word_count * sizeof *words);
-    TVF_TRY(
-        device->driver->launch(device->queue, module->code, number, function, words, arguments));
-    TVF_TRY(device->driver->read(device->queue, status, device->status->memory,
-                                 STATUS_WORDS * sizeof *status));
-    TVF_TRY(device->driver->flush(device->queue, true));
-    return status[0] ? clear_status(device) : NULL;
-}
-
-static int64_t joined(const uint32_t *halves) {
-    return (int64_t)((uint64_t)halves[1] << 32 | halves[0]);
+    return 0;
 }
 
 static int32_t dispatch(tvf_call *call, int64_t number, const int64_t *words) {
@@ -77,29 +74,23 @@ static int32_t dispatch(tvf_call *call, int64_t number, const int64_t *words) {
     tvf_device *device = module->device;
     const tvf_device_function *function = &module->kernel->device_code->functions[number];
     if (words[0] <= 0 || words[1] <= 0 || words[2] <= 0) return 0;
-    if (!function->checked)
-        return report(call, device->driver->launch(device->queue, module->code, number, function,
+    if (function->checked) return tvf_launch_checked(call, number, words);
+    return tvf_report(call, device->driver->launch(device->queue, module->code, number, function,
                                                    words, words + 3));
-    /* Waited for, so that the call raises, and nothing runs on what a failed function left. */
-    uint32_t status[STATUS_WORDS];
-    if (report(call, launch_checked(module, number, words, status))) return -1;
-    if (status[0] == TVF_LOOPS_CUT_SHORT)
-        return report(call, "this software driver ends a thread's loops after 65,535 iterations in "
-                            "all; spread the work over more threads with bind or rfactor");
-    return status[0] ? tvf_fail(call, status[0] - 1, joined(status + 1), joined(status + 3)) : 0;
 }
 
 static int32_t fetch(tvf_call *call, void *host, int64_t memory, int64_t bytes) {
     tvf_device *device = call->device->module->device;
     tvf_problem problem =
         device->driver->read(device->queue, host, (void *)(intptr_t)memory, bytes);
-    return report(call, problem ? problem : device->driver->flush(device->queue, true));
+    return tvf_report(call, problem ?: device->driver->flush(device->queue, true))
+               ?: (int32_t)tvf_take_late_failure(device, true, call->error);
 }
 
 #ifndef TVF_EXPORTED
 static int32_t note_when_idle(tvf_call *call, int64_t kind, int64_t subject, int64_t value) {
     tvf_device *device = call->device->module->device;
-    report(call, device->driver->flush(device->queue, true));
+    tvf_report(call, device->driver->flush(device->queue, true));
     return tvf_note(call, kind, subject, value);
 }
 #endif
@@ -129,7 +120,9 @@ static tvf_problem load(tvf_module *module) {
             TVF_TRY(device->driver->write(device->queue, module->constants[n]->memory,
                                           constant.data, constant.bytes));
     }
-    return NULL;
+    TVF_TRY(tvf_prepare_checks(module));
+    /* A guest's stream does not follow the queue. */
+    return device->driver->flush(device->queue, kernel->constant_count && device->driver->stream);
 }
 
 tvf_problem tvf_load_module(tvf_device *device, const tvf_kernel *kernel, tvf_module **loaded) {
@@ -149,7 +142,8 @@ tvf_problem tvf_load_module(tvf_device *device, const tvf_kernel *kernel, tvf_mo
 void tvf_unload_module(tvf_module *module) {
     tvf_device *device = module->device;
     if (!tvf_lock(device)) {
-        device->driver->flush(device->queue, true);
+        tvf_wait(device);
+        tvf_finish_checks(module);
         if (module->code)
             device->driver->unload(device->queue, module->kernel->device_code, module->code);
         for (int32_t n = 0; n < module->kernel->constant_count; n++)
@@ -174,23 +168,23 @@ static int32_t place(tvf_call *call, const tvf_array *arrays, int32_t n, int32_t
     void *memory = array->on_device && overlapped < 0 ? array->data : device_allocate(call, bytes);
     words[0] = (int64_t)(intptr_t)memory;
     if (call->error->status || !bytes) return call->error->status;
+    if (array->on_device && overlapped < 0) return 0;
     if (array->on_device)
-        return overlapped < 0
-                   ? 0
-                   : report(call, device->driver->copy(device->queue, memory, array->data, bytes));
-    call->device->uses_host_memory = true;
+        return tvf_report(call, device->driver->copy(device->queue, memory, array->data, bytes));
+    call->device->waits = true;
     if (!tvf_fits_in_place(parameter, 0, array, words + 1 + array->rank)) {
         if (!(*dense = tvf_allocate(call, bytes))) return -1;
         if (!is_output) tvf_copy(array, parameter->itemsize, *dense, true);
     }
-    return is_output ? 0
-                     : report(call, device->driver->write(device->queue, memory,
-                                                          *dense ? *dense : array->data, bytes));
+    if (is_output) return 0;
+    return tvf_report(call,
+                      device->driver->write(device->queue, memory, *dense ?: array->data, bytes));
 }
 
 static void queue_work(tvf_call *call, const tvf_array *arrays, int64_t *frame, char **dense) {
     const tvf_kernel *kernel = call->kernel;
     tvf_module *module = call->device->module;
+    tvf_device *device = module->device;
     int64_t *words = frame + kernel->size_count;
     int32_t first_given = tvf_first_given_output(kernel, arrays);
     for (int32_t n = 0; n < kernel->parameter_count; words += 1 + 2 * arrays[n++].rank) {
@@ -208,29 +202,47 @@ static void queue_work(tvf_call *call, const tvf_array *arrays, int64_t *frame, 
         int64_t bytes = tvf_element_count(&arrays[n]) * kernel->parameters[n].itemsize;
         void *memory = (void *)(intptr_t)frame[tvf_frame_offset(kernel, n)];
         char *host = dense[n] ? dense[n] : arrays[n].data;
-        if (bytes &&
-            report(call, module->device->driver->read(module->device->queue, host, memory, bytes)))
+        if (bytes && tvf_report(call, device->driver->read(device->queue, host, memory, bytes)))
             return;
     }
 }
 
-tvf_status tvf_run_module(tvf_module *module, const tvf_array *arrays, int64_t *frame, bool wait,
-                          tvf_error *error) {
+static void run(tvf_call *call, const tvf_array *arrays, int64_t *frame, char **dense) {
+    struct tvf_device_call *state = call->device;
+    tvf_device *device = state->module->device;
+    const tvf_guest *guest = state->guest;
+    if (guest) device->had_guests = device->guests_are_busy = true;
+    if (guest && guest->joins_queue && tvf_report(call, join_queue(state))) return;
+    use_guests_stream(state, true);
+    queue_work(call, arrays, frame, dense);
+    tvf_report(call, device->driver->flush(device->queue, state->waits));
+    while (state->taken) device_release(call, state->taken->memory);
+    use_guests_stream(state, false);
+    if (state->has_joined)
+        tvf_report(call, device->driver->order(device->queue, guest->stream,
+                                               device->driver->stream(device->queue)));
+    if (state->waits && !call->error->status) tvf_take_late_failure(device, true, call->error);
+}
+
+tvf_status tvf_run_as_guest(tvf_module *module, const tvf_array *arrays, int64_t *frame, bool wait,
+                            const tvf_guest *guest, tvf_error *error) {
     const tvf_kernel *kernel = module->kernel;
-    tvf_device *device = module->device;
-    struct tvf_device_call state = {.module = module};
+    struct tvf_device_call state = {.module = module, .guest = guest, .waits = wait};
     tvf_call call = {kernel, frame, error, &state, 0};
-    char *dense[module->kernel->parameter_count];
+    char *dense[kernel->parameter_count];
     error->status = TVF_OK;
-    if (report(&call, tvf_lock(device))) return TVF_DEVICE_FAILED;
+    if (tvf_report(&call, tvf_lock(module->device))) return TVF_DEVICE_FAILED;
     uint64_t mark = tvf_workspace_mark();
-    queue_work(&call, arrays, frame, dense);
-    report(&call, device->driver->flush(device->queue, wait || state.uses_host_memory));
-    while (state.taken) device_release(&call, state.taken->memory);
-    tvf_unlock(device);
+    if (!tvf_take_late_failure(module->device, false, error)) run(&call, arrays, frame, dense);
+    tvf_unlock(module->device);
     for (int32_t n = 0; n < kernel->parameter_count && !error->status; n++)
         if (dense[n] && kernel->parameters[n].role == TVF_OUTPUT)
             tvf_copy(&arrays[n], kernel->parameters[n].itemsize, dense[n], false);
     tvf_release_since(mark);
     return (tvf_status)error->status;
+}
+
+tvf_status tvf_run_module(tvf_module *module, const tvf_array *arrays, int64_t *frame, bool wait,
+                          tvf_error *error) {
+    return tvf_run_as_guest(module, arrays, frame, wait, NULL, error);
 }

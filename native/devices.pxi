@@ -32,7 +32,7 @@ cdef extern from "device.h" nogil:
         tvf_problem (*elapsed)(void *, void *, void *, double *) noexcept nogil
         void (*forget)(void *, void *) noexcept nogil
         intptr_t (*stream)(void *) noexcept nogil
-        tvf_problem (*hand_over)(void *, intptr_t) noexcept nogil
+        tvf_problem (*order)(void *, intptr_t, intptr_t) noexcept nogil
 
     ctypedef struct tvf_buffer:
         void *memory
@@ -43,9 +43,17 @@ cdef extern from "device.h" nogil:
         int32_t index
         tvf_device_info info
         int64_t used_bytes, idle_bytes
+        bint guests_are_busy
 
     ctypedef struct tvf_module:
         pass
+
+    ctypedef struct tvf_guest:
+        intptr_t stream
+        void *(*allocate)(void *, int64_t) noexcept nogil
+        void (*release)(void *, void *) noexcept nogil
+        void *context
+        bint joins_queue
 
     const tvf_driver tvf_host_driver, tvf_opencl_driver, tvf_vulkan_driver, tvf_cuda_driver
     tvf_problem tvf_describe_problem(const char *, ...)
@@ -59,8 +67,14 @@ cdef extern from "device.h" nogil:
     tvf_problem tvf_load_module(tvf_device *, const tvf_kernel *, tvf_module **)
     void tvf_unload_module(tvf_module *)
     int tvf_run_module(tvf_module *, const tvf_array *, int64_t *, bint, tvf_error *)
+    int tvf_run_as_guest(
+        tvf_module *, const tvf_array *, int64_t *, bint, const tvf_guest *, tvf_error *
+    )
+    tvf_problem tvf_wait(tvf_device *)
+    int tvf_take_late_failure(tvf_device *, bint, tvf_error *)
 
 cdef tuple ITEMSIZES = tuple([dtypes.itemsize(name) for name in dtypes.NAMES])
+cdef dict DTYPE_CODES = {name: n for n, name in enumerate(dtypes.NAMES)}
 
 
 cdef str text_of(const char *text):
@@ -172,14 +186,46 @@ cdef class Queue:
         cdef int64_t dims[TVF_MAX_RANK]
         for dim, extent in enumerate(shape[:TVF_MAX_RANK]):
             dims[dim] = extent
-        return self.allocate(dims, min(len(shape), TVF_MAX_RANK), dtypes.NAMES.index(dtype))
+        return self.allocate(dims, min(len(shape), TVF_MAX_RANK), DTYPE_CODES[dtype])
 
-    def _flush(self, bint wait):
+    def _at(self, size_t address, tuple shape, str dtype):
+        """An array in memory that is kept alive by other means, such as its `_source`."""
+        cdef int64_t dims[TVF_MAX_RANK]
+        for dim, extent in enumerate(shape[:TVF_MAX_RANK]):
+            dims[dim] = extent
+        cdef Memory made = self.describe(dims, min(len(shape), TVF_MAX_RANK), DTYPE_CODES[dtype])
+        made.data = <void *>address
+        return made
+
+    def _wait(self):
+        """For all its work, on any stream."""
         cdef tvf_problem problem
         self.lock()
         with nogil:
-            problem = self.device.driver.flush(self.device.queue, wait)
+            problem = tvf_wait(self.device)
         self.unlock(problem)
+
+    def _raise_late_failure(self):
+        """Of a check, in a call that did not wait."""
+        cdef tvf_error error
+        cdef int status
+        self.lock()
+        with nogil:
+            status = tvf_take_late_failure(self.device, True, &error)
+        tvf_unlock(self.device)
+        if status:
+            raise exception_for(&error)
+
+    def _order(self, intptr_t first, intptr_t second):
+        """Makes the second stream wait for what the first has so far."""
+        cdef tvf_problem problem
+        self.lock()
+        with nogil:
+            problem = self.device.driver.order(self.device.queue, first, second)
+        self.unlock(problem)
+
+    def _guests_are_busy(self):
+        return self.device != NULL and self.device.guests_are_busy
 
     def _was_used(self):
         return self.device != NULL and self.device.queue != NULL
@@ -198,16 +244,20 @@ cdef class Queue:
         tvf_unlock(self.device)
         return self.device.driver.stream(self.device.queue) if self.device.driver.stream else None
 
-    def _borrow(self, capsule):
-        return from_capsule(self, capsule)
+    def _borrow(self, capsule, bint take_loan):
+        """Without `take_loan`, the memory lasts only as long as the capsule."""
+        return from_capsule(self, capsule, take_loan)
 
 
 cdef class Memory:
-    """A dense array. Its memory is from the pool, or on loan through DLPack."""
+    """A dense array. Its memory is from the pool, on loan through DLPack, or its `_source`'s."""
 
     cdef readonly Queue _device
     cdef readonly int64_t _bytes
-    cdef readonly bint _read_only
+    cdef public bint _read_only
+    # `_owner` is the library on whose stream it is used. If it is a dense copy of one of that
+    # library's arrays, that is `_original`.
+    cdef public object _source, _owner, _original
     cdef tvf_device *device
     cdef tvf_buffer *buffer
     cdef void *data
@@ -242,6 +292,10 @@ cdef class Memory:
     def _dtype(self):
         return dtypes.NAMES[self.dtype_code]
 
+    @property
+    def _address(self):
+        return <size_t>self.data
+
     def _transfer(self, cnp.ndarray host, bint to_device):
         """Queues a copy. `host` is dense, of the same size, and must outlive it."""
         cdef void *address = cnp.PyArray_DATA(host)
@@ -269,15 +323,8 @@ cdef class Memory:
                 )
             self._device.unlock(problem)
 
-    def _lend(self, stream, bint versioned):
-        """A DLPack capsule. `stream`, unless it is None, is made to wait for the queue."""
-        cdef intptr_t consumer = stream or 0
-        cdef tvf_problem problem
-        if stream is not None:
-            self._device.lock()
-            with nogil:
-                problem = self.device.driver.hand_over(self.device.queue, consumer)
-            self._device.unlock(problem)
+    def _lend(self, bint versioned):
+        """A DLPack capsule."""
         self.lent = True
         return to_capsule(self, versioned)
 

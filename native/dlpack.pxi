@@ -1,7 +1,7 @@
 # Device arrays to and from DLPack capsules.
 
 cdef extern from "tvmfront_dlpack.h" nogil:
-    enum: TVF_DL_CPU, TVF_DL_CUDA, TVF_DL_READ_ONLY
+    enum: TVF_DL_CPU, TVF_DL_CUDA, TVF_DL_CUDA_MANAGED, TVF_DL_READ_ONLY
 
     ctypedef struct tvf_dl_tensor:
         void *data
@@ -93,7 +93,7 @@ cdef to_capsule(Memory array, bint versioned):
     return new_capsule(&loan.legacy, "dltensor", drop_capsule)
 
 
-cdef Memory from_capsule(Queue queue, capsule):
+cdef Memory from_capsule(Queue queue, capsule, bint take_loan):
     cdef PyObject *given = <PyObject *>capsule
     cdef tvf_dl_legacy *legacy = NULL
     cdef tvf_dl_versioned *versioned = NULL
@@ -104,8 +104,9 @@ cdef Memory from_capsule(Queue queue, capsule):
     if not legacy and (not versioned or versioned.major != 1):
         raise CallError("its __dlpack__ did not return a DLPack capsule of version 1")
     cdef tvf_dl_tensor *tensor = &legacy.tensor if legacy else &versioned.tensor
-    if (tensor.device_type, tensor.device_id) != (
-        dlpack_device_type(queue.device), queue.device.index
+    cdef int ours = dlpack_device_type(queue.device)
+    if (tensor.device_type, tensor.device_id) != (ours, queue.device.index) and (
+        tensor.device_type != TVF_DL_CUDA_MANAGED or ours != TVF_DL_CUDA
     ):
         raise CallError("it is on another device")
     if tensor.lanes != 1 or (tensor.code, tensor.bits) not in DLPACK_TYPES:
@@ -125,10 +126,12 @@ cdef Memory from_capsule(Queue queue, capsule):
         raise CallError("it is not aligned for its dtype; pass a copy")
     if not array._bytes:  # Its address may be null, and kernels may read element 0 of anything.
         return queue.allocate(array.dims, array.rank, array.dtype_code)
+    array._read_only = versioned != NULL and versioned.flags & TVF_DL_READ_ONLY
+    if not take_loan:
+        return array
     if legacy:
         PyCapsule_SetName(capsule, "used_dltensor")
     else:
         PyCapsule_SetName(capsule, "used_dltensor_versioned")
     array.legacy_loan, array.versioned_loan = legacy, versioned
-    array._read_only = versioned != NULL and versioned.flags & TVF_DL_READ_ONLY
     return array

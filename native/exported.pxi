@@ -9,20 +9,20 @@ cdef class Exported:
     cdef bytes table_name
     cdef dict facts, build
     cdef void **addresses
-    cdef list kept
+    cdef tuple kept  # The collector would empty a list while the kernel is still loaded.
 
     def __init__(self, str table_name, dict facts, dict build):
         """`facts` is about a kernel, and `build` about its code for one target."""
-        self.table_name, self.facts, self.build, self.kept = table_name.encode(), facts, build, []
+        self.table_name, self.facts, self.build, self.kept = table_name.encode(), facts, build, ()
 
     cdef void *room(self, size_t count, size_t size) except NULL:
         cdef cnp.ndarray words = cnp.PyArray_ZEROS(1, [count * size // 8 + 1], cnp.NPY_INT64, 0)
-        self.kept.append(words)
+        self.kept = self.kept, words
         return cnp.PyArray_DATA(words)
 
     cdef const char *text(self, str text) except NULL:
         cdef bytes encoded = text.encode(errors="backslashreplace")
-        self.kept.append(encoded)
+        self.kept = self.kept, encoded
         return encoded
 
     cdef const char **texts(self, list items) except NULL:
@@ -67,6 +67,8 @@ cdef class Exported:
         for n, item in enumerate(code["functions"]):
             functions[n].threads, functions[n].checked = item["threads"], item["checked"]
             functions[n].buffer_count, functions[n].word_count = item["buffers"], item["words"]
+            functions[n].dynamic_shared_bytes = item.get("dynamic_shared_bytes", 0)
+            functions[n].map_count = item.get("tensor_maps", 0)
         made.functions = functions
         return made
 

@@ -28,6 +28,8 @@ typedef void *handle;
       const handle *, handle *)                                                                \
     X(int32_t, EnqueueCopyBuffer, handle, handle, handle, size_t, size_t, size_t, uint32_t,    \
       const handle *, handle *)                                                                \
+    X(int32_t, EnqueueFillBuffer, handle, handle, const void *, size_t, size_t, size_t,        \
+      uint32_t, const handle *, handle *)                                                      \
     X(handle, CreateProgramWithSource, handle, uint32_t, const char *const *, const size_t *,  \
       int32_t *)                                                                               \
     X(int32_t, BuildProgram, handle, uint32_t, const handle *, const char *, void *, void *)   \
@@ -72,6 +74,8 @@ enum {
     PROFILING_COMMAND_END = 0x1283,
     MOST_DEVICES = 64,
     KEPT_WORDS = 16,
+    LEAST_LOCAL_BYTES = 32 << 10,
+    DRIVERS_LOCAL_BYTES = 256,
 };
 
 static handle devices[MOST_DEVICES];
@@ -80,7 +84,7 @@ static uint32_t device_count;
 typedef struct {
     handle device, context, commands;
     bool starts_at_once; /* A driver for a CPU needs no flush. */
-    bool is_timed;
+    handle timed_word;   /* What an event fills, once there has been one. */
 } queue;
 
 /* A kernel keeps its arguments, so only the scalars that have changed are set again. */
@@ -159,6 +163,9 @@ static tvf_problem describe(int32_t index, tvf_device_info *info) {
     }
     info->max_threads = number(device, DEVICE_MAX_WORK_GROUP_SIZE);
     info->shared_bytes = number(device, DEVICE_LOCAL_MEM_SIZE);
+    /* NVIDIA's driver takes a few of the bytes that it reports. */
+    if (info->shared_bytes >= LEAST_LOCAL_BYTES + DRIVERS_LOCAL_BYTES)
+        info->shared_bytes -= DRIVERS_LOCAL_BYTES;
     info->max_buffers = number(device, DEVICE_MAX_PARAMETER_SIZE) / 8 * 3 / 4;
     info->memory_bytes = number(device, DEVICE_GLOBAL_MEM_SIZE);
     info->max_allocation = number(device, DEVICE_MAX_MEM_ALLOC_SIZE);
@@ -183,6 +190,7 @@ static tvf_problem open_queue(int32_t index, void **opened) {
 }
 
 static void close_queue(int32_t index, void *q) {
+    if (((queue *)q)->timed_word) cl.ReleaseMemObject(((queue *)q)->timed_word);
     cl.ReleaseCommandQueue(((queue *)q)->commands);
     cl.ReleaseContext(((queue *)q)->context);
     free(q);
@@ -299,15 +307,20 @@ static tvf_problem start_timing(queue *q) {
         cl.ReleaseEvent(last);
     }
     cl.ReleaseCommandQueue(code ? timed : q->commands);
-    if (!code) q->commands = timed, q->is_timed = true;
-    return checked(code, "make a queue");
+    TVF_TRY(checked(code, "make a queue"));
+    q->commands = timed;
+    return allocate(q, sizeof(int32_t), &q->timed_word);
 }
 
-static tvf_problem record(void *q, void **event) {
-    if (!((queue *)q)->is_timed) TVF_TRY(start_timing(q));
-    TVF_TRY(checked(cl.EnqueueMarkerWithWaitList(((queue *)q)->commands, 0, NULL, event),
+/* A real command, since Intel's driver stamps a marker before the work ahead of it has ended. */
+static tvf_problem record(void *opened, void **event) {
+    static const int32_t zero;
+    queue *q = opened;
+    if (!q->timed_word) TVF_TRY(start_timing(q));
+    TVF_TRY(checked(cl.EnqueueFillBuffer(q->commands, q->timed_word, &zero, sizeof zero, 0,
+                                         sizeof zero, 0, NULL, event),
                     "record an event"));
-    return checked(cl.Flush(((queue *)q)->commands), "run its queue");
+    return checked(cl.Flush(q->commands), "run its queue");
 }
 
 static tvf_problem reached(void *q, void *event, bool wait, bool *done) {

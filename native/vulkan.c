@@ -16,7 +16,9 @@ enum {
     /* What every device can take as push constants. More words go through a buffer. */
     PUSHED_WORDS = 16,
     SPILL_BYTES = 65536,
-    MOST_KEPT_STAGING = 256 << 20
+    MOST_KEPT_STAGING = 256 << 20,
+    /* Arrays leave these many of the driver's allocations free, so that they can still be read. */
+    ALLOCATIONS_FOR_STAGING = 4
 };
 
 static tvf_vulkan_functions vk;
@@ -55,6 +57,7 @@ typedef struct {
     bool recording;
     buffer *spill, *idle_staging;
     int64_t idle_staging_bytes;
+    int64_t allocations, most_allocations;
 } queue;
 
 typedef struct {
@@ -146,7 +149,9 @@ static tvf_problem count(int32_t *found) {
 static int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 
 static tvf_problem describe(int32_t index, tvf_device_info *info) {
-    VkPhysicalDeviceVulkan12Properties v12 = INFO(PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES);
+    VkPhysicalDeviceVulkan11Properties v11 = INFO(PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES);
+    VkPhysicalDeviceVulkan12Properties v12 =
+        INFO(PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES, .pNext = &v11);
     VkPhysicalDeviceProperties2 all = INFO(PHYSICAL_DEVICE_PROPERTIES_2, .pNext = &v12);
     const VkPhysicalDeviceLimits *limits = &all.properties.limits;
     VkPhysicalDeviceMemoryProperties memory;
@@ -177,6 +182,8 @@ static tvf_problem describe(int32_t index, tvf_device_info *info) {
             (int64_t)memory.memoryHeaps[n].size > info->memory_bytes)
             info->memory_bytes = (int64_t)memory.memoryHeaps[n].size;
     info->max_allocation = smaller(limits->maxStorageBufferRange, info->memory_bytes);
+    if (v11.maxMemoryAllocationSize < (VkDeviceSize)info->max_allocation)
+        info->max_allocation = (int64_t)v11.maxMemoryAllocationSize;
     info->is_software = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     return NULL;
 }
@@ -185,6 +192,12 @@ static void destroy(queue *q, buffer *old) {
     vk.DestroyBuffer(q->device, old->buffer, NULL);
     vk.FreeMemory(q->device, old->memory, NULL);
     free(old);
+    q->allocations--;
+}
+
+static void drop_idle_staging(queue *q) {
+    for (buffer *old; (old = q->idle_staging); destroy(q, old)) q->idle_staging = old->next;
+    q->idle_staging_bytes = 0;
 }
 
 static uint32_t memory_type(queue *q, uint32_t allowed, VkMemoryPropertyFlags flags) {
@@ -222,6 +235,7 @@ static tvf_problem create(queue *q, int64_t bytes, bool staging, buffer **made) 
     buffer *fresh = calloc(1, sizeof *fresh);
     if (!fresh) return "the host is out of memory";
     fresh->bytes = bytes;
+    q->allocations++;
     tvf_problem problem = back(q, fresh, staging);
     if (problem) destroy(q, fresh);
     else *made = fresh;
@@ -238,6 +252,7 @@ static tvf_problem start(queue *q, VkPhysicalDevice physical) {
     while (family < listed && !(families[family].queueFlags & VK_QUEUE_COMPUTE_BIT)) family++;
     if (family == listed) return "it has no queue for computing";
     q->seconds_per_tick = 1e-9 * properties.limits.timestampPeriod;
+    q->most_allocations = properties.limits.maxMemoryAllocationCount;
     q->timestamp_bits = families[family].timestampValidBits;
 
     features has, use;
@@ -293,7 +308,7 @@ static tvf_problem open_queue(int32_t index, void **opened) {
 
 static void close_queue(int32_t index, void *opened) {
     queue *q = opened;
-    for (buffer *old; (old = q->idle_staging); destroy(q, old)) q->idle_staging = old->next;
+    drop_idle_staging(q);
     destroy(q, q->spill);
     for (batch *each = q->batches; each < q->batches + BATCHES; each++)
         vk.DestroyDescriptorPool(q->device, each->descriptors, NULL);
@@ -376,7 +391,18 @@ static tvf_problem next_command(queue *q) {
     return NULL;
 }
 
+/* Makes sure that the driver allows `count` more allocations. */
+static tvf_problem make_room(queue *q, int64_t count) {
+    if (q->allocations + count <= q->most_allocations) return NULL;
+    TVF_TRY(flush(q, true));
+    drop_idle_staging(q);
+    if (q->allocations + count <= q->most_allocations) return NULL;
+    return tvf_describe_problem("its driver allows only %d allocations; use fewer, larger arrays",
+                                (int)q->most_allocations);
+}
+
 static tvf_problem allocate(void *q, int64_t bytes, void **memory) {
+    TVF_TRY(make_room(q, 1 + ALLOCATIONS_FOR_STAGING));
     return create(q, bytes, false, (buffer **)memory);
 }
 
@@ -391,6 +417,7 @@ static void record_copy(queue *q, buffer *to, buffer *from, int64_t bytes) {
 
 /* Starts a command, with staging memory that belongs to its batch. */
 static tvf_problem stage(queue *q, int64_t bytes, void *destination, buffer **found) {
+    TVF_TRY(make_room(q, 1));
     TVF_TRY(next_command(q));
     buffer **link = &q->idle_staging;
     while (*link && ((*link)->bytes < bytes || (*link)->bytes > 2 * bytes + 65536))
@@ -399,7 +426,9 @@ static tvf_problem stage(queue *q, int64_t bytes, void *destination, buffer **fo
         *link = (*found)->next;
         q->idle_staging_bytes -= (*found)->bytes;
     } else {
-        TVF_TRY(create(q, (bytes + 65535) & -65536, true, found));
+        /* Rounding a large one up could pass the limit on an allocation's size. */
+        int64_t rounded = bytes < MOST_KEPT_STAGING ? (bytes + 65535) & -65536 : bytes;
+        TVF_TRY(create(q, rounded, true, found));
     }
     (*found)->destination = destination, (*found)->wanted = bytes, (*found)->next = NULL;
     *current(q)->end = *found;

@@ -15,6 +15,7 @@ typedef struct {
     int64_t workspace_bytes;     /* only if freestanding */
     /* Only for a GPU. */
     int32_t cuda_version;
+    bool is_for_one_architecture; /* as code for sm_90a is */
     int64_t max_threads, max_block[3], max_grid[3], shared_bytes, max_buffers;
 } tvf_build;
 

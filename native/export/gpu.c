@@ -72,6 +72,7 @@ static tvf_problem lacks(const tvf_device_info *has, const tvf_build *needs) {
     static const char *const faulty[] = {"pocl", "lavapipe", NULL};
     if (needs->cuda_version && atoi(has->arch + strlen("sm_")) < needs->cuda_version)
         return tvf_describe_problem("sm_%d", needs->cuda_version);
+    if (needs->is_for_one_architecture && strcmp(has->arch, needs->target)) return needs->target;
     for (const char *const *name = needs->features; *name; name++)
         if (!lists(faulty, *name) && !strstr(has->features, *name)) return *name;
     for (const char *const *name = faulty; *name; name++)
@@ -117,7 +118,8 @@ static tvf_status run(tvf_entry *entry, const tvf_array *arrays, int64_t *frame,
 }
 
 static bool is_home(int32_t device_type, int32_t device_id) {
-    return device->driver->stream && device_type == TVF_DL_CUDA && device_id == device->index;
+    bool is_ours = device_type == TVF_DL_CUDA && device_id == device->index;
+    return device->driver->stream && (is_ours || device_type == TVF_DL_CUDA_MANAGED);
 }
 
 const tvf_runner tvf_gpu_runner = {prepare, run, is_home};

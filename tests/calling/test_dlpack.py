@@ -103,6 +103,61 @@ def test_foreign_arrays_as_arguments(stream, doubled):
         doubled(Foreign(np.float32([1, 2, 3, 4]), stream, stride=2))
 
 
+class ByInterface:
+    """As Numba's arrays are. Converting it on the host would be a silent copy."""
+
+    def __init__(self, foreign, **changes):
+        self.foreign = foreign
+        self.__cuda_array_interface__ = {
+            "shape": foreign.values.shape,
+            "typestr": "<f4",
+            "data": (foreign.address.value, False),
+            "stream": foreign.stream.value,
+            "version": 3,
+        } | changes
+
+    def __array__(self, *_, **__):
+        raise AssertionError("it was copied to the host")
+
+
+def test_arrays_with_only_the_cuda_array_interface(stream, doubled):
+    given, out = (Foreign(np.float32(x), stream) for x in ([1, 2], [0, 0]))
+    doubled(ByInterface(given), out=ByInterface(out))
+    assert out.read() == [2, 4]
+    doubled(ByInterface(out, stream=None), out=ByInterface(given, stream=None))
+    assert given.read() == [4, 8]
+    assert tv.jit(lambda x: x + 1)(ByInterface(given)).numpy().tolist() == [5, 9]
+    for changes, message in (
+        ({"strides": (8,)}, "not dense"),
+        ({"data": (64, False)}, "on no GPU"),
+        ({"data": (out.address.value, True)}, "read-only"),
+    ):
+        with pytest.raises(tv.CallError, match=message):
+            doubled(ByInterface(given), out=ByInterface(out, **changes))
+    with pytest.raises(tv.CallError, match="not in the CPU's memory"):
+        tv.build((X := vector()) + 1, [X])(ByInterface(given))
+
+
+def test_managed_memory_is_taken_and_rocm_is_named(stream, doubled):
+    theirs = Foreign(np.float32([1, 2]), stream)
+    theirs.managed.device_type, theirs.__dlpack_device__ = 13, lambda: (13, 0)
+    assert doubled(theirs).numpy().tolist() == [2, 4]
+    theirs.__dlpack_device__ = lambda: (10, 0)
+    for function in doubled, tv.jit(lambda x: x + 1):
+        with pytest.raises(tv.CallError, match="it is a ROCm array"):
+            function(theirs)
+
+
+def test_an_array_of_jax_is_neither_written_nor_waited_for(stream, doubled):
+    theirs = Foreign(np.float32([1, 2]), stream)
+    theirs.aval = "as every array of JAX's has"
+    result = doubled(theirs)
+    assert fake_cuda.HAS_REAL_GPU or not tv.device("cuda")._kept[-1][0].done
+    assert result.numpy().tolist() == [2, 4] and not tv.device("cuda")._kept
+    with pytest.raises(tv.CallError, match="read-only"):
+        doubled(result, out=theirs)
+
+
 @pytest.mark.parametrize("default_stream", [False, True])
 def test_the_consumer_waits_for_us(stream, doubled, default_stream):
     cuda = tv.device("cuda")

@@ -172,7 +172,7 @@ def test_a_bad_index_on_one_tile_is_an_error(device):
     pick = tv.jit(lambda x, at: tile.map(tv.take, x, at), target=device)
     x = tile.put_sharded(whole_numbers((3, 4)), TILES)
     with pytest.raises(tv.BoundsError, match="9"):
-        pick(x, tile.put_sharded([[0], [1], [9]], TILES))
+        np.asarray(pick(x, tile.put_sharded([[0], [1], [9]], TILES)))
     assert np.array_equal(pick(x, tile.put_replicated([3], TILES)), x.array[:, 3:])
 
 

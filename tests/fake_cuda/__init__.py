@@ -24,8 +24,9 @@ def driver():
     """libcuda, loaded. A later `dlopen` of its name finds this one."""
     if HAS_REAL_GPU:
         return ctypes.CDLL("libcuda.so.1")
-    digest = hashlib.sha256(bytes(HERE) + (HERE / "driver.cpp").read_bytes()).hexdigest()[:12]
-    folder = HERE.parent.parent / "build" / f"fake-cuda-{digest}"
+    sources = sorted([*HERE.glob("*.cpp"), *HERE.glob("*.h")])
+    digest = hashlib.sha256(b"".join([bytes(HERE), *map(Path.read_bytes, sources)])).hexdigest()
+    folder = HERE.parent.parent / "build" / f"fake-cuda-{digest[:12]}"
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -1,5 +1,6 @@
 // A libcuda for tests. It compiles a module's CUDA C for the CPU, runs threads in a shuffled order,
-// puts off all work until someone waits for it, and enforces the API's documented limits.
+// puts off all work until someone waits for it, and enforces the API's documented limits. Its first
+// device is an sm_80, and its second an sm_90.
 #undef _FORTIFY_SOURCE // It would refuse a jump to another stack.
 #include <cuda.h>
 #include <dlfcn.h>
@@ -28,8 +29,16 @@
 
 using Clock = std::chrono::steady_clock;
 
-struct CUstream_st {
+struct CUgraph_st {
     std::deque<std::function<void()>> work;
+    bool is_spoiled = false;
+};
+struct CUstream_st {
+    CUcontext context;
+    std::deque<std::function<void()>> work;
+    CUgraph capture = nullptr;
+
+    void add(std::function<void()> next) { (capture ? capture->work : work).push_back(next); }
 };
 struct Recording {
     CUstream stream;
@@ -45,12 +54,18 @@ struct CUfunc_st {
     void (*poison_shared)();
     unsigned parameters, most_threads;
     bool has_barriers;
+    CUcontext context;
+    unsigned most_dynamic_bytes;
 };
 struct CUmod_st {
     void *library;
     std::map<std::string, CUfunc_st> functions;
 };
-struct CUctx_st {};
+struct CUctx_st {
+    int capability;
+    CUstream default_stream;
+    CUctx_st(int capability) : capability(capability), default_stream(new CUstream_st{this}) {}
+};
 
 namespace {
 constexpr size_t MEMORY = 1 << 30, STACK = 64 << 10;
@@ -60,11 +75,16 @@ constexpr unsigned GRID[] = {2147483647, 65535, 65535};
 std::recursive_mutex &lock = *new std::recursive_mutex;
 bool started;
 CUresult failure; // As on a real device, a failed kernel spoils the context.
-CUctx_st primary;
+CUctx_st primaries[] = {{80}, {90}};
+thread_local CUcontext contexts[16];
 thread_local int context_depth;
-CUstream_st &default_stream = *new CUstream_st;
-auto &streams = *new std::vector<CUstream>{&default_stream};
-auto &allocations = *new std::map<CUdeviceptr, size_t>;
+auto &streams = *new std::vector{primaries[0].default_stream, primaries[1].default_stream};
+struct Allocation {
+    size_t bytes;
+    CUcontext context; // Null for pinned and for managed memory, which every device can use.
+};
+auto &allocations = *new std::map<CUdeviceptr, Allocation>;
+std::string *calls;
 size_t allocated;
 std::minstd_rand shuffler;
 
@@ -72,13 +92,32 @@ std::minstd_rand shuffler;
     if (!(condition)) return CUDA_ERROR_##error
 #define STARTED                 \
     std::lock_guard held(lock); \
+    note(__func__);             \
     REQUIRE(started, NOT_INITIALIZED)
 #define IN_CONTEXT                               \
     STARTED;                                     \
     REQUIRE(context_depth > 0, INVALID_CONTEXT); \
     if (failure) return failure
 
-CUstream named(CUstream stream) { return (uintptr_t)stream <= 2 ? &default_stream : stream; }
+// No stream may be capturing, as none may in the global mode that PyTorch and CuPy use.
+#define NOT_CAPTURING REQUIRE(!spoil_captures(), STREAM_CAPTURE_UNSUPPORTED)
+
+void note(const char *function) {
+    if (calls) calls->append(function).append(" ");
+}
+
+CUcontext current() { return contexts[context_depth]; }
+
+CUstream named(CUstream stream) {
+    return (uintptr_t)stream <= 2 ? current()->default_stream : stream;
+}
+
+bool spoil_captures() {
+    bool any = false;
+    for (CUstream stream : streams)
+        if (stream->capture) any = stream->capture->is_spoiled = true;
+    return any;
+}
 
 void run(CUstream stream, const bool *until = nullptr) {
     while (!stream->work.empty() && !(until && *until)) {
@@ -88,14 +127,14 @@ void run(CUstream stream, const bool *until = nullptr) {
     }
 }
 
-bool is_allocated(CUdeviceptr address, size_t bytes) {
-    auto after = allocations.upper_bound(address);
-    return after != allocations.begin() &&
-           address + bytes <= std::prev(after)->first + std::prev(after)->second;
+const Allocation *is_allocated(CUdeviceptr address, size_t bytes) {
+    auto found = allocations.upper_bound(address);
+    if (found-- == allocations.begin()) return nullptr;
+    return address + bytes <= found->first + found->second.bytes ? &found->second : nullptr;
 }
 
 CUresult queue_copy(CUstream stream, void *to, const void *from, size_t bytes) {
-    named(stream)->work.push_back([=] { memcpy(to, from, bytes); });
+    named(stream)->add([=] { memcpy(to, from, bytes); });
     return CUDA_SUCCESS;
 }
 
@@ -211,6 +250,7 @@ CUresult compile(CUmodule module, std::string source) {
         size_t close = source.find(')', open), end = source.find(bounds, at);
         std::string title = source.substr(name, open - name);
         CUfunc_st &function = module->functions[title];
+        function.context = current();
         function.most_threads = atoi(&source[at]);
         function.parameters = (close > open + 1) + std::count(&source[open], &source[close], ',');
         function.has_barriers = source.find("_barrier()", at) < end;
@@ -242,6 +282,19 @@ CUresult compile(CUmodule module, std::string source) {
 }
 } // namespace
 
+#include "graphs.h"
+#include "versions.h"
+
+// For tests: the names of the functions that were called since the last time.
+extern "C" const char *take_calls(bool keep_noting) {
+    std::lock_guard held(lock);
+    static std::string taken;
+    taken = calls ? *calls : "";
+    delete calls;
+    calls = keep_noting ? new std::string : nullptr;
+    return taken.c_str();
+}
+
 CUresult cuInit(unsigned flags) {
     REQUIRE(flags == 0, INVALID_VALUE);
     started = true;
@@ -257,13 +310,13 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
 
 CUresult cuDeviceGetCount(int *count) {
     STARTED;
-    return *count = 1, CUDA_SUCCESS;
+    return *count = 2, CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int index) {
     STARTED;
-    REQUIRE(index == 0, INVALID_DEVICE);
-    return *device = 0, CUDA_SUCCESS;
+    REQUIRE(index == 0 || index == 1, INVALID_DEVICE);
+    return *device = index, CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGetName(char *name, int room, CUdevice) {
@@ -272,7 +325,7 @@ CUresult cuDeviceGetName(char *name, int room, CUdevice) {
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) { return *bytes = MEMORY, CUDA_SUCCESS; }
 
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
     const std::map<int, unsigned> known = {
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, MOST_THREADS},
         {CU_DEVICE_ATTRIBUTE_MAX_BLOCK_DIM_X, BLOCK[0]},
@@ -282,16 +335,17 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Y, GRID[1]},
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, GRID[2]},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 8},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, (device ? 227 : 163) << 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, primaries[device].capability / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
     };
     REQUIRE(known.count(which), INVALID_VALUE);
     return *value = known.at(which), CUDA_SUCCESS;
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
     STARTED;
-    return *context = &primary, CUDA_SUCCESS;
+    return *context = &primaries[device], CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice) {
@@ -299,26 +353,35 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuCtxGetCurrent(CUcontext *context) {
+    STARTED;
+    return *context = current(), CUDA_SUCCESS;
+}
+
 CUresult cuCtxPushCurrent(CUcontext context) {
-    REQUIRE(context == &primary, INVALID_CONTEXT);
-    return context_depth++, CUDA_SUCCESS;
+    STARTED;
+    REQUIRE(context == &primaries[0] || context == &primaries[1], INVALID_CONTEXT);
+    return contexts[++context_depth] = context, CUDA_SUCCESS;
 }
 
 CUresult cuCtxPopCurrent(CUcontext *context) {
+    STARTED;
     REQUIRE(context_depth > 0, INVALID_CONTEXT);
-    return context_depth--, *context = &primary, CUDA_SUCCESS;
+    return *context = contexts[context_depth--], CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize() {
     IN_CONTEXT;
-    for (CUstream stream : streams) run(stream);
+    NOT_CAPTURING;
+    for (CUstream stream : streams)
+        if (stream->context == current()) run(stream);
     return failure;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     IN_CONTEXT;
     REQUIRE(flags == CU_STREAM_NON_BLOCKING, NOT_SUPPORTED);
-    return streams.push_back(*stream = new CUstream_st), CUDA_SUCCESS;
+    return streams.push_back(*stream = new CUstream_st{current()}), CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
@@ -331,11 +394,14 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
     IN_CONTEXT;
+    NOT_CAPTURING;
     return run(named(stream)), failure;
 }
 
 CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
     IN_CONTEXT;
+    // A capture that reaches another stream must come back from it, which is not imitated.
+    if (named(stream)->capture) NOT_CAPTURING;
     if (auto last = event->last)
         named(stream)->work.push_back([last] { run(last->stream, &last->done); });
     return CUDA_SUCCESS;
@@ -344,6 +410,7 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 // Each allocation ends at a page that cannot be touched.
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     IN_CONTEXT;
+    NOT_CAPTURING;
     REQUIRE(bytes > 0, INVALID_VALUE);
     REQUIRE(bytes <= MEMORY - allocated, OUT_OF_MEMORY);
     size_t page = getpagesize(), usable = (bytes + page - 1) / page * page;
@@ -351,14 +418,36 @@ CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
         (char *)mmap(nullptr, usable + page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     REQUIRE(start != MAP_FAILED && !mprotect(start, usable, PROT_READ | PROT_WRITE), OUT_OF_MEMORY);
     *address = (CUdeviceptr)(start + usable - bytes);
-    allocated += allocations[*address] = bytes;
+    allocations[*address] = {bytes, current()}, allocated += bytes;
     return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned) {
+    IN_CONTEXT;
+    CUresult result = cuMemAlloc(address, bytes);
+    if (!result) allocations[*address].context = nullptr;
+    return result;
+}
+
+CUresult cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
+    REQUIRE(flags == CU_MEMHOSTALLOC_DEVICEMAP, NOT_SUPPORTED);
+    return cuMemAllocManaged((CUdeviceptr *)address, bytes, 0);
+}
+
+CUresult cuMemFreeHost(void *address) { return cuMemFree((CUdeviceptr)address); }
+
+CUresult cuPointerGetAttribute(void *value, CUpointer_attribute which, CUdeviceptr address) {
+    STARTED;
+    const Allocation *found = is_allocated(address, 1);
+    REQUIRE(found && which == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, INVALID_VALUE);
+    return *(int *)value = found->context == &primaries[1], CUDA_SUCCESS;
 }
 
 CUresult cuMemFree(CUdeviceptr address) {
     IN_CONTEXT;
+    NOT_CAPTURING;
     REQUIRE(allocations.count(address), INVALID_VALUE);
-    size_t page = getpagesize(), bytes = allocations[address];
+    size_t page = getpagesize(), bytes = allocations[address].bytes;
     munmap((void *)(address - address % page), address % page + bytes + page);
     allocated -= bytes;
     return allocations.erase(address), CUDA_SUCCESS;
@@ -373,7 +462,9 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstr
 CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
     IN_CONTEXT;
     REQUIRE(is_allocated(from, bytes), INVALID_VALUE);
-    return queue_copy(stream, to, (void *)from, bytes);
+    queue_copy(stream, to, (void *)from, bytes);
+    // A copy to memory that is not pinned returns only once it has finished.
+    return is_allocated((CUdeviceptr)to, bytes) ? CUDA_SUCCESS : cuStreamSynchronize(stream);
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
@@ -385,7 +476,7 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstr
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     IN_CONTEXT;
-    REQUIRE(!strncmp((const char *)image, "\177ELF", 4), INVALID_IMAGE);
+    if (CUresult refusal = check_versions((const char *)image)) return refusal;
     auto made = std::make_unique<CUmod_st>();
     CUresult result = compile(made.get(), source_after((const char *)image));
     if (!result) *module = made.release();
@@ -404,6 +495,13 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
     return *function = &module->functions[name], CUDA_SUCCESS;
 }
 
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+    IN_CONTEXT;
+    REQUIRE(which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, NOT_SUPPORTED);
+    REQUIRE(value >= 0 && value <= (current()->capability == 90 ? 227 : 163) << 10, INVALID_VALUE);
+    return function->most_dynamic_bytes = value, CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                         unsigned by, unsigned bz, unsigned shared_bytes, CUstream stream,
                         void **parameters, void **extra) {
@@ -414,7 +512,11 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     REQUIRE(!shared_bytes && !extra, NOT_SUPPORTED);
     std::vector<long long> arguments(function->parameters);
     for (size_t n = 0; n < arguments.size(); n++) arguments[n] = *(long long *)parameters[n];
-    named(stream)->work.push_back([=] {
+    REQUIRE(function->context == current() && named(stream)->context == current(), INVALID_HANDLE);
+    for (long long word : arguments) // No device has been given access to the other's memory.
+        if (const Allocation *found = is_allocated(word, 1))
+            REQUIRE(!found->context || found->context == current(), ILLEGAL_ADDRESS);
+    named(stream)->add([=] {
         std::vector<size_t> order((size_t)gx * gy * gz);
         std::iota(order.begin(), order.end(), 0);
         std::shuffle(order.begin(), order.end(), shuffler);
@@ -433,6 +535,7 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     IN_CONTEXT;
+    if (named(stream)->capture) NOT_CAPTURING;
     auto last = event->last = std::make_shared<Recording>(Recording{named(stream)});
     last->stream->work.push_back([last] { last->done = true, last->time = Clock::now(); });
     return CUDA_SUCCESS;
@@ -440,6 +543,7 @@ CUresult cuEventRecord(CUevent event, CUstream stream) {
 
 CUresult cuEventSynchronize(CUevent event) {
     IN_CONTEXT;
+    NOT_CAPTURING;
     if (event->last) run(event->last->stream, &event->last->done);
     return failure;
 }
@@ -447,6 +551,7 @@ CUresult cuEventSynchronize(CUevent event) {
 // Each query lets one more piece of work finish.
 CUresult cuEventQuery(CUevent event) {
     IN_CONTEXT;
+    NOT_CAPTURING;
     if (!event->last || event->last->done) return CUDA_SUCCESS;
     auto &work = event->last->stream->work;
     auto next = std::move(work.front());

@@ -106,7 +106,7 @@ def test_real_cubins_with_exact_math(arch):
 
 
 def test_nvcc_serves_when_nvrtc_is_missing(monkeypatch):
-    monkeypatch.setattr(toolchain, "nvrtc", lambda: None)
+    monkeypatch.setattr(toolchain, "all_nvrtcs", list)
     out, target = tv.compute((3,), lambda i: i * i), device_named("cuda")
     with monkeypatch.context() as patch:
         patch.setattr(toolchain, "nvcc", lambda: None)
@@ -125,6 +125,7 @@ def test_our_declarations_match_the_real_cuda_h(tmp_path):
         __typeof__(cu##name##suffix), unsigned(__VA_ARGS__)), #name);
     #define CONSTANT(name, value) _Static_assert((int)name == value, #name);
     TVF_CUDA_FUNCTIONS(FUNCTION)
+    TVF_CUDA_12_FUNCTIONS(FUNCTION)
     TVF_CUDA_CONSTANTS(CONSTANT)
     """)
     flags = ["-fsyntax-only", "-I", fake_cuda.cuda_headers(), "-I", ROOT / "native"]

@@ -124,6 +124,22 @@ def test_a_launch_does_not_wait():
     cuda.synchronize()
 
 
+def test_a_bad_index_in_a_queued_call_is_reported_at_the_next_wait(gpu):
+    X, at = vector(name="X"), tv.placeholder((M,), "int32", name="at")
+    pick = tv.build(tv.compute((M,), lambda i: X[at[i]], name="pick"), [X, at], gpu)
+    x, good, bad = gpu.array(np.float32([5, 6])), gpu.array(np.int32([1])), gpu.array(np.int32([7]))
+    for wait in gpu.synchronize, x.numpy, lambda: gpu.event().wait(), lambda: pick([1], [0]):
+        pick(x, bad)
+        with pytest.raises(tv.BoundsError, match=r"X\[at\[i\]\].*the index is 7, and there are 2"):
+            wait()
+        assert pick(x, good).numpy().tolist() == [6]
+    pick(x, bad)
+    pick = None  # Its failure outlives it.
+    gc.collect()
+    with pytest.raises(tv.BoundsError, match="pick: "):
+        gpu.synchronize()
+
+
 def test_memory_is_pooled(device):
     X = vector()
     first = tv.compute((N,), lambda i: X[i] + 1)

@@ -15,6 +15,7 @@ from .errors import AllocationError, CallError, describe, listing
 Array = np.ndarray[Any, Any]
 # Ordinary memory, and memory that is pinned for CUDA.
 _DLPACK_HOST = (1, 3)
+DLPACK_CUDA, DLPACK_ROCM, DLPACK_CUDA_MANAGED = 2, 10, 13
 
 
 def is_masked_array(value: object) -> bool:
@@ -24,7 +25,14 @@ def is_masked_array(value: object) -> bool:
 
 def is_on_a_device(value: Any) -> bool:
     """Whether it is another library's array, in memory other than the CPU's."""
-    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] not in _DLPACK_HOST
+    return hasattr(value, "__cuda_array_interface__") and not isinstance(value, type)
+
+
+def is_immutable(value: object) -> bool:
+    """JAX's arrays are, though DLPack does not always say so."""
+    return hasattr(value, "aval")
 
 
 def as_array(value: object, name: str) -> Array:
@@ -58,8 +66,7 @@ def as_output(value: object, name: str, dtype: str) -> Array:
         raise CallError(f"{label} must be an array to write into, not {describe(value)}")
     array = _view(value, label, copy=False)
     _require_dtype(array, label, dtype, f'make it with np.empty(shape, "{dtype}")')
-    # JAX's arrays are immutable, though DLPack does not always say so.
-    if not array.flags.writeable or hasattr(value, "aval"):
+    if not array.flags.writeable or is_immutable(value):
         raise CallError(f"{label} is read-only; pass a writable array, or leave out= out")
     return array
 
@@ -137,6 +144,8 @@ def _view(value: Any, name: str, copy: bool | None) -> Array:
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:
+        if is_on_a_device(value):
+            raise CallError(f"{name} is not in the CPU's memory; copy it there first")
         if hasattr(value, "__dlpack__"):
             return _from_dlpack(value, name, copy)
         array = np.asarray(value, copy=copy)
@@ -148,8 +157,6 @@ def _view(value: Any, name: str, copy: bool | None) -> Array:
 
 
 def _from_dlpack(value: Any, name: str, copy: bool | None) -> Array:
-    if is_on_a_device(value):
-        raise CallError(f"{name} is not in the CPU's memory; copy it there first")
     require_plain_values(value, name)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):

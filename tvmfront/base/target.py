@@ -61,6 +61,8 @@ _USUAL_LIMITS = {
     "opencl": (256, (256, 256, 64), (2**19, 65535, 65535), 32 << 10, 96),
     "vulkan": (256, (256, 256, 64), (65535, 65535, 65535), 16 << 10, 15),
 }
+CUDA_ARCHITECTURES = "sm_[0-9]{2,3}|sm_90a"
+_HOPPER_SHARED_BYTES = 227 << 10
 _GPU_VECTOR_BYTES = 16
 # glslang refuses a larger block, whatever the device allows.
 _GLSLANG_BLOCK = (1024, 1024, 64)
@@ -88,7 +90,7 @@ class Target:
     def __post_init__(self) -> None:
         if not isinstance(self.arch, str) or not (
             self.arch in (*_FEATURES, "opencl", "vulkan")
-            or re.fullmatch("sm_[0-9]{2,3}", self.arch)
+            or re.fullmatch(CUDA_ARCHITECTURES, self.arch)
         ):
             raise BuildError(
                 f"cannot compile for {self.arch!r}; use one of {listing(_FEATURES)}, opencl, "
@@ -108,6 +110,8 @@ class Target:
             raise BuildError(
                 f"unknown {self.arch} features {listing(unknown)}; choose from {listing(known)}"
             )
+        if self._is_hopper and self.shared_bytes == 0:
+            object.__setattr__(self, "shared_bytes", _HOPPER_SHARED_BYTES)
         for name, usual in zip(_GPU_LIMITS, _USUAL_LIMITS.get(self.kind, ()), strict=False):
             object.__setattr__(self, name, _limit(name, getattr(self, name), usual))
         if self.kind == "vulkan":
@@ -155,7 +159,12 @@ class Target:
     @property
     def _compute_capability(self) -> int:
         """80 for sm_80, and 0 for what is not CUDA."""
-        return int(self.arch[3:]) if self.kind == "cuda" else 0
+        return int(self.arch[3:].removesuffix("a")) if self.kind == "cuda" else 0
+
+    @property
+    def _is_hopper(self) -> bool:
+        """Whether it has Hopper's own instructions, which no later GPU runs."""
+        return self.arch == "sm_90a"
 
     @property
     def _host(self) -> Target:
@@ -176,7 +185,7 @@ class Target:
     def _lacks(self, wanted: Target) -> list[str]:
         """What keeps this machine from running code for `wanted`."""
         newer = self._compute_capability >= wanted._compute_capability > 0
-        if self.arch != wanted.arch and not newer:
+        if self.arch != wanted.arch and (wanted._is_hopper or not newer):
             return [wanted.arch]
         missing = sorted(wanted.features - self.features - FAULTY_DRIVERS)
         for driver in FAULTY_DRIVERS & self.features - wanted.features:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import pathlib
+import re
 import tempfile
 from collections.abc import Sequence
 
@@ -97,12 +98,36 @@ def definition(function: DeviceFunction, target: Target) -> str:
 
 
 def images(code: str, target: Target) -> list[bytes]:
-    """A cubin, and PTX from which the driver can make one for a newer device."""
-    if nvrtc := toolchain.nvrtc():
-        return _by_nvrtc(nvrtc, code, target)
-    if nvcc := toolchain.nvcc():
-        return _by_nvcc(nvcc, code, target)
-    raise DeviceError(f"cannot compile for CUDA: {toolchain.HOW_TO_INSTALL['cuda']}")
+    """A cubin, and PTX for a newer device or an older driver to make its own from."""
+    capability = target._compute_capability
+    if nvrtc := toolchain.nvrtc(capability):
+        cubin, ptx = _by_nvrtc(nvrtc, code, target)
+    elif nvcc := toolchain.nvcc():
+        cubin, ptx = _by_nvcc(nvcc, code, target)
+    elif newest := max(toolchain.all_nvrtcs(), key=toolchain.nvrtc_version, default=None):
+        least, *_, most = sorted(toolchain.architectures(newest))
+        cure = "pip install 'tvmfront[cuda12]'" if capability < least else "upgrade NVRTC"
+        raise DeviceError(
+            f"cannot compile for {target.arch}, which NVRTC {toolchain.nvrtc_version(newest)[0]} "
+            f"does not know: it goes from sm_{least} to sm_{most}; {cure}"
+        )
+    else:
+        raise DeviceError(f"cannot compile for CUDA: {toolchain.HOW_TO_INSTALL['cuda']}")
+    return [cubin, _for_old_drivers(ptx, capability)]
+
+
+def _for_old_drivers(ptx: bytes, capability: int) -> bytes:
+    """A driver refuses PTX that names a later version than its own, whatever is in it.
+
+    Ours uses nothing later than CUDA 12.0's, or for the GPUs after Hopper, CUDA 13.0's.
+    """
+    oldest = (8, 0) if capability <= 90 else (9, 0)
+    return re.sub(
+        rb"\.version (\d+)\.(\d+)",
+        lambda found: b".version %d.%d" % min(oldest, (int(found[1]), int(found[2]))),
+        ptx,
+        count=1,
+    )
 
 
 def _flags(target: Target) -> list[str]:

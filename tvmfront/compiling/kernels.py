@@ -13,7 +13,7 @@ from ..ast.fingerprint import fingerprint
 from ..base.errors import BuildError, listing
 from ..base.notebook import Section
 from ..base.target import Target
-from ..runtime import cache, devices
+from ..runtime import cache, devices, toolchain
 from ..runtime.kernel import Kernel
 from ..runtime.preparing import Preparation
 from ..schedules.sizes import scheduled
@@ -94,6 +94,7 @@ def _cached_or_compiled(recipe: Recipe, place: Target | devices.Device, account:
             recipe.name,
             recipe.profiled,
             str(binaries),
+            toolchain.cuda_compiler(machine._compute_capability) if machine.kind == "cuda" else "",
         )
         key = cache.key("kernel", *parts, *machine._code_depends_on(), Target.host().arch)
         if (entry := cache.fetch(key)) is not None:

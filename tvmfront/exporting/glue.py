@@ -87,6 +87,7 @@ def _build_initializer(build: Build, kernel: str, workspace_bytes: int) -> str:
     features = array("const char *", [*map(string, sorted(needs.features)), "0"])
     members = [string(build.label), f"&{kernel}", features, str(workspace_bytes)]
     members.append(f".cuda_version = {needs._compute_capability}")
+    members.append(f".is_for_one_architecture = {int(needs._is_hopper)}")
     for name, limit in _limits(needs).items():
         members.append(f".{name} = {braced(limit) if isinstance(limit, tuple) else limit}")
     return braced(members)

@@ -66,7 +66,8 @@ def _runtime_sources(contents: Contents) -> list[str]:
         return ["export/features", "export/freestanding"]
     if contents.form == "wasm":
         return [*_CALLING, "export/wasm"]
-    on_gpu = ["device", "device_call", "host", "export/gpu", contents.gpu] if contents.gpu else []
+    on_any_gpu = ["device", "device_call", "device_checks", "host", "export/gpu"]
+    on_gpu = [*on_any_gpu, contents.gpu] if contents.gpu else []
     return [*_CALLING, *_THREADS, *on_gpu]
 
 

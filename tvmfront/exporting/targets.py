@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 
 from ..base.errors import BuildError, DeviceError, describe, listing
-from ..base.target import FAULTY_DRIVERS, Target
+from ..base.target import CUDA_ARCHITECTURES, FAULTY_DRIVERS, Target
 from ..runtime import devices
 
 _V2 = frozenset(("ssse3", "sse4.1", "sse4.2", "popcnt"))
@@ -73,7 +73,7 @@ def _expanded(item: object) -> list[Target]:
     if isinstance(item, str):
         if item in _NAMED or item in _FAMILIES:
             return _FAMILIES.get(item) or [_NAMED[item]]
-        if re.fullmatch("sm_[0-9]{2,3}", item):
+        if re.fullmatch(CUDA_ARCHITECTURES, item):
             return [Target(arch=item)]
     try:
         return [devices.resolve(item)]
@@ -88,6 +88,6 @@ def _expanded(item: object) -> list[Target]:
 
 
 def _preference(target: Target) -> tuple[int, int, int]:
-    version = target._compute_capability
+    version = 2 * target._compute_capability + target._is_hopper
     workarounds = len(target.features & FAULTY_DRIVERS)
     return -version, workarounds, -len(target.features)

@@ -65,6 +65,8 @@ def _to_torch(array: Any) -> Any:
 
     if isinstance(array, np.ndarray) and array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    if isinstance(source := getattr(array, "_source", None), torch.Tensor):
+        return source  # PyTorch allocated it.
     if not hasattr(array, "__dlpack__"):
         raise CallError(f"for PyTorch, return a tensor or a tuple of them, not {describe(array)}")
     return torch.from_numpy(array) if isinstance(array, np.ndarray) else dlpack.from_dlpack(array)

@@ -28,7 +28,7 @@ typedef struct tvf_api {
     /* For a kernel that runs on a device, where a handle on its memory stands for each pointer. */
     void *(*device_allocate)(tvf_call *, int64_t bytes);
     int32_t (*device_release)(tvf_call *, void *memory);
-    /* Queues a device function. `words` has the grid's three extents, the buffers, the scalars. */
+    /* Queues a device function. `words` has the grid's three extents, then the arguments. */
     int32_t (*dispatch)(tvf_call *, int64_t function, const int64_t *words);
     /* Only a kernel that was built for profiling calls this, and such a one is never exported. */
     int32_t (*note)(tvf_call *, int64_t kind, int64_t subject, int64_t value);
@@ -72,12 +72,19 @@ typedef struct {
     int64_t bytes;
 } tvf_blob;
 
-/* Function n is named tvf_device_n. Its parameters are buffers, then 64-bit words. */
+/* How TMA sees a dense array. These are in a launch's words, and dimensions go innermost first. */
+typedef struct {
+    int64_t address, itemsize, rank, swizzle_bytes, shape[5], box[5];
+} tvf_tensor_map;
+
+/* Function n is named tvf_device_n. Its parameters are buffers, 64-bit words, then tensor maps. */
 typedef struct {
     int32_t threads[3];
     int32_t buffer_count, word_count;
     /* Its last buffer is the runtime's: 32-bit words for site + 1, the index and the extent. */
     int32_t checked;
+    /* Only on CUDA, and from library format 2. */
+    int32_t dynamic_shared_bytes, map_count;
 } tvf_device_function;
 
 /* Reported in place of a site + 1 by a function whose loops the driver cut short. */

@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { TVF_DL_CPU = 1, TVF_DL_CUDA = 2, TVF_DL_READ_ONLY = 1 };
+enum { TVF_DL_CPU = 1, TVF_DL_CUDA = 2, TVF_DL_CUDA_MANAGED = 13, TVF_DL_READ_ONLY = 1 };
 
 typedef struct {
     void *data;

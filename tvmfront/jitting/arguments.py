@@ -105,7 +105,10 @@ def as_argument(leaf: Any, name: str) -> Any:
     if isinstance(leaf, np.matrix):
         raise CallError(f"{name} is an np.matrix, which has its own * and **; pass np.asarray(it)")
     if arrays.is_on_a_device(leaf):
-        return devices.device(f"cuda:{leaf.__dlpack_device__()[1]}").from_dlpack(leaf)
+        try:
+            return devices.borrowed(leaf)
+        except CallError as error:
+            raise CallError(f"for {name}, {error}") from None
     is_array = hasattr(leaf, "__dlpack__") or hasattr(leaf, "__array__") or type(leaf) is list
     if is_array and not isinstance(leaf, type) and not dtypes.is_numpy_scalar(leaf):
         return arrays.as_array(leaf, name)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -9,13 +11,14 @@ import numpy as np
 from .._native import Marker, Memory
 from ..base import arrays, dtypes
 from ..base.errors import CallError, DeviceError, describe
+from . import owners
 
 if TYPE_CHECKING:
     from .devices import Device
 
 DLPACK_DEVICE_TYPES = {"cpu": 1, "cuda": 2, "opencl": 4, "vulkan": 7}
 _DLPACK_EXTENSION = 12
-_LEGACY_DEFAULT_STREAM, _NO_STREAM = 1, -1
+_NO_STREAM = -1
 
 
 class NotShareable(DeviceError, BufferError):
@@ -36,7 +39,9 @@ class Event(Marker):
         return self._reached(False)
 
     def wait(self) -> None:
+        """Raises if a check has failed in the work that was queued."""
         self._reached(True)
+        self._device._raise_late_failure()
 
     def __reduce__(self) -> NoReturn:
         raise DeviceError("an event is a place in one queue, and cannot be pickled or copied")
@@ -81,6 +86,8 @@ class DeviceArray(Memory):
     def numpy(self) -> arrays.Array:
         """Waits for the device, and returns a copy."""
         host = arrays.allocate(self._shape, "the copy", self._dtype)
+        if self._owner is not None:  # It may have been made on another stream than the current one.
+            self.device._wait()
         self._transfer(host, False)
         self.device.synchronize()
         return host
@@ -92,14 +99,17 @@ class DeviceArray(Memory):
         if isinstance(source, DeviceArray) and source.device is self.device:
             self._require_like(source, "the source")
             self._copy(source)
-            return self.device.event()
+            return self.device._mark()
         value = source.numpy() if isinstance(source, DeviceArray) else source
         host = arrays.as_input(value, "the source", self._dtype)
         self._require_like(host, "the source")
         return self._queue_transfer(np.asarray(host, self.dtype, order="C"), True)
 
     def copy_to(self, destination: object) -> Event:
-        """Queues a copy into a dense array on the host, which is valid once the event is done."""
+        """Copies into a dense array on the host, which is valid once the event is done.
+
+        CUDA waits here, unless that is pinned memory. Other devices only queue the copy.
+        """
         if isinstance(destination, DeviceArray):
             return destination.copy_from(self)
         host = arrays.as_output(destination, "the copy", self._dtype)
@@ -107,6 +117,24 @@ class DeviceArray(Memory):
         if not (host.flags.c_contiguous and host.dtype.isnative):
             raise CallError("the destination must be dense, row-major and in native byte order")
         return self._queue_transfer(host, False)
+
+    def _transfer(self, host: arrays.Array, to_device: bool) -> None:
+        with self._on_own_queue():
+            super()._transfer(host, to_device)
+
+    def _copy(self, source: Any) -> None:
+        with self._on_own_queue(), source._on_own_queue():
+            super()._copy(source)
+
+    @contextlib.contextmanager
+    def _on_own_queue(self) -> Iterator[None]:
+        """What the device's queue gets meanwhile takes its turn in the owner's stream."""
+        streams = () if self._owner is None else (self._owner.stream(), self.device._stream())
+        if streams:
+            self.device._order(*streams)
+        yield
+        if streams:
+            self.device._order(*reversed(streams))
 
     def _queue_transfer(self, host: arrays.Array, to_device: bool) -> Event:
         self._transfer(host, to_device)
@@ -146,10 +174,15 @@ class DeviceArray(Memory):
         if self.device.kind == "cpu" or stream == _NO_STREAM:
             stream = None
         elif stream is None or stream == 0:
-            stream = _LEGACY_DEFAULT_STREAM
+            stream = owners.DEFAULT_STREAM
         elif not isinstance(stream, int) or not 0 < stream < 2**63:
             raise NotShareable(f"{describe(stream)} is not a CUDA stream")
-        return (self.device.array(self) if copy else self)._lend(stream, versioned)
+        lent, device = self.device.array(self) if copy else self, self.device
+        if stream is not None:
+            device._order(lent._owner.stream() if lent._owner else device._stream(), stream)
+            # Later calls on this array must be in order with the consumer's work too.
+            lent._owner = lent._owner or owners.library_using(stream, device)
+        return lent._lend(versioned)
 
     def __repr__(self) -> str:
         return f"<{self._dtype} array of shape {self._shape} on {self.device}>"

@@ -8,17 +8,26 @@ import contextlib
 import operator
 import os
 import threading
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from .._native import Queue, device_count
 from ..base import arrays, dtypes, limits
-from ..base.errors import BuildError, CallError, DefinitionError, DeviceError, describe, listing
+from ..base.errors import (
+    BoundsError,
+    BuildError,
+    CallError,
+    DefinitionError,
+    DeviceError,
+    describe,
+    listing,
+)
 from ..base.target import Target
-from . import plugins
-from .device_arrays import DLPACK_DEVICE_TYPES, DeviceArray, Event
+from . import owners, plugins
+from .device_arrays import DeviceArray, Event
 
 TargetLike: TypeAlias = "str | Target | Device"
 
@@ -44,7 +53,7 @@ class Device(Queue):
     memory_bytes: int
     # Whether a CPU is standing in for a GPU.
     is_software: bool
-    # The host's arrays that queued copies are using, oldest first.
+    # Arrays of the host or of JAX that queued work is using, oldest first.
     _kept: collections.deque[tuple[Event, object]]
     _keeping: threading.RLock
 
@@ -81,33 +90,48 @@ class Device(Queue):
         return made
 
     def from_dlpack(self, value: Any) -> DeviceArray:
-        """A view of another library's dense array, ordered after the work queued on its stream."""
-        ours = DLPACK_DEVICE_TYPES.get(self.kind), self.index
-        try:
+        """A view of another library's dense array, kept in order with that library's work."""
+        return self._view_of(value, may_copy=False)
+
+    def _view_of(self, value: Any, may_copy: bool) -> DeviceArray:
+        with _explaining(value, f" on {self}"):
             if self.kind not in ("cpu", "cuda"):
                 raise CallError("DLPack shares only CPU and CUDA arrays; use device.array")
-            if tuple(value.__dlpack_device__()) != ours:
+            index = owners.device_index(value) if arrays.is_on_a_device(value) else None
+            if index != (self.index if self.kind == "cuda" else None):
                 raise CallError("it is on another device")
-            arrays.require_plain_values(value, "it")
-            try:
-                capsule = value.__dlpack__(stream=self._stream(), max_version=(1, 0))
-            except TypeError:  # From before DLPack 1.0.
-                capsule = value.__dlpack__(stream=self._stream())
-            return self._borrow(capsule)  # type: ignore[no-any-return]
-        except (AttributeError, BufferError, CallError, RuntimeError, TypeError) as error:
-            raise CallError(f"cannot use {describe(value)} on {self}: {error}") from None
+            return self._view_here(value, may_copy)
+
+    def _view_here(self, value: Any, may_copy: bool) -> DeviceArray:
+        arrays.require_plain_values(value, "it")
+        if self.kind == "cuda" and (library := owners.library_of(value, self)):
+            return library.borrow(value, may_copy)
+        if self.kind == "cuda" and not hasattr(value, "__dlpack__"):
+            return owners.by_array_interface(value, self)
+        try:
+            capsule = value.__dlpack__(stream=self._stream(), max_version=(1, 0))
+        except TypeError:  # From before DLPack 1.0.
+            capsule = value.__dlpack__(stream=self._stream())
+        is_fixed = self.kind == "cuda" and arrays.is_immutable(value)
+        view: DeviceArray = self._borrow(capsule, not is_fixed)
+        if is_fixed:
+            view._source, view._read_only = owners.Kept(self, capsule, may_change=False), True
+        elif isinstance(value, DeviceArray):
+            view._owner = value._owner
+        return view
 
     def event(self) -> Event:
         """Marks the end of what has been queued so far."""
-        event = Event.__new__(Event)
-        event._record(self)
-        return event
+        if self._guests_are_busy():  # No event of ours can follow the other libraries' streams.
+            self._wait()
+        return self._mark()
 
     def synchronize(self) -> None:
-        """Waits for everything that has been queued."""
-        self._flush(True)
+        """Waits for everything that has been queued, and raises if one of its checks failed."""
+        self._wait()
         if self._kept:
             self._forget_finished_copies()
+        self._raise_late_failure()
 
     @property
     def used_bytes(self) -> int:
@@ -122,15 +146,20 @@ class Device(Queue):
         """Gives pooled memory back to the driver."""
         self._memory(True)
 
+    def _mark(self) -> Event:
+        event = Event.__new__(Event)
+        event._record(self)
+        return event
+
     def _event_keeping(self, host: object) -> Event:
-        event = self.event()
+        event = self._mark()
         self._kept.append((event, host))
         self._forget_finished_copies()
         return event
 
     def _forget_finished_copies(self) -> None:
         with self._keeping:
-            while self._kept and self._kept[0][0].done:
+            while self._kept and self._kept[0][0]._reached(False):
                 self._kept.popleft()
 
     def __str__(self) -> str:
@@ -164,6 +193,22 @@ def device(name: str | Device = "cpu") -> Device:
     if int(number or 0) >= len(found):
         raise DeviceError(f"there is no {name}; this machine has {listing(found)}")
     return found[int(number or 0)]
+
+
+def borrowed(value: object) -> DeviceArray:
+    """Another library's GPU array, on the device that it is on. It may be a dense copy."""
+    with _explaining(value):
+        return device(f"cuda:{owners.device_index(value)}")._view_here(value, may_copy=True)
+
+
+@contextlib.contextmanager
+def _explaining(value: object, where: str = "") -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, BufferError, CallError, KeyError, RuntimeError, TypeError) as error:
+        if isinstance(error, DeviceError) and not isinstance(error, BufferError):
+            raise
+        raise CallError(f"cannot use {describe(value)}{where}: {error}") from None
 
 
 def kinds() -> list[str]:
@@ -240,6 +285,10 @@ def _finish_queued_work() -> None:
     """Copies may be writing to arrays that are about to be freed."""
     for found in _found.values():
         for each in found:
-            with contextlib.suppress(DeviceError):
+            try:
                 if each._was_used():
                     each.synchronize()
+            except BoundsError as error:
+                warnings.warn(str(error), stacklevel=1)
+            except DeviceError:
+                pass

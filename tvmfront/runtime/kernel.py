@@ -14,7 +14,6 @@ from ..base.errors import BuildError, Error, LoadError
 from ..base.notebook import Section, as_html
 from ..base.target import Target
 from . import devices
-from .device_arrays import DeviceArray
 
 if TYPE_CHECKING:
     from ..profiling.results import Profile
@@ -91,11 +90,11 @@ class Kernel(Library):
             "export a kernel from tv.build"
         )
 
-    def _find_device(self, arguments: list[object]) -> None:
-        """At the first call of a kernel that was built for a `Target`."""
-        given = [x for each in arguments for x in (each if type(each) is tuple else [each])]
-        used = [each.device for each in given if isinstance(each, DeviceArray)]
+    def _find_device(self, used: list[devices.Device]) -> None:
+        """At the first call of a kernel that was built for a `Target`, or the first on a device."""
         self._load_on(devices.able_to_run(self._target, used))
+
+    _borrowed = staticmethod(devices.borrowed)
 
     def __repr__(self) -> str:
         return f"<kernel {self._name}{self._signature}>"

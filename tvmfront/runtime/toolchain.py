@@ -11,25 +11,71 @@ import os
 import shutil
 
 HOW_TO_INSTALL = {
-    "cuda": "there is neither NVRTC nor nvcc; pip install 'tvmfront[cuda]'",
+    "cuda": "there is neither NVRTC nor nvcc; pip install 'tvmfront[cuda]', or for a driver "
+    "older than 580, 'tvmfront[cuda12]'",
     "vulkan": "there is no glslang; apt install glslang-tools",
 }
 
 
+def nvrtc(capability: int = 0) -> ctypes.CDLL | None:
+    """One that compiles for such a GPU, as 80 means sm_80.
+
+    A driver takes cubins from compilers up to its own major version, so this is the newest of
+    those. Otherwise it is the oldest, whose code the most drivers take.
+    """
+    able = [x for x in all_nvrtcs() if not capability or capability in architectures(x)]
+    driver = driver_version()
+    taken = [x for x in able if driver and nvrtc_version(x)[0] <= driver[0]]
+    return max(taken, key=nvrtc_version) if taken else min(able, key=nvrtc_version, default=None)
+
+
 @functools.cache
-def nvrtc() -> ctypes.CDLL | None:
-    """From NVIDIA's wheel, or else from the system."""
+def all_nvrtcs() -> list[ctypes.CDLL]:
+    """From NVIDIA's wheels, then from the system."""
     wheels = importlib.util.find_spec("nvidia")
     folders = (wheels.submodule_search_locations or []) if wheels else []
     paths = [x for top in folders for x in glob.glob(f"{glob.escape(top)}/*/lib/libnvrtc.so.*")]
+    found: dict[str, ctypes.CDLL] = {}
     for path in (*sorted(paths), "libnvrtc.so.13", "libnvrtc.so.12"):
+        folder, name = os.path.split(path)
         with contextlib.suppress(OSError):
-            # It opens this one by name, and the wheel's folder is on no search path.
-            folder = glob.escape(os.path.dirname(path))
-            for builtins in glob.glob(f"{folder}/libnvrtc-builtins.so.*"):
-                ctypes.CDLL(builtins)
-            return ctypes.CDLL(path)
-    return None
+            if name not in found:
+                # It opens this one by name, and the wheel's folder is on no search path.
+                for builtins in glob.glob(f"{glob.escape(folder)}/libnvrtc-builtins.so.*"):
+                    ctypes.CDLL(builtins)
+                found[name] = ctypes.CDLL(path)
+    return list(found.values())
+
+
+def architectures(library: ctypes.CDLL) -> list[int]:
+    count = ctypes.c_int()
+    library.nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    found = (ctypes.c_int * count.value)()
+    library.nvrtcGetSupportedArchs(found)
+    return list(found)
+
+
+def libcuda() -> ctypes.CDLL | None:
+    """Loading it starts nothing, so a fork may follow."""
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that NVIDIA's driver is for."""
+    number, driver = ctypes.c_int(), libcuda()
+    if driver is None or driver.cuDriverGetVersion(ctypes.byref(number)):
+        return None
+    return number.value // 1000, number.value % 1000 // 10
+
+
+def cuda_compiler(capability: int) -> str:
+    """What tells the compiler for such a GPU from others."""
+    if library := nvrtc(capability):
+        return "NVRTC {}.{}".format(*nvrtc_version(library))
+    return f"{path} of {os.stat(path).st_mtime_ns}" if (path := nvcc()) else ""
 
 
 def nvrtc_version(library: ctypes.CDLL) -> tuple[int, int]:
