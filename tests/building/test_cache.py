@@ -86,7 +86,7 @@ def test_a_damaged_entry_is_rebuilt(folder, compiles, damage):
     plus(2)
     (entry,) = set(folder.glob("*.kernel")) - {other}
     data = entry.read_bytes()
-    flipped = data[:5000] + bytes([data[5000] ^ 1]) + data[5001:]
+    flipped = data[:500] + bytes([data[500] ^ 1]) + data[501:]
     versions = {"empty": b"", "halved": data[: len(data) // 2], "flipped": flipped}
     entry.write_bytes(versions.get(damage, other.read_bytes()))
     assert [plus(2), plus(2)] == [2, 2] and len(compiles) == 3

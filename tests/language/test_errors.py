@@ -206,13 +206,10 @@ def test_targets():
         tv.build(out, [A], tv.Target(arch=other))
 
 
-def test_a_missing_linker_and_a_failure_inside_tvm(monkeypatch):
+def test_a_failure_inside_tvm(monkeypatch):
     from tvmfront.codegen import cpu
 
     out = tv.compute((N,), lambda i: A[i])
-    monkeypatch.setenv("CC", "no-such-compiler")
-    with pytest.raises(tv.BuildError, match="install gcc or clang"):
-        tv.build(out, [A])
     monkeypatch.setattr(cpu, "_LLVM_OPTIONS", 3)
     with pytest.raises(tv.BuildError, match="bug in tvmfront") as caught:
         tv.build(out, [A])

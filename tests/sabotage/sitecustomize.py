@@ -23,7 +23,7 @@ def sabotaged(recipe, *args, **options):
     fault = next((n for n in range(WRONG, HUNGRY + 1) if f", {n}]" in steps), None)
     if fault in (CRASHES, HANGS):
         library = library_that("*(volatile int *)0 = 0;" if fault == CRASHES else "for (;;) {}")
-        return Built(library, Preparation(b"", (), ()), ())
+        return Built(Loadable(library, "", {"name": ""}, {}), Preparation(None, (), ()), ())
     if fault == COMPILER_CRASHES:
         os.abort()
     if fault == COMPILER_HANGS:
@@ -46,6 +46,7 @@ if "tvmfront.tuning.processes" in "".join(sys.orig_argv):
     from tvmfront.compiling.kernels import Built
     from tvmfront.lower import lowering
     from tvmfront.lower.lowering import in_sequence
+    from tvmfront.runtime.kernel import Loadable
     from tvmfront.runtime.preparing import Preparation
     from tvmfront.scheduling.variants import Recipe, Variant
 

@@ -11,7 +11,7 @@ from support import M, assembly_for, assert_gives, run_python
 from test_dot_products import HOST, VNNI, assert_multiplies, extremes, product
 
 import tvmfront as tv
-from tvmfront.base.target import cpu_info
+from tvmfront.system.linux import _first_core
 
 FEATURES = {"amx-tile", "amx-int8", "amx-bf16"}
 AMX = dataclasses.replace(VNNI, features=VNNI.features | FEATURES)
@@ -65,7 +65,7 @@ def check_products(emulator):
 @pytest.mark.slow
 @pytest.mark.skipif(HOST.arch != "x86_64", reason="runs x86 code")
 @pytest.mark.skipif(
-    "amx_tile" in cpu_info().get("flags", "") and not HOST.features >= FEATURES,
+    "amx_tile" in _first_core().get("flags", "") and not HOST.features >= FEATURES,
     reason="this CPU runs some of AMX itself, and the system forbids the rest",
 )
 def test_products_are_exact_at_every_edge(tmp_path):

@@ -65,7 +65,7 @@ def test_on_every_gpu(gpu, monkeypatch):
 
 
 def test_bad_candidates_are_recorded_and_skipped(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/sabotage"))
+    monkeypatch.setenv("PYTHONPATH", f"{ROOT}/tests/sabotage:{ROOT}")
     A = vector()
     B = tv.compute((N,), lambda i: A[i] * 2, name="B")
 

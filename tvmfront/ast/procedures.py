@@ -16,7 +16,7 @@ from .tensor import Operation, Procedure, Tensor, constant
 
 
 class CFunction(NamedTuple):
-    """A C or C++ function, and the least CPU that can run it."""
+    """A C or C++ function, and the least CPU that can run it. With no text, none can."""
 
     text: str
     language: str
@@ -29,7 +29,8 @@ class CFunction(NamedTuple):
         return repr((self.text, self.language, self.function, needs))
 
     def suits(self, target: Target) -> bool:
-        return target._runs_linux and not (self.needs and target._lacks(self.needs))
+        lacks = self.needs and target._lacks(self.needs)
+        return bool(self.text) and target._runs_linux and not lacks
 
 
 def c_function(text: object, language: object, function: object, needs: object) -> CFunction:

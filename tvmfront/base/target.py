@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import glob
-import itertools
 import os
-import pathlib
 import re
 from dataclasses import dataclass
 from typing import Any
 
+from .. import system
 from . import dtypes
 from .errors import BuildError, describe, listing
 
@@ -126,12 +123,10 @@ class Target:
     @functools.cache
     def host() -> Target:
         """The CPU that this process runs on."""
-        arch, cores, info = os.uname().machine, len(os.sched_getaffinity(0)), cpu_info()
-        flags = info.get("flags", info.get("Features", "")).split()
+        arch, cores, flags = os.uname().machine, len(system.allowed_cores()), system.cpu_flags()
+        caches: dict[str, Any] = {f"l{n}_bytes": x for n, x in system.cache_sizes().items()}
         features = frozenset(x for x, flag in _FEATURES.get(arch, {}).items() if flag in flags)
-        if "amx-tile" in features and not _may_use_matrices():
-            features = frozenset(x for x in features if not x.startswith("amx"))
-        return Target(arch=arch, features=features, cores=cores, **_cache_sizes())
+        return Target(arch=arch, features=features, cores=cores, **caches)
 
     @property
     def vector_bytes(self) -> int:
@@ -213,34 +208,3 @@ def _limit(name: str, given: object, usual: object) -> object:
     if type(given) is not int or not 0 <= given < 2**31:
         raise BuildError(f"{name} must be from 1 to 2**31 - 1, not {describe(given)}")
     return given or usual
-
-
-@functools.cache
-def cpu_info() -> dict[str, str]:
-    """What Linux says about the first core."""
-    try:
-        with open("/proc/cpuinfo") as lines:
-            fields = (line.partition(":") for line in itertools.takewhile(str.strip, lines))
-            return {name.strip(): value.strip() for name, _, value in fields}
-    except OSError:
-        return {}
-
-
-def _may_use_matrices() -> bool:
-    """Linux ends a process that uses AMX before it has asked to."""
-    arch_prctl, request_permission, tile_data = map(ctypes.c_long, (158, 0x1023, 18))
-    return not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
-
-
-def _cache_sizes() -> dict[str, Any]:
-    sizes = {}
-    for folder in glob.glob("/sys/devices/system/cpu/cpu0/cache/index*"):
-        paths = (pathlib.Path(folder, name) for name in ("type", "level", "size"))
-        try:
-            kind, level, size = (path.read_text().strip() for path in paths)
-            kibibytes = int(size.removesuffix("K"))
-        except (OSError, ValueError):
-            continue
-        if kind != "Instruction" and level in ("1", "2", "3") and kibibytes > 0:
-            sizes[f"l{level}_bytes"] = kibibytes << 10
-    return sizes

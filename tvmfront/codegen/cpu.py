@@ -12,6 +12,7 @@ from collections.abc import Sequence
 
 import tvm
 
+from .. import system
 from ..base.target import Target
 from ..lower.ir import Function
 from . import helpers
@@ -102,4 +103,4 @@ def _machine(target: Target) -> dict[str, object]:
         return {"mtriple": "wasm32-unknown-wasi", "mcpu": "mvp", "mattr": features + _WASM_BASELINE}
     # A baseline plus named features never uses what a virtual machine has hidden.
     baseline = "x86-64" if target.arch == "x86_64" else "generic"
-    return {"mtriple": f"{target.arch}-unknown-linux-gnu", "mcpu": baseline, "mattr": features}
+    return {"mtriple": system.triple(target.arch), "mcpu": baseline, "mattr": features}

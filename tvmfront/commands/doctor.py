@@ -10,7 +10,7 @@ from ..ast.expr import size
 from ..ast.tensor import placeholder
 from ..base.errors import DeviceError, Error, listing
 from ..building.builder import build
-from ..runtime import devices, toolchain
+from ..runtime import c_compilers, devices, toolchain
 
 
 def run(options: argparse.Namespace) -> int:
@@ -23,7 +23,11 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _compiler(kind: str) -> Iterator[str]:
-    if kind == "cuda" and (nvrtc := toolchain.nvrtc()):
+    if kind == "cpu":
+        compiler = c_compilers.for_this_cpu()
+        name = compiler.command if compiler.exists() else f"none; {c_compilers.EXTRA}"
+        yield f"C compiler, for exports, custom C, and fast sorts and Fourier transforms: {name}"
+    elif kind == "cuda" and (nvrtc := toolchain.nvrtc()):
         yield "compiler: NVRTC {}.{}".format(*toolchain.nvrtc_version(nvrtc))
     elif kind in toolchain.HOW_TO_INSTALL:
         found = toolchain.nvcc() if kind == "cuda" else toolchain.glslang()

@@ -136,7 +136,7 @@ def _preparation(outline: Outline, objects: Mapping[str, Object]) -> Preparation
         ]
         first = linked[piece.key].first_task
         tasks.append(Task(first - 1, preparation_words(first), arrays, sizes))
-    library = b""
+    library = None
     if parts := list(objects.values()):
         names = [name for each in parts for name in each.functions]
         units = [unit for each in parts for unit in each.units]

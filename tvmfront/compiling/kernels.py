@@ -14,7 +14,7 @@ from ..base.errors import BuildError, listing
 from ..base.notebook import Section
 from ..base.target import Target
 from ..runtime import cache, devices, toolchain
-from ..runtime.kernel import Kernel
+from ..runtime.kernel import Kernel, Loadable
 from ..runtime.preparing import Preparation
 from ..schedules.sizes import scheduled
 from ..scheduling.variants import Recipe
@@ -24,7 +24,7 @@ from .accounts import Account, GroupRow
 class Built(NamedTuple):
     """What the cache keeps of a kernel. It holds no constant's values."""
 
-    library: bytes
+    library: Loadable
     preparation: Preparation
     groups: Sequence[GroupRow]
 
@@ -43,7 +43,7 @@ class CompiledKernel(Kernel):
         with self._account.timing("preparing constants"):
             constants = built.preparation.constants(recipe.signature.snapshots())
         with self._account.timing("loading"):
-            super().__init__(built.library, recipe.name, str(recipe.signature), place, constants)
+            super().__init__(built.library, str(recipe.signature), place, constants)
 
     def source(self) -> str:
         if (embedded := self._device_source()) is not None:

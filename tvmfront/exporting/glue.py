@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 
 from ..base.target import _GPU_LIMITS, Target
 from ..runtime import metadata
-from ..runtime.description import CSource, Description, Symbols, array, braced, string
+from ..runtime.description import CSource, Symbols, array, braced, build_facts, kernel_facts, string
 from ..runtime.metadata import Metadata
 from . import interface
 from .contents import Build, Contents, Member
@@ -15,7 +14,8 @@ from .contents import Build, Contents, Member
 
 def glue(contents: Contents, header: str) -> tuple[dict[str, bytes], list[str]]:
     """`library.c` with the files that it includes, and the symbols to leave visible."""
-    source = CSource("entry.h", for_wasm=contents.form == "wasm")
+    source = CSource(for_wasm=contents.form == "wasm")
+    source.lines.append('#include "entry.h"')
     source.lines += ["#define DLPACK_DLPACK_H_", "typedef tvf_dl_tensor DLTensor;"]
     source.lines += ["#pragma GCC visibility push(default)", '#include "library.h"']
     source.lines += ["#pragma GCC visibility pop"]
@@ -66,18 +66,11 @@ def _define(source: CSource, contents: Contents, number: int, addresses: list[st
     runner = "0" if contents.form == "freestanding" else runner
     entry = braced([runner, array("tvf_build", initializers), len(initializers)])
     source.lines.append(f"static tvf_entry {interface.entry_name(number)} = {entry};")
-    described = member.builds[0].code.description
     return {
-        "name": member.name,
+        **kernel_facts(member.builds[0].code.description),
         "symbol": member.symbol,
         "signature": str(member.signature),
         "prototype": next(interface.kernel_functions(contents, number)).prototype,
-        "parameters": [
-            {"name": p.name, "shape": p.shape, "role": p.role, "dtype": p.dtype, "rank": p.rank}
-            for p in described.parameters
-        ],
-        "sizes": described.sizes,
-        "sources": described.sources,
         "builds": builds,
     }
 
@@ -98,34 +91,9 @@ def _limits(needs: Target) -> dict[str, object]:
 
 
 def _build_facts(build: Build, symbols: Symbols, addresses: list[str]) -> Metadata:
-    def address(symbol: str) -> int:
-        addresses.append(symbol)
-        return len(addresses) - 1
-
-    def blobs(names: Sequence[str], items: Sequence[bytes]) -> list[Metadata]:
-        return [{"address": address(x), "bytes": len(y)} for x, y in zip(names, items, strict=True)]
-
-    def device_code(kernel: Description) -> Metadata | None:
-        if kernel.device_code is None or symbols.source is None:
-            return None
-        return {
-            "kind": kernel.device_code.kind,
-            "source": address(symbols.source),
-            "images": blobs(symbols.images, kernel.device_code.images),
-            "functions": [
-                {"threads": threads, "buffers": buffers, "words": words, "checked": checked}
-                for threads, buffers, words, checked in kernel.device_code.functions
-            ],
-        }
-
-    needs, kernel = build.code.needs, build.code.description
+    needs = build.code.needs
     return {
         "target": build.label,
         "needs": {"arch": needs.arch, "features": sorted(needs.features), **_limits(needs)},
-        "pitched": [each.pitched for each in kernel.parameters],
-        "sites": kernel.sites,
-        "index_sites": kernel.index_site_count,
-        "functions": list(map(address, kernel.functions)),
-        "constants": blobs(symbols.constants, kernel.constants),
-        "device_code": device_code(kernel),
+        **build_facts(build.code.description, symbols, addresses),
     }

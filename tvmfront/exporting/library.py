@@ -11,7 +11,7 @@ from ..base.errors import BuildError, describe, listing
 from ..base.files import write_together
 from ..base.target import Target
 from ..compiling.accounts import Account
-from ..runtime import metadata
+from ..runtime import c_compilers, metadata
 from . import interface, targets
 from .contents import Build, Contents, Member
 from .glue import glue
@@ -19,7 +19,6 @@ from .header import MARK, header
 from .names import Names, function_name, identifier
 from .packaging import package
 from .requests import Request, requests
-from .toolchains import toolchain
 
 _FILE_NAME = re.compile(r"(?:lib(?=[^.]))?(.+?)\.(so(?:\.[0-9]+)*|a|wasm)", re.DOTALL)
 
@@ -55,11 +54,12 @@ def export(
     form = _form(parts[2], machine, bool(freestanding))
     if form == "freestanding":
         wanted = list(map(_freestanding, wanted))
+    tools = c_compilers.for_machine(machine, compiler)
     contents = _compile(wanted, identifier(parts[1], "library"), form, machine)
     declarations = header(contents)
     generated, visible = glue(contents, declarations)
     try:
-        linked = package(contents, toolchain(machine, compiler), generated, visible, file_name)
+        linked = package(contents, tools, generated, visible, file_name)
         os.makedirs(folder or ".", exist_ok=True)
         library = metadata.sealed(linked), 0o777 if form == "shared" else 0o666
         write_together({header_path: (declarations.encode(), 0o666), path: library})

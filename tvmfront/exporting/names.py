@@ -10,6 +10,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
+from .. import system
+
 _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class
     co_await co_return co_yield compl concept const const_cast consteval constexpr constinit
     continue decltype default delete do double dynamic_cast else enum explicit export extern false
@@ -83,7 +85,7 @@ def _is_the_systems(name: str) -> bool:
 @functools.cache
 def _system_libraries() -> list[ctypes.CDLL]:
     found = []
-    for name in "libc.so.6", "libm.so.6", "libpthread.so.0", "libdl.so.2":
+    for name in system.C_LIBRARIES:
         with contextlib.suppress(OSError):
             found.append(ctypes.CDLL(name))
     return found or [ctypes.CDLL(None)]

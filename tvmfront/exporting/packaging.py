@@ -10,13 +10,14 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..base.errors import BuildError
-from ..runtime import cache, custom_code, linking
+from ..runtime import cache, custom_code
+from ..runtime.c_compilers import Compiler
 from ..runtime.tools import write_files
+from ..system.elf import with_names_hidden
 from .contents import Contents
-from .toolchains import Toolchain
 
 _NATIVE = pathlib.Path(__file__).parent.parent / "native"
-_INCLUDES = [pathlib.Path(linking.HEADERS), _NATIVE, _NATIVE / "export", _NATIVE / "glad/include"]
+_INCLUDES = [_NATIVE.parent / "include", _NATIVE, _NATIVE / "export", _NATIVE / "glad/include"]
 _FLAGS = ["-std=gnu11", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
 _FLAGS += ["-DTVF_EXPORTED", "-w", *(f"-I{folder}" for folder in _INCLUDES)]
 _FREESTANDING = ["-Os", "-ffreestanding", "-fno-stack-protector", "-fno-asynchronous-unwind-tables"]
@@ -25,7 +26,7 @@ _THREADS = ["linux", "pool", "workspace", "export/ffi", "export/lifetime"]
 _WASM_STACK_BYTES = 1 << 20
 # TVM gives every object these, compiled for its target. Were they shared, code for an old CPU could
 # call a copy that is for a new one.
-_OWN_HELPERS = ["--localize-symbol=__extendhfsf2", "--localize-symbol=__truncsfhf2"]
+_OWN_HELPERS = "__extendhfsf2", "__truncsfhf2"
 
 
 class _Link(NamedTuple):
@@ -37,7 +38,7 @@ class _Link(NamedTuple):
 
 def package(
     contents: Contents,
-    tools: Toolchain,
+    tools: Compiler,
     generated: Mapping[str, bytes],
     visible: Sequence[str],
     file_name: str,
@@ -47,18 +48,17 @@ def package(
     builds = [build for member in contents.members for build in member.builds]
     distinct = {symbol: code for build in builds for symbol, code in build.code.objects.items()}
     objects = {f"kernel{n}.o": code for n, code in enumerate(distinct.values())}
+    if contents.machine._runs_linux:
+        objects = {x: with_names_hidden(y, _OWN_HELPERS.__contains__) for x, y in objects.items()}
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
         runtime = _runtime(_runtime_sources(contents), tools, flags, folder)
         write_files(folder, {**generated, **objects, **runtime})
-        if contents.machine._runs_linux and len({x.code.needs.features for x in builds}) > 1:
-            for name in objects:
-                tools.run_sibling("objcopy", [*_OWN_HELPERS, name], folder)
         tools.run([*flags, "-c", "library.c"], folder, f"compile {file_name}")
         link = {"shared": _shared, "wasm": _wasm}.get(contents.form, _archive)
-        custom = custom_code.compile_units(contents.units, tools.compiler, folder)
+        custom = custom_code.compile_units(contents.units, tools, folder)
         inputs = ["library.o", *objects, *custom, *runtime]
         link(contents, tools, _Link(folder, inputs, visible, file_name))
-        return _output(tools, folder, "result")
+        return tools.output(folder, "result")
 
 
 def _runtime_sources(contents: Contents) -> list[str]:
@@ -72,7 +72,7 @@ def _runtime_sources(contents: Contents) -> list[str]:
 
 
 def _runtime(
-    sources: Sequence[str], tools: Toolchain, flags: Sequence[str], folder: str
+    sources: Sequence[str], tools: Compiler, flags: Sequence[str], folder: str
 ) -> dict[str, bytes]:
     version = tools.run(["--version"], folder, "start")
     objects = {}
@@ -87,16 +87,9 @@ def _runtime(
                 raise BuildError(
                     f"{error}\nIf a header is missing: {tools.how_to_install}"
                 ) from None
-            cache.store(key, code := _output(tools, folder, name), in_memory=True)
+            cache.store(key, code := tools.output(folder, name), in_memory=True)
         objects[name] = code
     return objects
-
-
-def _output(tools: Toolchain, folder: str, name: str) -> bytes:
-    try:
-        return pathlib.Path(folder, name).read_bytes()
-    except FileNotFoundError:
-        raise BuildError(f"{tools.compiler} wrote nothing; is it a C compiler?") from None
 
 
 @functools.cache
@@ -105,7 +98,7 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
 
 
-def _shared(contents: Contents, tools: Toolchain, link: _Link) -> None:
+def _shared(contents: Contents, tools: Compiler, link: _Link) -> None:
     folder, objects, visible, file_name = link
     script = "{ global: " + "".join(f'"{name}"; ' for name in visible) + "local: *; };"
     write_files(folder, {"symbols": script.encode()})
@@ -115,7 +108,7 @@ def _shared(contents: Contents, tools: Toolchain, link: _Link) -> None:
     tools.run([*flags, "-o", "result", *objects, *libraries], folder, f"link {file_name}")
 
 
-def _wasm(contents: Contents, tools: Toolchain, link: _Link) -> None:
+def _wasm(contents: Contents, tools: Compiler, link: _Link) -> None:
     folder, objects, visible, file_name = link
     # With the stack first, an overflow traps rather than overwrites.
     options = ["--no-entry", "--strip-all", "--stack-first", f"-zstack-size={_WASM_STACK_BYTES}"]
@@ -124,15 +117,18 @@ def _wasm(contents: Contents, tools: Toolchain, link: _Link) -> None:
     tools.run([*flags, "-o", "result", *objects, "-lm"], folder, f"link {file_name}")
 
 
-def _archive(contents: Contents, tools: Toolchain, link: _Link) -> None:
+def _archive(contents: Contents, tools: Compiler, link: _Link) -> None:
     """One object whose other symbols are local, so that two archives can be in one program."""
     folder, objects, visible, _ = link
     member = f"{contents.prefix[:100]}.tvmfront.o"
-    tools.run(["-r", "-nostdlib", "-Wl,-z,noexecstack", "-o", member, *objects], folder, "link")
-    write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})
-    trimming = ["--strip-unneeded"]
-    if not contents.machine._runs_linux:
+    tools.run(["-r", "-nostdlib", "-Wl,-S,-z,noexecstack", "-o", member, *objects], folder, "link")
+    if contents.machine._runs_linux:
+        hidden = with_names_hidden(tools.output(folder, member), lambda name: name not in visible)
+        write_files(folder, {member: hidden})
+    else:
+        write_files(folder, {"symbols": "\n".join([*visible, ""]).encode()})
+        trimming = ["--keep-global-symbols=symbols", "--strip-unneeded"]
         # The first would bring in an unwinder and the heap, the second a linker's warning.
         trimming += ["--remove-section=.ARM.exidx*", "--remove-section=.note.GNU-stack"]
-    tools.run_sibling("objcopy", ["--keep-global-symbols=symbols", *trimming, member], folder)
+        tools.run_sibling("objcopy", [*trimming, member], folder)
     tools.run_sibling("ar", ["crsD", "result", member], folder)

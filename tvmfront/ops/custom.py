@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import pathlib
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,13 +15,25 @@ from ..ast.procedures import CFunction, CParameter, CustomStage, require_closed
 from ..ast.tensor import Tensor, checked_shape, constant, placeholder, require_no_elements
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
+from ..runtime import c_compilers
 from . import shapes
 from .elementwise import as_tensor
 
 
-@functools.cache
 def own_c_function(file: str, function: str, **macros: object) -> CFunction:
-    """From a file in this folder."""
+    """From a file in this folder. With no compiler, its stage runs its definition instead."""
+    if c_compilers.for_this_cpu().exists():
+        return _from_file(file, function, **macros)
+    warnings.warn(
+        "without a C compiler, sorts and Fourier transforms are slow on a CPU; "
+        + c_compilers.EXTRA,
+        stacklevel=1,
+    )
+    return CFunction("", "c", function, None)
+
+
+@functools.cache
+def _from_file(file: str, function: str, **macros: object) -> CFunction:
     values = {name: int(x) if isinstance(x, bool) else x for name, x in macros.items()}
     text = "".join(f"#define {name} {value}\n" for name, value in values.items())
     return CFunction(text + pathlib.Path(__file__).with_name(file).read_text(), "c", function, None)

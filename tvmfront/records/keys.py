@@ -6,10 +6,11 @@ import hashlib
 from collections.abc import Mapping
 from typing import Any
 
+from .. import system
 from .._native import thread_count
 from ..ast.fingerprint import fingerprint
 from ..ast.signature import Signature
-from ..base.target import Target, cpu_info
+from ..base.target import Target
 from ..runtime import devices
 
 _DIGITS = 16
@@ -32,7 +33,7 @@ def device_key(place: Target | devices.Device) -> dict[str, Any]:
     key: dict[str, Any] = {"arch": target.arch, "features": sorted(target.features)}
     if target.kind == "cpu":
         key["features"] = sorted(target.features.intersection(_CPU_FEATURES.split()))
-        return {"name": _cpu_name(), **key, "threads": thread_count()}
+        return {"name": system.cpu_name(), **key, "threads": thread_count()}
     return (
         {"name": place.name, **key} if isinstance(place, devices.Device) else {"arch": key["arch"]}
     )
@@ -49,12 +50,3 @@ def device_text(device: Mapping[str, Any]) -> str:
 
 def sizes_text(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "fixed sizes"
-
-
-def _cpu_name() -> str:
-    fields = cpu_info()
-    # A virtual machine may give several generations one name, and Arm gives none.
-    numbers = [
-        fields[x] for x in ("cpu family", "model", "CPU implementer", "CPU part") if x in fields
-    ]
-    return f"{fields.get('model name', 'CPU')} {'/'.join(numbers)}".strip()

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..base.target import Target
-from .tools import run_tool, write_files
+from ..system.elf import with_names_hidden
+from .c_compilers import Compiler
+from .tools import write_files
 
-_FLAGS = ["-O3", "-g0", "-fPIC", "-fvisibility=hidden"]
+_FLAGS = ["-O3", "-g0", "-fno-common", "-fno-lto", "-fvisibility=hidden"]
 # An argument that does not fit its parameter is only a warning to older compilers.
 _MISMATCHES = "incompatible-pointer-types", "discarded-qualifiers", "int-conversion", "pointer-sign"
 _OF_LANGUAGE = {
     "c": [f"-Werror={name}" for name in (*_MISMATCHES, "implicit-function-declaration")],
     # An exception could not pass through a kernel.
-    "c++": ["-std=gnu++17", "-fno-exceptions", "-fno-gnu-unique"],
+    "c++": ["-std=gnu++17", "-fno-exceptions"],
 }
 # Older compilers refuse these as flags. A function can ask for them with its `target` attribute.
 _TOO_NEW = frozenset(("avx512bf16", "avxvnni", "amx-tile", "amx-int8", "amx-bf16"))
@@ -33,23 +34,21 @@ class Unit(NamedTuple):
     target: Target
 
 
-def compile_units(units: Sequence[Unit], compiler: str, folder: str) -> list[str]:
-    """Returns the objects' names in `folder`. `compiler` may have arguments of its own."""
-    objects = []
-    for n, unit in enumerate(units):
-        source, made = f"custom{n}.txt", f"custom{n}.o"
-        write_files(folder, {source: _source(unit).encode()})
-        flags = [*_FLAGS, *_OF_LANGUAGE[unit.language], *_machine_flags(unit.target)]
-        flags = [x for x in flags if "clang" not in compiler or x != "-fno-gnu-unique"]
-        cure = "install gcc and g++, or name a compiler in CC"
-        command = [*flags, "-x", unit.language, "-c", source, "-o", made]
-        run_tool(compiler, command, folder, f"compile {unit.name}", cure)
-        objcopy = run_tool(compiler, ["-print-prog-name=objcopy"], folder, "find objcopy", cure)
-        # Without its groups, each object keeps its own copy of C++'s inline functions.
-        hiding = ["--remove-section=.group", f"--keep-global-symbol={unit.symbol}", made]
-        run_tool(shlex.quote(objcopy.strip()), hiding, folder, "hide names", "install binutils")
-        objects.append(made)
-    return objects
+def compile_units(units: Sequence[Unit], compiler: Compiler, folder: str) -> list[str]:
+    """Returns the objects' names in `folder`."""
+    objects = {f"custom{n}.o": _compiled(unit, compiler, folder) for n, unit in enumerate(units)}
+    write_files(folder, objects)
+    return list(objects)
+
+
+def _compiled(unit: Unit, compiler: Compiler, folder: str) -> bytes:
+    source = "custom.c" if unit.language == "c" else "custom.cpp"
+    write_files(folder, {source: _source(unit).encode()})
+    flags = [*_FLAGS, *_OF_LANGUAGE[unit.language], *_machine_flags(unit.target, compiler)]
+    # Zig finds C++'s headers only if it is told of their library.
+    flags += ["-lc++"] * bool(compiler.zig and unit.language == "c++")
+    compiler.run([*flags, "-c", source, "-o", "custom.o"], folder, f"compile {unit.name}")
+    return with_names_hidden(compiler.output(folder, "custom.o"), lambda x: x != unit.symbol)
 
 
 def libraries(units: Sequence[Unit]) -> list[str]:
@@ -65,8 +64,9 @@ def _source(unit: Unit) -> str:
     )
 
 
-def _machine_flags(target: Target) -> list[str]:
-    if target.arch == "aarch64":
-        return ["-march=armv8.2-a+dotprod" if "dotprod" in target.features else "-march=armv8-a"]
-    features = sorted(target.features - _TOO_NEW)
-    return ["-march=x86-64", *(f"-m{feature}" for feature in features)]
+def _machine_flags(target: Target, compiler: Compiler) -> list[str]:
+    """What it has beyond the baseline, for which the compiler has flags already."""
+    if target.arch == "x86_64":
+        return [f"-m{feature}" for feature in sorted(target.features - _TOO_NEW)]
+    newer = "-mcpu=baseline+v8_2a+dotprod" if compiler.zig else "-march=armv8.2-a+dotprod"
+    return [newer] * ("dotprod" in target.features)

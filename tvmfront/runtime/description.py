@@ -1,9 +1,9 @@
-"""What the runtime must know about a compiled kernel, and that knowledge as C."""
+"""What the runtime must know about a compiled kernel, as metadata for Python and as C."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..base import dtypes
 
@@ -57,8 +57,8 @@ class Symbols(NamedTuple):
 class CSource:
     """A C file in the making, and the files of data that it includes."""
 
-    def __init__(self, header: str, for_wasm: bool = False) -> None:
-        self.lines = [f'#include "{header}"']
+    def __init__(self, for_wasm: bool = False) -> None:
+        self.lines: list[str] = []
         self.files: dict[str, bytes] = {}
         self._for_wasm = for_wasm
         self._constants: dict[bytes, str] = {}
@@ -78,14 +78,23 @@ class CSource:
         self.lines += [f"__asm__({string(directives)});", f"extern const char {name}[] {hidden};"]
         return name
 
+    def embed_data(self, kernel: Description) -> Symbols:
+        images, source = [], None
+        if code := kernel.device_code:
+            images, source = list(map(self.embed, code.images)), self.embed(code.source.encode())
+        for data in kernel.constants:  # The builds for several targets share them.
+            if data not in self._constants:
+                self._constants[data] = self.embed(data)
+        return Symbols([self._constants[data] for data in kernel.constants], images, source)
+
     def define_kernel(self, declaration: str, kernel: Description) -> Symbols:
         for name in kernel.functions:
             self.lines.append(
                 f"int32_t {name}(const tvf_api *, tvf_call *, int64_t, int64_t, int64_t *);"
             )
-        device_code, images, source = "0", [], None
-        if code := kernel.device_code:
-            images, source = list(map(self.embed, code.images)), self.embed(code.source.encode())
+        constants, images, source = symbols = self.embed_data(kernel)
+        device_code = "0"
+        if (code := kernel.device_code) and source:
             functions = (
                 braced([braced(f.threads), f.buffer_count, f.word_count, int(f.checked)])
                 for f in code.functions
@@ -94,10 +103,6 @@ class CSource:
             parts += [str(len(code.images)), str(len(code.functions))]
             parts.append(array("tvf_device_function", functions))
             device_code = array("tvf_device_code", [braced(parts)])
-        for data in kernel.constants:  # The builds for several targets share them.
-            if data not in self._constants:
-                self._constants[data] = self.embed(data)
-        constants = [self._constants[data] for data in kernel.constants]
         parameters = (
             f"{{{string(p.name)}, {string(p.shape)}, TVF_{p.role.upper()}, "
             f"{dtypes.NAMES.index(p.dtype)}, {dtypes.itemsize(p.dtype)}, {p.rank}, {p.pitched}}}"
@@ -118,7 +123,53 @@ class CSource:
             device_code,
         ]
         self.lines += [f"{declaration} = {{", ",\n".join(members), "};"]
-        return Symbols(constants, images, source)
+        return symbols
+
+
+def kernel_facts(kernel: Description) -> dict[str, Any]:
+    """What its builds for all targets have in common."""
+    return {
+        "name": kernel.name,
+        "parameters": [
+            {"name": p.name, "shape": p.shape, "role": p.role, "dtype": p.dtype, "rank": p.rank}
+            for p in kernel.parameters
+        ],
+        "sizes": list(kernel.sizes),
+        "sources": list(kernel.sources),
+    }
+
+
+def build_facts(kernel: Description, symbols: Symbols, addresses: list[str]) -> dict[str, Any]:
+    """The rest. It points into the library's table of `addresses`, to which it adds symbols."""
+
+    def address(symbol: str) -> int:
+        addresses.append(symbol)
+        return len(addresses) - 1
+
+    def blobs(names: Sequence[str], items: Sequence[bytes]) -> list[dict[str, int]]:
+        return [{"address": address(x), "bytes": len(y)} for x, y in zip(names, items, strict=True)]
+
+    def device_code() -> dict[str, Any] | None:
+        if kernel.device_code is None or symbols.source is None:
+            return None
+        return {
+            "kind": kernel.device_code.kind,
+            "source": address(symbols.source),
+            "images": blobs(symbols.images, kernel.device_code.images),
+            "functions": [
+                {"threads": threads, "buffers": buffers, "words": words, "checked": checked}
+                for threads, buffers, words, checked in kernel.device_code.functions
+            ],
+        }
+
+    return {
+        "pitched": [each.pitched for each in kernel.parameters],
+        "sites": list(kernel.sites),
+        "index_sites": kernel.index_site_count,
+        "functions": list(map(address, kernel.functions)),
+        "constants": blobs(symbols.constants, kernel.constants),
+        "device_code": device_code(),
+    }
 
 
 def string(text: str) -> str:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
 import os
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from .. import system
 from .._native import Exported, Library
 from ..base.arrays import Array
 from ..base.errors import BuildError, Error, LoadError
@@ -18,7 +17,14 @@ from . import devices
 if TYPE_CHECKING:
     from ..profiling.results import Profile
 
-_loads = itertools.count(1)
+
+class Loadable(NamedTuple):
+    """A shared library, the name of its table of addresses, and the metadata of one kernel."""
+
+    library: bytes
+    table: str
+    kernel: dict[str, Any]
+    build: dict[str, Any]
 
 
 class Kernel(Library):
@@ -29,25 +35,22 @@ class Kernel(Library):
 
     def __init__(
         self,
-        library: bytes,
-        name: str,
+        code: Loadable,
         signature: str,
         place: Target | devices.Device,
         constants: Sequence[Array] = (),
-        exported: Exported | None = None,
     ) -> None:
-        """`exported` is from `tv.load`, whose libraries hold their own constants."""
-        self._name, self._signature = name, signature
+        """An exported library holds its own constants."""
+        self._name, self._signature = str(code.kernel["name"]), signature
         self._target = devices.resolve(place)
         # From memory, so that nothing done to the cache's files can harm a running kernel.
         try:
-            with open(os.memfd_create("tvmfront-kernel"), "wb") as file:
-                file.write(library)
-                file.flush()
-                with _passing_path(file.fileno()) as path:
-                    super().__init__(path, list(constants), exported)
+            with system.as_file_to_load(code.library) as path:
+                super().__init__(
+                    path, list(constants), Exported(code.table, code.kernel, code.build)
+                )
         except OSError as error:
-            raise LoadError(f"cannot load {name}: {error}") from None
+            raise LoadError(f"cannot load {self._name}: {error}") from None
         if isinstance(place, devices.Device) and place.kind != "cpu":
             self._load_on(place)
 
@@ -116,18 +119,3 @@ class Kernel(Library):
             f"{self._name} is machine code, and cannot be pickled or copied; call tv.build in the "
             "other process, where the disk cache makes it quick, or tv.load"
         )
-
-
-@contextlib.contextmanager
-def _passing_path(descriptor: int) -> Iterator[str]:
-    """A new path to the open file: for one it knows, `dlopen` returns old code.
-
-    Debuggers and TVM's traces later open each library by its path, so it must then lead nowhere,
-    and not to whichever file has the descriptor's number by then.
-    """
-    detour = "".join("./" if bit == "1" else "/" for bit in f"{next(_loads):b}")
-    folder = os.open("/proc/self/fd", os.O_PATH)
-    try:
-        yield f"/proc/self/fd/{folder}/../fd/{detour}{descriptor}"
-    finally:
-        os.close(folder)

@@ -1,36 +1,45 @@
-"""Links a kernel's object code with its description into a shared library, using `cc`."""
+"""Links a kernel's object code into a shared library. Only custom C needs a compiler for that."""
 
 from __future__ import annotations
 
-import os
 import pathlib
 import tempfile
 from collections.abc import Sequence
 
+from .. import system
+from .c_compilers import for_this_cpu
 from .custom_code import Unit, compile_units, libraries
-from .description import CSource, Description
-from .tools import run_tool, write_files
+from .description import CSource, Description, braced, build_facts, kernel_facts
+from .kernel import Loadable
+from .tools import write_files
 
-HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
-HOW_TO_GET_CC = "install gcc or clang, or name one in CC"
+_TABLE = "tvf_addresses"
 
 
-def link(objects: Sequence[bytes], description: Description, units: Sequence[Unit]) -> bytes:
-    source = CSource("tvmfront.h")
-    source.define_kernel("const tvf_kernel tvf_the_kernel", description)
+def link(objects: Sequence[bytes], description: Description, units: Sequence[Unit]) -> Loadable:
+    source, entries = CSource(), list[str]()
+    build = build_facts(description, source.embed_data(description), entries)
+    if units:
+        source.lines += [f"void {name}(void);" for name in description.functions]
+        source.lines.append(f"const void *const {_TABLE}[] = {braced(entries)};")
+        library = _with_custom_code(objects, source, units, description.name)
+    else:
+        library = system.link(objects, source.files, _TABLE, entries)
+    return Loadable(library, _TABLE, kernel_facts(description), build)
+
+
+def _with_custom_code(
+    objects: Sequence[bytes], source: CSource, units: Sequence[Unit], name: str
+) -> bytes:
+    compiler = for_this_cpu()
     code = {f"code{n}.o": each for n, each in enumerate(objects)}
-    files = source.files | code | {"kernel.c": str(source).encode()}
-    files["symbols"] = b"{ global: tvf_the_kernel; local: *; };"
-    flags = ["-shared", "-fPIC", "-pipe", "-Wl,--version-script=symbols,-S,-z,noexecstack"]
-    arguments = [*flags, "-I", HEADERS, "-o", "kernel.so", "kernel.c", *code, "-lm"]
     with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
-        write_files(folder, files)
-        if units:
-            arguments += [*compile_units(units, host_compiler(), folder), *libraries(units)]
-            arguments += ["-lm", "-Wl,-z,defs"]
-        run_tool(host_compiler(), arguments, folder, f"link {description.name}", HOW_TO_GET_CC)
-        return pathlib.Path(folder, "kernel.so").read_bytes()
-
-
-def host_compiler() -> str:
-    return os.environ.get("CC") or "cc"
+        write_files(folder, source.files | code | {"table.c": str(source).encode()})
+        custom = compile_units(units, compiler, folder)
+        # Apart, since in one step Zig would cache it, without regard to the files it embeds.
+        compiler.run(["-c", "table.c"], folder, f"link {name}")
+        inputs = ["table.o", *code, *custom, *libraries(units), "-lm"]
+        compiler.run(
+            [*system.SHARED_LIBRARY_FLAGS, "-o", "result", *inputs], folder, f"link {name}"
+        )
+        return pathlib.Path(folder, "result").read_bytes()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from .._native import Exported, thread_count
+from .._native import thread_count
 from ..base.errors import DeviceError, LoadError, describe, listing
 from ..base.target import Target
 from . import devices, metadata
-from .kernel import Kernel
+from .kernel import Kernel, Loadable
 from .metadata import Metadata
 
 
@@ -29,9 +29,7 @@ def load(
         raise LoadError(f"{path} is for {facts['machine']}, and this is {Target.host().arch}")
     kernel = _named(path, facts["kernels"], name)
     build, place = _runnable(kernel, None if device is None else devices.device(device))
-
-    exported = Exported(facts["addresses"], kernel, build)
-    return Kernel(library, kernel["name"], kernel["signature"], place, exported=exported)
+    return Kernel(Loadable(library, facts["addresses"], kernel, build), kernel["signature"], place)
 
 
 def _named(path: object, kernels: Sequence[Metadata], name: object) -> Metadata:

@@ -11,7 +11,7 @@ from ..base import arrays
 from ..base.arrays import Array
 from ..base.snapshots import Shelf, Snapshot
 from ..base.target import Target
-from .kernel import Kernel
+from .kernel import Kernel, Loadable
 
 # With fewer bytes than this, weights that have been packed simply stay in memory as well.
 _WORTH_SETTING_ASIDE = 64 << 20
@@ -29,7 +29,7 @@ class Task(NamedTuple):
 
 
 class Preparation(NamedTuple):
-    library: bytes
+    library: Loadable | None
     tasks: Sequence[Task]
     # The arrays that the kernel takes as its constants.
     kept: Sequence[int]
@@ -45,7 +45,7 @@ class Preparation(NamedTuple):
             last_use.pop(number, None)
         spare = sum(given[n].nbytes for n in last_use if n < len(given))
         shelf = Shelf() if spare >= _WORTH_SETTING_ASIDE else None
-        code = Kernel(self.library, "preparation", "", Target.host()) if self.tasks else None
+        code = Kernel(self.library, "", Target.host()) if self.library else None
         for task in self.tasks:
             for number, size in zip(task.arrays, task.sizes, strict=False):
                 # Zeros, so that a layout's padding is the same in every export.

@@ -10,6 +10,8 @@ import importlib.util
 import os
 import shutil
 
+from ..system import library_file
+
 HOW_TO_INSTALL = {
     "cuda": "there is neither NVRTC nor nvcc; pip install 'tvmfront[cuda]', or for a driver "
     "older than 580, 'tvmfront[cuda12]'",
@@ -34,14 +36,15 @@ def all_nvrtcs() -> list[ctypes.CDLL]:
     """From NVIDIA's wheels, then from the system."""
     wheels = importlib.util.find_spec("nvidia")
     folders = (wheels.submodule_search_locations or []) if wheels else []
-    paths = [x for top in folders for x in glob.glob(f"{glob.escape(top)}/*/lib/libnvrtc.so.*")]
+    own, needed = library_file("nvrtc", "*"), library_file("nvrtc-builtins", "*")
+    paths = [x for top in folders for x in glob.glob(f"{glob.escape(top)}/*/lib/{own}")]
     found: dict[str, ctypes.CDLL] = {}
-    for path in (*sorted(paths), "libnvrtc.so.13", "libnvrtc.so.12"):
+    for path in (*sorted(paths), library_file("nvrtc", "13"), library_file("nvrtc", "12")):
         folder, name = os.path.split(path)
         with contextlib.suppress(OSError):
             if name not in found:
                 # It opens this one by name, and the wheel's folder is on no search path.
-                for builtins in glob.glob(f"{glob.escape(folder)}/libnvrtc-builtins.so.*"):
+                for builtins in glob.glob(f"{glob.escape(folder)}/{needed}"):
                     ctypes.CDLL(builtins)
                 found[name] = ctypes.CDLL(path)
     return list(found.values())
@@ -58,7 +61,7 @@ def architectures(library: ctypes.CDLL) -> list[int]:
 def libcuda() -> ctypes.CDLL | None:
     """Loading it starts nothing, so a fork may follow."""
     try:
-        return ctypes.CDLL("libcuda.so.1")
+        return ctypes.CDLL(library_file("cuda", "1"))
     except OSError:
         return None
 

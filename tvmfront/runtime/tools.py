@@ -25,7 +25,8 @@ def run_tool(tool: str, arguments: Sequence[str], folder: str, purpose: str, cur
         done = run_in(folder, [*shlex.split(tool), *arguments])
     except (OSError, ValueError) as error:
         raise BuildError(
-            f"tvmfront links kernels with a C compiler, and cannot run {tool!r} ({error}); {cure}"
+            f"exports and custom C need a C compiler, and tvmfront cannot run {tool!r} ({error}); "
+            + cure
         ) from None
     if done.returncode:
         raise BuildError(f"{tool} could not {purpose}:\n{done.stderr.strip()}")

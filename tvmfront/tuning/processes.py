@@ -7,7 +7,6 @@ import fcntl
 import json
 import os
 import resource
-import select
 import signal
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, NamedTuple
 
+from .. import system
 from .._native import thread_count, unbind_this_thread
 from ..base.errors import Error, ScheduleError, TuningError
 
@@ -147,9 +147,7 @@ def serve(descriptor: int) -> None:
 
 
 def _end_with_the_tuner(descriptor: int) -> None:
-    hang_up = select.poll()
-    hang_up.register(descriptor, select.POLLRDHUP)
-    hang_up.poll()
+    system.wait_for_hang_up(descriptor)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -163,9 +161,7 @@ def ending(code: int) -> str:
 
 def limit_memory(more_bytes: int) -> None:
     """Beyond what it has now. Only writable memory counts, since drivers reserve much more."""
-    with open("/proc/self/status") as lines:
-        used = next(int(x.split()[1]) << 10 for x in lines if x.startswith("VmData"))
-    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+    used, hard = system.writable_bytes(), resource.getrlimit(resource.RLIMIT_DATA)[1]
     limit = used + more_bytes if hard == resource.RLIM_INFINITY else min(used + more_bytes, hard)
     resource.setrlimit(resource.RLIMIT_DATA, (limit, hard))
 
@@ -173,19 +169,19 @@ def limit_memory(more_bytes: int) -> None:
 @contextlib.contextmanager
 def _unbound() -> Iterator[None]:
     """OpenMP may have bound this thread to one core, which a process that it starts inherits."""
-    own = os.sched_getaffinity(0)
+    own = system.allowed_cores()
     unbind_this_thread()
     try:
         yield
     finally:
-        os.sched_setaffinity(0, own)
+        system.restrict_to_cores(own)
 
 
 @contextlib.contextmanager
 def cores(alone: bool) -> Iterator[None]:
     """Among all of this user's tuners on these cores: many may compile, or one may measure."""
     with _unbound():
-        which = zlib.crc32(repr(sorted(os.sched_getaffinity(0))).encode())
+        which = zlib.crc32(repr(sorted(system.allowed_cores())).encode())
     path = os.path.join(tempfile.gettempdir(), f"tvmfront-{os.getuid()}-{which:x}")
     with contextlib.ExitStack() as held:
         # The turnstile keeps a stream of compilers from starving a measurement.
