@@ -78,8 +78,11 @@ class Weighing(Choices):
         preferred: Mapping[Key, Any],
         at_root: Callable[[Stage], float],
         final: Choices,
+        daring: bool = False,
     ) -> None:
+        """If it is `daring`, it pays a little for a place that leaves more room for producers."""
         super().__init__()
+        self.daring = daring
         self._numbers = {stage: n for n, stage in enumerate(stages)}
         self._preferred, self.at_root, self._final = preferred, at_root, final
         self._repeats = Counter[tuple[int, str]]()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from ..base import dtypes
 from ..base.errors import ScheduleError
 from ..base.instructions import INSTRUCTIONS, MATRIX_SIDE, MATRIX_TILE
 from ..base.target import Target
@@ -92,7 +93,9 @@ def schedule_contraction(
 
     io, jo, ii, ji = stage.tile(i, j, tile.rows, tile.columns)
     *windows, k = form.depths
-    ko, ki = (None, k) if windows or not tile.depth else stage.split(k, tile.depth)
+    # Exact totals need slices only for the cache's sake, and one slice would cost them a copy.
+    exact = dtypes.is_integer(summary.dtypes[0]) and count(summary, [k]) <= tile.depth
+    ko, ki = (None, k) if windows or exact or not tile.depth else stage.split(k, tile.depth)
     tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
     terms = [*windows, ki]
     # Rows whose distance is not a constant cost address arithmetic, which copies of the body share.
@@ -125,8 +128,8 @@ def schedule_contraction(
                 packed.compute_inline()
             continue
         packed = packed or form.copy(s, read, "global" if how == _AT_ONCE else "local")
-        if ko is not None and how == _IN_EACH_TASK:
-            packed.compute_at(stage, ko)
+        if how == _IN_EACH_TASK:
+            packed.compute_at(*((host, task) if ko is None else (stage, ko)))
         bands = _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
         source = graph.summaries.get(packed, packed.summary).reads[0]
         if how == _IN_EACH_TASK and source.stage is None and form.columns in read.contiguous:

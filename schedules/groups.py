@@ -28,6 +28,7 @@ _MOST_STAGES, _MOST_CONTRACTIONS = 24, 2
 # Each read of neighbours widens the rim of a tile, and lengthens the bounds of its producers.
 _LONGEST_CHAIN = 7
 _USUAL = -1
+_DARING = 0.9
 
 
 def within_reach(graph: Graph, stage: Stage) -> list[Stage]:
@@ -171,8 +172,11 @@ class Group:
                 self._draw(stage)
                 spared = sum(map(self._choices.at_root, self._taken[count:]))
                 del self._taken[count:]
-                return self._sketch.cycles() - spared
+                return self._sketch.cycles() * discount**depth - spared
 
+        # Its producers are not placed yet, so it seems to read them from far away.
+        feeds = (x for producer in self._reach for x, _ in self._graph.uses[producer])
+        discount = _DARING if self._choices.daring and stage in feeds else 1
         if depth := self._choices.cheapest(stage, "place", [0, *depths], cycles):
             self._put(stage, sites[depth - 1])
         return bool(depth)

@@ -14,6 +14,7 @@ from ..scheduling.stage import Stage
 from .choices import Choices
 from .graph import count, is_one_to_one, is_short, item_bytes, varying
 from .loops import vector_axis
+from .tiles import unrolled_planes
 
 # Storing an element and loading it again costs about this many instructions.
 _ROUND_TRIP = 6
@@ -116,6 +117,8 @@ def _homes(
         # A pixel's few channels are unrolled, and share what they have in common.
         unrolls = summary.kind == "plain" and model.target.kind == "cpu" and reader.axes
         channels = reader.axes[vector_axis(summary, reader.axes) + 1 :] if unrolls else ()
+        if unrolls and all(host.is_output for host, _ in homes.get(reader, ())):
+            channels = (*channels, *unrolled_planes(reader, summary))
         ignored = [axis for axis in loops if axis not in read.uses and axis not in channels]
         # An index such as `x + r` reaches each element once for each value of all but one axis.
         repeats = count(summary, ignored)

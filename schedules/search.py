@@ -95,6 +95,10 @@ class Search:
                 x for x in best.decisions.options[key] if x != best.decisions.values[key]
             ]:
                 improves(key, value)
+        if sum(key.what == "place" for key in best.decisions.values) > 2:
+            loops = {k: v for k, v in best.decisions.values.items() if k.what != "place"}
+            deeper = self._attempt(reach, loops, daring=True)
+            best = deeper if deeper.gain_over(best) > _GAINS[_SIZES] * best.cycles else best
         for key in (x for what in _SIZES for x in _decisions(lambda: best, [what])):
             if (
                 key.what == "width"
@@ -123,8 +127,9 @@ class Search:
             values = {k: v for k, v in values.items() if k.what != "place" or k.stage < key.stage}
         return self._attempt(reach, {**values, key: value})
 
-    def _attempt(self, reach: list[Stage], values: Mapping[Key, Any]) -> Attempt:
-        sketch, weighing = Sketch(self._model), Weighing(reach, values, self._at_root, Choices())
+    def _attempt(self, reach: list[Stage], values: Mapping[Key, Any], daring: bool = False) -> Attempt:
+        sketch = Sketch(self._model)
+        weighing = Weighing(reach, values, self._at_root, Choices(), daring)
         with self._model.trying():
             members = Group(self._graph, reach, sketch, self._target, weighing).schedule()
             cycles, computing, *_ = map(

@@ -33,11 +33,17 @@ NO_TILES, OF_ONE_PLANE, _OF_ROWS, _OF_VECTORS = (
 
 def kinds_of_tile(stage: Stage, summary: Summary) -> list[str]:
     """What all the planes need is computed once if they are inside the tiles."""
+    has_planes = bool(varying(summary, _dimensions(stage, summary)[0]))
+    unrolls = bool(unrolled_planes(stage, summary))
+    return [OF_ONE_PLANE, *[_OF_ROWS] * has_planes, *[_OF_VECTORS] * unrolls]
+
+
+def unrolled_planes(stage: Stage, summary: Summary) -> list[Loop]:
+    """The axis of a few planes, if it could be written out for each vector."""
     planes, _, _, channels = _dimensions(stage, summary)
     inner = varying(summary, planes)[-1:]
     unrolls = count_at_most(summary, [*inner, *channels]) <= _FEW_PLANES
-    unrolls = unrolls and not stage.inner_stages and not summary.in_bounds
-    return [OF_ONE_PLANE, *[_OF_ROWS, *[_OF_VECTORS] * unrolls] * len(inner)]
+    return inner if unrolls and not stage.inner_stages and not summary.in_bounds else []
 
 
 def _dimensions(

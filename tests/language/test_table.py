@@ -13,8 +13,8 @@ from tvmfront.ast.expr import Expr
 from tvmfront.ast.table import TABLE, Op
 from tvmfront.autodiff.reverse import gradients
 
-# Only thread kernels, PoCL, guarded vectors, shuffles, lookups and dots make these, and test them.
-ELSEWHERE = {Op.LOCAL, Op.ANY_THREAD, Op.ANY, Op.SHUFFLE, Op.PERMUTE, Op.DOT}
+# Only thread kernels, PoCL, guarded vectors, shuffles, gathers and dots make these, and test them.
+ELSEWHERE = {Op.LOCAL, Op.ANY_THREAD, Op.ANY, Op.SHUFFLE, Op.PERMUTE, Op.GATHER, Op.DOT}
 TYPES = {"float32": "f", "float64": "f", "int32": "i", "bool": "b"}
 
 

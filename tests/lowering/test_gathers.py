@@ -133,3 +133,23 @@ def test_gathered_indices_count_from_the_end_and_are_checked():
         i[j[20]] = wrong
         with pytest.raises(tv.Error, match="out of bounds"):
             kernel(x, i, j)
+
+
+@on_each_target
+def test_indices_that_lie_close_together_are_right_to_both_ends_of_memory(target):
+    table, indices = tv.placeholder((N,)), tv.placeholder((K,), "int32")
+    kernel = tv.build(table[indices], [table, indices], target)
+    for size in 1, 5, 16, 33, 200:
+        steps = [np.arange(0, size, step) for step in (0.3, 1, 1.9, 2.1, 2.2, 3)]
+        dips = np.arange(64) // 2 - (np.arange(64) % 7 == 3) * 9
+        taken = np.concatenate([*(np.resize(x, 256) for x in steps), dips % size]).astype("int32")
+        values = pixels(size, dtype="float32")
+        for at_end in True, False:
+            assert_gives(kernel, [values, taken], values[taken], at_end)
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512])
+def test_floats_that_lie_close_together_are_permuted(target):
+    table, indices = tv.placeholder((N,)), tv.placeholder((K,), "int32")
+    s = tv.schedules.default(table[indices], target)
+    assert "vperm" in assembly_for(s, [table, indices], target)

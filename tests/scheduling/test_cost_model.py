@@ -194,3 +194,12 @@ def test_a_scan_of_a_transposed_array_takes_a_few_columns_at_a_time():
     assert "min(16, M" in tv.schedules.default(out, AVX2).to_text(AVX2)
     x = whole_numbers((37, 21))
     assert_gives(tv.build(out, [X]), [x], x.T.cumsum(0))
+
+
+def test_what_a_few_planes_share_is_computed_once_for_each_vector():
+    x, gain = tv.placeholder((3, M, N)), tv.placeholder((M, N))
+    out = x * tv.exp(gain)
+    s = tv.schedules.default(out, AVX2, sizes=IMAGE)
+    assert "allocate" not in s.to_text(AVX2) and "unrolled(3)" in s.to_text(AVX2)
+    arrays = whole_numbers((3, 5, 37)), np.zeros((5, 37), "float32")
+    assert_gives(tv.build(s, [x, gain]), arrays, arrays[0])

@@ -24,7 +24,7 @@ from ..base.instructions import INSTRUCTIONS
 from ..base.target import Target
 from ..lower.ir import Buffer, Lane
 from ..lower.passes.vectorize import strided
-from . import helpers
+from . import gathers, helpers
 
 Node: TypeAlias = Any
 
@@ -338,18 +338,10 @@ class Expressions:
 
     def _gather(self, term: Term) -> Node:
         address, start, offsets = term.args
-        buffer, size = self.buffers[address.attr], dtypes.itemsize(term.dtype) * term.attr
-        elements = size // dtypes.itemsize(address.attr.dtype)
-        piece = vector_type(term.dtype, term.attr) if size > 8 else f"uint{8 * size}"
-        pieces = []
-        for n in range(offsets.lanes):
-            own = prim.Cast("int64", lane_of(self._known[offsets], offsets.lanes, n))
-            first = self.named(prim.Add(self._known[start], own), "int64")
-            where = prim.Ramp(first, integer(1), elements) if elements > 1 else first
-            pieces.append(reinterpret(piece, tirx.BufferLoad(buffer, [where])))
-        count = term.lanes if size > 8 else offsets.lanes
-        joined = shuffle(pieces, range(count))
-        return reinterpret(vector_type(term.dtype, term.lanes), joined)
+        name, self.helpers[name] = gathers.function(term, self._target)
+        base = address_of(self.buffers[address.attr], self._known[start])
+        whole = vector_type(term.dtype, term.lanes)
+        return tirx.op.call_extern(whole, name, base, self._known[offsets])
 
     def _opaque(self, offset: Node, lanes: int) -> Node:
         return offset if lanes == 1 else self.named(offset, "int64", lanes)
@@ -425,7 +417,7 @@ def _operands(term: Term) -> Sequence[Term]:
         (mask, offset), form = term.args, _in_one_piece(term)
         return *[mask] * (1 if form and mask.lanes == 1 else 2), form[0] if form else offset
     if term.op is Op.GATHER:
-        return term.args[1:] * 2
+        return term.args[1:]
     if term.op is Op.SUM:
         return _parts(term)
     if term.op is Op.NONNEG and (form := _lane_test(term)):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from tvm import ir, tirx
 from tvm.ir import prim
 
 from ..analysis.definition import Check
-from ..analysis.term import TRUE, ZERO, Term
+from ..analysis.term import TRUE, ZERO, Term, walk
 from ..ast.table import Op
 from ..base import dtypes
 from ..base.instructions import MATRIX_MNEMONICS
@@ -58,6 +59,18 @@ def _evaluated(statement: loops.Statement) -> list[Term]:
     return terms
 
 
+def _keeps_loads(statement: loops.Statement, following: loops.Statement | None) -> bool:
+    """Unrolled stores to one array share their loads of others, which a stage cannot change."""
+    if not isinstance(statement, loops.Store):
+        return False
+    arrays = {place.attr for place in statement.places if not place.attr.accumulator}
+    if not arrays or not isinstance(following, loops.Store):
+        return not arrays
+    used = walk([*following.values, *(x for place in following.places for x in place.args)])
+    reads = {x.attr for x in used if x.op in (Op.LOAD, Op.ADDRESS)}
+    return loops.written((following,)) == arrays and arrays.isdisjoint(reads)
+
+
 class FunctionWriter(Expressions):
     def __init__(self, target: Target, atomics: set[tuple[str, str]], prefix: str) -> None:
         """Adds to `atomics` the operation and type of each one that the function uses."""
@@ -80,10 +93,9 @@ class FunctionWriter(Expressions):
     def _block(self, block: loops.Block) -> Node:
         outside, self.code = self.code, []
         with self.scope([term for statement in block for term in _evaluated(statement)]):
-            for statement in block:
+            for statement, following in itertools.zip_longest(block, block[1:]):
                 self._statement(statement)
-                places = statement.places if isinstance(statement, loops.Store) else ()
-                if not places or not all(place.attr.accumulator for place in places):
+                if not _keeps_loads(statement, following):
                     self.forget_memory()
         inside, self.code = self.code, outside
         return sequence(inside)
