@@ -10,10 +10,11 @@ from ...analysis.definition import Definition
 from ...analysis.program import Program
 from ...analysis.term import ZERO, Term, Var
 from ...ast.control import Loop, Write
-from ...ast.expr import LoopVariable, subexpressions
+from ...ast.expr import LoopVariable, contains, subexpressions
 from ...ast.meaning import value_at
 from ...ast.procedures import CustomStage, Subprogram, TileMap
 from ...ast.signature import sizes_in
+from ...ast.table import Op
 from ...base.limits import MAX_SIZE
 from ...base.target import Target
 from ...planning.groups import groups_of
@@ -90,7 +91,10 @@ def _planned(program: Program, outer: Plan) -> Plan:
     sizes = dict(outer.schedule.typical)
     for variable in (x for x in program.parameters if isinstance(x, LoopVariable)):
         used = {x.name for x in sizes_in(subexpressions(variable._bounds))}
-        ends = [value_at(x, sizes) for x in variable._bounds] if used <= sizes.keys() else []
+        is_known = used <= sizes.keys() and not any(
+            contains(x, Op.SCALAR) for x in variable._bounds
+        )
+        ends = [value_at(x, sizes) for x in variable._bounds] if is_known else []
         middle = (
             sum(max(x, 0) for x in ends) // 2 if used and max(ends, default=0) < MAX_SIZE else 0
         )
