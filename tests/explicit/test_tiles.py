@@ -234,12 +234,6 @@ def scheduled(directive):
         (lambda: scheduled(lambda a, b, c: a.layout(lambda i, j: (j, i))), "dense array"),
         (lambda: scheduled(lambda a, b, c: a.compute_at(c, c.axes[0])), "also read outside"),
         (lambda: scheduled(lambda a, b, c: b.compute_at(c, c.axes[0])), "tile map"),
-        (
-            lambda: tv.grad(lambda x: tile.map(np.exp, tile.put_sharded(x, [0])).array.sum())(
-                np.ones(1)
-            ),
-            "no gradient",
-        ),
         (lambda: tv.tune(tile.map(np.exp, PLACED).array, [X], {"N": 4}), "cannot check"),
     ],
 )

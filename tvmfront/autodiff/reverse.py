@@ -10,6 +10,7 @@ from ..ast import functions
 from ..ast.compute import compute, scan, scatter
 from ..ast.control import Loop, Write
 from ..ast.expr import Expr, Variable, literal, settled
+from ..ast.procedures import CustomStage, TileMap
 from ..ast.rewriting import fresh_axes, substitute
 from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
@@ -20,9 +21,11 @@ from ..ops.arranging import flip
 from ..ops.elementwise import at, full
 from .control import through_loop, through_write
 from .flows import Backward
+from .subprograms import through_subprogram
 from .transposition import Flow, gathered, total_of, without_borders
 
 _Flows = Iterator[tuple[Tensor, Flow]]
+_TRANSPARENT = Write, Loop, TileMap, CustomStage
 
 
 def gradients(
@@ -46,10 +49,10 @@ def gradients(
         wanted = [x for x in results if x in active and x in arrived and x not in leaves]
         if not wanted or (op.procedure and firsts[op.procedure] is not op):
             continue
-        if op.procedure and not (op.pullback or isinstance(op.procedure, Write | Loop)):
+        if op.procedure and not (op.pullback or isinstance(op.procedure, _TRANSPARENT)):
             raise DefinitionError(
                 f"there is no gradient through the {op.procedure.noun} {op.name} (defined at "
-                f"{op.location}); use tv.stop_gradient, or take the gradient inside a tile map"
+                f"{op.location}); use tv.stop_gradient"
             )
         totals = {tensor: _total(tensor, arrived[tensor]) for tensor in wanted}
         for source, flow in _through(op, totals, active):
@@ -66,6 +69,8 @@ def _through(
         return through_write(op.procedure, totals[op.outputs[0]])
     if op.pullback:
         return zip(op.pullback.sources, op.pullback.function(totals[op.outputs[0]]), strict=True)
+    if isinstance(op.procedure, TileMap | CustomStage):
+        return through_subprogram(op.procedure, totals, active, gradients)
     return {"compute": _compute, "scan": _scan, "scatter": _scatter}[op.kind](op, totals, active)
 
 
