@@ -524,3 +524,6 @@ cdef class Library:
 
 cdef object vectorcall(Library self, PyObject **args, size_t count, PyObject *keywords):
     return self.call(args, PyVectorcall_NARGS(count), <tuple>keywords if keywords else ())
+
+
+include "frameworks.pxi"

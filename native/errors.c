@@ -68,11 +68,14 @@ int32_t tvf_fail(tvf_call *call, int64_t site, int64_t index, int64_t extent) {
 }
 
 bool (*tvf_is_interrupted)(void);
+#ifndef TVF_EXPORTED
+_Thread_local bool tvf_leaves_python_alone;
+#endif
 
 int32_t tvf_poll(tvf_call *call) {
 #ifndef TVF_EXPORTED
     enum { BETWEEN_QUESTIONS = 50 };
-    if (tvf_is_interrupted && !tvf_is_worker()) {
+    if (tvf_is_interrupted && !tvf_is_worker() && !tvf_leaves_python_alone) {
         int64_t now = tvf_rough_milliseconds();
         if (!call->polled_at) call->polled_at = now;
         if (now - call->polled_at >= BETWEEN_QUESTIONS) {

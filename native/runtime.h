@@ -82,6 +82,10 @@ int32_t tvf_fail(tvf_call *, int64_t site, int64_t index, int64_t extent);
 int32_t tvf_poll(tvf_call *);
 /* If this is set, the thread that made a long call asks it, now and then, whether to stop. */
 extern bool (*tvf_is_interrupted)(void);
+#ifndef TVF_EXPORTED
+/* A thread that sets this never asks. */
+extern _Thread_local bool tvf_leaves_python_alone;
+#endif
 
 /* strided.c */
 int64_t tvf_element_count(const tvf_array *);

@@ -26,7 +26,9 @@ from .building.builder import build
 from .directives.loops import Loop
 from .directives.micro_kernels import MicroKernel, micro_kernel
 from .frameworks.onnx import from_onnx
-from .frameworks.pytorch import torch_function
+from .frameworks.pytorch import torch_operator
+from .frameworks.pytorch.functions import torch_function
+from .frameworks.xla import jax_function
 from .jitting.custom_stages import custom
 from .jitting.gradients import grad, value_and_grad, vjp
 from .jitting.jitted import jit
@@ -151,6 +153,7 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "jax_function",
     "jit",
     "layer_norm",
     "load",
@@ -206,6 +209,7 @@ __all__ = [
     "tile",
     "top_k",
     "torch_function",
+    "torch_operator",
     "transpose",
     "trunc",
     "tune",

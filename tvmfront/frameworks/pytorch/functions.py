@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..base.errors import CallError, DefinitionError, describe
-from ..jitting.gradients import vjp
-from ..jitting.jitted import jit
+from ...base.errors import CallError, DefinitionError, describe
+from ...jitting.gradients import vjp
+from ...jitting.jitted import jit
 
 
 def torch_function(function: Callable[..., Any]) -> Any:
@@ -29,7 +29,7 @@ def torch_function(function: Callable[..., Any]) -> Any:
         context.save_for_backward(*tensors)
         context.others = {n: x for n, x in enumerate(args) if not isinstance(x, torch.Tensor)}
         result = kernel(*(x.detach() if isinstance(x, torch.Tensor) else x for x in args))
-        return tuple(map(_to_torch, result)) if isinstance(result, tuple) else _to_torch(result)
+        return tuple(map(to_torch, result)) if isinstance(result, tuple) else to_torch(result)
 
     def backward(context: Any, *cotangents: Any) -> Any:
         needed, saved = tuple(context.needs_input_grad), iter(context.saved_tensors)
@@ -37,7 +37,7 @@ def torch_function(function: Callable[..., Any]) -> Any:
         args = [others[n] if n in others else next(saved) for n in range(len(needed))]
         if (key := (len(cotangents), needed)) not in pullbacks:
             # Itself such a function, so that PyTorch can differentiate again.
-            pullbacks[key] = torch_function(_pullback(function, needed))
+            pullbacks[key] = torch_function(pullback_of(function, needed))
         found = iter(pullbacks[key].apply(*args, *cotangents))
         return tuple(next(found) if wanted else None for wanted in needed)
 
@@ -45,7 +45,7 @@ def torch_function(function: Callable[..., Any]) -> Any:
     return type(getattr(function, "__name__", "function"), (torch.autograd.Function,), members)
 
 
-def _pullback(function: Callable[..., Any], needed: Sequence[bool]) -> Callable[..., Any]:
+def pullback_of(function: Callable[..., Any], needed: Sequence[bool]) -> Callable[..., Any]:
     def pullback(*args: Any) -> Any:
         def partial(*primals: Any) -> Any:
             varied = iter(primals)
@@ -59,7 +59,7 @@ def _pullback(function: Callable[..., Any], needed: Sequence[bool]) -> Callable[
     return pullback
 
 
-def _to_torch(array: Any) -> Any:
+def to_torch(array: Any) -> Any:
     import torch
     from torch.utils import dlpack
 
