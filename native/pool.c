@@ -21,15 +21,24 @@ enum {
     SPIN_NANOSECONDS = 200 * 1000,
     /* In cycles. Below this, handing over the work costs about as much as doing it. */
     LEAST_SHARED_WORK = 20 * 1000,
+    MOST_STRETCHES = 16,
 };
 
 bool tvf_paranoid;
 
+/* The iterations that are left of a part of a loop. Each has a cache line to itself. */
+typedef struct {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} stretch;
+
 typedef struct job {
     tvf_task task;
     void *context;
-    int64_t count, least_part;
-    _Atomic int64_t next;
+    int64_t count, least_part, shares;
+    stretch *stretches;
+    int32_t stretch_count;
+    _Atomic bool all_taken;
     _Atomic int32_t helpers, failed;
     struct job *later;
     /* Of a tile map. The lock guards `awaited`: the workers that have yet to start their tiles. */
@@ -112,19 +121,24 @@ static bool spin(int64_t since) {
     return spent < SPIN_NANOSECONDS;
 }
 
-/* Parts shrink as the loop runs out, so that threads finish together. */
-static void work_on(job *loop) {
-    int64_t begin = loop->next, shares = 2 * (int64_t)thread_count;
-    while (begin < loop->count) {
-        int64_t left = loop->count - begin, part = left / shares;
+/* Parts shrink as a stretch runs out, so that threads finish together. */
+static void work_on_stretch(job *loop, stretch *own) {
+    int64_t begin = own->next;
+    while (begin < own->end && !loop->failed) {
+        int64_t left = own->end - begin, part = left / loop->shares;
         if (part < loop->least_part) part = left < loop->least_part ? left : loop->least_part;
-        if (!atomic_compare_exchange_weak(&loop->next, &begin, begin + part)) continue;
-        if (loop->task(loop->context, begin, begin + part)) {
-            loop->failed = 1;
-            loop->next = loop->count;
-        }
-        begin = loop->next;
+        if (!atomic_compare_exchange_weak(&own->next, &begin, begin + part)) continue;
+        if (loop->task(loop->context, begin, begin + part)) loop->failed = 1;
+        begin = own->next;
     }
+}
+
+/* A thread starts each loop at the same place, so what it wrote in one is in its cache for the
+ * next. Then it helps with the other stretches. */
+static void work_on(job *loop, int32_t thread) {
+    for (int32_t n = 0; n < loop->stretch_count; n++)
+        work_on_stretch(loop, &loop->stretches[(thread + n) % loop->stretch_count]);
+    loop->all_taken = true;
 }
 
 static void work_on_own_tiles(job *map, int32_t thread) {
@@ -138,7 +152,7 @@ static job *neediest_job(int32_t thread) {
     for (job *loop = pool.jobs; loop; loop = loop->later) {
         if (loop->tiles) {
             if (thread < loop->threads && loop->awaited[thread]) return loop;
-        } else if (loop->next < loop->count && (!best || loop->helpers < best->helpers)) {
+        } else if (!loop->all_taken && (!best || loop->helpers < best->helpers)) {
             best = loop;
         }
     }
@@ -174,7 +188,7 @@ static void *worker(void *number) {
         else loop->helpers++;
         pthread_mutex_unlock(&pool.lock);
         if (loop->tiles) work_on_own_tiles(loop, thread);
-        else work_on(loop);
+        else work_on(loop, thread);
         bool last = --loop->helpers == 0; /* From here on the job may be gone. */
         lock_pool();
         if (last) pthread_cond_broadcast(&pool.finished);
@@ -273,11 +287,18 @@ int32_t tvf_share(tvf_task task, void *context, int64_t count, int64_t work) {
     if (tvf_paranoid) work = INT64_MAX;
     int32_t threads = count > 1 && work >= LEAST_SHARED_WORK ? tvf_thread_count() : 1;
     if (threads <= 1) return task(context, 0, count);
-    job loop = {.task = task, .context = context, .count = count};
+    stretch stretches[MOST_STRETCHES];
+    job loop = {.task = task, .context = context, .count = count, .stretches = stretches};
+    int32_t parts = loop.stretch_count = threads < MOST_STRETCHES ? threads : MOST_STRETCHES;
+    loop.shares = 2 * ((threads + parts - 1) / parts);
+    for (int64_t n = 0, begin = 0; n < parts; begin = stretches[n++].end) {
+        atomic_init(&stretches[n].next, begin);
+        stretches[n].end = begin + count / parts + (n < count % parts);
+    }
     loop.least_part = 1 + count / (work / (LEAST_SHARED_WORK / 8));
     post(&loop, threads);
     if (tvf_paranoid) sched_yield();
-    work_on(&loop);
+    work_on(&loop, 0);
     withdraw(&loop);
     await_helpers(&loop);
     return loop.failed;

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
 
 from ..base import dtypes
 from ..base.errors import ScheduleError
@@ -14,11 +13,12 @@ from ..directives.summary import Read
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from . import gpu
+from . import gpu, weights
 from .choices import Choices
 from .forms import Contraction, contraction_in, with_axes
 from .graph import Graph, count, count_at_most, item_bytes
-from .loops import in_squares, require, spread, square_side, stage_of
+from .loops import require, spread, stage_of
+from .packing import Tile, most_rows, pack
 
 _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
 _DEPTH, _WIDEST_BLOCK = 256, 512
@@ -26,8 +26,6 @@ _ROWS_PER_TASK, _ROWS_PER_COPY, _FEWEST_ROWS = 64, 128, 12
 _SHORT_WINDOW = 9
 _FEWEST_TASKS = 8
 _REPAYS_SCATTERED_STORES = 256
-# The rows that a packing loop reads at once. More would outnumber the ways of L1.
-_STREAMS = 8
 _BANDS_AHEAD = 2
 
 
@@ -64,15 +62,21 @@ def schedule_contraction(
     if target.kind != "cpu":
         gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
         return []
+    streams = False
     if on_matrices := _suits_matrices(form, target) and choices.whether(stage, "matrix_tile"):
         packing = dict.fromkeys(form.packable, _AT_ONCE)
         tile = _matrix_tile(form, target, choices)
+    elif streams := weights.is_streamed(s, form) and choices.whether(stage, "stream"):
+        packing = dict.fromkeys(form.packable, _AT_ONCE)
+        tile = weights.streamed_tile(
+            s, form, *_registers(s, form, target, choices), target, choices
+        )
     elif host is stage and _is_small_and_deep(form, target) and choices.whether(stage, "in_parts"):
         _in_parts(s, form, target, choices)
         return []
     else:
         packing = _packing(s, form, target, choices)
-        tile = _tile(form, target, choices, _IN_EACH_TASK in packing.values())
+        tile = _tile(s, form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
     block, strip, i, j = host.tile(outer_i, outer_j, tile.rows * tile.panels, tile.width)
     within = (
@@ -86,6 +90,10 @@ def schedule_contraction(
     host.reorder(*tasks, *within)
     task = spread(host, tasks, count_at_most(summary, (*stage.axes, *stage.reduce_axes)) / 8)
     if host is not stage:
+        is_shallow = weights.weight_bytes(s, form) > 0 and count(summary, form.depths) <= _DEPTH
+        if is_shallow and not streams and within[0] is i and choices.whether(stage, "finish_tiles"):
+            # Results are stored while the next tile's are being multiplied.
+            _, task, *within = host.tile(i, j, tile.rows, tile.columns)
         host.vectorize(within[1])
         stage.compute_at(host, task)
         i, j = form.rows, form.columns
@@ -93,11 +101,16 @@ def schedule_contraction(
 
     io, jo, ii, ji = stage.tile(i, j, tile.rows, tile.columns)
     *windows, k = form.depths
-    # Exact totals need slices only for the cache's sake, and one slice would cost them a copy.
-    exact = dtypes.is_integer(summary.dtypes[0]) and count(summary, [k]) <= tile.depth
-    ko, ki = (None, k) if windows or exact or not tile.depth else stage.split(k, tile.depth)
-    tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
-    terms = [*windows, ki]
+    ko = None
+    if streams:
+        slices, terms = weights.in_slices(form, tile)
+        tiles, (*windows, ki) = [jo, *slices, io], terms
+    else:
+        # Exact totals need slices only for the cache's sake, and one slice would cost them a copy.
+        exact = dtypes.is_integer(summary.dtypes[0]) and count(summary, [k]) <= tile.depth
+        ko, ki = (None, k) if windows or exact or not tile.depth else stage.split(k, tile.depth)
+        tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
+        terms = [*windows, ki]
     # Rows whose distance is not a constant cost address arithmetic, which copies of the body share.
     usual = 4 if summary.extents[k] is None else 1
     # A short window can be unrolled inside the long loop, where its reads overlap.
@@ -113,6 +126,10 @@ def schedule_contraction(
         terms[-1:] = stage.split(ki, copies)
         stage.unroll(terms[-1])
     stage.reorder(*([ko] if ko else []), *tiles, *terms, ii, ji)
+    lanes, width = target.lanes(summary.dtypes[0]), count_at_most(summary, [form.columns])
+    if lanes < width < tile.columns and width % lanes and not on_matrices:
+        vectors, ji = stage.split(ji, lanes)  # Only the last is masked.
+        stage.unroll(vectors)
     stage.accumulate_at(tiles[-1])
     if not on_matrices:
         stage.unroll(ii)
@@ -130,7 +147,9 @@ def schedule_contraction(
         packed = packed or form.copy(s, read, "global" if how == _AT_ONCE else "local")
         if how == _IN_EACH_TASK:
             packed.compute_at(*((host, task) if ko is None else (stage, ko)))
-        bands = _pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
+        bands = pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
+        if streams:
+            stage.prefetch(packed, tiles[-2])
         source = graph.summaries.get(packed, packed.summary).reads[0]
         if how == _IN_EACH_TASK and source.stage is None and form.columns in read.contiguous:
             # A tall task's rows of B are too short for the machine's prefetcher.
@@ -158,7 +177,7 @@ def _is_small_and_deep(form: Contraction, target: Target) -> bool:
 
 def _in_parts(s: Schedule, form: Contraction, target: Target, choices: Choices) -> None:
     """Each task takes some terms of all the results. The rows are short, so none is packed."""
-    stage, tile = form.stage, _tile(form, target, choices, False)
+    stage, tile = form.stage, _tile(s, form, target, choices, False)
     parts, _ = stage.split(form.depths[0], choices.size(stage, "part", 2 * _DEPTH))
     partial = s[s.rfactor(stage, parts)]
     part, *axes = partial.axes
@@ -225,37 +244,38 @@ def _has_tall_tasks(form: Contraction, target: Target) -> bool:
     return target.vector_bytes > 32 and count(form.summary, [form.columns]) > _WIDEST_BLOCK
 
 
-class _Tile(NamedTuple):
-    rows: int
-    columns: int
-    # The terms in a slice of the reduction, or 0 for all of them.
-    depth: int
-    # A task covers this many tiles of rows, and this many columns.
-    panels: int
-    width: int
-
-
-def _tile(form: Contraction, target: Target, choices: Choices, packs: bool) -> _Tile:
-    """`packs` says that each task makes its own copy of B."""
+def _registers(s: Schedule, form: Contraction, target: Target, choices: Choices) -> tuple[int, int]:
+    """The rows and columns of a tile."""
     stage, summary = form.stage, form.summary
     lanes = target.lanes(summary.dtypes[0])
-    item = item_bytes(summary.dtypes[0])
     enough = max(-(-min(count(summary, [form.columns]), 64) // lanes), 1)
     possible, height = [n for n in (1, 2, 3, 4) if n * lanes <= 64], count(summary, [form.rows])
     usual = min(3 if target.arch == "aarch64" else 2, int(enough))
     if 0 < height <= _FEWEST_ROWS:  # The registers that more rows would take hold more columns.
-        rows = _even_rows(height, _most_rows(usual, target))
-        usual = max(n for n in (usual, *possible) if n <= enough and _most_rows(n, target) >= rows)
-    vectors = choices.pick(stage, "vectors", usual, *possible)
-    most, columns = _most_rows(vectors, target), vectors * lanes
-    rows = choices.pick(stage, "rows", _even_rows(height, most), most, 2, 3, 4, 5, 6, 8, 12)
+        rows = _even_rows(height, most_rows(usual, target))
+        usual = max(n for n in (usual, *possible) if n <= enough and most_rows(n, target) >= rows)
+    best = (
+        weights.register_tile(form, target)
+        if 0 < weights.weight_bytes(s, form) < math.inf
+        else None
+    )
+    vectors = choices.pick(stage, "vectors", best[1] if best else usual, *possible)
+    most = most_rows(vectors, target)
+    rows = best[0] if best and best[1] == vectors else _even_rows(height, most)
+    return choices.pick(stage, "rows", rows, most, 2, 3, 4, 5, 6, 8, 12), vectors * lanes
+
+
+def _tile(s: Schedule, form: Contraction, target: Target, choices: Choices, packs: bool) -> Tile:
+    """`packs` says that each task makes its own copy of B."""
+    stage, summary = form.stage, form.summary
+    (rows, columns), item = _registers(s, form, target, choices), item_bytes(summary.dtypes[0])
     # A few rows of A stay in L1 while a block of B streams from L2.
     terms = count(summary, form.depths[-1:])
     depth = choices.size(stage, "depth", max(int(terms), 1) if terms <= 4 * _DEPTH else _DEPTH)
     widest = max(min(target.l2_bytes // 2 // (depth * item), _WIDEST_BLOCK) // columns, 1)
     taller = 4 if packs and _has_tall_tasks(form, target) else 1
     panels = -(-(_ROWS_PER_COPY * taller if packs else _ROWS_PER_TASK) // rows)
-    return _in_tasks(form, _Tile(rows, columns, depth, panels, max(widest // taller, 1)), choices)
+    return _in_tasks(form, Tile(rows, columns, depth, panels, max(widest // taller, 1)), choices)
 
 
 def _suits_matrices(form: Contraction, target: Target) -> bool:
@@ -271,17 +291,17 @@ def _suits_matrices(form: Contraction, target: Target) -> bool:
     )
 
 
-def _matrix_tile(form: Contraction, target: Target, choices: Choices) -> _Tile:
+def _matrix_tile(form: Contraction, target: Target, choices: Choices) -> Tile:
     """Moving totals takes as long as many words do, so only a very long sum is sliced."""
     terms = count(form.summary, form.depths)
     depth = 0 if terms <= 4 * _DEPTH else choices.size(form.stage, "depth", _DEPTH)
     words = terms if terms <= 4 * _DEPTH else depth
     width = max(int(min(target.l2_bytes / 2 / (4 * words), _WIDEST_BLOCK)) // MATRIX_TILE, 1)
     panels = (_ROWS_PER_COPY if depth else _ROWS_PER_TASK) // MATRIX_TILE
-    return _in_tasks(form, _Tile(MATRIX_TILE, MATRIX_TILE, depth, panels, width), choices)
+    return _in_tasks(form, Tile(MATRIX_TILE, MATRIX_TILE, depth, panels, width), choices)
 
 
-def _in_tasks(form: Contraction, most: _Tile, choices: Choices) -> _Tile:
+def _in_tasks(form: Contraction, most: Tile, choices: Choices) -> Tile:
     """Narrows the tasks if they would be few. The width of `most` counts tiles."""
     across, width = count(form.summary, [form.columns]) / most.columns, most.width
     blocks = _blocks_of_rows(form, most.rows * most.panels)
@@ -298,49 +318,6 @@ def _blocks_of_rows(form: Contraction, height: int) -> float:
     return count(form.summary, others) * blocks
 
 
-def _most_rows(vectors: int, target: Target) -> int:
-    """Besides the tile, the registers hold one row of B and two broadcasts of A."""
-    return min((target.vector_registers - vectors - 2) // vectors, 8)
-
-
 def _even_rows(height: float, most: int) -> int:
     """A few rows are shared equally among tiles, since a partial tile takes a slower path."""
     return math.ceil(height / math.ceil(height / most)) if 0 < height <= _FEWEST_ROWS else most
-
-
-def _pack(
-    packed: Stage, read: Read, form: Contraction, tile: _Tile, in_slices: bool, target: Target
-) -> Loop:
-    """Lays the copy out in the order of the loops that read it. Returns its outermost loop."""
-    across = read.indices.index(form.columns)
-    depths = [next((n for n, used in enumerate(read.axes) if k in used), None) for k in form.depths]
-    inner = list(dict.fromkeys(n for n in depths if n is not None))
-    outer = [n for n in range(len(read.axes)) if n != across and n not in inner]
-    sliced = in_slices and inner and read.indices[inner[0]] is not None
-
-    def position(*index: Any) -> list[Any]:
-        slices = [index[inner[0]] // tile.depth] if sliced else []
-        terms = [index[inner[0]] % tile.depth] if sliced else [index[n] for n in inner]
-        panel, lane = divmod(index[across], tile.columns)
-        return [*(index[n] for n in outer), *slices, panel, *terms, lane]
-
-    packed.layout(position)
-    loops, summary = list(packed.axes), packed.summary
-    tasks, rest = [loops[n] for n in outer], [loops[n] for n in inner]
-    transposes = rest and form.columns not in read.contiguous and form.depths[-1] in read.contiguous
-    side = square_side(summary, (rest[-1], loops[across]), target) if transposes else 0
-    panel, lane = packed.split(loops[across], tile.columns)
-    if side:
-        tasks.append(panel)
-        packed.reorder(*tasks, *rest, lane)
-        in_squares(packed, rest[-1], lane, side)
-    elif rest:
-        band, rest[0] = packed.split(rest[0], _STREAMS)
-        tasks.append(band)
-        packed.reorder(*tasks, panel, *rest, lane)
-    else:
-        tasks.append(panel)
-        packed.reorder(*tasks, lane)
-    if not side:
-        packed.vectorize(lane)
-    return spread(packed, tasks, count_at_most(summary, loops))

@@ -22,6 +22,7 @@ from .tiles import (
     schedule_inside,
     schedule_tiles,
 )
+from .weights import is_streamed, weight_bytes
 
 # A group is compiled as one function, and a long one takes more than its share of time.
 _MOST_STAGES, _MOST_CONTRACTIONS = 24, 2
@@ -38,7 +39,16 @@ def within_reach(graph: Graph, stage: Stage) -> list[Stage]:
     for producer in graph.producers_of(group):
         chain = max(chains[x] + (not read.is_plain) for x, read in graph.uses[producer])
         if not graph.follows_its_reader(producer):
-            contracts = bool(contraction_in(producer, graph.summaries[producer]))
+            form = contraction_in(producer, graph.summaries[producer])
+            contracts = bool(form)
+            if (
+                form
+                and is_streamed(graph.schedule, form)
+                and not _is_epilogue(graph, stage, producer)
+            ):
+                continue
+            if (found := epilogue_of(graph, producer)) and weight_bytes(graph.schedule, found[0]):
+                continue  # It costs almost nothing where the product's tiles are.
             if not (graph.can_be_placed(producer) and graph.can_move(producer)):
                 continue
             if (
@@ -51,6 +61,11 @@ def within_reach(graph: Graph, stage: Stage) -> list[Stage]:
         chains[producer] = chain
         group.append(producer)
     return group
+
+
+def _is_epilogue(graph: Graph, stage: Stage, producer: Stage) -> bool:
+    found = epilogue_of(graph, stage)
+    return found is not None and found[0].stage is producer
 
 
 class Group:
@@ -155,8 +170,9 @@ class Group:
     def _place(self, stage: Stage) -> bool:
         """Inside how many loops is a choice, and 0 leaves it at root."""
         sites = self._sketch.sites(stage)
-        if contraction_in(stage, self._graph.summaries[stage]):
-            sites = sites[:1]  # It needs a tile of its own.
+        if form := contraction_in(stage, self._graph.summaries[stage]):
+            # It needs a tile of its own, and to stream its weights, tasks of its own.
+            sites = [] if is_streamed(self._graph.schedule, form) else sites[:1]
         if self._graph.summaries[stage].kind == "scan":
             sites = [site for site in sites if self._runs_each_step_once(stage, site)]
         depths = [n for n, site in enumerate(sites, 1) if self._sketch.is_worth_trying(site)]

@@ -12,6 +12,7 @@ from ..directives.summary import Read, Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from .choices import Choices
+from .forms import contraction_in
 from .graph import count, is_one_to_one, is_short, item_bytes, varying
 from .loops import vector_axis
 from .tiles import unrolled_planes
@@ -86,10 +87,18 @@ def inline_cheap_stages(s: Schedule, target: Target, choices: Choices) -> None:
 
 def _trees(s: Schedule, uses: dict[str, list[tuple[Stage, Read]]]) -> dict[str, _Tree]:
     trees: dict[str, _Tree] = {}
+    # Products of constant weights and what follows them element by element, at almost no cost.
+    layers: set[str | None] = set()
     for stage in s.stages:
         summary, parts = stage.summary, [_Tree(stage.summary.cost, 0)]
+        is_view = not summary.cost and len(summary.reads) == 1 and summary.reads[0].nearby
+        weighs = stage.reduce_axes and any(s.is_constant(x.tensor) for x in summary.reads)
+        followed = (x.stage for x in summary.reads if x.pointwise and x.stage in layers)
+        if weighs or any(len(uses[name]) == 1 for name in followed if name):
+            layers.add(stage.name)
         for read in summary.reads:
             own = read.stage in trees and len(uses[read.stage]) == 1
+            own = own and not (is_view and not read.pointwise and read.stage in layers)
             # A narrower producer is a better place to stop.
             own = own and item_bytes(read.dtype) >= min(map(item_bytes, summary.dtypes))
             if own and read.stage and read.uses.issuperset(varying(summary, stage.axes)):
@@ -169,4 +178,7 @@ def _only_pads_rows(stage: Stage) -> bool:
 
 
 def _is_a_short_window(stage: Stage) -> bool:
-    return stage.summary.kind == "reduction" and is_short(stage, stage.summary)
+    """A contraction would work on the operand one element at a time."""
+    summary = stage.summary
+    is_window = summary.kind == "reduction" and not contraction_in(stage, summary)
+    return is_window and is_short(stage, summary)

@@ -88,6 +88,13 @@ def chain_lanes(summary: Summary, target: Target) -> int:
     return min(_CHAINS * min(map(target.lanes, summary.dtypes)), _MOST_LANES)
 
 
+def even_lanes(summary: Summary, axis: Loop, target: Target) -> int:
+    """Fewer chains, if they then cover a row of channels with none masked."""
+    most, one = chain_lanes(summary, target), min(map(target.lanes, summary.dtypes))
+    extent = summary.extents.get(axis) or most
+    return next((n for n in range(most, one, -one) if extent % n == 0), most)
+
+
 def vectorize_in_chains(
     stage: Stage, axis: Loop, summary: Summary, target: Target, choices: Choices
 ) -> None:

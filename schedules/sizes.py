@@ -17,7 +17,7 @@ from .automatic import complete
 from .choices import Choices, Reasons
 
 # Three channels, a 4x4 matrix, a filter of seven taps.
-_LARGEST_FIXED = 8
+LARGEST_FIXED = 8
 # A second schedule costs a short program little, so it gets one for short rows too.
 _SHORT_ROW, _SHORT_PROGRAM = 128, 64
 # A table of this many bytes can be held in registers.
@@ -51,7 +51,7 @@ def scheduled(recipe: Recipe, target: Target, reasons: Reasons | None = None) ->
 
     variants = [*recipe.variants] or [automatic(steered(recipe.signature, recipe.sizes))]
     if all(each.schedule.fixed for each in variants):
-        long = {name: x for name, x in recipe.sizes.items() if x > _LARGEST_FIXED}
+        long = {name: x for name, x in recipe.sizes.items() if x > LARGEST_FIXED}
         variants.append(automatic(Schedule._of(Program(recipe.signature.outputs), long)))
     return recipe._replace(variants=sorted(variants, key=lambda x: bool(x.schedule.fixed)))
 
@@ -71,13 +71,13 @@ def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str
     if any(op.procedure for op in signature.operations):
         return found
     used = {x.name for op in signature.operations for x in sizes_in(op.nodes())}
-    row = _SHORT_ROW if len(signature.operations) <= _SHORT_PROGRAM else _LARGEST_FIXED
+    row = _SHORT_ROW if len(signature.operations) <= _SHORT_PROGRAM else LARGEST_FIXED
     for array in (each for each in signature.parameters if isinstance(each, Tensor)):
         is_table = len(array.shape) == 1 and dtypes.itemsize(array.dtype) == 1
         for n, dim in enumerate(reversed(array.shape)):
             name = getattr(dim, "name", "")
             size = dim if isinstance(dim, int) else sizes.get(name)
-            largest = row if n == 0 and len(array.shape) > 1 else _LARGEST_FIXED
+            largest = row if n == 0 and len(array.shape) > 1 else LARGEST_FIXED
             if size is None or (size > largest and not (is_table and size in _TABLES)):
                 break
             found |= {name: size} if name in used else {}

@@ -12,6 +12,7 @@ from .choices import Choices
 from .graph import count, count_at_most, varying
 from .loops import (
     chain_lanes,
+    even_lanes,
     in_phases,
     spread,
     vector_axis,
@@ -111,7 +112,7 @@ def _vectorize_columns(
     if stage.axes[vector_axis(summary, stage.axes)] in summary.in_bounds:
         return
     if summary.kind == "reduction" and in_registers:
-        vectors, column = stage.split(column, chain_lanes(summary, target))
+        vectors, column = stage.split(column, even_lanes(summary, column, target))
         if planes:
             stage.reorder(vectors, *stage.reduce_axes, *planes, column)
     elif summary.kind == "plain" and not planes:

@@ -131,9 +131,9 @@ class FunctionWriter(Expressions):
                     address = reinterpret(_pointer(), self._workspace.pop(buffer))
                     release = "device_release" if buffer.scope else "release"
                     self.code.append(tirx.Evaluate(self._runtime("int32", release, address)))
-            case loops.Prefetch(place):
+            case loops.Prefetch(place, into_l1):
                 address = self._address(place)
-                read_into_cache = (integer(n, "int32") for n in (0, 3, 1))
+                read_into_cache = (integer(n, "int32") for n in (0, 2 + into_l1, 1))
                 call = tirx.op.call_llvm_intrin("void", "llvm.prefetch", address, *read_into_cache)
                 self.code.append(tirx.Evaluate(call))
             case loops.RunTasks(task, count, work, frame, tiles):

@@ -136,6 +136,7 @@ class Pointer(NamedTuple):
 
 class Prefetch(NamedTuple):
     place: Term
+    into_l1: bool = True
 
 
 class Note(NamedTuple):

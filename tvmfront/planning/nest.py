@@ -29,6 +29,7 @@ from . import long_sums, teams, tensorizing
 from .binding import DefaultBinding
 from .levels import Level, PlannedLoop, Use
 from .regions import Window
+from .streams import Stream
 
 # A loop moved outside the index that its extent depends on runs for the longest extent. Past this
 # constant, the bound comes from a type's range rather than from the program.
@@ -105,6 +106,7 @@ class Nest:
         # How many loops are outside those that a micro-kernel replaces.
         self.tensorized_depth = self._order.index(replaced[0]) if replaced else len(self.loops)
         self.accumulators = self._accumulator_depths()
+        self.stream: Stream | None = None
         self.tensorized: tensorizing.Matched | tensorizing.TensorCoreTile | None = None
 
     def level_of(self, loop: Loop) -> Level:

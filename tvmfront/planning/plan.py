@@ -25,6 +25,7 @@ from . import launches, matching, pipelines, storage, teams, tensor_cores, tenso
 from .levels import Level, Use
 from .nest import Nest
 from .regions import Window, needed_region, sliding
+from .streams import stream_of
 
 
 class Plan:
@@ -313,6 +314,12 @@ class Plan:
             )
         if level.loop is None:
             return
+        if self.storage(field).layout and not (nest.tensorized or nest.stream):
+            depth = nest.levels.index(level)
+            nest.stream = stream_of(field, nest.definition.values, nest.loops, depth, distance)
+            if nest.stream:
+                level.prefetches.append((field, []))
+                return
         ahead = {level.loop.var: level.loop.var + distance}
         region = []
         for span, edge in zip(needed_region(field.domain, uses, level), field.domain, strict=True):

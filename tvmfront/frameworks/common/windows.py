@@ -122,9 +122,14 @@ def convolved(image: Tensor, w: Tensor, group: int, window: dict[str, Any]) -> A
         return tv.sum(pixel.astype(wide) * factor.astype(wide), axes, dtype=wide)
 
     batch, counts = image.shape[0], windows.counts
-    if is_depthwise or not has_short_rows(counts):
+    if not has_short_rows(counts):
         return tv.compute((batch, *counts, features), element, "conv")
-    if math.prod(kernel) == 1 and (*counts,) == windows.extents and not any(map(sum, windows.pads)):
+    if (
+        group == 1
+        and math.prod(kernel) == 1
+        and (*counts,) == windows.extents
+        and not any(map(sum, windows.pads))
+    ):
         rows = convolved(in_one_row(image), w.reshape(features, depth, 1), group, {})
         return from_one_row(rows, counts)
 

@@ -19,6 +19,7 @@ from ...base.arrays import Array
 from ...base.errors import CallError, DefinitionError, describe, listing
 from ...runtime.devices import TargetLike
 from ...runtime.kernel import Kernel
+from ...schedules.sizes import LARGEST_FIXED
 from ..common.assumptions import NeedsValues
 from ..common.helpers import Unsupported
 from . import files
@@ -28,6 +29,7 @@ from .programs import Guessed, Input, Program, Shapes, inputs_of, translated
 # A kernel is tied to an input's value only if that has at most this many elements.
 MOST_TIED = 64
 _MOST_KERNELS, _MOST_ROUTES = 256, 4096
+_USUAL_LENGTH = 192
 
 
 class _Variant:
@@ -53,7 +55,9 @@ class Model:
         self.name = files.printable(stem)
         self._target, self._records = target, records
         self._inputs, self._fixed = _fixing(inputs_of(self._graphs.main), fixed)
-        self._sizes = _named_sizes(self._inputs, {} if sizes is None else sizes, "sizes")
+        self._sizes = _usual_sizes(self._inputs) | _named_sizes(
+            self._inputs, {} if sizes is None else sizes, "sizes"
+        )
         self._names = [each.name for each in self._inputs]
         # The positions of the inputs that have turned out to decide the graph's form.
         self._tied: list[int] = []
@@ -182,6 +186,18 @@ class Model:
                 raise
             except DefinitionError as error:
                 raise CallError(f"{self.name} cannot take these inputs; {error}") from None
+
+
+def _usual_sizes(inputs: Sequence[Input]) -> dict[str, int]:
+    """A schedule that shares one sentence or image among the cores suits a batch of them too."""
+    shapes = [each.shape for each in inputs if each.shape]
+    lengths = {n: _USUAL_LENGTH for shape in shapes for n in shape[1:] if isinstance(n, str)}
+    batches = {x[0] for x in shapes if len(x) > 2 or any(n in lengths for n in x[1:])}
+    # A small size among the last dimensions would get code, and packed weights, of its own.
+    batches -= {
+        x[0] for x in shapes if all(isinstance(n, int) and n <= LARGEST_FIXED for n in x[1:])
+    }
+    return {n: 1 for n in batches if isinstance(n, str)} | lengths
 
 
 def _named_sizes(inputs: Sequence[Input], given: object, what: str) -> dict[str, int]:

@@ -183,7 +183,7 @@ def _between_levels(function: Callable[..., Any], count: int) -> Callable[..., A
     def translate(*inputs: Any) -> Any:
         operands = (dequantize(*inputs[3 * n : 3 * n + 3]) for n in range(count))
         y = in_their_layout(function, list(operands))
-        scale, zero = (*inputs, None)[3 * count : 3 * count + 2]
+        scale, zero = inputs[3 * count], (*inputs, None)[3 * count + 1]
         return quantize(y, scale, zero, output_dtype=code_of(inputs[0].dtype))
 
     return translate

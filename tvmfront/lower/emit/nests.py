@@ -44,6 +44,7 @@ from .frame import dense_strides
 from .memory import Buffers, flat_offset
 from .micro_calls import micro_call
 from .notes import between_notes
+from .streams import with_prefetches
 
 _CACHE_LINE = 64
 # LLVM's time grows faster than a function does, so past this each stage is a function of its own.
@@ -123,7 +124,9 @@ class Writer:
         loop = nest.loops[depth]
         body = self._from_depth(nest, depth + 1, places, threaded or loop.kind == "parallel")
         body = (*guarded(loop.guards, body), *self._carry_at(nest, depth))
-        body = (self._loop(loop, loop.extent, body, threaded),)
+        body = (code := self._loop(loop, loop.extent, body, threaded),)
+        if nest.stream and nest.stream.loops[-1] is loop and isinstance(code, For):
+            return with_prefetches(nest, nest.stream, code, self._memory)
         if isinstance(nest.tensorized, Matched) and depth == nest.tensorized_depth:
             return micro_call(nest, nest.tensorized, places[0], self._memory, body)
         return body

@@ -38,7 +38,7 @@ def widen_narrow_types(block: Block) -> Block:
             assert isinstance(var, Var)
             return (Let(var, widener(statement.value)),)
         if isinstance(statement, Prefetch):
-            return (Prefetch(widener.place(statement.place)),)
+            return (statement._replace(place=widener.place(statement.place)),)
         if isinstance(statement, Call):
             places, passed = map(widener.place, statement.places), map(widener, statement.values)
             return (Call(statement.function, tuple(places), tuple(passed)),)

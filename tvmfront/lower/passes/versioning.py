@@ -38,6 +38,7 @@ from ...analysis.facts import Facts
 from ...analysis.term import BORDERS, ONE, ZERO, Term, Var, accesses, const, linear, walk
 from ...ast.table import Op
 from ..ir import (
+    Allocate,
     Block,
     Call,
     For,
@@ -48,6 +49,7 @@ from ..ir import (
     Statement,
     Store,
     Synchronize,
+    statements,
     terms_of,
     transform,
 )
@@ -155,7 +157,15 @@ def _is_part_of_tile(loop: For) -> bool:
     if loop.window is not None:
         return False
     longest = loop.lanes if loop.kind == "vectorize" else _LONGEST_TILE_LOOP
-    return loop.kind == "unroll" or loop.var.high < longest
+    return loop.kind == "unroll" or (loop.var.high < longest and not _runs_over_tiles(loop))
+
+
+def _runs_over_tiles(loop: For) -> bool:
+    """On a CPU, one tile of registers at an edge must not send the others down the slow path."""
+    inner = list(statements(loop.body))
+    return any(isinstance(x, For) and x.kind == "unroll" for x in inner) and any(
+        isinstance(x, Allocate) and x.buffer.accumulator and not x.buffer.scope for x in inner
+    )
 
 
 def _loop(loop: For, facts: Facts) -> _Visited:

@@ -1,0 +1,94 @@
+"""Tiles for contractions with constant weights, whose packing costs a call nothing.
+
+Large weights are in no cache when a call reaches them. So each task reads its own columns of them
+once, from first to last, and fetches the next slice while all its rows use this one.
+"""
+
+from __future__ import annotations
+
+import math
+
+from ..base.target import Target
+from ..directives.loops import Loop
+from ..scheduling.schedule import Schedule
+from .choices import Choices
+from .forms import Contraction
+from .graph import count, count_at_most, item_bytes
+from .packing import Tile, most_rows
+
+_STREAMED_BYTES, _STRIP_BYTES = 64 << 10, 1 << 20
+_SLICE_BYTES = 48 << 10
+_FEWEST_ROWS, _MOST_ROWS = 48, 64
+# Tiles for an unknown number of rows should suit a short sentence too.
+_UNKNOWN_ROWS = 32
+_MOST_LANES = 64
+# What a step of a tile costs besides its loads and multiplications; and a tile that is masked.
+_LOOP, _MASKED = 3, 1.3
+
+
+def weight_bytes(s: Schedule, form: Contraction) -> float:
+    """0 unless the operand along the columns is one constant, which can be packed."""
+    if len(form.packable) != 1 or len(form.right) != 1:
+        return 0
+    (read,) = form.packable
+    if not s.is_constant(read.tensor):
+        return 0
+    return count_at_most(form.summary, read.uses) * item_bytes(read.dtype)
+
+
+def is_streamed(s: Schedule, form: Contraction) -> bool:
+    return _STREAMED_BYTES < weight_bytes(s, form) < math.inf
+
+
+def register_tile(form: Contraction, target: Target) -> tuple[int, int]:
+    """The rows and vectors that cover the results in the fewest instructions."""
+    lanes, summary = target.lanes(form.summary.dtypes[0]), form.summary
+    width, height = (count_at_most(summary, [x]) for x in (form.columns, form.rows))
+    height = _UNKNOWN_ROWS if math.isinf(height) else height
+
+    def instructions(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+
+        def step(used: float) -> float:
+            return (used + 1) * vectors + used + _LOOP
+
+        whole, rest = divmod(height, rows)
+        panels = width // (vectors * lanes) + _MASKED * bool(width % (vectors * lanes))
+        return panels * (whole * step(rows) + (step(rest) + rows if rest else 0))
+
+    possible = [n for n in (1, 2, 3, 4) if n * lanes <= _MOST_LANES]
+    tiles = ((rows, n) for n in possible for rows in range(most_rows(n, target), 0, -1))
+    return min(tiles, key=instructions)
+
+
+def streamed_tile(
+    s: Schedule, form: Contraction, rows: int, columns: int, target: Target, choices: Choices
+) -> Tile:
+    stage, summary = form.stage, form.summary
+    item, terms = item_bytes(summary.dtypes[0]), count(summary, form.depths[-1:])
+    depth = math.ceil(terms / math.ceil(terms * columns * item / _SLICE_BYTES))
+    # A task's rows stay in L2.
+    height = target.l2_bytes * 2 / 3 / (max(terms, 1) * item)
+    height = min(max(height, _FEWEST_ROWS), _MOST_ROWS)
+    known = count_at_most(summary, [form.rows])
+    height = height if math.isinf(known) else known / max(round(known / height / 1.5), 1)
+    # Each task starts with a slice that nothing has fetched, so they are few.
+    others = [x for x in stage.axes if x is not form.columns and x in form.packable[0].uses]
+    matrices = count(summary, others)
+    tasks = target.cores * math.ceil(weight_bytes(s, form) / _STRIP_BYTES / target.cores)
+    across = count(summary, [form.columns]) / columns
+    strip = choices.size(stage, "strip", math.ceil(across / math.ceil(tasks / matrices)))
+    block = choices.size(stage, "block", math.ceil(height / rows))
+    return Tile(rows, columns, choices.size(stage, "depth", depth), block, strip * columns)
+
+
+def in_slices(form: Contraction, tile: Tile) -> tuple[list[Loop], list[Loop]]:
+    """The reduction's loops that pick a slice of the weights, and those that run through it."""
+    *windows, k = form.depths
+    if tile.depth < count(form.summary, [k]):
+        outer, inner = form.stage.split(k, tile.depth)
+        return [*windows, outer], [inner]
+    most = _SLICE_BYTES / (tile.columns * item_bytes(form.summary.dtypes[0]))
+    fitting = (n for n in range(len(windows)) if count(form.summary, form.depths[n:]) <= most)
+    first = next(fitting, len(windows))
+    return form.depths[:first], form.depths[first:]

@@ -1,0 +1,43 @@
+"""Layers with constant weights: their tiles, their prefetches, and what is fused with them."""
+
+import numpy as np
+import pytest
+from support import AVX2, M, loop_ir, whole_numbers
+
+import tvmfront as tv
+from tvmfront.lower import ir
+
+AVX512 = tv.Target(arch="x86_64", features={*AVX2.features, "avx512f", "avx512bw", "avx512vl"})
+
+
+def layer(depth, width):
+    x, w = tv.placeholder((M, depth), name="x"), whole_numbers((depth, width))
+    return x, w, np.maximum(x @ tv.constant(w, name="w") + 1, 0)
+
+
+@pytest.mark.parametrize("depth, width", [(24, 24), (301, 200), (1000, 96)])
+def test_a_layer_is_right_for_any_number_of_rows(depth, width):
+    x, w, y = layer(depth, width)
+    kernel = tv.build(y, [x])
+    for rows in 0, 1, 9, 16, 75:
+        given = whole_numbers((rows, depth))
+        np.testing.assert_array_equal(kernel(given), np.maximum(given @ w + 1, 0))
+
+
+@pytest.mark.parametrize("width, tile", [(384, "[8, 48]"), (64, "[6, 64]"), (32, "[8, 32]")])
+def test_the_tile_suits_the_weights(width, tile):
+    assert f"in {tile}" in tv.schedules.default(layer(64, width)[2], AVX512).to_text(AVX512)
+
+
+def test_large_weights_are_prefetched_between_multiplications():
+    x, _, y = layer(512, 512)
+    loops = (x for x in ir.statements(loop_ir(tv.schedules.default(y), [x])) if type(x) is ir.For)
+    kinds = [{*map(type, loop.body)} for loop in loops]
+    assert {ir.Prefetch} not in kinds and {ir.Prefetch, ir.Store} in kinds
+
+
+def test_a_bias_stays_with_its_product_when_heads_are_split_off():
+    y = layer(256, 256)[2]
+    heads = y.reshape(M, 8, 32).transpose(1, 0, 2)
+    text = tv.schedules.default(heads @ heads.mT, AVX2).to_text(AVX2)
+    assert "\nallocate maximum:" in text and "allocate reshape:" not in text
