@@ -36,6 +36,18 @@ def gpu(request):
     return device_named(request.param)
 
 
+@pytest.fixture
+def hopper():
+    """The test driver always has one."""
+    from support import device_named
+
+    import tvmfront as tv
+
+    if device_named("cuda").name == "test driver":
+        return tv.device("cuda:1")
+    return next((x for x in tv.devices() if x.target._is_hopper), None) or pytest.skip("no H100")
+
+
 def pytest_addoption(parser):
     parser.addoption(
         "--quick", action="store_true", help="one case of each test that is not marked slow"

@@ -126,7 +126,7 @@ def test_files_that_are_not_whole_libraries_are_refused(library, tmp_path):
         (whole[:middle] + bytes(64) + whole[middle + 64 :], "has changed"),
         (whole.replace(b'"rank":2', b'"rank":3'), "has changed"),
         (whole[:40] + b"\xff" * 8 + whole[48:], "cut short"),
-        (whole.replace(b"library 1 ", b"library 2 "), "format 2, from a newer tvmfront"),
+        (whole.replace(b"library 1 ", b"library 3 "), "format 3, from a newer tvmfront"),
         (b"just some text", "not a library that tvmfront exported$"),
     ]:
         path.write_bytes(data)

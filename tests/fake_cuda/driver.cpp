@@ -22,6 +22,7 @@
 #include <numeric>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #define TVF_DRIVER
@@ -55,7 +56,9 @@ struct CUfunc_st {
     unsigned parameters, most_threads;
     bool has_barriers;
     CUcontext context;
-    unsigned most_dynamic_bytes;
+    unsigned most_dynamic_bytes, tensor_maps;
+    char *dynamic_shared;
+    bool is_asynchronous;
 };
 struct CUmod_st {
     void *library;
@@ -242,6 +245,8 @@ std::string source_after(const char *image) {
     return image;
 }
 
+#include "hopper_unit.h"
+
 CUresult compile(CUmodule module, std::string source) {
     std::string calls, bounds = "__launch_bounds__(";
     for (size_t at = 0; (at = source.find(bounds, at)) != source.npos;) {
@@ -254,7 +259,11 @@ CUresult compile(CUmodule module, std::string source) {
         function.most_threads = atoi(&source[at]);
         function.parameters = (close > open + 1) + std::count(&source[open], &source[close], ',');
         function.has_barriers = source.find("_barrier()", at) < end;
-        REQUIRE(8 * function.parameters <= 4096, INVALID_IMAGE);
+        for (size_t map = open; (map = source.find("tvf_tensor_map", map + 1)) < close;)
+            function.tensor_maps++;
+        for (const char *word : {"tvf_mbarrier", "tvf_tma", "tvf_wgmma", "tvf_async", "_registers("})
+            function.is_asynchronous |= source.find(word, at) < end;
+        REQUIRE(8 * function.parameters + 120 * function.tensor_maps <= 4096, INVALID_IMAGE);
         calls += "extern \"C\" void call_" + title + "(tvf_argument *a) { " + title + "(";
         for (unsigned n = 0; n < function.parameters; n++)
             calls += (n ? ", a[" : "a[") + std::to_string(n) + "]";
@@ -262,7 +271,10 @@ CUresult compile(CUmodule module, std::string source) {
     }
     std::string folder = std::filesystem::temp_directory_path() / "fake-cuda-XXXXXX";
     REQUIRE(mkdtemp(folder.data()), OPERATING_SYSTEM);
-    std::ofstream(folder + "/kernel.cpp") << "#include \"" THREADS_H "\"\n" << source << calls;
+    std::string headers = "#include \"" THREADS_H "\"\n";
+    if (source.find("tvf_dynamic_array") != source.npos || source.find("_registers(") != source.npos)
+        headers += "#include \"" HOPPER_H "\"\n";
+    std::ofstream(folder + "/kernel.cpp") << headers << source << calls;
     // An index outside a shared or local array, or a misaligned wide access, traps.
     std::string command =
         "cd '" + folder +
@@ -274,7 +286,9 @@ CUresult compile(CUmodule module, std::string source) {
     std::filesystem::remove_all(folder);
     REQUIRE(module->library, INVALID_IMAGE);
     *(tvf_host_api **)dlsym(module->library, "tvf_host") = &host;
+    if (auto unit = (tvf_hopper_unit **)dlsym(module->library, "tvf_hopper")) *unit = &hopper;
     for (auto &[title, function] : module->functions) {
+        function.dynamic_shared = (char *)dlsym(module->library, "tvf_dynamic_shared");
         *(void **)&function.call = dlsym(module->library, ("call_" + title).c_str());
         *(void **)&function.poison_shared = dlsym(module->library, "tvf_poison_shared");
     }
@@ -509,20 +523,27 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
     REQUIRE(gx - 1 < GRID[0] && gy - 1 < GRID[1] && gz - 1 < GRID[2], INVALID_VALUE);
     REQUIRE(bx - 1 < BLOCK[0] && by - 1 < BLOCK[1] && bz - 1 < BLOCK[2], INVALID_VALUE);
     REQUIRE(bx * by * bz <= std::min(MOST_THREADS, function->most_threads), INVALID_VALUE);
-    REQUIRE(!shared_bytes && !extra, NOT_SUPPORTED);
+    REQUIRE(!extra, NOT_SUPPORTED);
+    REQUIRE(shared_bytes <= std::max(48u << 10, function->most_dynamic_bytes), INVALID_VALUE);
     std::vector<long long> arguments(function->parameters);
     for (size_t n = 0; n < arguments.size(); n++) arguments[n] = *(long long *)parameters[n];
+    auto maps = std::make_shared<std::deque<TensorMap>>();
+    for (size_t n = arguments.size() - function->tensor_maps; n < arguments.size(); n++)
+        arguments[n] = (long long)&maps->emplace_back(*(TensorMap *)parameters[n]);
     REQUIRE(function->context == current() && named(stream)->context == current(), INVALID_HANDLE);
     for (long long word : arguments) // No device has been given access to the other's memory.
         if (const Allocation *found = is_allocated(word, 1))
             REQUIRE(!found->context || found->context == current(), ILLEGAL_ADDRESS);
-    named(stream)->add([=] {
+    named(stream)->add([=, kept = maps] {
+        hopper.use_memory(function->dynamic_shared, shared_bytes);
         std::vector<size_t> order((size_t)gx * gy * gz);
         std::iota(order.begin(), order.end(), 0);
         std::shuffle(order.begin(), order.end(), shuffler);
         for (size_t n : order) {
             host.block = position(n, {gx, gy, gz});
-            if (!failure) run_block(*function, {bx, by, bz}, arguments.data());
+            if (failure) break;
+            if (function->is_asynchronous) hopper.run_block(*function, {bx, by, bz}, arguments.data());
+            else run_block(*function, {bx, by, bz}, arguments.data());
         }
     });
     return CUDA_SUCCESS;

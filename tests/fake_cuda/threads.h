@@ -17,7 +17,7 @@ extern "C" {
 tvf_host_api *tvf_host;
 extern char __start_tvf_shared[] __attribute__((weak)), __stop_tvf_shared[] __attribute__((weak));
 void tvf_poison_shared() {
-    for (char *byte = __start_tvf_shared; byte < __stop_tvf_shared; byte++) *byte = (char)0xA5;
+    __builtin_memset(__start_tvf_shared, 0xA5, __stop_tvf_shared - __start_tvf_shared);
 }
 }
 
@@ -34,7 +34,7 @@ struct tvf_argument {
 #define __syncthreads() tvf_host->barrier(__LINE__)
 #define __global__
 #define __device__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define alignas(bytes) __attribute__((aligned(bytes)))
 
 template <class T> static T min(T a, T b) { return a < b ? a : b; }

@@ -17,6 +17,8 @@ class ThreadArray:
         # Of a global one: what it holds at the start, if anything, and at the end, if written.
         self.initial: Tensor | None = None
         self.result: Tensor | None = None
+        # Of a shared one: the bytes within which pieces of its rows trade places, or 0.
+        self.swizzle = 0
 
 
 class Access(NamedTuple):
@@ -63,10 +65,29 @@ class ThreadBarrier(NamedTuple):
     location: str
 
 
-ThreadStatement: TypeAlias = Load | Write | Branch | ForRange | RepeatUntil | ThreadBarrier
+class Instruction(NamedTuple):
+    """One of Hopper's, as `threads/hopper.py` describes it.
+
+    A tile is an access to its first element, and a whole array is one with no indices.
+    """
+
+    name: str
+    location: str
+    accesses: tuple[Access, ...] = ()
+    values: tuple[Expr, ...] = ()
+    options: tuple[int, ...] = ()
+
+
+ThreadStatement: TypeAlias = (
+    Load | Write | Branch | ForRange | RepeatUntil | ThreadBarrier | Instruction
+)
+# All the threads of a warpgroup run these together.
+WARPGROUP = 128
+FOR_A_WARPGROUP = ["wgmma", "wgmma_fence", "wgmma_commit", "wgmma_wait"]
+FOR_A_WARPGROUP += ("claim_registers", "release_registers")
 # What the keys of tuning records call each, which must never change.
 _IN_KEYS: dict[type, str] = {Load: "Load", Write: "Write", Branch: "Branch", ForRange: "Loop"}
-_IN_KEYS |= {RepeatUntil: "Repeat", ThreadBarrier: "Barrier"}
+_IN_KEYS |= {RepeatUntil: "Repeat", ThreadBarrier: "Barrier", Instruction: "Instruction"}
 
 
 def statements(block: Sequence[ThreadStatement]) -> Iterator[ThreadStatement]:
@@ -90,7 +111,15 @@ def own_expressions(statement: ThreadStatement) -> Sequence[Expr]:
             return (statement.condition,)
         case ForRange(variable):
             return (variable, *variable._bounds)
+        case Instruction(_, _, accesses, values):
+            return (*(index for each in accesses for index in each.indices), *values)
     return ()
+
+
+def own_accesses(statement: ThreadStatement) -> Sequence[Access]:
+    if isinstance(statement, Load | Write):
+        return (statement.access,)
+    return statement.accesses if isinstance(statement, Instruction) else ()
 
 
 class ThreadKernel(Procedure):
@@ -109,8 +138,9 @@ class ThreadKernel(Procedure):
     ) -> None:
         super().__init__(name, [x.initial for x in memory if x.initial is not None], grid)
         self.blocks, self.threads, self.memory, self.body = blocks, threads, memory, body
-        self.accesses = [x.access for x in statements(body) if isinstance(x, Load | Write)]
+        self.accesses = [x for each in statements(body) for x in own_accesses(each)]
         written = {x.access.array for x in statements(body) if isinstance(x, Write)}
+        written |= {x.accesses[1].array for x in self.instructions() if x.name == "tma_store"}
         for array in memory:
             if array.scope == "global" and (array in written or array.initial is None):
                 shape = tuple(dim._args[0] for dim in array.shape)
@@ -119,6 +149,9 @@ class ThreadKernel(Procedure):
     @property
     def block_shape(self) -> tuple[int, ...]:
         return tuple(each._bounds[1]._attr for each in self.threads)
+
+    def instructions(self) -> list[Instruction]:
+        return [each for each in statements(self.body) if isinstance(each, Instruction)]
 
     def expressions(self) -> list[Expr]:
         shapes = (dim for array in self.memory for dim in array.shape)
@@ -131,10 +164,13 @@ class ThreadKernel(Procedure):
         parts: list[object] = [self.block_shape]
         for x in self.memory:
             parts.append((x.name, x.dtype, x.scope, len(x.shape), x.initial is None))
+            parts += [x.swizzle] * bool(x.swizzle)
         for each in statements(self.body):
             details: tuple[object, ...] = ()
             if isinstance(each, Load | Write):
                 details = number[each.access.array], getattr(each, "atomic", None)
+            elif isinstance(each, Instruction):
+                details = each.name, [number[x.array] for x in each.accesses], each.options
             elif isinstance(each, Branch):
                 details = len(each.body), len(each.otherwise)
             elif isinstance(each, ForRange | RepeatUntil):

@@ -11,10 +11,11 @@ from collections.abc import Sequence
 
 from ..base.errors import BuildError, DeviceError
 from ..base.target import Target
+from ..lower.gpu.support import dynamic_shared_memory, shared_arrays
 from ..lower.ir import DeviceFunction
 from ..runtime import toolchain
 from ..runtime.tools import run_in
-from . import cuda_instructions
+from . import cuda_instructions, hopper_instructions
 from .device_statements import UNNUMBERED, helpers_for, printed_by_tvm
 
 # In place of TVM's own, which needs headers that NVRTC does not have.
@@ -26,6 +27,7 @@ typedef unsigned int uint;
 #define int64_t long long
 #define uint64_t unsigned long long
 """
+_BY_VALUE = "const __grid_constant__ tvf_tensor_map"
 _HELPERS = {
     "tvf_select": "#define tvf_select(c, a, b) ((c) ? (a) : (b))",
     "tvf_negative": "#define tvf_negative(x) (-(x))",
@@ -87,13 +89,25 @@ for _dtype, _type in (_ATOMIC_TYPES | {"float32": "float", "float64": "double"})
 
 def source(definitions: Sequence[str]) -> str:
     code = "".join(definitions)
-    return _PRELUDE + helpers_for(code, _HELPERS | cuda_instructions.HELPERS) + code
+    helpers = _HELPERS | cuda_instructions.HELPERS | hopper_instructions.HELPERS
+    return _PRELUDE + helpers_for(code, helpers) + code
 
 
 def definition(function: DeviceFunction, target: Target) -> str:
     text = printed_by_tvm(function, {"kind": "cuda", "arch": target.arch})
     body = text[text.rindex(f"{UNNUMBERED}(") :].rstrip()
-    bounds = f"__launch_bounds__({math.prod(function.block_shape)})"
+    # TVM has no way to say either of these.
+    body = re.sub(r"int64_t\* (?:__restrict__ )?(map\d+)", _BY_VALUE + r" \1", body)
+    body = re.sub(r"\b(map\d+)\[0\]", r"\1", body)
+    offsets, _ = dynamic_shared_memory(function, target)
+    for n, buffer in enumerate(shared_arrays(function) if offsets else ()):
+        declared = rf"__shared__ alignas\(\d+\) ([\w ]+) (tile{n}_ptr)\[(\d+)\]"
+        placed = rf"tvf_dynamic_array(\1, \2, \3, {offsets[buffer]}, {buffer.alignment})"
+        body, count = re.subn(declared, placed, body)
+        assert count == 1
+    # The compiler gives warpgroups registers to trade only if it knows how many blocks must fit.
+    blocks = ", 1" * ("tvf_claim_registers" in body or "tvf_release_registers" in body)
+    bounds = f"__launch_bounds__({math.prod(function.block_shape)}{blocks})"
     return f'\nextern "C" __global__ void {bounds}\n{body}\n'
 
 

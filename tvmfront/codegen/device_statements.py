@@ -82,6 +82,12 @@ class _DeviceWriter(DeviceExpressions):
         for word in function.words:
             parameters.append(ir.Var(self.name("word"), "int64"))
             self._let(word, Held(parameters[-1], "int64"))
+        for buffer in function.tensor_maps:
+            parameters.append(
+                ir.Var(self.name("map"), ir.PointerType(ir.PrimType("int64"), "global"))
+            )
+            declared = self._declare(buffer, parameters[-1].name, 1)
+            self.code.append(tirx.DeclBuffer(declared, data=parameters[-1]))
         shapes = {x.buffer: x.shape for x in every if isinstance(x, loops.Allocate)}
         for buffer, shape in shapes.items():
             self._allocate(buffer, shape[0].attr)
@@ -108,7 +114,7 @@ class _DeviceWriter(DeviceExpressions):
             [integer(elements, "int32")],
             storage_type(buffer.dtype),
             name,
-            scope=_TVM_SCOPES[buffer.scope],
+            scope=_TVM_SCOPES[buffer.scope or "global"],
             data_alignment=self._alignment if buffer.scope == "shared" else 16,
             layout=None,
         )

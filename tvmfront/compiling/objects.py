@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from ..base.target import Target
-from ..lower.gpu.support import check_supported, least_target
+from ..lower.gpu.support import check_supported, dynamic_shared_memory, least_target
 from ..lower.ir import Call, Wrapper, statements
 from ..lower.pipeline import Code
 from ..runtime.custom_code import Unit
@@ -75,7 +75,8 @@ def to_object(code: Code, target: Target, prefix: str, optimize: bool = True) ->
         for each in code.device_functions:
             counts = len(each.buffers) + each.checked, len(each.words)
             text = _back_end(target.kind).definition(each, target)
-            launched.append((Launchable(each.block_shape, *counts, each.checked), text))
+            extras = dynamic_shared_memory(each, target)[1], len(each.tensor_maps)
+            launched.append((Launchable(each.block_shape, *counts, each.checked, *extras), text))
         machine_code = cpu.object_code(code.functions, host, prefix, optimize)
     needs = target if target.kind == "cpu" else least_target(code.device_functions, target)
     names = cpu.function_names(len(code.functions), prefix)

@@ -8,7 +8,6 @@ import textwrap
 from collections.abc import Iterable, Iterator
 
 from ..base import dtypes
-from ..runtime.metadata import FORMAT
 from . import interface
 from .contents import Contents, Member
 from .names import comment
@@ -50,7 +49,7 @@ def header(contents: Contents) -> str:
     ]
     return "\n".join(
         [
-            f"{MARK}, with version {FORMAT} of its C interface. Do not edit. */",
+            f"{MARK}, with version 1 of its C interface. Do not edit. */",
             *_comment(" ".join(filter(None, about))),
             f"#ifndef {guard}\n#define {guard}\n",
             "#include <stdbool.h>\n#include <stddef.h>\n#include <stdint.h>\n",

@@ -36,6 +36,10 @@ class Buffer:
         self.accumulator = accumulator
         # Nothing reads what is written to it before the pipeline that it is in has waited.
         self.pipelined = False
+        # In bytes, of shared memory that TMA or wgmma uses. Otherwise 0.
+        self.alignment = 0
+        # It is the host's, and holds a `tvf_tensor_map`, which a launch takes by value.
+        self.is_tensor_map = False
         # If that is a constant, how many adjacent elements it has. Otherwise 0.
         self.elements = 0
         # If they are known, the least and the greatest integer that a load can give.
@@ -257,7 +261,7 @@ class Function(NamedTuple):
 
 
 class DeviceFunction(NamedTuple):
-    """One launch's code. Its arguments are `buffers`, then the int64 `words`."""
+    """One launch's code. Its arguments are `buffers`, the int64 `words`, then `tensor_maps`."""
 
     name: str
     buffers: tuple[Buffer, ...]
@@ -268,6 +272,7 @@ class DeviceFunction(NamedTuple):
     body: Block
     # Whether it can fail, and so takes one more buffer, in which to say how.
     checked: bool
+    tensor_maps: tuple[Buffer, ...] = ()
 
     @property
     def block_shape(self) -> tuple[int, ...]:

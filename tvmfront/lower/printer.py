@@ -90,7 +90,7 @@ class _LoopPrinter:
             self._suite("def " + _call(f"task_{n - 1}" if n else "entry", *parameters), body)
         for n, each in enumerate(code.device_functions):
             self._names, self._in_scope = {}, set()
-            given: list[Var | ir.Buffer] = [*each.buffers, *each.words]
+            given: list[Var | ir.Buffer] = [*each.buffers, *each.words, *each.tensor_maps]
             call = _call(
                 f"device_{n}",
                 *(self._bind(item, dot="_") for item in given),

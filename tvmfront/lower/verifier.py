@@ -56,7 +56,7 @@ class Verifier:
             self._block(body, {frame, begin, end, *self._outer}, on_device=False)
         for each in code.device_functions:
             given = *each.words, *each.blocks, *each.threads
-            self._block(each.body, {*each.buffers, *given}, on_device=True)
+            self._block(each.body, {*each.buffers, *each.tensor_maps, *given}, on_device=True)
 
     def _block(self, block: ir.Block, bound: set[Var | ir.Buffer], on_device: bool) -> None:
         """Leaves `bound` as it was, but for a device's allocations, which last for its launch."""

@@ -1,9 +1,12 @@
-"""Runs a thread-level kernel on NumPy arrays, each statement for all threads at once."""
+"""Runs a thread-level kernel on NumPy arrays, each statement for all threads at once.
+
+With Hopper's instructions, warpgroups wait for each other, so they take turns.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +15,8 @@ from numpy.typing import NDArray
 from ..ast import thread_code as code
 from ..ast.expr import Expr
 from ..base import arrays
-from ..base.errors import BoundsError
+from ..base.errors import BoundsError, CallError
+from .hopper import Hopper
 from .interpreter import COMBINING, Interpreter, Scope, Value
 
 
@@ -31,9 +35,25 @@ class Lockstep:
         self._owners = {"global": threads * 0, "private": threads}
         self._owners["shared"] = threads // math.prod(kernel.block_shape)
         self._memory = {array: self._allocate(array) for array in kernel.memory}
+        self._hopper = Hopper(self._memory, self._where, self._each)
+        # How many statements have finished.
+        self._steps = 0
 
     def run(self) -> None:
-        self._block(self._kernel.body, np.ones(self._count, bool))
+        group = np.zeros(self._count, int)
+        if self._kernel.instructions():
+            group = np.arange(self._count) % math.prod(self._kernel.block_shape) // code.WARPGROUP
+        members = [group == n for n in np.unique(group)]
+        self._barriers_passed = np.zeros(self._count, int)
+        running = {self._block(self._kernel.body, each): dict(self._scope) for each in members}
+        while running:
+            before, waits = self._steps, []
+            for steps, self._scope in list(running.items()):
+                if (location := next(steps, None)) is None:
+                    del running[steps]
+                waits += [location] * (location is not None)
+            if waits and self._steps == before:
+                raise CallError(f"{self._kernel.name} would wait for ever at {waits[0]}")
         for array, data in self._memory.items():
             if array.result is not None:
                 self._interpreter.arrays[array.result] = data[0, ...]
@@ -52,7 +72,10 @@ class Lockstep:
         (found,) = self._interpreter._values([value], self._scope)
         return np.broadcast_to(found.data, self._count)
 
-    def _block(self, block: Sequence[code.ThreadStatement], active: NDArray[np.bool_]) -> None:
+    def _block(
+        self, block: Sequence[code.ThreadStatement], active: NDArray[np.bool_]
+    ) -> Iterator[str]:
+        """Yields the place where it waits, for as long as it must."""
         for statement in block if active.any() else ():
             match statement:
                 case code.Load(variable, access):
@@ -63,18 +86,32 @@ class Lockstep:
                     self._write(statement, active)
                 case code.Branch(condition, body, otherwise):
                     holds = self._each(condition)
-                    self._block(body, active & holds)
-                    self._block(otherwise, active & ~holds)
+                    yield from self._block(body, active & holds)
+                    yield from self._block(otherwise, active & ~holds)
                 case code.ForRange(variable, body):
                     index, stop = map(self._each, variable._bounds)
                     while (running := active & (index < stop)).any():
                         self._scope[variable], index = Value(index), index + 1
-                        self._block(body, running)
+                        yield from self._block(body, running)
                 case code.RepeatUntil(body, until):
                     running = active
                     while running.any():
-                        self._block(body, running)
+                        yield from self._block(body, running)
                         running = running & ~self._memory[until]
+                case code.ThreadBarrier(location):
+                    yield from self._barrier(location, active)
+                case code.Instruction():
+                    while not self._hopper.runs(statement, active):
+                        yield statement.location
+            self._steps += 1
+
+    def _barrier(self, location: str, active: NDArray[np.bool_]) -> Iterator[str]:
+        passed = self._barriers_passed
+        passed += active
+        self._steps += 1
+        by_block = passed.reshape(-1, math.prod(self._kernel.block_shape))
+        while (by_block.min(axis=1)[self._owners["shared"]] < passed)[active].any():
+            yield location
 
     def _where(self, access: code.Access, active: NDArray[np.bool_]) -> tuple[Any, ...]:
         array, indices = access.array, [self._each(x)[active] for x in access.indices]

@@ -22,6 +22,8 @@ class Launchable(NamedTuple):
     buffer_count: int
     word_count: int
     checked: bool
+    dynamic_shared_bytes: int
+    tensor_maps: int
 
 
 class DeviceCode(NamedTuple):
@@ -95,10 +97,7 @@ class CSource:
         constants, images, source = symbols = self.embed_data(kernel)
         device_code = "0"
         if (code := kernel.device_code) and source:
-            functions = (
-                braced([braced(f.threads), f.buffer_count, f.word_count, int(f.checked)])
-                for f in code.functions
-            )
+            functions = (braced([braced(f.threads), *map(int, f[1:])]) for f in code.functions)
             parts = [string(code.kind), _blobs(images, code.images), source]
             parts += [str(len(code.images)), str(len(code.functions))]
             parts.append(array("tvf_device_function", functions))
@@ -158,7 +157,8 @@ def build_facts(kernel: Description, symbols: Symbols, addresses: list[str]) -> 
             "images": blobs(symbols.images, kernel.device_code.images),
             "functions": [
                 {"threads": threads, "buffers": buffers, "words": words, "checked": checked}
-                for threads, buffers, words, checked in kernel.device_code.functions
+                | ({"dynamic_shared_bytes": shared, "tensor_maps": maps} if shared else {})
+                for threads, buffers, words, checked, shared, maps in kernel.device_code.functions
             ],
         }
 

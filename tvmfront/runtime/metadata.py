@@ -1,7 +1,8 @@
 """The metadata inside an exported library, which is read without running anything.
 
 It is a line with the format's number and a SHA-256, then JSON, then a zero byte. Every later
-version must read format 1, so add keys freely, and take a new number for any other change.
+version must read every format, so take a new number for a change that an old reader cannot ignore.
+Format 2 adds sm_90a, dynamic shared memory and tensor maps. A library without those has format 1.
 
 The digest of a shared library covers the sections that are loaded, so that it survives `strip`.
 That of an archive or a WebAssembly module covers the whole file.
@@ -21,7 +22,7 @@ from ..base.errors import BuildError, LoadError, describe
 
 Metadata: TypeAlias = dict[str, Any]
 
-FORMAT = 1
+FORMAT = 2
 _HEADING = re.compile(rb"\x89tvmfront library ([0-9]{1,9}) ")
 _DIGEST_LENGTH = 64
 _ELF = b"\x7fELF"
@@ -32,7 +33,14 @@ _SECTION_IS_LOADED, _SECTION_HAS_NO_BYTES = 2, 8
 def unsealed(metadata: Metadata) -> bytes:
     """To be linked into the library, ahead of all other data."""
     text = json.dumps(metadata, separators=(",", ":"))
-    return b"\x89" + f"tvmfront library {FORMAT} {'0' * _DIGEST_LENGTH}\n{text}\0".encode()
+    number = max(_format_of(x) for kernel in metadata["kernels"] for x in kernel["builds"])
+    return b"\x89" + f"tvmfront library {number} {'0' * _DIGEST_LENGTH}\n{text}\0".encode()
+
+
+def _format_of(build: Metadata) -> int:
+    functions = build["device_code"]["functions"] if build["device_code"] else []
+    is_dynamic = any("dynamic_shared_bytes" in each for each in functions)
+    return 2 if is_dynamic or build["needs"]["arch"] == "sm_90a" else 1
 
 
 def sealed(library: bytes) -> bytes:

@@ -1,5 +1,19 @@
 """Thread-level GPU kernels: a Python function says what one thread does."""
 
+from .hopper import (
+    accumulator,
+    async_fence,
+    claim_registers,
+    mbarrier,
+    release_registers,
+    tma_load,
+    tma_store,
+    tma_wait,
+    wgmma,
+    wgmma_commit,
+    wgmma_fence,
+    wgmma_wait,
+)
 from .launching import ThreadFunction, kernel, output
 from .recording import (
     atomic_add,
@@ -16,16 +30,28 @@ from .recording import (
 
 __all__ = [
     "ThreadFunction",
+    "accumulator",
+    "async_fence",
     "atomic_add",
     "atomic_max",
     "atomic_min",
     "barrier",
     "block_dim",
     "block_idx",
+    "claim_registers",
     "grid_dim",
     "kernel",
     "local",
+    "mbarrier",
     "output",
+    "release_registers",
     "shared",
     "thread_idx",
+    "tma_load",
+    "tma_store",
+    "tma_wait",
+    "wgmma",
+    "wgmma_commit",
+    "wgmma_fence",
+    "wgmma_wait",
 ]

@@ -26,7 +26,7 @@ from ..runtime import devices
 from ..runtime.device_arrays import DeviceArray
 from ..runtime.kernel import Kernel
 from ..scheduling.variants import Recipe
-from . import checking, recording, translating
+from . import checking, hopper, recording, translating
 
 _MOST_KERNELS = 256
 
@@ -128,6 +128,7 @@ class ThreadFunction:
         token = recording.recorder.set(recorder)
         try:
             translating.Translator(self._function, arguments, recorder).block(self._tree.body)
+            body[:0] = hopper.preamble()
         finally:
             recording.recorder.reset(token)
         extents = [as_index(each, "a grid's extent") for each in grid]

@@ -29,6 +29,8 @@ class Recorder:
         # Where the next statement goes.
         self.out: list[code.ThreadStatement] = []
         self._count = 0
+        # Each array of mbarriers, with the arrivals that end a phase.
+        self.mbarriers: dict[code.ThreadArray, int] = {}
 
     def add(self, statement: code.ThreadStatement) -> None:
         self._count += 1
@@ -53,7 +55,7 @@ class Recorder:
     ) -> Variable:
         variable = Variable(Op.LOCAL, array.name, array.dtype)
         variable._weak = weak
-        self.add(code.Load(variable, self._access(array, indices)))
+        self.add(code.Load(variable, self.access(array, indices)))
         return variable
 
     def write(
@@ -65,7 +67,7 @@ class Recorder:
     ) -> Variable | None:
         stored = self.pure(convert(as_expr(value), array.dtype))
         previous = Variable(Op.LOCAL, array.name, array.dtype) if atomic else None
-        self.add(code.Write(self._access(array, indices), stored, atomic, previous))
+        self.add(code.Write(self.access(array, indices), stored, atomic, previous))
         return previous
 
     def pure(self, root: Expr) -> Expr:
@@ -85,14 +87,14 @@ class Recorder:
                 done[node] = Expr(node._op, node.dtype, args, node._attr, node._weak)
         return held(done[root])
 
-    def _access(self, array: code.ThreadArray, indices: Sequence[Expr]) -> code.Access:
+    def access(self, array: code.ThreadArray, indices: Sequence[Expr]) -> code.Access:
         return code.Access(array, tuple(map(self.pure, indices)), user_location())
 
 
 recorder: contextvars.ContextVar[Recorder | None] = contextvars.ContextVar("recorder", default=None)
 
 
-def _current(what: str) -> Recorder:
+def current_recorder(what: str) -> Recorder:
     if (found := recorder.get()) is None:
         raise DefinitionError(f"{what} is for use inside a function under @threads.kernel")
     return found
@@ -106,7 +108,7 @@ def _indices(name: str, extents: Sequence[Expr | int]) -> list[Variable]:
 
 
 def _along(n: int) -> Any:
-    return property(lambda self: getattr(_current(self._name), self._member)[n])
+    return property(lambda self: getattr(current_recorder(self._name), self._member)[n])
 
 
 class _Dimensions:
@@ -124,19 +126,22 @@ block_dim, grid_dim = _Dimensions("block_dim", "block"), _Dimensions("grid_dim",
 
 
 class ArrayProxy:
-    """Inside a kernel: an argument, or shared or local memory. Index it one element at a time."""
+    """Inside a kernel: an argument, or shared or local memory. Index it one element at a time.
 
-    def __init__(self, array: code.ThreadArray) -> None:
-        self._array = array
+    Fewer indices give a part of a shared array, whose `leading` indices are then fixed.
+    """
+
+    def __init__(self, array: code.ThreadArray, leading: Sequence[Expr] = ()) -> None:
+        self._array, self._leading = array, tuple(leading)
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        dims = (dim._args[0] for dim in self._array.shape)
+        dims = (dim._args[0] for dim in self._array.shape[len(self._leading) :])
         return tuple(dim._attr if dim._op is Op.CONST else tracer.handle(dim) for dim in dims)
 
     @property
     def ndim(self) -> int:
-        return len(self._array.shape)
+        return len(self._array.shape) - len(self._leading)
 
     @property
     def size(self) -> Any:
@@ -146,24 +151,38 @@ class ArrayProxy:
     def dtype(self) -> str:
         return dtypes.PUBLIC[self._array.dtype]
 
+    @property
+    def nbytes(self) -> Any:
+        return self.size * dtypes.itemsize(self._array.dtype)
+
+    @property
+    def T(self) -> Transposed:
+        return Transposed(self)
+
     def __getitem__(self, key: object) -> Any:
+        count = len(key) if isinstance(key, tuple) else 1
+        if self._array.scope == "shared" and count < self.ndim:
+            return ArrayProxy(self._array, self._indices(key, count))
         return self._recorder().load(self._array, self._indices(key))
 
     def __setitem__(self, key: object, value: object) -> None:
         self._recorder().write(self._array, self._indices(key), value)
 
     def _recorder(self) -> Recorder:
-        if self._array not in (current := _current(repr(self))).memory:
+        if self._array not in (current := current_recorder(repr(self))).memory:
             raise DefinitionError(f"{self} belongs to another kernel")
         return current
 
-    def _indices(self, key: object) -> list[Expr]:
+    def _indices(self, key: object, count: int | None = None) -> list[Expr]:
         given = key if isinstance(key, tuple) else (key,)
-        if len(given) != self.ndim or any(isinstance(x, slice) or x is ... for x in given):
+        if len(given) != (count or self.ndim) or any(
+            isinstance(x, slice) or x is ... for x in given
+        ):
             raise DefinitionError(f"{self} takes {self.ndim} indices, each one integer")
         indices = [as_index(x, f"an index of {self._array.name}") for x in given]
-        pairs = zip(indices, self.shape, strict=True)
-        return [x + extent if x._op is Op.CONST and x._attr < 0 else x for x, extent in pairs]
+        pairs = zip(indices, self.shape, strict=False)
+        own = [x + extent if x._op is Op.CONST and x._attr < 0 else x for x, extent in pairs]
+        return [*self._leading, *own]
 
     def _as_expr(self, *_: object, **__: object) -> NoReturn:
         raise DefinitionError(f"{self} is a whole array, and a thread uses one element at a time")
@@ -175,17 +194,42 @@ class ArrayProxy:
         return f"<array {self._array.name}: {self.dtype} {shape_text(self.shape)}>"
 
 
+class Transposed:
+    """`tile.T`, which only `wgmma` takes."""
+
+    def __init__(self, tile: ArrayProxy) -> None:
+        self.T = tile
+
+    def _as_expr(self, *_: object) -> NoReturn:
+        raise DefinitionError(f"only wgmma takes the transpose of {self.T}; swap the indices")
+
+    __getitem__ = __setitem__ = _as_expr
+
+
 def _allocate(what: str, shape: object, dtype: object, scope: str) -> ArrayProxy:
-    current = _current(f"threads.{what}")
+    current = current_recorder(f"threads.{what}")
     dims = [shapes.integer(x, f"a dimension of a {what} array") for x in as_tuple(shape)]
     if math.prod(dims) > _MOST_ELEMENTS:
         raise DefinitionError(f"a {what} array is limited to 2**24 elements, not {tuple(dims)}")
     return ArrayProxy(current.array(what, checked_shape(dims, what), dtypes.parse(dtype), scope))
 
 
-def shared(shape: Any, dtype: object = "float32") -> ArrayProxy:
-    """An array of a constant shape for the block's threads. It starts with no particular values."""
-    return _allocate("shared", shape, dtype, "shared")
+def shared(shape: Any, dtype: object = "float32", swizzle: int = 0) -> ArrayProxy:
+    """An array of a constant shape for the block's threads. It starts with no particular values.
+
+    A `swizzle` of 32, 64 or 128 bytes lays it out as `wgmma` needs. Its indices stay the same.
+    """
+    made = _allocate("shared", shape, dtype, "shared")
+    if (span := shapes.integer(swizzle, "swizzle")) not in (0, 32, 64, 128):
+        raise DefinitionError(f"swizzle is 0, 32, 64 or 128 bytes, not {span}")
+    width = span // dtypes.itemsize(made._array.dtype)
+    if span and (made.ndim < 2 or made.shape[-2] % 8 or made.shape[-1] % width):
+        raise DefinitionError(
+            f"with swizzle={span}, the last two dimensions of a {made.dtype} array are multiples "
+            f"of 8 and of {width}, and its shape is {made.shape}"
+        )
+    made._array.swizzle = span
+    return made
 
 
 def local(shape: Any, dtype: object = "float32") -> ArrayProxy:
@@ -195,7 +239,7 @@ def local(shape: Any, dtype: object = "float32") -> ArrayProxy:
 
 def barrier() -> None:
     """Waits for all the block's threads, and makes their writes visible to each other."""
-    _current("threads.barrier").add(code.ThreadBarrier(user_location()))
+    current_recorder("threads.barrier").add(code.ThreadBarrier(user_location()))
 
 
 def _atomic(op: str, array: ArrayProxy, index: object, value: object) -> Any:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from ...analysis.algebra import ReadRewriter, Substitution, product, quotient
+from ...analysis.algebra import ReadRewriter, Rewriter, Substitution, product, quotient
 from ...analysis.definition import Field
-from ...analysis.term import TRUE, Term, combination, factors, linear
+from ...analysis.term import TRUE, Term, combination, factors, linear, make
 from ...ast.table import Op
+from ...base import dtypes
 from ...base.graph import postorder
 from ...planning.homes import Homes
 from ...planning.plan import Plan
@@ -108,13 +109,15 @@ def _buffers_in(block: Block) -> list[Buffer]:
 def at_home(block: Block, homes: Mapping[Buffer, tuple[Buffer, Term]]) -> Block:
     """With each of those buffers as the part of another that starts at an offset."""
 
-    def moved(load: Term) -> Term:
-        if load.attr not in homes:
-            return load
-        home, start = homes[load.attr]
-        return home.at(start + load.args[1], load.args[0])
+    def moved(term: Term) -> Term:
+        if term.op not in (Op.LOAD, Op.ADDRESS) or term.attr not in homes:
+            return term
+        home, start = homes[term.attr]
+        if term.op is Op.ADDRESS:
+            return make(Op.ADDRESS, "int64", attr=home) + start * dtypes.itemsize(home.dtype)
+        return home.at(start + term.args[1], term.args[0])
 
-    return rewrite_terms(block, ReadRewriter(moved)) if homes else block
+    return rewrite_terms(block, Rewriter(moved, lambda _: True)) if homes else block
 
 
 def flat_offset(position: Sequence[Term], strides: Sequence[Term]) -> Term:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from ...analysis.algebra import below, bits_as, both, greatest, negate, nonneg, product
+from ...analysis.algebra import below, bits_as, both, greatest, negate, nonneg, product, select
 from ...analysis.definition import Check, Definition, Span
 from ...analysis.fusable import FusableMarker, only_added, products
 from ...analysis.scope import Scope
@@ -20,8 +20,9 @@ from ...base.target import Target
 from ...planning.launches import padded_bytes
 from ...planning.plan import Plan
 from .. import ir
+from . import hopper
 from .frame import dense_strides
-from .gpu_nests import flat_grid
+from .gpu_nests import flat_grid, flat_thread
 from .memory import Buffers, flat_offset
 from .nests import over_ranges
 
@@ -30,7 +31,8 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Blo
     assert definition.call is not None
     kernel, first_site, _ = definition.call
     assert isinstance(kernel, code.ThreadKernel)
-    _check_fits(kernel, plan.target)
+    alignments = _alignments(kernel)
+    _check_fits(kernel, plan.target, alignments)
     scope = Scope(plan.program, {})
     writer = _ThreadWriter(kernel, first_site)
     initial, results = iter(definition.values), iter(definition.fields)
@@ -40,7 +42,10 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Blo
         source = None if array.initial is None else memory.buffer(next(initial).attr)
         held = writer.held(array)
         if array.scope != "global":
-            writer.buffers[array] = writer.allocate(array.name, held, array.scope, shape)
+            alignment = alignments.get(array, 0)
+            room = [const(_room(array, alignment) // dtypes.itemsize(held))] if alignment else shape
+            writer.buffers[array] = writer.allocate(array.name, held, array.scope, room)
+            writer.buffers[array].alignment = alignment
         elif array.result is None:
             assert source is not None
             writer.buffers[array] = source
@@ -60,30 +65,52 @@ def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Blo
         scope.variables[variable], scope.facts = var, scope.facts.looping(var, extent)
         plan.program.indices.declare_loop(var, ZERO, extent)
     threads = tuple(scope.bind(variable).var for variable in kernel.threads)
+    writer.thread = flat_thread(threads)[0]
     body = writer.block(kernel.body, scope)
     added = only_added(ir.all_terms(body), ())
     body = ir.rewrite_terms(body, FusableMarker(x for x in products(added) if added[x]))
     body = (*writer.allocations, *body)
     grid = ir.Grid(kernel.name, tuple(blocks), tuple(extents), threads, body, explicit=True)
-    return (*host, ir.If(both(*(below(0, extent) for extent in extents)), (grid,)))
+    maps = writer.tensor_maps.values()
+    launch = ir.scoped([each.allocation for each in maps], [*(each.fill for each in maps), grid])
+    return (*host, ir.If(both(*(below(0, extent) for extent in extents)), launch))
 
 
-def _check_fits(kernel: code.ThreadKernel, target: Target) -> None:
+def _alignments(kernel: code.ThreadKernel) -> dict[code.ThreadArray, int]:
+    """Of the shared arrays that Hopper's instructions use."""
+    found: dict[code.ThreadArray, int] = {}
+    for name, _, accesses, *_ in kernel.instructions():
+        tiles = {"wgmma": accesses[1:], "tma_load": accesses[:1], "tma_store": accesses[:1]}
+        found |= {x.array: hopper.alignment(x.array.swizzle) for x in tiles.get(name, ())}
+        found |= {x.array: hopper.PIECE_BYTES for x in accesses if name == "start_mbarriers"}
+    return found
+
+
+def _room(array: code.ThreadArray, alignment: int) -> int:
+    """In bytes."""
+    size = padded_bytes(math.prod(dim._args[0]._attr for dim in array.shape), array.dtype)
+    return size + -size % max(alignment, 1)
+
+
+def _check_fits(
+    kernel: code.ThreadKernel, target: Target, alignments: Mapping[code.ThreadArray, int]
+) -> None:
     name, shape = f"{kernel.name} (launched at {kernel.location})", kernel.block_shape
     if target.kind == "cpu":
         raise BuildError(
             f"{name} is a thread kernel, which needs a GPU; tv.evaluate runs it slowly"
+        )
+    if kernel.instructions() and not target._is_hopper:
+        raise BuildError(
+            f"{name} uses mbarriers, TMA or wgmma, which need sm_90a, an H100 or H200; this is "
+            f"{target.arch}. tv.evaluate runs it slowly"
         )
     if math.prod(shape) > target.max_threads or any(map(int.__gt__, shape, target.max_block)):
         raise BuildError(
             f"{name} has blocks of {shape} threads, and the device allows {target.max_threads} in "
             f"all, within {target.max_block}"
         )
-    sizes = [
-        padded_bytes(math.prod(dim._args[0]._attr for dim in x.shape), x.dtype)
-        for x in kernel.memory
-        if x.scope == "shared"
-    ]
+    sizes = [_room(x, alignments.get(x, 0)) for x in kernel.memory if x.scope == "shared"]
     if sum(sizes) > target.shared_bytes:
         raise BuildError(
             f"{name} needs {sum(sizes)} bytes of shared memory ({listing(sizes)}), and the device "
@@ -96,6 +123,10 @@ class _ThreadWriter:
         self.buffers: dict[code.ThreadArray, ir.Buffer] = {}
         self.shapes: dict[code.ThreadArray, list[Term]] = {}
         self.allocations: list[ir.Statement] = []
+        self.tensor_maps: dict[object, hopper.TensorMap] = {}
+        self.thread: Term = ZERO
+        # Those that have been cleared, in the blocks around the current statement.
+        self._accumulators: list[hopper.Accumulator] = []
         self._site = first_site
         every = list(code.statements(kernel.body))
         self._atomic = {x.access.array for x in every if isinstance(x, code.Write) and x.atomic}
@@ -117,7 +148,10 @@ class _ThreadWriter:
     ) -> ir.Block:
         scope = _inside(outer)
         scope.facts = scope.facts.assuming(condition)
-        return tuple(x for statement in block for x in self._statement(statement, scope))
+        before = list(self._accumulators)
+        written = tuple(x for statement in block for x in self._statement(statement, scope))
+        self._accumulators = before
+        return written
 
     def _statement(self, statement: code.ThreadStatement, scope: Scope) -> Sequence[ir.Statement]:
         match statement:
@@ -141,10 +175,66 @@ class _ThreadWriter:
                 return over_ranges([each], self.block(body, scope))
             case code.RepeatUntil(body, until):
                 return (ir.DoUntil(self.block(body, scope), self.buffers[until].at(ZERO)),)
+            case code.Instruction(accesses=accesses):
+                found = [self._place(each, scope, as_start=True) for each in accesses]
+                work = self._instruction(statement, [place for _, place in found], scope)
+                return (*(check for checks, _ in found for check in checks), *work)
         return (self._barrier,)
 
-    def _place(self, access: code.Access, scope: Scope) -> tuple[list[Check], Term]:
-        given, shape = scope.translate(access.indices, as_indices=True), self.shapes[access.array]
+    def _instruction(self, given: code.Instruction, places: list[Term], scope: Scope) -> ir.Block:
+        name, _, accesses, _, options = given
+        values = scope.exact(scope.translate(given.values, as_indices=True))
+        match name:
+            case "start_mbarriers":
+                lengths = [product(self.shapes[each.array]).attr for each in accesses]
+                arrays = zip((x.attr for x in places), lengths, options, strict=True)
+                return hopper.start_mbarriers(self.thread, list(arrays))
+            case "arrive":
+                return (hopper.arrive(places[0], *options),)
+            case "wait":
+                return (hopper.wait(places[0], *values),)
+            case "tma_load" | "tma_store":
+                return self._tma(given, places, values, scope)
+            case "clear" | "wgmma":
+                columns = 2 * self.shapes[accesses[0].array][0].attr
+                if (total := hopper.Accumulator(places[0].attr, columns)) not in self._accumulators:
+                    self._accumulators.append(total)
+                if name == "clear":
+                    return total.clear()
+                a, b = (self._tile(accesses[n], places[n], 2) for n in (1, 2))
+                return total.add_product(a, b, (not options[0], bool(options[1])))
+            case "wgmma_fence":
+                return hopper.wgmma_fence(self._accumulators)
+            case "wgmma_wait":
+                return hopper.wgmma_wait(self._accumulators, *options)
+        return (ir.Call(name, (), tuple(map(const, options))),)
+
+    def _tile(self, access: code.Access, start: Term, rank: int) -> hopper.Tile:
+        shape = tuple(extent.attr for extent in self.shapes[access.array][-rank:])
+        return hopper.Tile(start.attr, start.args[1], shape, access.array.swizzle)
+
+    def _tma(
+        self, given: code.Instruction, places: list[Term], corner: list[Term], scope: Scope
+    ) -> ir.Block:
+        name, location, (shared, (array, *_), *_), _, (rank,) = given
+        tile = self._tile(shared, places[0], rank)
+        # That would end the launch, and with it all of the process's work on the GPU.
+        if name == "tma_store" and not all(map(scope.facts.nonneg, corner)):
+            raise BuildError(f"{location}: tma_store's position may be negative; use max(0, ...)")
+        box = (*[1] * (len(corner) - rank), *tile.shape[:-1], tile.width)
+        if (key := (array, box, tile.swizzle)) not in self.tensor_maps:
+            address = make(Op.ADDRESS, "int64", attr=self.buffers[array])
+            self.tensor_maps[key] = hopper.TensorMap.of(address, self.shapes[array], box, tile)
+        if name == "tma_store":
+            return self.tensor_maps[key].store(tile, corner)
+        return self.tensor_maps[key].load(tile, corner, places[2])
+
+    def _place(
+        self, access: code.Access, scope: Scope, as_start: bool = False
+    ) -> tuple[list[Check], Term]:
+        """`as_start` is for an instruction, which takes no mask, and so needs a safe address."""
+        given = scope.translate(access.indices, as_indices=True)
+        array, shape = access.array, self.shapes[access.array][: len(given)]
         indices, checks, mask = scope.exact(given), [], TRUE
         for value, index, extent in zip(given, indices, shape, strict=True):
             inside = scope.facts.simplify(both(nonneg(index), below(index, extent)))
@@ -152,7 +242,13 @@ class _ThreadWriter:
                 checks.append(Check(const(self._site), negate(inside), value, extent))
             self._site, mask = self._site + 1, both(mask, inside)
         offset = flat_offset(indices, dense_strides(shape))
-        return checks, self.buffers[access.array].at(offset, mask)
+        if as_start:
+            return checks, self.buffers[array].at(select(mask, offset, ZERO))
+        if array.swizzle:
+            offset = flat_offset([*indices[:-2], ZERO, ZERO], dense_strides(shape))
+            rows, (row, column) = shape[-2].attr, indices[-2:]
+            offset += hopper.swizzled(row, column, rows, array.swizzle, array.dtype)
+        return checks, self.buffers[array].at(offset, mask)
 
 
 def _inside(outer: Scope) -> Scope:

@@ -70,7 +70,8 @@ def _outlined(grid: ir.Grid, target: Target, number: Term) -> tuple[ir.Block, ir
     body, computed = _with_host_floats((*start, *grid.body), {*positions, *grid.threads})
 
     used = captured(body, (*positions, *grid.threads))
-    buffers = tuple(item for item in used if isinstance(item, ir.Buffer))
+    buffers = tuple(x for x in used if isinstance(x, ir.Buffer) and not x.is_tensor_map)
+    maps = tuple(x for x in used if isinstance(x, ir.Buffer) and x.is_tensor_map)
     values = [item for item in used if isinstance(item, Var)]
     words = tuple(x if x.dtype == "int64" else Var(x.name) for x in values)
     pairs = zip(values, words, strict=True)
@@ -79,10 +80,11 @@ def _outlined(grid: ir.Grid, target: Target, number: Term) -> tuple[ir.Block, ir
         "lavapipe" in target.features and _iterations(body) > _FEW_ITERATIONS
     )
     function = ir.DeviceFunction(
-        grid.name, buffers, words, tuple(positions), grid.threads, (*unpack, *body), checked
+        grid.name, buffers, words, tuple(positions), grid.threads, (*unpack, *body), checked, maps
     )
     addresses = (make(Op.ADDRESS, "int64", attr=x) for x in buffers)
     arguments = [*counts, *addresses, *map(to_word, values)]
+    arguments += [each.at(const(n)) for each in maps for n in range(each.elements)]
     frame = ir.Buffer("frame", "int64")
     host: ir.Block = (
         *computed,

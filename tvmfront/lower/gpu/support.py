@@ -12,10 +12,11 @@ from ...base import dtypes
 from ...base.errors import DeviceError, ScheduleError
 from ...base.target import Target
 from ...planning.launches import padded_bytes
-from ..ir import Allocate, DeviceFunction, Store, all_terms, statements
+from ..ir import Allocate, Buffer, Call, DeviceFunction, Store, all_terms, statements
 
 # GLSL has these exactly. Its other functions are too coarse, so ours work in float64.
 GLSL_FUNCTIONS = (Op.SQRT, Op.FLOOR, Op.CEIL, Op.TRUNC, Op.RINT, Op.COPYSIGN)
+_STATIC_SHARED_BYTES = 48 << 10
 _ONLY_IF_USED = frozenset(("float64", "atomics64", "int8", "int16"))
 
 
@@ -56,12 +57,33 @@ def covering(needs: Sequence[Target]) -> Target:
     )
 
 
-def _shared_bytes(function: DeviceFunction) -> int:
-    return sum(
-        padded_bytes(math.prod(extent.high for extent in each.shape), each.buffer.dtype)
+def shared_arrays(function: DeviceFunction) -> dict[Buffer, int]:
+    """The bytes of each."""
+    return {
+        each.buffer: padded_bytes(math.prod(x.high for x in each.shape), each.buffer.dtype)
         for each in statements(function.body)
         if isinstance(each, Allocate) and each.buffer.scope == "shared"
-    )
+    }
+
+
+def dynamic_shared_memory(
+    function: DeviceFunction, target: Target
+) -> tuple[dict[Buffer, int], int]:
+    """Each shared array's offset, and the bytes in all; or nothing, if they can be declared."""
+    sizes, offsets, end = shared_arrays(function), {}, 0
+    is_plain = sum(sizes.values()) <= _STATIC_SHARED_BYTES and not any(x.alignment for x in sizes)
+    if target.kind != "cuda" or is_plain:
+        return {}, 0
+    calls = (each.function for each in statements(function.body) if isinstance(each, Call))
+    least = 32 if "wmma_store" in calls else 16
+    for buffer in sorted(sizes, key=lambda x: -x.alignment):
+        offsets[buffer] = end + -end % max(buffer.alignment, least)
+        end = offsets[buffer] + sizes[buffer]
+    return offsets, end
+
+
+def _shared_bytes(function: DeviceFunction) -> int:
+    return sum(shared_arrays(function).values())
 
 
 def _features_used(function: DeviceFunction, kind: str) -> Iterator[tuple[str, str, str]]:
