@@ -127,7 +127,9 @@ class Search:
             values = {k: v for k, v in values.items() if k.what != "place" or k.stage < key.stage}
         return self._attempt(reach, {**values, key: value})
 
-    def _attempt(self, reach: list[Stage], values: Mapping[Key, Any], daring: bool = False) -> Attempt:
+    def _attempt(
+        self, reach: list[Stage], values: Mapping[Key, Any], daring: bool = False
+    ) -> Attempt:
         sketch = Sketch(self._model)
         weighing = Weighing(reach, values, self._at_root, Choices(), daring)
         with self._model.trying():
