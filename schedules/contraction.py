@@ -18,11 +18,13 @@ from .choices import Choices
 from .forms import Contraction, contraction_in, with_axes
 from .graph import Graph, count, count_at_most, item_bytes
 from .loops import require, spread, stage_of
-from .packing import Tile, most_rows, pack
+from .packing import Tile, most_rows, pack, possible_vectors, register_tile
 
 _AT_ONCE, _IN_EACH_TASK, _NOT_AT_ALL = "at once", "in each task", "not at all"
 _DEPTH, _WIDEST_BLOCK = 256, 512
 _ROWS_PER_TASK, _ROWS_PER_COPY, _FEWEST_ROWS = 64, 128, 12
+# Tiles for an unknown number of rows should suit a short sentence too.
+_UNKNOWN_ROWS = 32
 _SHORT_WINDOW = 9
 _FEWEST_TASKS = 8
 _REPAYS_SCATTERED_STORES = 256
@@ -112,7 +114,8 @@ def schedule_contraction(
         tiles = [jo, io] if choices.whether(stage, "panel_stays", bool(windows)) else [io, jo]
         terms = [*windows, ki]
     # Rows whose distance is not a constant cost address arithmetic, which copies of the body share.
-    usual = 4 if summary.extents[k] is None else 1
+    is_large = tile.rows * tile.columns > 16 * target.lanes(summary.dtypes[0])
+    usual = 1 if summary.extents[k] is not None else 2 if is_large else 4
     # A short window can be unrolled inside the long loop, where its reads overlap.
     if (
         windows
@@ -248,20 +251,16 @@ def _registers(s: Schedule, form: Contraction, target: Target, choices: Choices)
     """The rows and columns of a tile."""
     stage, summary = form.stage, form.summary
     lanes = target.lanes(summary.dtypes[0])
-    enough = max(-(-min(count(summary, [form.columns]), 64) // lanes), 1)
-    possible, height = [n for n in (1, 2, 3, 4) if n * lanes <= 64], count(summary, [form.rows])
-    usual = min(3 if target.arch == "aarch64" else 2, int(enough))
-    if 0 < height <= _FEWEST_ROWS:  # The registers that more rows would take hold more columns.
-        rows = _even_rows(height, most_rows(usual, target))
-        usual = max(n for n in (usual, *possible) if n <= enough and most_rows(n, target) >= rows)
-    best = (
-        weights.register_tile(form, target)
-        if 0 < weights.weight_bytes(s, form) < math.inf
-        else None
-    )
-    vectors = choices.pick(stage, "vectors", best[1] if best else usual, *possible)
+    height, width = (count(summary, [x]) for x in (form.rows, form.columns))
+    if 0 < weights.weight_bytes(s, form) < math.inf:
+        height = count_at_most(summary, [form.rows])
+    height = _UNKNOWN_ROWS if math.isinf(height) else max(height, 1)
+    # Of an unknown width, a narrow tile wastes less.
+    width = (3 if target.arch == "aarch64" else 2) * lanes if math.isinf(width) else width
+    rows, best = register_tile(height, width, lanes, target)
+    vectors = choices.pick(stage, "vectors", best, *possible_vectors(lanes))
     most = most_rows(vectors, target)
-    rows = best[0] if best and best[1] == vectors else _even_rows(height, most)
+    rows = rows if vectors == best else _even_rows(height, most)
     return choices.pick(stage, "rows", rows, most, 2, 3, 4, 5, 6, 8, 12), vectors * lanes
 
 

@@ -14,6 +14,9 @@ from .loops import in_squares, spread, square_side
 
 # The rows that a packing loop reads at once. More would outnumber the ways of L1.
 _STREAMS = 8
+_MOST_LANES = 64
+# What a step of a tile costs besides its loads and multiplications; and a tile that is masked.
+_LOOP, _MASKED = 3, 1.3
 
 
 class Tile(NamedTuple):
@@ -29,6 +32,28 @@ class Tile(NamedTuple):
 def most_rows(vectors: int, target: Target) -> int:
     """Besides the tile, the registers hold one row of B and two broadcasts of A."""
     return min((target.vector_registers - vectors - 2) // vectors, 8)
+
+
+def possible_vectors(lanes: int) -> list[int]:
+    return [n for n in (1, 2, 3, 4) if n * lanes <= _MOST_LANES]
+
+
+def register_tile(height: float, width: float, lanes: int, target: Target) -> tuple[int, int]:
+    """The rows and vectors that cover the results in the fewest instructions."""
+
+    def instructions(tile: tuple[int, int]) -> float:
+        rows, vectors = tile
+
+        def step(used: float) -> float:
+            return (used + 1) * vectors + used + _LOOP
+
+        whole, rest = divmod(height, rows)
+        panels = width // (vectors * lanes) + _MASKED * bool(width % (vectors * lanes))
+        return panels * (whole * step(rows) + (step(rest) + rows if rest else 0))
+
+    possible = possible_vectors(lanes)
+    tiles = ((rows, n) for n in possible for rows in range(most_rows(n, target), 0, -1))
+    return min(tiles, key=instructions)
 
 
 def pack(

@@ -64,7 +64,10 @@ class Search:
         """Returns the stages of its group. `choices` has the last word."""
         reach = within_reach(self._graph, stage)
         if (values := _remembered.pop(key := self._key(reach), None)) is None:
-            values = self._best(reach).decisions.values
+            # The others follow from their rules, which see what `choices` overrides.
+            values = {
+                k: v for k, v in self._best(reach).decisions.values.items() if k.what in WEIGHED
+            }
         _remembered[key] = values
         if len(_remembered) > _MOST_REMEMBERED:
             _remembered.pop(next(iter(_remembered)), None)

@@ -14,16 +14,11 @@ from ..scheduling.schedule import Schedule
 from .choices import Choices
 from .forms import Contraction
 from .graph import count, count_at_most, item_bytes
-from .packing import Tile, most_rows
+from .packing import Tile
 
 _STREAMED_BYTES, _STRIP_BYTES = 64 << 10, 1 << 20
 _SLICE_BYTES = 48 << 10
 _FEWEST_ROWS, _MOST_ROWS = 48, 64
-# Tiles for an unknown number of rows should suit a short sentence too.
-_UNKNOWN_ROWS = 32
-_MOST_LANES = 64
-# What a step of a tile costs besides its loads and multiplications; and a tile that is masked.
-_LOOP, _MASKED = 3, 1.3
 
 
 def weight_bytes(s: Schedule, form: Contraction) -> float:
@@ -38,27 +33,6 @@ def weight_bytes(s: Schedule, form: Contraction) -> float:
 
 def is_streamed(s: Schedule, form: Contraction) -> bool:
     return _STREAMED_BYTES < weight_bytes(s, form) < math.inf
-
-
-def register_tile(form: Contraction, target: Target) -> tuple[int, int]:
-    """The rows and vectors that cover the results in the fewest instructions."""
-    lanes, summary = target.lanes(form.summary.dtypes[0]), form.summary
-    width, height = (count_at_most(summary, [x]) for x in (form.columns, form.rows))
-    height = _UNKNOWN_ROWS if math.isinf(height) else height
-
-    def instructions(tile: tuple[int, int]) -> float:
-        rows, vectors = tile
-
-        def step(used: float) -> float:
-            return (used + 1) * vectors + used + _LOOP
-
-        whole, rest = divmod(height, rows)
-        panels = width // (vectors * lanes) + _MASKED * bool(width % (vectors * lanes))
-        return panels * (whole * step(rows) + (step(rest) + rows if rest else 0))
-
-    possible = [n for n in (1, 2, 3, 4) if n * lanes <= _MOST_LANES]
-    tiles = ((rows, n) for n in possible for rows in range(most_rows(n, target), 0, -1))
-    return min(tiles, key=instructions)
 
 
 def streamed_tile(

@@ -217,9 +217,7 @@ class FunctionWriter(Expressions):
             counted = 0 if size <= 2048 and (buffer.accumulator or size <= 256) else size
             if size <= _LARGEST_ON_STACK and self._stack_bytes + counted <= _STACK_PER_FUNCTION:
                 self._stack_bytes += counted
-                self.buffers[buffer] = new_buffer(dtype, elements, 16)
-                self.code.append(tirx.AllocBuffer(self.buffers[buffer]))
-                return
+                return self._on_stack(buffer, elements, aligned=size > 2048)
         # In floats, so that an absurd size fails to allocate rather than wraps.
         total = prim.FloatImm("float64", dtypes.itemsize(dtype))
         for extent in self.evaluate(shape):
@@ -230,6 +228,17 @@ class FunctionWriter(Expressions):
         address = self._workspace[buffer] = self.named(address, "int64")
         self._return_if(prim.EQ(address, integer(0)), [])
         self._declare(buffer, reinterpret(_pointer(dtype), address))
+
+    def _on_stack(self, buffer: loops.Buffer, elements: int, aligned: bool) -> None:
+        """TVM aligns to 16 bytes at most, where a wide vector would lie across two cache lines."""
+        dtype = storage_type(buffer.dtype)
+        item = dtypes.itemsize(dtype)
+        whole = self.buffers[buffer] = new_buffer(dtype, elements + aligned * 64 // item, 16)
+        self.code.append(tirx.AllocBuffer(whole))
+        if aligned:
+            start = reinterpret("int64", address_of(whole, integer(0)))
+            gap = prim.BitwiseAnd(prim.Sub(integer(0), start), integer(63))
+            self._declare(buffer, address_of(whole, prim.Div(gap, integer(item))))
 
     def _store(self, store: loops.Store) -> None:
         forms, terms = list(map(_adjacent, store.places)), _evaluated(store)
