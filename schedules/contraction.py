@@ -307,7 +307,7 @@ def _in_tasks(form: Contraction, most: Tile, choices: Choices) -> Tile:
     if 0 < blocks < _FEWEST_TASKS and across < math.inf:
         width = min(width, max(math.ceil(across / math.ceil(_FEWEST_TASKS / blocks)), 1))
     width = choices.size(form.stage, "width", width) * most.columns
-    return most._replace(panels=choices.size(form.stage, "panels", most.panels), width=width)
+    return Tile(*most[:3], choices.size(form.stage, "panels", most.panels), width)
 
 
 def _blocks_of_rows(form: Contraction, height: int) -> float:

@@ -116,7 +116,8 @@ def test_only_public_names_are_used():
     # None of these can see into a schedule or change one.
     for_annotations = {"Read", "StageLike", "Summary", "TargetLike"}
     cost_model = {"Model", "Site", "Sketch"}
-    assert used == for_annotations | cost_model | {"describe", "listing", "dtypes", "resolve"}
+    tables = {"dtypes", "INSTRUCTIONS", "MATRIX_SIDE", "MATRIX_TILE"}
+    assert used == for_annotations | cost_model | tables | {"describe", "listing", "resolve"}
 
 
 @pytest.mark.parametrize(
