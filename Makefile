@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo check test lint bench bench-programs bench-more bench-tuning fuzz clean
+.PHONY: demo check test lint bench bench-programs bench-more bench-tuning fuzz wheel clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -34,6 +34,7 @@ bench-more: .venv/has-bench
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/builds.py
 	$(BIN)/python benchmarks/growth.py
+	$(BIN)/python benchmarks/linking.py
 	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/tiles.py
 	$(BIN)/python benchmarks/library.py
@@ -49,6 +50,18 @@ DEVICE ?= cpu
 MODE ?= directives
 fuzz: .venv/has-test
 	cd tests && ../$(BIN)/python -m fuzz --cases $(CASES) --device $(DEVICE) --mode $(MODE)
+
+# Zig links against an old glibc, so the wheel needs no container to be manylinux.
+ARCH := $(shell uname -m)
+ZIG := python-zig cc --target=$(ARCH)-linux-gnu.2.28
+wheel: export PATH := $(CURDIR)/build/release/bin:$(PATH)
+wheel:
+	rm -rf build/release
+	$(PYTHON) -m venv build/release
+	build/release/bin/pip install --quiet auditwheel build patchelf 'ziglang>=0.17,<0.18'
+	CC='$(ZIG)' LDSHARED='$(ZIG) -shared -s' pyproject-build --outdir build/release/dist
+	build/release/bin/auditwheel repair --plat manylinux_2_28_$(ARCH) --only-plat -w dist build/release/dist/*.whl
+	cp build/release/dist/*.tar.gz dist
 
 clean:
 	rm -rf .venv build dist *.egg-info tvmfront/*.so

@@ -210,7 +210,7 @@ cdef class Library:
     cdef void *vectorcall_slot
     cdef void *library
     cdef const tvf_kernel *kernel
-    cdef Exported exported  # Owns `kernel`, for a library from tv.load.
+    cdef Exported exported  # Owns `kernel`.
     cdef int64_t frame_words
     cdef int input_count, output_count
     cdef tvf_kernel with_constants  # The library's own, but for those.
@@ -227,17 +227,14 @@ cdef class Library:
         use_vectorcall(self, <PyTypeObject *>Library, &self.vectorcall_slot, <void *>vectorcall)
         self.devices = self.modules = ()
 
-    def __init__(self, str path, list constants, Exported exported):
+    def __init__(self, str path, list constants, Exported exported not None):
         if self.library:
             raise LoadError("this kernel is loaded already")
         self.library = dlopen(path.encode(), RTLD_NOW | RTLD_LOCAL)
         if not self.library:
             raise LoadError(f"cannot load the kernel: {dlerror().decode(errors='replace')}")
-        cdef const tvf_kernel *kernel = <const tvf_kernel *>dlsym(self.library, "tvf_the_kernel")
-        if exported is not None:
-            self.exported, kernel = exported, exported.find_in(self.library)
-        if not kernel or kernel.abi_version != TVF_ABI_VERSION:
-            raise LoadError("the library is not a kernel for this version of tvmfront")
+        self.exported = exported
+        cdef const tvf_kernel *kernel = exported.find_in(self.library)
         numbers = range(kernel.parameter_count)
         self.names = tuple([kernel.parameters[n].name.decode() for n in numbers])
         self.types = tuple([dtypes.NAMES[kernel.parameters[n].dtype] for n in numbers])

@@ -1,4 +1,4 @@
-# Puts together a `tvf_kernel` from an exported library's metadata and its table of addresses. The
+# Puts together a `tvf_kernel` from a library's metadata and its table of addresses. An exported
 # library has one of its own, but laid out for whichever version exported it.
 
 cdef dict ROLES = {"input": TVF_INPUT, "scalar": TVF_SCALAR, "output": TVF_OUTPUT}

@@ -162,8 +162,12 @@ def test_the_readme_runs_from_an_installed_package(route, tmp_path):
 
     # -S keeps the checkout's editable install out; the dependencies are added by path.
     paths = [str(site), sysconfig.get_path("purelib")]
-    readme = "".join(code for code, _ in snippets(ROOT / "README.md"))
-    code = f"import sys; sys.path[:0] = {paths}\n{readme}\nprint(tv.__file__)"
+    python = "env", f"PYTHONPATH={':'.join(paths)}", sys.executable, "-S"
+    if route == "wheel":
+        printed = run(*python, ROOT / "tests/manual/new_user.py", "vulkan")
+        assert Path(printed.splitlines()[-1]).is_relative_to(site)
     # Exporting compiles the installed sources of the runtime, and Vulkan's header.
-    code += "\ntv.export((C, [A, B]), 'libk.so', 'vulkan'); assert tv.load('libk.so')(a, b).any()"
-    assert Path(run(sys.executable, "-S", "-c", code).splitlines()[-1]).is_relative_to(site)
+    code = """import tvmfront as tv
+tv.export((tv.arange(3), []), "libk.so", "vulkan")
+print(tv.load("libk.so")(), tv.__file__)"""
+    assert run(*python, "-c", code).startswith(f"[0 1 2] {site}")

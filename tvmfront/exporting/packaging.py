@@ -102,10 +102,10 @@ def _shared(contents: Contents, tools: Compiler, link: _Link) -> None:
     folder, objects, visible, file_name = link
     script = "{ global: " + "".join(f'"{name}"; ' for name in visible) + "local: *; };"
     write_files(folder, {"symbols": script.encode()})
-    flags = ["-shared", "-static-libgcc", "-Xlinker", f"-soname={file_name}"]
-    flags.append("-Wl,--version-script=symbols,--gc-sections,--as-needed,-S,-z,noexecstack,-z,defs")
+    flags = ["-static-libgcc", "-Xlinker", f"-soname={file_name}"]
+    flags.append("-Wl,--version-script=symbols,--gc-sections,--as-needed")
     libraries = [*custom_code.libraries(contents.units), "-lm", "-pthread", "-ldl"]
-    tools.run([*flags, "-o", "result", *objects, *libraries], folder, f"link {file_name}")
+    tools.link_shared([*flags, *objects, *libraries], folder, file_name)
 
 
 def _wasm(contents: Contents, tools: Compiler, link: _Link) -> None:

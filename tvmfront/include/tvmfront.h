@@ -99,7 +99,7 @@ typedef struct {
     const tvf_device_function *functions;
 } tvf_device_code;
 
-/* A compiled library exports one of these, as `tvf_the_kernel`. */
+/* Made from metadata when Python loads a library. An exported one also has its own, for C. */
 typedef struct {
     int64_t abi_version;
     const char *name;

@@ -15,17 +15,18 @@ from ..ast.procedures import CFunction, CParameter, CustomStage, require_closed
 from ..ast.tensor import Tensor, checked_shape, constant, placeholder, require_no_elements
 from ..base import dtypes, trees
 from ..base.errors import DefinitionError, describe
-from ..runtime import c_compilers
 from . import shapes
 from .elementwise import as_tensor
 
 
 def own_c_function(file: str, function: str, **macros: object) -> CFunction:
     """From a file in this folder. With no compiler, its stage runs its definition instead."""
+    from ..runtime import c_compilers  # It takes milliseconds, which most processes can save.
+
     if c_compilers.for_this_cpu().exists():
         return _from_file(file, function, **macros)
     warnings.warn(
-        "without a C compiler, sorts and Fourier transforms are slow on a CPU; "
+        "without a C compiler, sorts and Fourier transforms are slower on a CPU; "
         + c_compilers.EXTRA,
         stacklevel=1,
     )

@@ -13,15 +13,27 @@ import shutil
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from .. import system
 from ..base.errors import BuildError
 from ..base.target import Target
-from .tools import run_tool
+from .tools import run_tool, write_files
 
 EXTRA = "pip install 'tvmfront[compiler]'"
 _FPUS = {"cortex-m4": "fpv4-sp-d16", "cortex-m7": "fpv5-sp-d16", "cortex-m33": "fpv5-sp-d16"}
 _DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
-# The oldest that TVM's wheel supports.
-_GLIBC = "2.27"
+# The oldest that the wheels support.
+_GLIBC = "2.28"
+# Zig leaves these out of a shared library, whose handlers for fork and exit would then outlive it.
+_FINALIZER = b"""
+__attribute__((visibility("hidden"))) void *__dso_handle = &__dso_handle;
+void __cxa_finalize(void *);
+__attribute__((destructor)) static void finalize(void) { __cxa_finalize(__dso_handle); }
+typedef void handler(void);
+int __register_atfork(handler *, handler *, handler *, void *);
+__attribute__((visibility("hidden"))) int pthread_atfork(handler *a, handler *b, handler *c) {
+    return __register_atfork(a, b, c, __dso_handle);
+}
+"""
 
 
 class Compiler(NamedTuple):
@@ -34,6 +46,14 @@ class Compiler(NamedTuple):
     def run(self, arguments: Sequence[str], folder: str, purpose: str) -> str:
         command = [*self.flags, *arguments]
         return run_tool(self.command, command, folder, purpose, self.how_to_install)
+
+    def link_shared(self, arguments: Sequence[str], folder: str, name: str) -> None:
+        """Writes the file `result`."""
+        if self.zig:
+            write_files(folder, {"finalizer.c": _FINALIZER})
+            self.run(["-O2", "-c", "finalizer.c"], folder, f"link {name}")
+            arguments = ["finalizer.o", *arguments]
+        self.run([*system.SHARED_LIBRARY_FLAGS, "-o", "result", *arguments], folder, f"link {name}")
 
     def run_sibling(self, tool: str, arguments: Sequence[str], folder: str) -> None:
         """Runs the `ar` or `objcopy` that goes with the compiler."""
@@ -58,31 +78,36 @@ def for_this_cpu() -> Compiler:
 
 def for_machine(machine: Target, named: str | None) -> Compiler:
     arch = machine.arch
-    if arch.startswith("cortex-m"):
-        hard = ["-mfloat-abi=hard", f"-mfpu={_FPUS.get(arch)}"]
-        flags = [f"-mcpu={arch}", "-mthumb", *(hard if machine.features else ["-mfloat-abi=soft"])]
-        cure = "apt install gcc-arm-none-eabi, or name one in compiler="
-        return Compiler(named or "arm-none-eabi-gcc", flags, cure)
-    if arch == "wasm32":
-        usual, flags = "clang", ["--target=wasm32-wasi"]
-        zig_flags = flags
-        cure = f'{EXTRA} and pass compiler="zig", or apt install clang lld wasi-libc '
-        cure += "libclang-rt-dev-wasm32"
-    else:
-        # The runtime must run on any CPU, whatever the compiler takes for granted.
-        flags = ["-fPIC", "-march=x86-64" if arch == "x86_64" else "-march=armv8-a"]
-        zig_flags = ["-fPIC", f"--target={arch}-linux-gnu.{_GLIBC}", "-mcpu=baseline"]
-        usual = f"{arch}-linux-gnu-gcc"
-        cure = f"{EXTRA}, or apt install gcc-{arch.replace('_', '-')}-linux-gnu "
-        cure += f"libc6-dev-{_DEBIAN_NAMES[arch]}-cross, or name one in compiler="
-        if arch == Target.host().arch:
-            usual, named = "cc", named or os.environ.get("CC")
-            cure = f"{EXTRA}, or install gcc or clang, or name one in CC"
+    if not machine._runs_linux:
+        return _for_no_system(machine, named)
+    usual = f"{arch}-linux-gnu-gcc"
+    packages = f"gcc-{arch.replace('_', '-')}-linux-gnu libc6-dev-{_DEBIAN_NAMES[arch]}-cross"
+    cure = f"{EXTRA}, or apt install {packages}, or name one in compiler="
+    if arch == Target.host().arch:
+        usual, named = "cc", named or os.environ.get("CC")
+        cure = f"{EXTRA}, or install gcc or clang, or name one in CC"
+    # The runtime must run on any CPU, whatever the compiler takes for granted.
     if (named == "zig" or not (named or shutil.which(usual))) and (zig := _zig()):
-        return Compiler(shlex.join([zig, "cc"]), zig_flags, cure, zig)
+        flags = ["-fPIC", f"--target={arch}-linux-gnu.{_GLIBC}", "-mcpu=baseline"]
+        return Compiler(shlex.join([zig, "cc"]), flags, cure, zig)
     if named == "zig":
         raise BuildError(f"Zig's C compiler is not installed; {EXTRA}")
-    return Compiler(named or usual, flags, cure)
+    baseline = "-march=x86-64" if arch == "x86_64" else "-march=armv8-a"
+    return Compiler(named or usual, ["-fPIC", baseline], cure)
+
+
+def _for_no_system(machine: Target, named: str | None) -> Compiler:
+    arch = machine.arch
+    if arch == "wasm32":
+        usual, packages = "clang", "clang lld wasi-libc libclang-rt-dev-wasm32"
+        flags = ["--target=wasm32-wasi"]
+    else:
+        usual, packages = "arm-none-eabi-gcc", "gcc-arm-none-eabi"
+        hard = ["-mfloat-abi=hard", f"-mfpu={_FPUS.get(arch)}"]
+        flags = [f"-mcpu={arch}", "-mthumb", *(hard if machine.features else ["-mfloat-abi=soft"])]
+    if named == "zig":
+        raise BuildError(f"tvmfront uses Zig only for Linux; for {arch}, apt install {packages}")
+    return Compiler(named or usual, flags, f"apt install {packages}, or name one in compiler=")
 
 
 def _zig() -> str | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pathlib
 import tempfile
 from collections.abc import Sequence
 
@@ -38,8 +37,5 @@ def _with_custom_code(
         custom = compile_units(units, compiler, folder)
         # Apart, since in one step Zig would cache it, without regard to the files it embeds.
         compiler.run(["-c", "table.c"], folder, f"link {name}")
-        inputs = ["table.o", *code, *custom, *libraries(units), "-lm"]
-        compiler.run(
-            [*system.SHARED_LIBRARY_FLAGS, "-o", "result", *inputs], folder, f"link {name}"
-        )
-        return pathlib.Path(folder, "result").read_bytes()
+        compiler.link_shared(["table.o", *code, *custom, *libraries(units), "-lm"], folder, name)
+        return compiler.output(folder, "result")
