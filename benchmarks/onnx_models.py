@@ -1,6 +1,7 @@
 """Races whole ONNX models against ONNX Runtime and PyTorch, on the same threads.
 
-MiniLM is downloaded. The others have random weights, and are exported by PyTorch.
+MiniLM and distilgpt2 are downloaded, and the others have random weights. PyTorch exports all but
+MiniLM.
 """
 
 import argparse
@@ -58,9 +59,9 @@ def exported(name: str, module: Flat, arrays: list[np.ndarray], dynamic: list[di
     return Work(path, arrays, module)
 
 
-def minilm(tokens: int, file: str = "model") -> Work:
+def minilm(tokens: int, file: str = "model", batch: int = 1) -> Work:
     path = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
-    ids = rng.integers(1000, 20000, (1, tokens))
+    ids = rng.integers(1000, 20000, (batch, tokens))
     arrays = [ids, np.ones_like(ids), np.zeros_like(ids)]
     if file != "model":  # A last bit can move a value to the next of its 256 levels.
         return Work(path, arrays, tolerance=0.15)
@@ -75,6 +76,13 @@ def classifier(name: str, config: transformers.PretrainedConfig) -> Work:
         torch.nn.init.kaiming_normal_(layer.weight)  # So that values neither vanish nor grow.
     image = rng.normal(size=(1, 3, 224, 224)).astype("float32")
     return exported(name, Flat(model, lambda m, x: m(x)[0]), [image], [{0: "batch"}])
+
+
+def distilbert(tokens: int) -> Work:
+    torch.manual_seed(0)
+    model = transformers.AutoModel.from_config(transformers.DistilBertConfig())
+    ids, dynamic = rng.integers(1000, 20000, (1, tokens)), [{0: "batch", 1: "length"}]
+    return exported("distilbert", Flat(model, lambda m, x: m(x)[0]), [ids], dynamic)
 
 
 def decode_step(past: int) -> Work:
@@ -93,6 +101,7 @@ def decode_step(past: int) -> Work:
 
 
 RESNET = {"layer_type": "basic", "depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512]}
+VIT = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536}
 WORKS = {
     "MiniLM, 16 tokens": functools.partial(minilm, 16),
     "MiniLM, 128 tokens": functools.partial(minilm, 128),
@@ -103,6 +112,11 @@ WORKS = {
     "distilgpt2, a step after 64 tokens": functools.partial(decode_step, 64),
     "Quantized MiniLM, 16 tokens": functools.partial(minilm, 16, "model_quantized"),
     "Quantized MiniLM, 128 tokens": functools.partial(minilm, 128, "model_quantized"),
+    "ResNet-50": lambda: classifier("resnet50", transformers.ResNetConfig(num_labels=1000)),
+    "ViT-Small": lambda: classifier("vit", transformers.ViTConfig(**VIT)),
+    "ConvNeXt-Tiny": lambda: classifier("convnext", transformers.ConvNextConfig()),
+    "DistilBERT, 50 tokens": functools.partial(distilbert, 50),
+    "MiniLM, 16 sentences of 20 tokens": functools.partial(minilm, 20, batch=16),
 }
 
 

@@ -13,6 +13,7 @@ from ..scheduling.stage import Stage
 
 # A reduction of no more terms than this is a stencil's window, and not a loop worth tiling.
 SHORT_REDUCTION = 32
+BYTES = "int8", "uint8"
 
 
 class Graph:
@@ -53,6 +54,8 @@ class Graph:
         kind, s = self.summaries[stage].kind, self.schedule
         is_simple_scan = kind == "scan" and not stage.inner_stages
         if not (kind in ("plain", "reduction") or is_simple_scan) or stage.is_output:
+            return False
+        if unpacks(stage, self.summaries[stage]):
             return False
         readers = (x for x, _ in self.uses[stage] if x.summary.dtypes)
         return (
@@ -112,6 +115,17 @@ def varying(summary: Summary, axes: Iterable[Loop]) -> list[Loop]:
 
 def is_short(stage: Stage, summary: Summary) -> bool:
     return count(summary, stage.reduce_axes) <= SHORT_REDUCTION
+
+
+def unpacks(stage: Stage, summary: Summary) -> bool:
+    """Whether it reduces floats that it makes from rows of bytes, which come in blocks."""
+    if summary.kind != "reduction" or len(stage.reduce_axes) != 1 or summary.inner:
+        return False
+    if summary.in_order or summary.in_bounds or summary.from_data or stage.inner_stages:
+        return False
+    terms = [x for x in summary.reads if x.axes and stage.reduce_axes[0] in x.axes[-1]]
+    has_bytes = any(x.dtype in BYTES for x in terms)
+    return has_bytes and any(x.sharing > 1 for x in terms) and dtypes.is_float(summary.dtypes[0])
 
 
 def is_one_to_one(read: Read, reader: Stage, summary: Summary) -> bool:

@@ -8,7 +8,7 @@ from ..scheduling.stage import Stage
 from .choices import Choices, Weighing
 from .contraction import schedule_contraction
 from .forms import contraction_in, epilogue_of
-from .graph import Graph
+from .graph import Graph, unpacks
 from .in_order import schedule_in_order
 from .loops import schedule_plain, vectorize_in_chains, work_of
 from .reductions import runs_along_memory, schedule_reduction
@@ -22,6 +22,7 @@ from .tiles import (
     schedule_inside,
     schedule_tiles,
 )
+from .unpacking import schedule_unpacking
 from .weights import is_streamed, weight_bytes
 
 # A group is compiled as one function, and a long one takes more than its share of time.
@@ -108,6 +109,9 @@ class Group:
         if summary.kind in ("scan", "scatter"):
             schedule_in_order(stage, summary, target, choices)
             return [stage]
+        if unpacks(stage, summary) and choices.whether(stage, "unpack"):
+            schedule_unpacking(graph.schedule, stage, summary, target, choices)
+            return [stage]
         if len(self._reach) > 1 and not contraction_in(stage, summary):
             if (rows := row_group(graph, stage)) and choices.whether(stage, "fuse_rows"):
                 schedule_rows(graph, *rows, target, choices)
@@ -181,7 +185,8 @@ class Group:
 
         def cycles(depth: int) -> float:
             if not depth:
-                return self._sketch.cycles() + self._choices.at_root(stage)
+                kept_out = self._sketch.allocating(self._leading_to(stage))
+                return self._sketch.cycles() + self._choices.at_root(stage) + kept_out
             with self._sketch.trying():
                 count = len(self._taken)
                 self._put(stage, sites[depth - 1])
@@ -196,6 +201,14 @@ class Group:
         if depth := self._choices.cheapest(stage, "place", [0, *depths], cycles):
             self._put(stage, sites[depth - 1])
         return bool(depth)
+
+    def _leading_to(self, stage: Stage) -> list[Stage]:
+        """The producers that cannot join the group unless `stage` does."""
+        found = [stage]
+        for producer in self._reach:
+            if any(reader in found for reader, _ in self._graph.uses[producer]):
+                found.append(producer)
+        return found[1:]
 
     def _runs_each_step_once(self, scan: Stage, site: Site) -> bool:
         """A scan always starts from its first step, which at other sizes could take very long."""

@@ -16,6 +16,7 @@ from .forms import contraction_in
 from .graph import count, is_one_to_one, is_short, item_bytes, varying
 from .loops import vector_axis
 from .tiles import unrolled_planes
+from .unpacking import unpacking_stages
 
 # Storing an element and loading it again costs about this many instructions.
 _ROUND_TRIP = 6
@@ -62,6 +63,7 @@ def inline_cheap_stages(s: Schedule, target: Target, choices: Choices) -> None:
     sizes = {stage: _size(stage.summary) for stage in s.stages}
     arrays = {stage: {read.tensor for read in stage.summary.reads} for stage in s.stages}
     trees = _trees(s, uses)
+    unpacking = unpacking_stages(s) if target.kind == "cpu" else set()
     for stage in reversed(s.stages):
         summary, found = stage.summary, _homes(stage, uses[stage.name], homes, model)
         hosts = [host for host, _ in found]
@@ -75,7 +77,8 @@ def inline_cheap_stages(s: Schedule, target: Target, choices: Choices) -> None:
                 len(arrays[x] | arrays[stage]) + len(x.summary.dtypes) <= most_arrays for x in hosts
             )
         )
-        if possible and choices.whether(stage, "inline", _pays(s, stage, trees[stage.name], found)):
+        pays = possible and (stage in unpacking or _pays(s, stage, trees[stage.name], found))
+        if possible and choices.whether(stage, "inline", pays):
             stage.compute_inline()
             homes[stage] = found
             for host in hosts:

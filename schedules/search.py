@@ -144,7 +144,9 @@ class Search:
         return Attempt(cycles, spared, computing, weighing, sketch.wasteful())
 
     def _cycles_at_root(self, stage: Stage) -> float:
-        return 0 if self._graph.follows_its_reader(stage) else self._attempt([stage], {}).cycles
+        if self._graph.follows_its_reader(stage):
+            return 0
+        return self._attempt([stage], {}).cycles + self._model.allocating(stage)
 
     def _reasons(self, reach: list[Stage], best: Attempt) -> Iterator[Reason]:
         made = best.decisions

@@ -33,6 +33,7 @@ from .jitting.custom_stages import custom
 from .jitting.gradients import grad, value_and_grad, vjp
 from .jitting.jitted import jit
 from .ops.arranging import broadcast_to, concatenate, pad, reshape, stack, transpose
+from .ops.attention import attention
 from .ops.control import cond, fori_loop, while_loop
 from .ops.elementwise import arange, full, stop_gradient
 from .ops.functions import *
@@ -118,6 +119,7 @@ __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "attention",
     "avg_pool2d",
     "broadcast_to",
     "build",

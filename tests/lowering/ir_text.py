@@ -23,6 +23,7 @@ OPERATORS = {
     ast.Mult: lambda a, b: a * b,
     ast.FloorDiv: algebra.quotient,
     ast.Mod: algebra.modulo,
+    ast.BitAnd: lambda a, b: make(Op.BITWISE_AND, a.dtype, a, const(b.attr, a.dtype)),
     ast.Lt: algebra.below,
     ast.GtE: lambda a, b: algebra.nonneg(a - b),
 }

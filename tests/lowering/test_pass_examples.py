@@ -38,6 +38,8 @@ PASSES = {
 def applied(module, text):
     on_gpu = module.__package__ == gpu.__name__
     given = {"target": CUDA if on_gpu else CPU, "first_number": ZERO, "address": Var("workspace")}
+    if module.__name__.endswith("nibbles"):
+        given["target"] = dataclasses.replace(CPU, features=CPU.features | {"avx512f"})
     code = ir.Code.of(parsed(text, "global" if on_gpu else ""))
     before = printed(code)
     for function in PASSES[module]:

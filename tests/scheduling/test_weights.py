@@ -41,3 +41,19 @@ def test_a_bias_stays_with_its_product_when_heads_are_split_off():
     heads = y.reshape(M, 8, 32).transpose(1, 0, 2)
     text = tv.schedules.default(heads @ heads.mT, AVX2).to_text(AVX2)
     assert "\nallocate maximum:" in text and "allocate reshape:" not in text
+
+
+@pytest.mark.parametrize("bits, block, rows", [(4, 32, ()), (4, 16, (M,)), (2, 64, (M,))])
+def test_quantized_weights_are_unpacked_in_registers(bits, block, rows):
+    def product(packed, scales, x):
+        places = [packed >> shift & 2**bits - 1 for shift in range(0, 8, bits)]
+        levels = np.stack(places, -1).reshape(7, 3, block).astype("float32")
+        return x @ ((levels - 2) * scales[..., None]).reshape(7, -1).T
+
+    packed = np.random.default_rng(0).integers(0, 256, (7, 3, block * bits // 8), "uint8")
+    arrays = packed, whole_numbers((7, 3)), whole_numbers((6, 3 * block)[1 - len(rows) :])
+    inputs = [tv.placeholder(x.shape, x.dtype) for x in arrays[:2]]
+    inputs.append(tv.placeholder((*rows, 3 * block), name="x"))
+    s = tv.schedules.default(product(*inputs))
+    assert [x.name for x in s.summaries()] == ["x.global", "matmul"]
+    np.testing.assert_array_equal(tv.build(s, inputs)(*arrays), product(*arrays))

@@ -254,7 +254,7 @@ class Op(str):
     GATHER = _inner(3)  # Of an address, a start and offsets: `attr` words for each lane in turn.
     BITS = _inner(1)  # The same bits as another type.
     SHUFFLE = _inner(None)
-    PERMUTE = _inner(None)  # One instruction: its last operand picks bytes out of the others.
+    PERMUTE = _inner(None)  # One instruction: its last operand picks lanes out of the others.
     ANY = _inner(1)  # Of the lanes of a vector.
     ANY_THREAD = _inner(0)
     MULTIPLY_ADD = _inner(3, c_name="fma")

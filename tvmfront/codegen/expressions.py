@@ -241,6 +241,8 @@ class Expressions:
             return prim.Cast(whole, args[0])
         if op is Op.BITS:
             return reinterpret(whole, args[0])
+        if op is Op.PERMUTE and dtype == "float32":
+            return intrinsic(whole, "llvm.x86.avx512.permvar.sf.512", *args)
         if op is Op.PERMUTE and len(args) == 2:
             return intrinsic(whole, "llvm.x86.avx2.pshuf.b", *args)
         if op is Op.PERMUTE:

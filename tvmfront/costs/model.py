@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ..analysis.definition import Definition, Field
@@ -30,6 +30,8 @@ _CORES_SHARING_L3 = 8
 _EXPOSED = 0.3
 _FEW, _WASTEFUL = 4, 2
 _WAKING, _WAKING_EACH = 4000, 200
+# An array of more elements, such as attention's scores, costs these cycles for each to allocate.
+_HUGE, _NEW_PAGES = 1 << 28, 2
 
 
 class Estimate(NamedTuple):
@@ -80,6 +82,11 @@ class Model:
         lanes = self.target.lanes("float32")
         loads = [max(relative_load(x, axis, lanes) for x in reads) for axis in axes]
         return math.prod(work.extents) / math.prod(reads[0].shape), min(loads, default=1)
+
+    def allocating(self, stage: Stage) -> float:
+        """The cycles that it takes to get memory for the whole of a stage."""
+        elements = math.prod(self.work(stage)[0].extents[: len(stage.axes)])
+        return elements * _NEW_PAGES if elements > _HUGE else 0
 
     def trying(self) -> contextlib.AbstractContextManager[None]:
         """Takes back the directives that are given inside it."""
@@ -159,6 +166,9 @@ class Sketch:
         target, nests = self._model.target, self._nests.items()
         slow = (stage for stage, x in nests if x.cycles > _WASTEFUL * least_cycles(x, target))
         return {self._served.get(stage, stage) for stage in slow}
+
+    def allocating(self, stages: Iterable[Stage]) -> float:
+        return sum(map(self._model.allocating, stages))
 
     def cycles(self) -> float:
         return sum(each.cycles for each in self.estimates().values())

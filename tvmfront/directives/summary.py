@@ -37,6 +37,8 @@ class Read(NamedTuple):
     dense: bool | None
     # The tensor's dimensions, with None for those that are not constants.
     shape: tuple[int | None, ...]
+    # How many neighbouring terms of a reduction share each element, by its last index.
+    sharing: int = 1
 
     @property
     def uses(self) -> frozenset[Loop]:
@@ -116,7 +118,9 @@ def summarize(
         field = read.attr.earlier_values_of or read.attr
         whole = tuple(by_var.get(index) for index in indices)
         facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field), _shape(field)
-        reads.append(Read(field.name, maker(field), field.dtype, *facts))
+        reads.append(
+            Read(field.name, maker(field), field.dtype, *facts, _sharing(definition, indices))
+        )
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
     kind = "call" if definition.call else kind
     return Summary(
@@ -154,6 +158,13 @@ def _period(definition: Definition) -> int:
     quotients = (x.args for x in walk(indices) if x.op is Op.QUOTIENT and not x.reads)
     divisors = (b for a, b in quotients if b.op is Op.CONST and not a.free.isdisjoint(last))
     return math.lcm(*(each.attr for each in divisors))
+
+
+def _sharing(definition: Definition, indices: Sequence[Term]) -> int:
+    terms = [each.var for each in definition.reduced[-1:]]
+    last = (x.args[0] if x.op is Op.MODULO else x for x in indices[-1:])
+    quotients = (x.args for x in last if x.op is Op.QUOTIENT and not x.free.isdisjoint(terms))
+    return next((b.attr for _, b in quotients if b.op is Op.CONST), 1)
 
 
 def _shape(field: Field) -> tuple[int | None, ...]:

@@ -28,6 +28,7 @@ from .passes.narrow_integers import narrow_integers
 from .passes.narrow_storage import narrow_storage
 from .passes.narrow_tiles import narrow_edge_tiles
 from .passes.narrow_types import widen_narrow_types
+from .passes.nibbles import look_up_nibbles
 from .passes.outline import outline_tasks
 from .passes.recurrences import scan_in_squares
 from .passes.serial_work import vectorize_ahead
@@ -110,6 +111,7 @@ def _to_functions(target: Target, linkage: Linkage) -> Iterator[Pass]:
     yield on_host(transpose_in_registers)
     yield on_host(shuffle_interleaved)
     yield on_host(look_up_in_registers, target._host)
+    yield on_host(look_up_nibbles, target._host)
     yield Pass("outline_tasks", lambda code: outline_tasks(code, linkage.first_task), (Parallel,))
 
 

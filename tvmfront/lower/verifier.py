@@ -243,6 +243,8 @@ def _operand_types(term: Term, found: list[str]) -> list[str]:
         return [found[0]] * 2
     if op in (Op.WHERE, Op.LIBRARY_WHERE):
         return ["bool", *[dtype] * (len(found) - 1)]
+    if op is Op.PERMUTE and dtype == "float32":
+        return [dtype, "int32"]
     if op is Op.DOT:
         return ["int32", "int32", dtype][: len(found)]
     if op is Op.BITS and dtypes.bits(found[0]) != dtypes.bits(dtype):

@@ -341,6 +341,14 @@ class Nest:
                 starts = [_at_first(x, var, inner) for x in spatial if innermost(x, 0) > n]
                 own = _bounded(var, own[0], starts)[0], own[1]
             more = _bounded(var, own[0], [x for x in of_terms if innermost(x, first) == n], own[1])
+            if self.role == "cpu" and loop._reduces:
+                later = [
+                    at_most
+                    for x in self.definition.limits
+                    if innermost(x, first) > n
+                    for at_most in _at_best(x, var, ranges[n + 1 :])
+                ]
+                more = _bounded(var, more[0], later)[0], more[1]
             extent = outer.facts.simplify(more[0])
             kind = self._kinds.get(loop, "serial")
             if kind == "unroll":
@@ -435,6 +443,14 @@ def _at_first(limit: Term, var: Var, inner: Sequence[Var]) -> Term:
     falling = {x: k for x, k in coefficients.items() if x in inner and k < 0}
     rest = limit.args[0] - from_linear(falling)
     return nonneg(rest) if rest.free.isdisjoint(inner) else TRUE
+
+
+def _at_best(limit: Term, var: Var, inner: Sequence[Range]) -> list[Term]:
+    """What a limit on terms asks of an outer loop, so that a triangle's empty part is skipped."""
+    if limit.op is not Op.NONNEG or limit.reads or var not in limit.free:
+        return []
+    best = relax(limit.args[0], inner, upper=True)
+    return [] if best is None or best.reads else [nonneg(best)]
 
 
 def _bounded(

@@ -247,12 +247,12 @@ def packed_matmul(
     def level(x: Tensor, n: Any, k: Any) -> Any:
         if dtypes.is_float(x.dtype):
             return x[n, k].astype("float32")
-        shift = (k % per_byte * bits).astype(np.uint8)
-        return (x[n, k // per_byte] >> shift & (2**bits - 1)).astype("float32")
+        shift = (k % per_byte * bits).astype(np.int32)
+        return (x[n, k // per_byte].astype(np.int32) >> shift & (2**bits - 1)).astype("float32")
 
-    def weight(k: Any, n: Any) -> Any:
+    def weight(n: Any, k: Any) -> Any:
         zero = 2 ** (bits - 1) if zeros is None else level(zeros, n, k // block_size)
         return (level(b, n, k) - zero) * scales[n, k // block_size]
 
-    y = widened(a) @ tv.compute((K, N), weight, "weights")
+    y = tv.einsum("...k,nk->...n", widened(a), tv.compute((N, K), weight, "weights"))
     return cast(y if bias is None else y + bias, a.dtype)

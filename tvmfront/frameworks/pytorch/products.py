@@ -9,6 +9,7 @@ from typing import Any
 import tvmfront as tv
 
 from ...ast.tensor import Tensor
+from ...ops.attention import weighted_mean
 from ..common.assumptions import normal
 from ..common.helpers import Unsupported, cast, widened
 from .reshaping import apart, factors_of, flat, joined, reshaped
@@ -79,14 +80,9 @@ def attention(
     scale: float | None = None,
 ) -> Any:
     """With the logarithm of each row's total. A row that is all masked gives zeros."""
-    scores = _scores(q, k, dropout_p, is_causal, attn_mask, scale)
-    largest = tv.max(scores, -1, keepdims=True)
-    shift = tv.where(largest == -math.inf, 0, largest)
-    powers = tv.exp(scores - shift)
-    total = tv.sum(powers, -1, keepdims=True)
-    total = tv.where(total == 0, 1, total)
-    result = tv.einsum("bhgij,bhjk->bhgik", powers * (1 / total), widened(v))
-    return _ungrouped(result), _ungrouped((shift + tv.log(total))[..., 0])
+    scores = _scores(q, k, dropout_p, False, attn_mask, scale)
+    results = weighted_mean(scores, widened(v)[:, :, None], is_causal, scores.dtype)
+    return tuple(map(_ungrouped, results))
 
 
 @operator("_scaled_dot_product_flash_attention_for_cpu_backward")
