@@ -19,7 +19,7 @@ from ..ast.expr import Expr, as_expr, contains, loop_variables
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes, trees
-from ..ops import bodies, control, shapes, writes
+from ..ops import bodies, carrying, shapes, writes
 from ..ops.complexes import Complex
 from ..ops.compounds import Compound
 from ..ops.creating import asarray
@@ -325,7 +325,7 @@ def _extreme(function: Any) -> Callable[..., Any]:
         return functools.reduce(of_two, map(_number, items))
 
     def of_two(a: Expr, b: Expr) -> Expr:
-        dtype, is_weak = control.joined_type(a, b)
+        dtype, is_weak = carrying.joined_type(a, b)
         first, second = (x if is_weak and x.dtype == dtype else x.astype(dtype) for x in (a, b))
         if dtypes.is_integer(dtype):
             return (functions.maximum if function is max else functions.minimum)(first, second)

@@ -21,8 +21,8 @@ from ..ast.tensor import Tensor
 from ..base import trees
 from ..base.errors import DefinitionError
 from ..base.limits import MAX_SIZE
-from ..ops import bodies, control, writes
-from ..ops.control import State
+from ..ops import bodies, branches, carrying, control, loops, writes
+from ..ops.carrying import State
 from . import attempts, calls, captures, converting, sources, spans
 from .attempts import Attempt
 from .calls import as_python as as_python
@@ -81,7 +81,7 @@ def entered(function: Callable[..., Any]) -> Callable[..., Any]:
         return callee(function)
 
     def in_a_body(*args: Any, **options: Any) -> Any:
-        state = control.branch(True, lambda: {RESULT: callee(function)(*args, **options)}, dict)
+        state = branches.branch(True, lambda: {RESULT: callee(function)(*args, **options)}, dict)
         if RESULT not in state:
             raise DefinitionError("the shape of a result cannot come from data")
         return state[RESULT]
@@ -185,14 +185,14 @@ def _branch(site: Site, scope: _Scope, condition: Any, if_true: _Block, if_false
         block()
         return scope.values(site.live.intersection(names))
 
-    scope.hold(names, control.branch(condition, lambda: arm(if_true), lambda: arm(if_false)))
+    scope.hold(names, branches.branch(condition, lambda: arm(if_true), lambda: arm(if_false)))
 
 
 def chosen(condition: Any, if_true: _Block, if_false: _Block) -> Any:
     if not _attempt_for(condition):
         return if_true() if condition else if_false()
     name = "the value of this expression"
-    return control.branch(condition, lambda: {name: if_true()}, lambda: {name: if_false()})[name]
+    return branches.branch(condition, lambda: {name: if_true()}, lambda: {name: if_false()})[name]
 
 
 def both(first: Any, second: _Block) -> Any:
@@ -204,7 +204,7 @@ def either(first: Any, second: _Block) -> Any:
 
 
 def negated(value: Any) -> Any:
-    return calls.weak(~control.truth(value), "bool") if _attempt_for(value) else not value
+    return calls.weak(~carrying.truth(value), "bool") if _attempt_for(value) else not value
 
 
 def is_in(value: Any, items: Any) -> Any:
@@ -232,7 +232,7 @@ def for_(site: Site, items: Any, body: _Block) -> None:
         with _copying(attempt, count):
             return _unrolled(site, map(span.nth, range(count)), body, scope)
     if 0 < len(failures) <= _LONGEST_ROUND and not site.stops and not is_run_time(count):
-        if all(isinstance(x, control.Changes | writes.MayHaveChanged) for x in failures):
+        if all(isinstance(x, carrying.Changes | writes.MayHaveChanged) for x in failures):
             return _in_rounds(attempt, site, scope, span, body, len(failures))
     if failures or attempt.plan.is_plain:
         with _blaming(site, attempt):
@@ -303,7 +303,7 @@ def while_(site: Site, test: _Block, body: _Block) -> None:
 
 
 def _truth(value: Any) -> Any:
-    return control.truth(value) if isinstance(value, Expr | Tensor) else np.bool_(bool(value))
+    return carrying.truth(value) if isinstance(value, Expr | Tensor) else np.bool_(bool(value))
 
 
 @contextlib.contextmanager
@@ -362,8 +362,8 @@ def _compiled(
         return scope.values(live) | ({} if proceeds is None else {_PROCEEDS: _truth(goes_on)})
 
     state = scope.values(live) | ({} if proceeds is None else {_PROCEEDS: proceeds})
-    with attempt.compiling(site, any(map(control.is_array, trees.flatten(state)[0]))):
+    with attempt.compiling(site, any(map(carrying.is_array, trees.flatten(state)[0]))):
         for array in filter(attempt.has_made, trees.flatten(state)[0]):
             raise writes.NeedsATensor(array)
         start, stop, by = steps
-        scope.hold(names, control.repeat(start, stop, by, run, state, site.name, _PROCEEDS))
+        scope.hold(names, loops.repeat(start, stop, by, run, state, site.name, _PROCEEDS))
