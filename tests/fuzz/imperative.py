@@ -20,7 +20,7 @@ SLICES = [
 ]
 RANGES = ["n", "1, n", "n - 1, -1, -1", "0, n, 2", "k", "3", "{}", "{}, n", "{} + 1, n"]
 WEIGHTS = {"element": 4, "sliced": 6, "block": 2, "rebinding": 3, "number": 2, "indexed": 2}
-WEIGHTS |= {"counted": 5, "branch": 2, "tested": 1, "jump": 1}
+WEIGHTS |= {"counted": 5, "branch": 2, "tested": 1, "jump": 1, "nest": 1}
 
 
 class Writer:
@@ -111,6 +111,20 @@ class Writer:
         yield from self.suite(f"for {name} in range({steps}):")
         self.loops -= 1
         self.indices.pop()
+
+    def nest(self):
+        """Its middle loop runs along rows, and is independent if the indices allow it."""
+
+        def element():
+            row, column = self.one("p", "r", "r - 1", "0"), self.one("q", "q", "q", "r", "q - 1")
+            return f"{self.one('A', 'B', 'B')}[{row}, {column}]"
+
+        yield from ("for p in range(n):", f"    for q in range({self.one('n', '1, n', 'p')}):")
+        yield f"        t = {self.one('0', 'k', 'A[p, q]')}"
+        yield f"        for r in range({self.one('n', '1, n', 'p', 'q')}):"
+        yield f"            t = (t * 2 + {element()}) % 11"
+        yield f"            A[{self.one('p', 'r')}, q] += {self.one('t', element())} % 3"
+        yield f"        A[p, q] {self.one('=', '+=')} t"
 
     def tested(self):
         yield f"{(name := f'count{self.depth}')} = 0"

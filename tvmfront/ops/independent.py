@@ -3,12 +3,19 @@
     for j in range(n):
         y[j] = A[j] @ x          y[:n] = tv.compute(n, lambda j: sum(A[j, k] * x[k]))
 
-Each stage of the body gets a dimension for the loop, so the schedule treats it like any other. If
-the body has loops of its own, or shapes that vary, it stays as it is and threads share the range.
+Each stage of the body gets a dimension for the loop, so the schedule treats it like any other. A
+loop along rows does so inside the loops of its body too, each of which keeps its order:
+
+    for j in range(n):
+        for k in range(m):                    for k in range(m):
+            C[i, j] += A[i, k] * B[k, j]          C[i, :n] += A[i, k] * B[k, :n]
+
+Otherwise, if the body has loops or shapes that vary, it stays as it is and threads share the range.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +25,7 @@ from ..analysis.algebra import Substitution, below, nonneg
 from ..analysis.facts import Facts
 from ..analysis.term import Term, Var, order_of
 from ..ast import functions, tracer
-from ..ast.control import Loop, Write, in_program_order
+from ..ast.control import Carried, Loop, Steps, Write, in_program_order
 from ..ast.expr import Expr, Variable, binary, contains, loop_variables
 from ..ast.rewriting import Replacer
 from ..ast.table import Op
@@ -27,6 +34,7 @@ from ..base.graph import postorder
 from . import bodies, shapes
 from .elementwise import made
 from .updates import written
+from .writes import stand_in
 
 
 class _Access(NamedTuple):
@@ -39,7 +47,10 @@ def results_of(loop: Loop) -> Sequence[Tensor]:
         return loop.results
     accesses = _accesses(loop, loop.inputs[: len(loop.outputs)])
     loop.is_independent = accesses is not None and all(_are_apart(loop, x) for x in accesses)
-    return _all_at_once(loop) if loop.is_independent and _is_rectangular(loop) else loop.results
+    if loop.is_independent and (_is_rectangular(loop) or _is_along_rows(loop)):
+        now = dict(zip(loop.inputs, loop.arrays, strict=False))
+        return _Widening(loop.steps).outputs_of(loop, now)
+    return loop.results
 
 
 def _accesses(loop: Loop, arrays: Sequence[Tensor]) -> list[list[_Access]] | None:
@@ -139,36 +150,106 @@ def _is_alike(a: Sequence[Expr], b: Sequence[Expr]) -> bool:
     )
 
 
-def _all_at_once(loop: Loop) -> Sequence[Tensor]:
-    variable, start, stop, step, _ = loop.steps
-    span = binary(Op.SUBTRACT, *((stop, start) if step > 0 else (start, stop)))
-    count = binary(Op.FLOOR_DIVIDE, binary(Op.ADD, span, abs(step) - 1), abs(step))
-    count = shapes.normal(count if shapes.never_negative(count) else functions.maximum(count, 0))
-    # What each of the body's tensors is now, and those that have gained a dimension.
-    now, widened = dict(zip(loop.inputs, loop.arrays, strict=False)), set[Tensor]()
+def _is_along_rows(loop: Loop) -> bool:
+    """Whether it is inside a loop, and is a nest over single elements that follows memory."""
+    own, outer = loop.steps.variable, bodies.active.get()
 
-    def moved(values: Sequence[Expr], axes: Sequence[Variable], i: Sequence[Expr]) -> list[Expr]:
-        def read(tensor: Tensor, indices: Sequence[Expr]) -> Expr:
-            return now[tensor]._read_defined([*[i[0]] * (tensor in widened), *indices])
+    def follows(indices: Sequence[Expr]) -> bool:
+        if own not in set(loop_variables(indices)):
+            return True
+        gap = shapes.term_of(indices[-1]) - shapes.term_of(own)
+        return own not in set(loop_variables(indices[:-1])) and shapes.term_of(own) not in gap.free
 
+    def fits(nest: Loop, rows: set[Tensor]) -> bool:
+        ends = nest.steps[1:3]
+        if nest.proceeds is not None or any(nest.conditions[1:]) or not nest.steps.repeats:
+            return False
+        if any(contains(x, Op.READ, Op.SCALAR) for x in ends) or own in set(loop_variables(ends)):
+            return False
+        for op in in_program_order(nest.roots):
+            if isinstance(inner := op.procedure, Loop):
+                carried = list(zip(inner.inputs, inner.arrays, inner.results, strict=False))
+                if inner.results[0] not in seen:
+                    seen.add(inner.results[0])
+                    rows |= {y for x, start, end in carried if start in rows for y in (x, end)}
+                    if any(x.ndim and x not in rows for x, *_ in carried) or not fits(inner, rows):
+                        return False
+            elif isinstance(inner, Write):
+                if inner.arrays[0] not in rows or inner.axes or not follows(inner.targets):
+                    return False
+                rows.add(op.outputs[0])
+            elif op.is_computed:
+                reads = (x._args for x in op.nodes() if x._op is Op.READ)
+                is_single = op.kind == "compute" and not (op.shape or op.captured or op.types[1:])
+                if not is_single or not all(map(follows, reads)):
+                    return False
+        return True
+
+    seen = set[Tensor]()
+    if not (outer and outer.ranges and loop.steps.step == 1):
+        return False
+    return fits(loop, set(loop.inputs[: len(loop.outputs)]))
+
+
+class _Widening:
+    """Copies a body, with a first dimension for the iterations in each tensor that it computes."""
+
+    def __init__(self, steps: Steps) -> None:
+        self._steps, (_, start, stop, step, _) = steps, steps
+        span = binary(Op.SUBTRACT, *((stop, start) if step > 0 else (start, stop)))
+        count = binary(Op.FLOOR_DIVIDE, binary(Op.ADD, span, abs(step) - 1), abs(step))
+        count = count if shapes.never_negative(count) else functions.maximum(count, 0)
+        self._count = shapes.normal(count)
+        # What each of the body's tensors is now, and those that have gained a dimension.
+        self._now: dict[Tensor, Tensor] = {}
+        self._widened: set[Tensor] = set()
+
+    def outputs_of(self, loop: Loop, inputs: dict[Tensor, Tensor]) -> list[Tensor]:
+        now = self._now
+        now |= inputs
+        for op in in_program_order(loop.roots):
+            if (result := op.outputs[0]) in now:
+                continue
+            if isinstance(write := op.procedure, Write):
+                base, part = (now[x] for x in write.arrays[:2])
+                indices = [*write.targets, *(x for x, _ in write.limits)]
+                targets = self._moved(indices, write.axes, part._op.axes)
+                limits = zip(targets[base.ndim :], (x for _, x in write.limits), strict=True)
+                now[result] = written(base, part, targets[: base.ndim], [*limits], write.subject)
+            elif isinstance(op.procedure, Loop):
+                self._inner_loop(op.procedure)
+            elif op.is_computed:
+                now[result] = made(
+                    [self._count, *op.shape],
+                    lambda i, op=op: self._moved(op.values, op.axes, i)[0],  # type: ignore[misc]
+                    op.name,
+                    is_elementwise=op.is_elementwise or bool(op.view),
+                    stops_gradient=op.stops_gradient,
+                )
+                self._widened.add(result)
+        return [now[each] for each in loop.outputs]
+
+    def _read(self, i: Sequence[Expr], tensor: Tensor, indices: Sequence[Expr] = ()) -> Expr:
+        return self._now[tensor]._read_defined([*[i[0]] * (tensor in self._widened), *indices])
+
+    def _moved(self, values: Sequence[Expr], axes: Sequence[Expr], i: Sequence[Expr]) -> list[Expr]:
+        variable, start, _, step, _ = self._steps
         places = {variable: start + i[0] * step, **dict(zip(axes, i[1:], strict=True))}
-        return list(map(Replacer(places, read), values))
+        return list(map(Replacer(places, functools.partial(self._read, i)), values))
 
-    for op in in_program_order(loop.roots):
-        result = op.outputs[0]
-        if isinstance(write := op.procedure, Write):
-            base, part = (now[x] for x in write.arrays[:2])
-            indices = [*write.targets, *(x for x, _ in write.limits)]
-            targets = moved(indices, write.axes, part._op.axes)
-            limits = zip(targets[base.ndim :], (x for _, x in write.limits), strict=True)
-            now[result] = written(base, part, targets[: base.ndim], [*limits], write.subject)
-        elif op.is_computed:
-            now[result] = made(
-                [count, *op.shape],
-                lambda i, op=op: moved(op.values, op.axes, i)[0],  # type: ignore[misc]
-                op.name,
-                is_elementwise=op.is_elementwise or bool(op.view),
-                stops_gradient=op.stops_gradient,
-            )
-            widened.add(result)
-    return [now[each] for each in loop.outputs]
+    def _inner_loop(self, loop: Loop) -> None:
+        """Each number that it carries becomes a row of them."""
+        count, starts = len(loop.outputs), []
+        for n, (own, array) in enumerate(zip(loop.inputs, loop.arrays, strict=False)):
+            start = self._now[array]
+            if n < count and not own.ndim:
+                start = made([self._count], functools.partial(self._read, tensor=array), own.name)
+                self._widened |= {own, loop.results[n]}
+            elif array in self._widened:
+                self._widened.add(own)
+            starts.append(start)
+        owns = list(map(stand_in, starts))
+        lasts = self.outputs_of(loop, dict(zip(loop.inputs, owns, strict=True)))
+        given = list(zip(owns, starts, strict=True))[count:]
+        copy = Loop(loop.steps, list(map(Carried, owns, starts, lasts)), given, loop.conditions)
+        self._now |= zip(loop.results, copy.results, strict=True)
