@@ -190,6 +190,33 @@ def test_independent_iterations_run_at_once():
     assert loops_of(rows, np.ones((3, 3))).count("parallel") == 1
 
 
+def nests(A, B):
+    C, D = np.zeros(A.shape, A.dtype), A * 1
+    for i in range(1, A.shape[0]):
+        for j in range(i - 1, A.shape[1] - 1):
+            total, last = A[i, j], 1
+            for k in range(i):
+                C[i, j] += A[i, k] * B[k, j + 1]
+                for m in range(k, i):
+                    total, last = total + B[m, j] * last, (total if k > 1 else m) % 3
+            D[i, j] = total - C[i, j]
+    return C, D
+
+
+def test_a_loop_along_rows_is_vectorized_inside_the_loops_of_its_body():
+    for n in 19, 2:
+        as_numpy_does(nests, whole_numbers((n, n)), whole_numbers((n, n), seed=1))
+
+    def product(A, B, C):
+        for i in range(A.shape[0]):
+            for j in range(B.shape[1]):
+                for k in range(A.shape[1]):
+                    C[i, j] += A[i, k] * B[k, j]
+
+    text = loops_of(product, *(np.ones((40, 40)) for _ in "ABC"))
+    assert text.count("parallel") == 1 and "vectorized" in text
+
+
 class Counter:
     calls = 0
 
@@ -269,7 +296,7 @@ def may_be_either(x):
 
 def raises_on_data(x):
     if x[0] < 0:
-        raise ValueError("it is negative")
+        raise ValueError("it is negative", x[0])
     return x
 
 

@@ -401,6 +401,14 @@ class Tensor(Indexable):
         return self.swapaxes(-1, -2)
 
     @property
+    def flat(self) -> Tensor:
+        return _whole().flat(self)
+
+    @flat.setter
+    def flat(self, value: object) -> None:
+        self.flat[...] = value
+
+    @property
     def size(self) -> Any:
         return _whole().size(self)
 

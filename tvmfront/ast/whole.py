@@ -40,6 +40,7 @@ class WholeOperations(NamedTuple, Generic[T]):
     astype: Callable[[T, object, bool], T]
     reshape: Callable[[T, object], T]
     flatten: Callable[[T, str], T]
+    flat: Callable[[T], T]
     transpose: Callable[[T, Any], T]
     copy: Callable[[object], T]
     size: Callable[[T], Any]

@@ -19,14 +19,14 @@ from ..ast.expr import Expr, as_expr, contains, loop_variables
 from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes, trees
-from ..ops import bodies, carrying, shapes, writes
+from ..ops import bodies, branches, carrying, shapes, writes
 from ..ops.complexes import Complex
 from ..ops.compounds import Compound
 from ..ops.creating import asarray
 from ..ops.elementwise import as_tensor, at
 from . import attempts
 
-_HARMLESS = {abs, all, any, callable, divmod, enumerate, frozenset, getattr, hasattr, iter}
+_HARMLESS = {abs, callable, divmod, enumerate, frozenset, getattr, hasattr, iter}
 _HARMLESS |= {pow, print, range, reversed, slice, sorted, sum, tuple, zip, issubclass}
 # These would see an expression where Python has a number.
 _NEED_VALUES = {isinstance, type, str, repr, format, hash, set}
@@ -44,6 +44,7 @@ _MATH = {"asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2
 _MATH |= {"asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh"}
 # This one rounds its quotient, and NumPy's does not.
 _MATH |= {"remainder": ""}
+_DEEPEST_BRANCH = 32
 
 
 def is_run_time(value: object) -> bool:
@@ -122,7 +123,21 @@ class _Reader:
 
 def read(items: Any) -> Any:
     """Stands for `items` in `items[key]`."""
+    if items is np.r_ or items is np.c_:
+        return _Joiner(items)
     return _Reader(items) if isinstance(items, np.ndarray | list | tuple | dict) else items
+
+
+class _Joiner(_Reader):
+    def __getitem__(self, key: Any) -> Any:
+        given = key if isinstance(key, tuple) else (key,)
+        if not _any_run_time(key) or any(isinstance(x, slice | str) for x in given):
+            return self._items[key]
+        # Python's numbers take the type of the arrays.
+        parts = [x if isinstance(x, int | float | complex | Expr) else asarray(x) for x in given]
+        join = np.concatenate if self._items is np.r_ else np.column_stack
+        dtype = np.result_type(*parts)
+        return join([np.atleast_1d(asarray(x, dtype)) for x in parts])
 
 
 class _Target:
@@ -194,9 +209,7 @@ def of_a_library(function: Any) -> Callable[..., Any]:
             return _OWN[function]
         if function in _NEED_VALUES:
             return lambda *args, **options: function(*map(as_python, args), **options)
-        if function in _HARMLESS or (
-            isinstance(function, type) and issubclass(function, Exception)
-        ):
+        if function in _HARMLESS:
             return function  # type: ignore[no-any-return]
     elif package == "builtins":
         if name not in _READING_METHODS:
@@ -206,7 +219,7 @@ def of_a_library(function: Any) -> Callable[..., Any]:
         return lambda *args, **options: function(*map(as_python, args[:1]), *args[1:], **options)
     if package == "math":
         return functools.partial(_of_math, function)
-    is_a_record = isinstance(function, type) and issubclass(function, tuple)
+    is_a_record = isinstance(function, type) and issubclass(function, tuple | Exception)
     if package not in _HARMLESS_MODULES and not is_a_record:
         refuse_in_a_body(f"a call of {name or type(function).__name__}, which may have an effect,")
     return function  # type: ignore[no-any-return]
@@ -256,6 +269,8 @@ def _of_numpy(function: Any, /, *args: Any, **options: Any) -> Any:
             args = asarray(args[0]), *args[1:]
         elif hasattr(function, "_implementation"):
             return whole.operations.function(function, args, options)
+    if function is np.stack and args and isinstance(args[0], Tensor):  # NumPy would take its len.
+        return whole.operations.function(function, args, options)
     result = function(*args, **options)
     if isinstance(result, Expr) and result._weak and _any_run_time(args):
         return result.astype(result.dtype)  # NumPy gives a scalar of its own for Python's.
@@ -292,6 +307,31 @@ def _departs(*args: object) -> bool:
         return False
     attempt.has_departed = True
     return True
+
+
+def item_of(value: Any) -> Any:
+    """`value.item()`."""
+    if not isinstance(value, Expr | Tensor) or value.dtype == "uint64" or not _departs(value):
+        return value.item()
+    is_float, is_bool = dtypes.is_float(value.dtype), value.dtype == "bool"
+    return weak(value, "float64" if is_float else "bool" if is_bool else "int64")
+
+
+def _quantifier(function: Any) -> Callable[..., Any]:
+    """`any` or `all`. What follows an item from the kernel is a branch."""
+    decisive = function is any
+
+    def of(items: Any, depth: int = 0) -> Any:
+        rest = iter(items)
+        for item in rest:
+            if depth < _DEEPEST_BRANCH and isinstance(item, Expr | Tensor) and _departs(item):
+                sides = (lambda: {"it": decisive}, lambda: {"it": of(rest, depth + 1)})
+                return branches.branch(item, sides[not decisive], sides[decisive])["it"]
+            if bool(item) is decisive:
+                return decisive
+        return not decisive
+
+    return of
 
 
 def _of_math(function: Any, /, *args: Any, **options: Any) -> Any:
@@ -367,6 +407,8 @@ _OWN: dict[Any, Callable[..., Any]] = {
     bool: _conversion(bool, "bool"),
     max: _extreme(max),
     min: _extreme(min),
+    any: _quantifier(any),
+    all: _quantifier(all),
     complex: _complex,
     len: _len,
     round: _round,

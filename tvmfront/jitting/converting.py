@@ -28,6 +28,7 @@ _LOOPS = (ast.For, ast.While)
 _SEE_THEIR_FRAME = {"locals", "vars", "dir", "eval", "exec"}
 _LAZY = ("range", "len", "enumerate", "zip", "reversed", "product", "ndindex", "ndenumerate")
 _CALL_AT_ONCE = ("compute", "scan", "fori_loop", "while_loop", "cond")
+_GATHERING = ("sum", "any", "all", "min", "max", "mean", "array", "asarray", "stack")
 Block = list[ast.stmt]
 
 
@@ -143,6 +144,11 @@ def _flagged_one(node: Any) -> Block:
         return [_at(node, result), *_code(node, f"{JUMP} = {RETURN}")]
     if isinstance(node, ast.Break | ast.Continue):
         return _code(node, f"{JUMP} = {BREAK if isinstance(node, ast.Break) else CONTINUE}")
+    if isinstance(node, ast.Assert) and __debug__:
+        (test,) = _code(node, "if not test: raise AssertionError()")
+        found: Any = test
+        found.test.operand, found.body[0].exc.args = node.test, [node.msg] if node.msg else []
+        return [test]
     if isinstance(node, _SCOPES):
         return [node]
     jumps = _jumps(getattr(node, "body", []))
@@ -274,7 +280,7 @@ class _Blocks:
             before = _code(node, f"{FLOW}.refuse_in_a_body('`try`')")
             for handler in node.handlers:
                 handler.body[:0] = _code(handler, f"{FLOW}.pass_on_a_refusal()")
-        elif isinstance(node, ast.Raise) or isinstance(getattr(node, "test", None), ast.Constant):
+        elif isinstance(node, ast.Raise) and not node.exc:
             before = _code(node, f"{FLOW}.refuse_in_a_body('`raise`')")
         elif shared := sorted(self._outer.keys() & _stored([node])):
             before = _code(
@@ -288,6 +294,8 @@ class _Blocks:
         for place in inner:
             setattr(*place, [])
         visit(node)
+        if isinstance(node, ast.Raise) and node.exc:
+            node.exc = _flow(node, "raised", node.exc)
         for place, block in inner.items():
             setattr(*place, self.block(block))
         return [*before, node]
@@ -380,9 +388,31 @@ class _Expressions(ast.NodeTransformer):
         if getattr(node.func, "id", "") == "super" and not node.args:
             node.args = [ast.Name(name, ast.Load()) for name in ("__class__", *self._self)]
             return node
-        self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "item" and not node.args:
+            return _flow(node, "item_of", self.visit(node.func.value))
+        if gathered := self._gathered(node):
+            node.args, node.keywords = [gathered], list(map(self.visit, node.keywords))
+        else:
+            self.generic_visit(node)
         node.func = _flow(node, "callee", node.func)
         return node
+
+    def _gathered(self, call: ast.Call) -> Any:
+        """The one argument of a call such as `sum(x)` or `np.array([... for i in ...])`."""
+        is_a_name = isinstance(getattr(call.func, "value", call.func), ast.Name)
+        is_plain = all(each.arg in ("dtype", "axis") for each in call.keywords)
+        if not (is_a_name and is_plain and _is_named(call, _GATHERING) and len(call.args) == 1):
+            return None
+        (given,) = call.args
+        if not isinstance(given, ast.ListComp | ast.GeneratorExp):
+            takes_items = getattr(call.func, "id", "") in ("sum", "any", "all")
+            is_one = takes_items and not isinstance(given, ast.Starred)
+            return is_one and _flow(call, "gathered", call.func, self.visit(given))
+        (loop, *others) = given.generators
+        if others or loop.ifs or _binds(given):
+            return None
+        items, loop.iter = self.iterated(loop.iter), ast.Name("_tv_items", ast.Load())
+        return _flow(call, "gathered", call.func, items, _function(self.visit(given), "_tv_items"))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)

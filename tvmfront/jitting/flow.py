@@ -21,7 +21,7 @@ from ..ast.tensor import Tensor
 from ..base import trees
 from ..base.errors import DefinitionError
 from ..base.limits import MAX_SIZE
-from ..ops import bodies, branches, carrying, control, loops, writes
+from ..ops import bodies, branches, carrying, control, loops, masks, writes
 from ..ops.carrying import State
 from . import attempts, calls, captures, converting, sources, spans
 from .attempts import Attempt
@@ -29,13 +29,17 @@ from .calls import as_python as as_python
 from .calls import changed as changed
 from .calls import fresh as fresh
 from .calls import is_run_time
+from .calls import item_of as item_of
 from .calls import read as read
 from .calls import refuse_in_a_body as refuse_in_a_body
 from .calls import target as target
 from .converting import FLOW, JUMP, RESULT, SITES, Site
+from .gathering import gathered as gathered
+from .raising import Raised
+from .raising import raised as raised
+from .spans import MOST_UNROLLED
 
-# A loop of a fixed length up to this is unrolled, so that its iterations fuse.
-_MOST_UNROLLED, _MOST_UNROLLED_IF_HEAVY, _MOST_COPIES = 32, 4, 64
+_MOST_UNROLLED_IF_HEAVY, _MOST_COPIES = 4, 64
 _LONGEST_ROUND = 3
 _PROCEEDS = "the loop's condition"
 _TAKE_FUNCTIONS = (control.fori_loop, control.while_loop, control.cond, map, filter)
@@ -81,8 +85,11 @@ def entered(function: Callable[..., Any]) -> Callable[..., Any]:
         return callee(function)
 
     def in_a_body(*args: Any, **options: Any) -> Any:
-        state = branches.branch(True, lambda: {RESULT: callee(function)(*args, **options)}, dict)
-        if RESULT not in state:
+        def body() -> State:
+            leaves, structure = trees.flatten(callee(function)(*args, **options))
+            return {RESULT: trees.unflatten(structure, list(map(masks.at_full_length, leaves)))}
+
+        if RESULT not in (state := branches.branch(True, body, dict)):
             raise DefinitionError("the shape of a result cannot come from data")
         return state[RESULT]
 
@@ -178,14 +185,21 @@ def if_(site: Site, condition: Any, if_true: _Block, if_false: _Block) -> None:
 
 def _branch(site: Site, scope: _Scope, condition: Any, if_true: _Block, if_false: _Block) -> None:
     names = scope.rebound()
-    before = scope.values(names)
+    before, raises = scope.values(names), list[Raised]()
 
     def arm(block: _Block) -> State:
         scope.hold(names, before)
-        block()
+        try:
+            block()
+        except Raised as error:
+            error.compile()
+            raises.append(error)
+            return {}
         return scope.values(site.live.intersection(names))
 
     scope.hold(names, branches.branch(condition, lambda: arm(if_true), lambda: arm(if_false)))
+    if len(raises) == 2:
+        raise raises[1]
 
 
 def chosen(condition: Any, if_true: _Block, if_false: _Block) -> Any:
@@ -227,7 +241,7 @@ def for_(site: Site, items: Any, body: _Block) -> None:
             _require_own(items)
         return _unrolled(site, items, body, scope)
     count, failures = span.length, attempt.plan.failures.get(site, [])
-    most = 1 if site.stops else _MOST_UNROLLED_IF_HEAVY if site.is_heavy else _MOST_UNROLLED
+    most = 1 if site.stops else _MOST_UNROLLED_IF_HEAVY if site.is_heavy else MOST_UNROLLED
     if isinstance(count, int) and count <= max(min(most, _MOST_COPIES // attempt.copies), 1):
         with _copying(attempt, count):
             return _unrolled(site, map(span.nth, range(count)), body, scope)
@@ -282,7 +296,7 @@ def while_(site: Site, test: _Block, body: _Block) -> None:
             return None
         if attempt and writes.active.get():
             is_forced = site in attempt.plan.failures or attempt.plan.is_plain
-            is_long = site.is_heavy or count >= _MOST_UNROLLED
+            is_long = site.is_heavy or count >= MOST_UNROLLED
             if not is_forced and (is_long or isinstance(condition, Expr | Tensor)):
                 break
             with _blaming(site, attempt):

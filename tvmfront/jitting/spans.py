@@ -17,6 +17,9 @@ from ..base import dtypes
 from ..ops import shapes
 from .calls import is_run_time, read, weak
 
+# A loop of a fixed length up to this is unrolled, so that its iterations fuse.
+MOST_UNROLLED = 32
+
 
 class Span(NamedTuple):
     """Its items are `item(index)`, for each index in `range(start, stop, step)`."""

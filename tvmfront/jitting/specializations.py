@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ from ..schedules.sizes import are_alike, scheduled, typical
 from ..scheduling.in_place import can_overwrite
 from ..scheduling.schedule import Schedule
 from ..scheduling.variants import Recipe
-from . import tracing
+from . import raising, tracing
 from .arguments import (
     ArrayKind,
 )
@@ -113,9 +114,10 @@ def with_arguments(
     outs: Sequence[Any], trace: Trace, arguments: Sequence[Any], inplace: bool | None
 ) -> Sequence[Any]:
     """Something for each of the kernel's outputs, given that for each result and each argument."""
-    if not (inplace and trace.written):
-        return outs
-    return [*(outs or [None] * trace.returned.count(None)), *(arguments[n] for n in trace.written)]
+    if inplace and trace.written:
+        outs = outs or [None] * trace.returned.count(None)
+        outs = [*outs, *(arguments[n] for n in trace.written)]
+    return [*outs, None] if outs and trace.raises else outs
 
 
 def adapted(variant: Specialization, count: int, inplace: bool | None) -> Callable[..., Any]:
@@ -124,6 +126,7 @@ def adapted(variant: Specialization, count: int, inplace: bool | None) -> Callab
     keywords = trace.keywords(recipe.signature.sizes)
     flat = None if len(orders) == 1 else (tuple, (), (None,) * len(orders))
     is_direct = list(takes) == [(n, None) for n in range(count)] and results == flat
+    is_direct = is_direct and not trace.raises
     if is_direct and not (keywords or any(orders)) and (inplace is None or not trace.written):
         return kernel
     undo = [order and tracing.inverse(order) for order in orders]
@@ -133,12 +136,12 @@ def adapted(variant: Specialization, count: int, inplace: bool | None) -> Callab
         given = [] if out is None else trees.flatten(out, is_none)[0]
         if inplace is not None and trace.written:
             trace.require_apart(leaves)
-            given = [*with_arguments(given, trace, leaves, inplace)]
+        given = [*with_arguments(given, trace, leaves, inplace)]
         named: dict[str, Any] = {name: int(leaves[n]) for name, n in keywords.items()}
         if given:
             named["out"] = list(map(_in_order, given, orders))
         made = kernel(*args, **named)
-        if results is None and not trace.written:
+        if results is None and not (trace.written or trace.raises):
             return given[0] if given else made.transpose(undo[0]) if undo[0] else made
         made = made if len(orders) > 1 else made[:1] if type(made) is list else [made]
         parts = zip(made, undo, given or [None] * len(undo), strict=True)
@@ -147,7 +150,7 @@ def adapted(variant: Specialization, count: int, inplace: bool | None) -> Callab
             results, [next(arrays) if n is None else leaves[n] for n in trace.returned]
         )
 
-    return call
+    return functools.partial(raising.with_exceptions, trace, call) if trace.raises else call
 
 
 def is_none(item: object) -> bool:

@@ -29,7 +29,7 @@ from ..base.graph import postorder
 from ..base.limits import MAX_SIZE
 from ..ops import shapes, updates, writes
 from ..ops.arranging import transpose
-from ..ops.elementwise import as_tensor
+from ..ops.elementwise import as_tensor, full
 from ..reference.interpreter import Interpreter
 from . import python_ints
 from .arguments import ArrayKind, Number, Static
@@ -82,6 +82,9 @@ class Trace:
         self.returned: list[int | None] = []
         # Whether the kernel checks that some Python int stays within int64.
         self.checks_ints = False
+        # The exceptions that data decides on, and the array that their branches write.
+        self.raises: list[BaseException] = []
+        self.alarm = full([1], 1, "int64")
         self._to_be_used: list[tuple[Sequence[Tensor], str]] = []
         self._replaced: dict[Expr, Expr] = {}
         for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
@@ -109,7 +112,10 @@ class Trace:
     def run(
         self, function: Callable[..., Any], inplace: bool | None
     ) -> tuple[list[Tensor], trees.Structure]:
-        """With `inplace`, the new values of the arguments that it writes follow its results."""
+        """With `inplace`, the new values of the arguments that it writes follow its results.
+
+        If it may raise, the alarm is last.
+        """
         token, arguments = tracer.active.set(self), self.arguments
 
         def call(*given: Any) -> Any:
@@ -119,7 +125,7 @@ class Trace:
             self.written = [n for n, x in arrays.items() if table.value(x) is not x]
             kept = {arrays[n]: n for n in self.written if inplace}
             self.returned = [kept.get(x) if isinstance(x, Tensor) else None for x in result]
-            self._structure = structure
+            self._structure, self._alarms = structure, [writes.current(self.alarm)]
             return [*(x for x, n in zip(result, self.returned, strict=True) if n is None), *kept]
 
         try:
@@ -137,7 +143,7 @@ class Trace:
             for made, complaint in self._to_be_used:
                 if needed.isdisjoint(each._op for each in made):
                     raise DefinitionError(complaint)
-            return tensors, structure
+            return tensors + self._alarms * bool(self.raises), structure
         finally:
             tracer.active.reset(token)
             self.arguments = []  # A trace outlives the objects that it was given.

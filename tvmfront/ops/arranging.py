@@ -107,6 +107,14 @@ def flatten(x: object, order: str = "C") -> Tensor:
     return reshaped(as_tensor(x if order == "C" else transpose(x)), -1)
 
 
+def flat(x: Tensor) -> Tensor:
+    """`x.flat`, through which a write reaches `x` however that lies in memory."""
+    result = flatten(x)
+    if table := writes.active.get():
+        table.flats.add(result)
+    return viewing(result, x, flatten, _unraveler(x.shape, result.shape))
+
+
 def ravel(x: object, order: str = "C") -> Tensor:
     return viewing(flatten(x, order), x)
 
@@ -210,6 +218,8 @@ def concatenate(tensors: Sequence[object], axis: int | None = 0) -> Tensor:
 
 def stack(tensors: Sequence[object], axis: int = 0) -> Tensor:
     """The tensors side by side along a new `axis`."""
+    if isinstance(tensors, Tensor) and tensors.ndim and writes.active.get():
+        return copy(moveaxis(tensors, 0, axis))
     return concatenate([expand_dims(part, axis) for part in _several(tensors, "stack")], axis)
 
 

@@ -30,6 +30,14 @@ class Body:
     def has_made(self, tensor: Tensor) -> bool:
         return tensor._op.serial > self._serial
 
+    def changed(self) -> dict[Tensor, Any]:
+        """The latest values of the arrays from outside that it has written."""
+        return {
+            root: value
+            for root, value in self.values.items()
+            if not self.has_made(root) and value is not self.stand_ins.get(root)
+        }
+
     def conditions(self) -> Conditions:
         assumed = () if self.outer else tuple(self.assumptions.values())
         return Conditions(assumed, tuple(self.requirements.values()), tuple(self.measures))

@@ -83,9 +83,7 @@ class _Arm:
 
     @property
     def only_computes(self) -> bool:
-        body = self.body
-        changed = (x for x, value in body.values.items() if value is not body.stand_ins.get(x))
-        return not (body.measures or body.requirements) and all(map(body.has_made, changed))
+        return not (self.body.measures or self.body.requirements or self.body.changed())
 
 
 def branch(

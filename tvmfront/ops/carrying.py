@@ -134,12 +134,7 @@ def closed(
 ) -> Sequence[Tensor]:
     """Makes the loop, and gives the arrays that it writes their new values."""
     table, carried, given = writes.table(), list(variables), {}
-    changed = {
-        root: value
-        for root, value in body.values.items()
-        if not body.has_made(root) and value is not body.stand_ins.get(root)
-    }
-    roots = []
+    changed, roots = body.changed(), []
     for root, own in body.stand_ins.items():
         last = changed.get(root)
         if isinstance(last, writes.Unknown) and steps.repeats:

@@ -5,19 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..ast.expr import (
-    Expr,
-)
+from ..ast.expr import Expr
 from ..base import trees
 from ..base.errors import DefinitionError
 from ..base.limits import MAX_SIZE
 from . import bodies, updates, writes
 from .branches import branch
-from .carrying import (
-    State,
-    is_number,
-    truth,
-)
+from .carrying import State, is_number, truth
 from .elementwise import as_tensor
 from .loops import repeat
 

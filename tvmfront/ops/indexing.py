@@ -42,7 +42,8 @@ class Selection(NamedTuple):
 def getitem(x: Tensor, key: object) -> Tensor:
     given, tensor = key if isinstance(key, tuple) else (key,), as_tensor(x)
     chosen = selection(tensor, given)
-    if any(is_whole(item) and getattr(item, "ndim", 1) for item in given):
+    is_flat = (table := writes.active.get()) and x in table.flats
+    if is_flat or any(is_whole(item) and getattr(item, "ndim", 1) for item in given):
         return chosen.of(tensor)
     return writes.viewing(chosen.of(tensor), x, chosen.of, chosen.locate, key)
 

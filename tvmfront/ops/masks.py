@@ -28,7 +28,7 @@ from .arranging import broadcast_to, reshape
 from .complexes import Complex, is_complex
 from .compounds import Compound
 from .creating import arange, asarray, indices
-from .elementwise import as_tensor, at, checked, copy, is_whole
+from .elementwise import as_tensor, at, checked, copy, full, is_whole, made
 from .sorting import argsort, searchsorted, sort
 
 _Function = Callable[..., Any]
@@ -70,7 +70,10 @@ class Masked(Compound):
         before, flat = self._values.shape[: self._axis], reshape(self._mask, -1)
         after = self._values.shape[self._axis + self._mask.ndim :]
         values = self._values.reshape([*before, *flat.shape, *after])
-        return values.take(argsort(~flat), self._axis)
+        k = reductions.reduce_axis(flat.shape[0])
+        place = functions.maximum(at(reshape(self._ranks, -1), [k]), 0)
+        sources = scatter(flat.shape, [place], functions.where(at(flat, [k]), k, 0), k, "max")
+        return values.take(np.maximum(sources, 0), self._axis)
 
     dtype = property(lambda self: self._values.dtype)
     real = property(lambda self: Masked(self._values.real, self._mask, self._axis))
@@ -262,6 +265,17 @@ def _with_positions(key: Sequence[Any]) -> tuple[Any, ...] | None:
     )
 
 
+def at_full_length(x: Any) -> Any:
+    """A tensor with one length from data, as the start of one that is as long as it can be."""
+    axes = [n for n, dim in enumerate(x.shape) if shapes.varies(dim)] if type(x) is Tensor else []
+    if len(axes) != 1 or (most := shapes.at_most(length := x.shape[axes[0]])) is None:
+        return x
+    tensor, (axis,) = as_tensor(x), axes
+    shape = [*x.shape[:axis], most, *x.shape[axis + 1 :]]
+    values = made(shape, lambda i: functions.where(i[axis] < length, at(tensor, i), False), x.name)
+    return Masked(values, made([most], lambda i: i[0] < length, "filled"), axis)
+
+
 def _first_masked(values: Sequence[object]) -> Masked | None:
     return next((x for x in values if isinstance(x, Masked)), None)
 
@@ -381,6 +395,14 @@ def _bincount(function: _Function, x: Masked, weights: Any = None, minlength: An
     return counts.astype("int64") if weights is None else counts
 
 
+def _joined(function: _Function, parts: Sequence[Any], axis: Any = 0) -> Masked:
+    lines = [x if isinstance(x, Masked) else np.atleast_1d(asarray(x)) for x in parts]
+    if axis not in (0, -1) or any(x.ndim > 1 for x in lines):
+        raise DefinitionError("selections can be joined only with each other and with vectors")
+    flat = [_line(x) if isinstance(x, Masked) else Masked(x, full(x.shape, True)) for x in lines]
+    return Masked(function([x._values for x in flat]), function([x._mask for x in flat]))
+
+
 def _rules(rule: _Function, names: str) -> dict[str, _Function]:
     return dict.fromkeys(names.split(), rule)
 
@@ -394,6 +416,7 @@ FUNCTIONS: dict[str, _Function] = {
     **_rules(_reduced, "percentile nansum nanprod nanmax nanmin nanmean nanvar nanstd nanmedian"),
     **_rules(_position, "argmax argmin"),
     **_rules(_product, "dot matmul"),
+    **_rules(_joined, "concatenate hstack"),
     "sort": _sorted,
     "cumsum": _running,
     "histogram": _histogram,

@@ -73,6 +73,7 @@ def install() -> None:
         astype=_astype,
         reshape=arranging.reshape,
         flatten=arranging.flatten,
+        flat=arranging.flat,
         transpose=arranging.transpose,
         copy=elementwise.copy,
         size=FUNCTIONS["size"],
@@ -250,7 +251,8 @@ def _called(name: str, args: Sequence[object], options: dict[str, Any]) -> Any:
 def _applied(
     name: str, function: Callable[..., Any], args: Sequence[Any], options: dict[str, Any]
 ) -> Any:
-    if any(isinstance(x, masks.Masked) for x in (*args, *options.values())):
+    parts = args[0] if name in ("concatenate", "hstack") and type(args[0]) in (list, tuple) else ()
+    if any(isinstance(x, masks.Masked) for x in (*args, *parts, *options.values())):
         if name in masks.AS_THEY_ARE:
             return function(*args, **options)
         if name not in masks.FUNCTIONS:

@@ -152,6 +152,15 @@ def measured(value: Expr, low: Dim, high: Dim) -> LoopVariable:
     return size
 
 
+def at_most(dim: Dim) -> Dim | None:
+    """A bound on a size from data, in terms of the others, if it has a useful one."""
+    body = bodies.active.get()
+    bound = relax(term_of(dim), body.ranges if body else (), upper=True)
+    return (
+        None if bound is None or bound.low > MAX_SIZE // 2 else _as_dim(algebra.greatest(bound, 0))
+    )
+
+
 def are_one_term(a: Dim, b: Dim) -> bool:
     return term_of(a) is term_of(b)
 
@@ -205,7 +214,7 @@ def unified(a: Dim, b: Dim) -> Dim | None:
 
 def varies(dim: Dim) -> bool:
     """Whether it may change from one iteration of a run-time loop to the next."""
-    return isinstance(dim, Expr) and bool(loop_variables([dim]))
+    return isinstance(dim, Expr) and bool(loop_variables([as_expr(dim)]))
 
 
 def broadcast(shapes: Sequence[Sequence[Dim]], what: str) -> tuple[Dim, ...]:

@@ -59,6 +59,8 @@ class Writes:
         # Tile arrays are immutable, and hold these without a copy.
         self.on_tiles: set[Tensor] = set()
         self.views: dict[Tensor, View] = {}
+        # The views that `.flat` made. A slice of one is a copy.
+        self.flats: set[Tensor] = set()
         # Arrays that share memory in some runs of the function in NumPy, but perhaps not in all.
         self.aliases: dict[Tensor, dict[Tensor, None]] = {}
         self.assignments = 0
