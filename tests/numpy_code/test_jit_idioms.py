@@ -131,3 +131,8 @@ def test_a_results_length_may_come_from_data():
     for x in whole_numbers(9), -np.ones(5, np.float32), np.ones(5, np.float32):
         assert_same(f(x), in_numpy(kept, x))
     assert len(f.kernels) == 1
+
+
+def test_slices_that_are_alike_only_because_they_are_empty():
+    f = tv.jit(lambda A: A.T[-1:1, :-2] + A[-1:1, 2:])
+    assert f(np.ones((5, 5))).shape == (0, 3)

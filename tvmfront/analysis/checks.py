@@ -134,7 +134,9 @@ class Checker:
         text = f"{access.subject} in {op.name} {access.problem}"
         failed = both(active, negate(access.inside))
         known_early = not failed.reads and not any(r.start.reads or r.extent.reads for r in ranges)
-        is_decided = known_early and self._is_sure_to_run
+        # `tv.jit` may have matched its operands' lengths only at sizes at which it is empty.
+        is_matched = op.is_elementwise and any(each.var in access.value.free for each in spatial)
+        is_decided = known_early and self._is_sure_to_run and not is_matched
         if is_decided and (point := safety.certain_failure(failed, ranges)):
             raise DefinitionError(
                 f"{text} (defined at {op.location}): the index reaches {point(access.value)}, and "

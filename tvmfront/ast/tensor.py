@@ -236,7 +236,7 @@ class Tensor(Indexable):
         self._op = op
         self._position = position
         self._dtype = op.types[position]
-        self._name = op.name if len(op.types) == 1 else f"{op.name}.{position}"
+        self._name = str(op.name) if len(op.types) == 1 else f"{op.name}.{position}"
 
     def __getitem__(self, key: object) -> Any:
         given = key if isinstance(key, tuple) else (key,)

@@ -54,10 +54,6 @@ class Complex(Compound):
         lambda self: self.real.shape if isinstance(self.real, Tensor) else (), _set_shape
     )
 
-    @shape.setter
-    def shape(self, shape: object) -> None:
-        as_tensor(self.real).shape = shape
-
     def astype(self, dtype: object, copy: bool = True) -> Any:
         if (part := part_type(dtype)) is None:
             return self != 0 if dtypes.parse(dtype) == "bool" else self.real.astype(dtype)
