@@ -15,7 +15,7 @@ import tvmfront as tv
 from tvmfront.ast.signature import Signature
 from tvmfront.costs.model import Model
 from tvmfront.directives.steps import from_json
-from tvmfront.schedules.search import WEIGHED
+from tvmfront.schedules.search import Search
 from tvmfront.schedules.sizes import steered
 from tvmfront.tuning import spaces
 from tvmfront.tuning.problems import samples_of
@@ -36,7 +36,7 @@ def schedules(empty: tv.Schedule, count: int, seed: int) -> Iterator[tv.Schedule
     for attempt in range(count * 5):
         changes, point = {}, space(spaces.usual)
         for _ in range(rng.randint(1, 3) if attempt else 0):
-            weighed = [x for x in point.options if x.rpartition(".")[2] in WEIGHED]
+            weighed = [x for x in point.options if x.rpartition(".")[2] in Search.weighed]
             name = rng.choice(weighed or list(point.options))
             changes[name] = rng.choice(point.options[name][1:] or point.options[name])
             point = space(following(changes))

@@ -1,4 +1,4 @@
-"""What `tv.build` gives bare tensors: rules propose, and on a CPU the cost model chooses."""
+"""What `tv.build` gives bare tensors: rules propose, and the cost model chooses."""
 
 from __future__ import annotations
 
@@ -10,19 +10,15 @@ from ..base.errors import ScheduleError, listing
 from ..base.target import Target
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
-from ..scheduling.stage import Stage
-from . import gpu
 from .choices import Choices
-from .contraction import schedule_contraction
-from .forms import contraction_in, epilogue_of
+from .gpu.attention import schedule_attention
+from .gpu.launches import LaunchSearch
 from .graph import Graph
 from .groups import schedule_follower
 from .in_order import privatize_scatters
 from .inlining import inline_cheap_stages
 from .low_precision import use_instructions
-from .rows import row_group, schedule_rows
 from .search import Search
-from .stencils import is_local, schedule_stencils, stencil_group
 from .windows import unroll_channel_sums, unroll_windows
 
 
@@ -69,48 +65,14 @@ def complete(s: Schedule, target: Target, choices: Choices) -> Schedule:
         privatize_scatters(s, choices)
         use_instructions(s, target, choices)
         unroll_windows(s, choices)
-    graph, placed = Graph(s), set[Stage]()
-    search = Search(graph, target) if target.kind == "cpu" else None
+    placed = set() if target.kind == "cpu" else schedule_attention(s, target, choices)
+    graph = Graph(s)
+    search = (Search if target.kind == "cpu" else LaunchSearch)(graph, target)
     for stage, summary in reversed(graph.summaries.items()):
         if summary.kind in ("check", "call") or stage in placed:
             continue
         if not graph.follows_its_reader(stage):
-            group = (
-                search.schedule(stage, choices)
-                if search
-                else _launch(graph, stage, target, choices)
-            )
-            placed.update(group)
-        elif search:
+            placed.update(search.schedule(stage, choices))
+        elif target.kind == "cpu":
             schedule_follower(graph, stage, target, choices)
     return s
-
-
-def _launch(graph: Graph, stage: Stage, target: Target, choices: Choices) -> list[Stage]:
-    """On a GPU, rules decide alone. Returns the stages that are launched together."""
-    summary = graph.summaries[stage]
-    if summary.inner:
-        stage.compute_root()
-    if summary.kind in ("scan", "scatter"):
-        return [stage]
-    form = contraction_in(stage, summary)
-    if form and choices.whether(stage, "register_tile"):
-        schedule_contraction(graph, form, stage, stage.axes, target, choices)
-        return [stage]
-    if not form:
-        rows = row_group(graph, stage)
-        if rows and gpu.fits(graph, rows[0], target) and choices.whether(stage, "fuse_rows"):
-            schedule_rows(graph, *rows, target, choices)
-            return rows[0]
-        if found := epilogue_of(graph, stage):
-            group = [stage, found[0].stage]
-            if gpu.fits(graph, group, target) and choices.whether(group[1], "epilogue"):
-                schedule_contraction(graph, found[0], stage, found[1], target, choices)
-                return group
-        group = stencil_group(graph, stage) if stage.axes and is_local(stage, summary) else []
-        if any(not graph.summaries[x].inner for x in group[1:]) and gpu.fits(graph, group, target):
-            if choices.whether(stage, "fuse_stencils"):
-                schedule_stencils(graph, group, target, choices)
-                return group
-    gpu.alone(graph.schedule, stage, summary, target, choices)
-    return [stage]

@@ -8,14 +8,17 @@ from ..base import dtypes
 from ..base.errors import ScheduleError
 from ..base.instructions import INSTRUCTIONS, MATRIX_SIDE, MATRIX_TILE
 from ..base.target import Target
+from ..costs.model import Model
 from ..directives.loops import Loop
 from ..directives.summary import Read
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from . import gpu, weights
+from . import weights
 from .choices import Choices
 from .forms import Contraction, contraction_in, with_axes
+from .gpu import contractions as on_gpus
+from .gpu.threads import Setting
 from .graph import Graph, count, count_at_most, item_bytes
 from .loops import require, spread, stage_of
 from .packing import Tile, most_rows, pack, possible_vectors, register_tile
@@ -40,7 +43,10 @@ def matmul(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> Schedu
             f"schedules.matmul is for a contraction, such as C[i, j] reduced over k from A[i, k] "
             f"and B[k, j], and {stage.name} has another form"
         )
-    schedule_contraction(Graph(s), form, stage, stage.axes, resolve(target), Choices())
+    if (machine := resolve(target)).kind == "cpu":
+        schedule_contraction(Graph(s), form, stage, stage.axes, machine, Choices())
+    else:
+        on_gpus.schedule_contraction(Setting(Model(s, machine), Choices()), form, stage, stage.axes)
     return s
 
 
@@ -57,13 +63,10 @@ def schedule_contraction(
     Returns the producers that it has scheduled too.
     """
     s, stage, summary = graph.schedule, form.stage, form.summary
-    if target.kind == "cpu" and not host.is_placed:
+    if not host.is_placed:
         form = _best_way_round(form, target, choices)
     outer_i, outer_j = (axes[stage.axes.index(axis)] for axis in (form.rows, form.columns))
     assert outer_i is not None and outer_j is not None
-    if target.kind != "cpu":
-        gpu.contraction(s, form, host, outer_i, outer_j, target, choices)
-        return []
     streams = False
     if on_matrices := _suits_matrices(form, target) and choices.whether(stage, "matrix_tile"):
         packing = dict.fromkeys(form.packable, _AT_ONCE)

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 from ..base.errors import ScheduleError, describe
 from ..base.target import Target
+from ..costs.model import Model
 from ..directives.loops import Loop
 from ..directives.summary import Summary
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from . import gpu
 from .choices import Choices
+from .gpu import plain as on_gpus
+from .gpu.threads import Setting
 from .graph import Graph, count, count_at_most, fused, varying
 
 # Independent vectors in flight, enough to hide the latency of an add or a multiply.
@@ -39,7 +41,7 @@ def elementwise(s: Schedule, tensor: StageLike, target: TargetLike = "cpu") -> S
     if machine.kind == "cpu":
         schedule_plain(stage, s.summaries()[stage], machine, Choices())
     else:
-        gpu.elementwise(stage, machine)
+        on_gpus.schedule_plain(Setting(Model(s, machine), Choices()), stage, s.summaries()[stage])
     return s
 
 

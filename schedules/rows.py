@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from ..base.errors import ScheduleError
 from ..base.target import Target
+from ..costs.model import Model
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from . import gpu
 from .choices import Choices
 from .forms import contraction_in
+from .gpu import rows as on_gpus
+from .gpu.threads import Setting
 from .graph import Graph, count, varying
 from .loops import spread, stage_of, vectorize_in_chains, work_of
 from .reductions import runs_along_memory
@@ -74,7 +76,7 @@ def schedule_rows(
 ) -> None:
     stage = group[0]
     if target.kind != "cpu":
-        gpu.rows(graph, group, rank, target, choices)
+        on_gpus.schedule_rows(Setting(Model(graph.schedule, target), choices), graph, group, rank)
         return
     row = spread(stage, stage.axes[:rank], sum(work_of(x, graph.summaries[x]) for x in group))
     for member in group:

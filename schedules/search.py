@@ -31,7 +31,6 @@ _LOOPS = (
     "bands_of_rows",
 )
 _SIZES = ("band", "width", "panels")
-WEIGHED = (*_FORMS, *_ORDERS, *_LOOPS, *_SIZES, "place")
 # What a change must save, of the estimate. The model is least sure of what LLVM makes of a loop.
 _GAINS = {_FORMS: 0.05, _ORDERS: 0.05, _LOOPS: 0.2, _SIZES: 0.03}
 _NEGLIGIBLE_CYCLES = 2000
@@ -50,23 +49,31 @@ class Attempt(NamedTuple):
     decisions: Weighing
     # The stages whose instructions take much longer than their work needs.
     wasteful: Container[Stage]
+    # The most that any of its parallel loops or launches has.
+    tasks: float
 
     def gain_over(self, other: Attempt) -> float:
         return (other.cycles - other.spared) - (self.cycles - self.spared)
 
 
 class Search:
+    """For a CPU."""
+
+    weighed: Sequence[str] = (*_FORMS, *_ORDERS, *_LOOPS, *_SIZES, "place")
+
     def __init__(self, graph: Graph, target: Target) -> None:
         self._graph, self._target, self._model = graph, target, Model(graph.schedule, target)
         self._at_root = functools.cache(self._cycles_at_root)
 
     def schedule(self, stage: Stage, choices: Choices) -> list[Stage]:
         """Returns the stages of its group. `choices` has the last word."""
-        reach = within_reach(self._graph, stage)
+        reach = self._reach(stage)
         if (values := _remembered.pop(key := self._key(reach), None)) is None:
             # The others follow from their rules, which see what `choices` overrides.
             values = {
-                k: v for k, v in self._best(reach).decisions.values.items() if k.what in WEIGHED
+                k: v
+                for k, v in self._best(reach).decisions.values.items()
+                if k.what in self.weighed
             }
         _remembered[key] = values
         if len(_remembered) > _MOST_REMEMBERED:
@@ -74,7 +81,14 @@ class Search:
         if choices.reasons is not None:
             choices.reasons[stage] = list(self._reasons(reach, self._attempt(reach, values)))
         weighing = Weighing(reach, values, self._at_root, choices)
-        return Group(self._graph, reach, Sketch(self._model), self._target, weighing).schedule()
+        return self._members(reach, Sketch(self._model), weighing)
+
+    def _reach(self, stage: Stage) -> list[Stage]:
+        return within_reach(self._graph, stage)
+
+    def _members(self, reach: list[Stage], sketch: Sketch, choices: Weighing) -> list[Stage]:
+        """Gives the group its directives, and adds its stages to the sketch."""
+        return Group(self._graph, reach, sketch, self._target, choices).schedule()
 
     def _best(self, reach: list[Stage]) -> Attempt:
         best = self._attempt(reach, {})
@@ -91,7 +105,7 @@ class Search:
             best = other if better else best
             return better
 
-        for key in _decisions(lambda: best, _FORMS + _ORDERS + _LOOPS):
+        for key in decisions(lambda: best, _FORMS + _ORDERS + _LOOPS):
             if key.what in _LOOPS and reach[key.stage] not in best.wasteful:
                 continue
             for value in [
@@ -102,7 +116,7 @@ class Search:
             loops = {k: v for k, v in best.decisions.values.items() if k.what != "place"}
             deeper = self._attempt(reach, loops, daring=True)
             best = deeper if deeper.gain_over(best) > _GAINS[_SIZES] * best.cycles else best
-        for key in (x for what in _SIZES for x in _decisions(lambda: best, [what])):
+        for key in (x for what in _SIZES for x in decisions(lambda: best, [what])):
             if (
                 key.what == "width"
                 and best.decisions.values.get(Key(0, "tiles", 0), NO_TILES) != NO_TILES
@@ -136,12 +150,12 @@ class Search:
         sketch = Sketch(self._model)
         weighing = Weighing(reach, values, self._at_root, Choices(), daring)
         with self._model.trying():
-            members = Group(self._graph, reach, sketch, self._target, weighing).schedule()
-            cycles, computing, *_ = map(
-                sum, zip((0, 0), *sketch.estimates().values(), strict=False)
-            )
+            members = self._members(reach, sketch, weighing)
+            estimates = sketch.estimates().values()
+        cycles, computing = sum(x.cycles for x in estimates), sum(x.computing for x in estimates)
         spared = sum(map(self._at_root, members[1:]))
-        return Attempt(cycles, spared, computing, weighing, sketch.wasteful())
+        tasks = max((x.tasks for x in estimates), default=0)
+        return Attempt(cycles, spared, computing, weighing, sketch.wasteful(), tasks)
 
     def _cycles_at_root(self, stage: Stage) -> float:
         if self._graph.follows_its_reader(stage):
@@ -150,7 +164,7 @@ class Search:
 
     def _reasons(self, reach: list[Stage], best: Attempt) -> Iterator[Reason]:
         made = best.decisions
-        for key in _decisions(lambda: best, WEIGHED):
+        for key in decisions(lambda: best, self.weighed):
             if key.what in _LOOPS and made.values[key] == made.options[key][0]:
                 continue
             others = {
@@ -178,7 +192,7 @@ class Search:
         return self._target, *parts
 
 
-def _decisions(best: Callable[[], Attempt], kinds: Sequence[str]) -> Iterator[Key]:
+def decisions(best: Callable[[], Attempt], kinds: Sequence[str]) -> Iterator[Key]:
     """Each once. One choice can bring others into play."""
     seen: set[Key] = set()
     while key := next(

@@ -20,6 +20,8 @@ from .choices import Choices, Reasons
 LARGEST_FIXED = 8
 # A second schedule costs a short program little, so it gets one for short rows too.
 _SHORT_ROW, _SHORT_PROGRAM = 128, 64
+# The registers of a GPU's block can hold a row of this length, if that is a constant.
+_ROW_IN_A_BLOCK = 8192
 # A table of this many bytes can be held in registers.
 _TABLES = (16, 32, 64, 128, 256)
 # A schedule for a loop of this length suits any longer one.
@@ -49,29 +51,36 @@ def scheduled(recipe: Recipe, target: Target, reasons: Reasons | None = None) ->
     def automatic(empty: Schedule) -> Variant:
         return Variant(complete(empty, target, Choices(None, reasons)))
 
-    variants = [*recipe.variants] or [automatic(steered(recipe.signature, recipe.sizes))]
+    variants = [*recipe.variants] or [automatic(steered(recipe.signature, recipe.sizes, target))]
     if all(each.schedule.fixed for each in variants):
         long = {name: x for name, x in recipe.sizes.items() if x > LARGEST_FIXED}
         variants.append(automatic(Schedule._of(Program(recipe.signature.outputs), long)))
     return recipe._replace(variants=sorted(variants, key=lambda x: bool(x.schedule.fixed)))
 
 
-def steered(signature: Signature, sizes: Mapping[str, int]) -> Schedule:
+def steered(
+    signature: Signature, sizes: Mapping[str, int], target: Target | None = None
+) -> Schedule:
     """One with no directives yet, which knows the sizes and takes the small ones as constants."""
     usual = typical(sizes)
     with contextlib.suppress(DefinitionError):  # A call at those sizes will say so.
-        if fixed := _small_and_inner(signature, usual):
+        if fixed := _small_and_inner(signature, usual, _longest_row(signature, target)):
             return Schedule._of(Program(signature.outputs, fixed=fixed), usual)
     return Schedule._of(Program(signature.outputs), usual)
 
 
-def _small_and_inner(signature: Signature, sizes: Mapping[str, int]) -> dict[str, int]:
+def _longest_row(signature: Signature, target: Target | None) -> int:
+    if len(signature.operations) > _SHORT_PROGRAM:
+        return LARGEST_FIXED
+    return _SHORT_ROW if target is None or target.kind == "cpu" else _ROW_IN_A_BLOCK
+
+
+def _small_and_inner(signature: Signature, sizes: Mapping[str, int], row: int) -> dict[str, int]:
     """The small sizes among the arrays' last dimensions, which are worth code of their own."""
     found: dict[str, int] = {}
     if any(op.procedure for op in signature.operations):
         return found
     used = {x.name for op in signature.operations for x in sizes_in(op.nodes())}
-    row = _SHORT_ROW if len(signature.operations) <= _SHORT_PROGRAM else LARGEST_FIXED
     for array in (each for each in signature.parameters if isinstance(each, Tensor)):
         is_table = len(array.shape) == 1 and dtypes.itemsize(array.dtype) == 1
         for n, dim in enumerate(reversed(array.shape)):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from ..base.errors import ScheduleError
 from ..base.target import Target
+from ..costs.model import Model
 from ..directives.summary import Read, Summary
 from ..runtime.devices import TargetLike, resolve
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
-from . import gpu
 from .choices import Choices
 from .forms import contraction_in
+from .gpu import plain as on_gpus
+from .gpu.threads import Setting
 from .graph import Graph, is_short
 from .loops import inline_pointwise, stage_of, vector_axis, work_of
 from .tiles import OF_ONE_PLANE, schedule_inside, schedule_tiles
@@ -72,7 +74,8 @@ def _is_neighbourly(reader: Stage, summary: Summary, read: Read) -> bool:
 def schedule_stencils(graph: Graph, group: list[Stage], target: Target, choices: Choices) -> None:
     stage, summary = group[0], graph.summaries[group[0]]
     if target.kind != "cpu":
-        gpu.stencils(stage, vector_axis(summary, stage.axes), group[1:], target, choices)
+        setting = Setting(Model(graph.schedule, target), choices)
+        on_gpus.schedule_stencils(setting, stage, vector_axis(summary, stage.axes), group[1:])
         return
     work = sum(work_of(x, graph.summaries[x]) for x in group)
     tile, row = schedule_tiles(stage, summary, OF_ONE_PLANE, work, target, choices)

@@ -122,7 +122,7 @@ def with_only_numpy(tmp_path, *arguments, status=0):
 def test_the_standard_pack(tmp_path):
     assert main(["pack", "--target", "vulkan", "-o", str(tmp_path / "check.pyz")]) == 0
     printed = with_only_numpy(tmp_path, tmp_path / "check.pyz", "--quick")
-    assert printed.endswith("12 passed, 0 failed, 0 skipped\n")
+    assert printed.endswith("26 passed, 0 failed, 0 skipped\n")
 
 
 def test_a_pack_of_ones_own_kernels_times_them_and_catches_a_wrong_answer(tmp_path, capsys):
@@ -163,14 +163,16 @@ def test_pytorch_does_what_numpy_does_for_each_standard_kernel():
 
     from tvmfront.exporting import checker, gpu_suite
 
-    for name, ((_, inputs), _) in gpu_suite.standard_kernels().items():
+    for name, (_, inputs, _) in gpu_suite.standard_kernels().items():
         parameters = [{"role": "input", "dtype": str(x.dtype)} for x in inputs]
-        shapes = [(20,) * x.ndim if isinstance(x, tv.Tensor) else () for x in inputs]
-        arrays, (reference, peer) = checker.random_inputs(parameters, shapes), checker.PEERS[name]
+        shapes = [[n if type(n) is int else 20 for n in getattr(x, "shape", ())] for x in inputs]
+        arrays, peer = checker.random_inputs(parameters, shapes), checker.PEERS[name][1]
         if peer is not None:
-            result = peer(*(torch.from_numpy(x) if x.ndim else x.item() for x in arrays)).numpy()
-            assert checker.mismatch(result, reference(*arrays), result.dtype.name) is None, name
-    assert checker.time_peer(torch, peer, arrays).startswith("PyTorch on ")
+            result = peer(*checker.as_tensors(torch, parameters, arrays, "cpu"))
+            expected = checker.expected_of(name, parameters, arrays)
+            dtype = str(result.dtype).removeprefix("torch.")
+            assert checker.mismatch(result.double().numpy(), expected, dtype) is None, name
+    assert checker.time_peers(torch, peer, parameters, arrays).startswith("PyTorch on ")
 
 
 def test_a_thread_kernel_packs_though_no_cpu_can_run_it(tmp_path):

@@ -216,7 +216,7 @@ void run_block(const CUfunc_st &function, tvf_dim3 shape, const long long *argum
     auto run_each = [&](std::vector<unsigned> &threads) {
         std::shuffle(threads.begin(), threads.end(), shuffler);
         for (unsigned n : threads) {
-            host.thread = position(n, shape), running = &fibers[n];
+            host.thread = position(n, shape), host.number = n, running = &fibers[n];
             if (function.has_barriers) take_turn();
             else function.call(arguments), running->waiting_at = 0;
         }
@@ -237,6 +237,8 @@ void run_block(const CUfunc_st &function, tvf_dim3 shape, const long long *argum
         require_together(order);
     } while (fibers[0].waiting_at && !failure);
 }
+
+#include "sectors.h"
 
 // tvmfront's libraries keep the source after the images.
 std::string source_after(const char *image) {
@@ -259,6 +261,7 @@ CUresult compile(CUmodule module, std::string source) {
         function.most_threads = atoi(&source[at]);
         function.parameters = (close > open + 1) + std::count(&source[open], &source[close], ',');
         function.has_barriers = source.find("_barrier()", at) < end;
+        function.has_barriers |= source.find("tvf_exchange(", at) < end;
         for (size_t map = open; (map = source.find("tvf_tensor_map", map + 1)) < close;)
             function.tensor_maps++;
         for (const char *word : {"tvf_mbarrier", "tvf_tma", "tvf_wgmma", "tvf_async", "_registers("})
@@ -280,7 +283,7 @@ CUresult compile(CUmodule module, std::string source) {
         "cd '" + folder +
         "' && c++ -std=c++17 -w -pipe -shared -fPIC -nostdlib -fno-strict-aliasing -ffp-contract=off "
         "-fsanitize=bounds,alignment -fsanitize-undefined-trap-on-error kernel.cpp -o kernel.so "
-        "-lm -lgcc";
+        "-lm -lgcc" + sectors::flags();
     if (!system(command.c_str()))
         module->library = dlopen((folder + "/kernel.so").c_str(), RTLD_NOW);
     std::filesystem::remove_all(folder);
@@ -535,6 +538,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
         if (const Allocation *found = is_allocated(word, 1))
             REQUIRE(!found->context || found->context == current(), ILLEGAL_ADDRESS);
     named(stream)->add([=, kept = maps] {
+        if (!sectors::start_launch((size_t)gx * gy * gz, bx * by * bz)) return;
         hopper.use_memory(function->dynamic_shared, shared_bytes);
         std::vector<size_t> order((size_t)gx * gy * gz);
         std::iota(order.begin(), order.end(), 0);
@@ -544,6 +548,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned 
             if (failure) break;
             if (function->is_asynchronous) hopper.run_block(*function, {bx, by, bz}, arguments.data());
             else run_block(*function, {bx, by, bz}, arguments.data());
+            sectors::end_block();
         }
     });
     return CUDA_SUCCESS;

@@ -10,6 +10,7 @@ struct tvf_host_api {
     void (*start_copy)(void *to, const void *from, int bytes);
     void (*commit_copies)();
     void (*wait_for_copies)(int groups_left);
+    unsigned number; // The thread's, within its block.
 };
 
 #ifndef TVF_DRIVER
@@ -71,6 +72,17 @@ typedef _Float16 tvf_half;
 #define tvf_to_half(x) ((int)__builtin_bit_cast(unsigned short, (tvf_half)(x)))
 
 #define __syncwarp() tvf_host->barrier(-__LINE__)
+
+template <class T> static T tvf_swap_lanes(T own, int distance, int line) {
+    static T offered[1024];
+    offered[tvf_host->number] = own;
+    tvf_host->barrier(-line);
+    T theirs = offered[tvf_host->number ^ distance];
+    tvf_host->barrier(-line);
+    return theirs;
+}
+#define __shfl_xor_sync(mask, own, distance) tvf_swap_lanes(own, distance, __LINE__)
+
 #define tvf_commit_copies() tvf_host->commit_copies()
 #define tvf_wait_for_copies(groups_left) tvf_host->wait_for_copies(groups_left)
 
@@ -79,9 +91,10 @@ static inline void tvf_require_shared(const void *start, long bytes, int alignme
                       (long)start % alignment == 0);
 }
 
-template <int bytes> static void tvf_copy_aligned(void *to, const void *from) {
+template <int bytes> static inline void tvf_copy_aligned(void *to, const void *from) {
     tvf_require_shared(to, bytes, bytes);
     tvf_host->require((long)from % bytes == 0);
+    (void)*(const volatile char *)from; // So that sectors.h sees it.
     tvf_host->start_copy(to, from, bytes);
 }
 
@@ -97,24 +110,34 @@ template <bool across> static void tvf_gather(unsigned *to, const unsigned short
 #define tvf_wmma_load_a_col_at tvf_gather<false>
 #define tvf_wmma_load_b_row_at tvf_gather<false>
 #define tvf_wmma_load_b_col_at tvf_gather<true>
+#define tvf_wmma_load_a_row_bf16_at tvf_gather<true>
+#define tvf_wmma_load_a_col_bf16_at tvf_gather<false>
+#define tvf_wmma_load_b_row_bf16_at tvf_gather<false>
+#define tvf_wmma_load_b_col_bf16_at tvf_gather<true>
 
-static inline void tvf_multiply(float *total, const unsigned *a, const unsigned *b, int line) {
+template <bool brain>
+static void tvf_multiply(float *total, const unsigned *a, const unsigned *b, int line) {
+    auto value = [](unsigned bits) { return brain ? __uint_as_float(bits << 16) : tvf_from_half(bits); };
     static float columns[32][64][16][16];
     auto &ours = columns[threadIdx.y][threadIdx.z];
     float row[16];
     for (int k = 0; k < 16; k++) {
-        row[k] = tvf_from_half(((const unsigned short *)a)[k]);
-        ours[threadIdx.x % 16][k] = tvf_from_half(((const unsigned short *)b)[k]);
+        row[k] = value(((const unsigned short *)a)[k]);
+        ours[threadIdx.x % 16][k] = value(((const unsigned short *)b)[k]);
     }
     tvf_host->barrier(-line);
     for (int n = 0; n < 8; n++)
         for (int k = 0; k < 16; k++) total[n] += row[k] * ours[threadIdx.x / 16 * 8 + n][k];
     tvf_host->barrier(-line);
 }
-#define tvf_wmma_multiply_row_row_at(...) tvf_multiply(__VA_ARGS__, __LINE__)
+#define tvf_wmma_multiply_row_row_at(...) tvf_multiply<false>(__VA_ARGS__, __LINE__)
 #define tvf_wmma_multiply_row_col_at tvf_wmma_multiply_row_row_at
 #define tvf_wmma_multiply_col_row_at tvf_wmma_multiply_row_row_at
 #define tvf_wmma_multiply_col_col_at tvf_wmma_multiply_row_row_at
+#define tvf_wmma_multiply_row_row_bf16_at(...) tvf_multiply<true>(__VA_ARGS__, __LINE__)
+#define tvf_wmma_multiply_row_col_bf16_at tvf_wmma_multiply_row_row_bf16_at
+#define tvf_wmma_multiply_col_row_bf16_at tvf_wmma_multiply_row_row_bf16_at
+#define tvf_wmma_multiply_col_col_bf16_at tvf_wmma_multiply_row_row_bf16_at
 
 static inline void tvf_wmma_store_at(float *to, const float *total) {
     tvf_require_shared(to, 16 * 16 * 4, 32);

@@ -59,7 +59,7 @@ def test_ready_made_matmul(gpu, dtype):
     A, B, C = matmul(dtype)
     s = tv.schedules.matmul(tv.Schedule(C), C, gpu)
     assert s.to_text(gpu).count("for the block") == 2
-    assert "accumulate C in [4, 4]" in s.to_text(gpu)
+    assert f"accumulate C in [4, {'2, 2' if dtype == 'int64' else 4}]" in s.to_text(gpu)
     check_matmul(tv.build(s, [A, B], gpu), dtype)
 
 

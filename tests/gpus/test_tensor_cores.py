@@ -160,12 +160,19 @@ def test_misuse_is_explained(more, message):
         str(s)
 
 
-def test_only_float16_goes_to_tensor_cores_and_only_on_request():
+def test_only_halves_go_to_tensor_cores():
     with pytest.raises(tv.ScheduleError, match="float16"):
         on_tensor_cores(matmul()[2])
     C, target = matmul("float16")[2], tv.Target(arch="sm_90")
     assert "wmma" in on_tensor_cores(C).to_text(target)
-    assert "wmma" not in tv.schedules.default(C, target).to_text(target)
+    for dtype, arch, suits in [
+        ("float16", "sm_75", True),
+        ("bfloat16", "sm_75", False),
+        ("bfloat16", "sm_80", True),
+        ("float32", "sm_80", False),
+    ]:
+        s = tv.schedules.default(matmul(dtype)[2], tv.Target(arch=arch))
+        assert ("wmma" in s.to_python()) == suits
 
 
 def test_a_reducer_that_is_only_named_sum_is_refused():

@@ -63,7 +63,12 @@ CONTRACTIONS = {
 def test_contractions_get_a_register_tile(name, device):
     function, *shapes = CONTRACTIONS[name]
     inputs, arrays = list(map(tv.placeholder, shapes)), list(map(whole_numbers, shapes))
-    s = tv.schedules.default(function(*inputs), device)
+    out, choices = function(*inputs), {}
+    # These are too small for a GPU to be given one unasked.
+    for what, value in [(".register_tile", True), (".rows", 4), (".columns", 4)]:
+        offered = tv.schedules.space(out, device, choices) if device.kind != "cpu" else ()
+        choices |= {name: value for name in offered if name.endswith(what)}
+    s = tv.schedules.default(out, device, choices)
     assert re.search(r"accumulate \S+ in \[\d+, \d+", s.to_text(device))
     assert_gives(tv.build(s, inputs, device), arrays, function(*arrays))
 

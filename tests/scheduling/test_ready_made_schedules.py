@@ -89,18 +89,20 @@ def test_the_wrong_kind_of_stage_is_refused_and_left_alone():
         assert s.to_json() == tv.Schedule(tensor).to_json()
 
 
-def private_names(source):
+def private_names(source, package="tvmfront.schedules"):
     """What code in schedules/ takes from the rest of tvmfront that a user's code could not."""
     for node in ast.walk(ast.parse(source)):
         match node:
-            case ast.ImportFrom(module, names, level) if level > 1 or "tvmfront" in (module or ""):
-                home = importlib.import_module("." * level + (module or ""), "tvmfront.schedules")
+            case ast.ImportFrom(module, names, level) if level > package.count(".") or (
+                "tvmfront" in (module or "")
+            ):
+                home = importlib.import_module("." * level + (module or ""), package)
                 public = [getattr(tv, name) for name in tv.__all__]
                 yield from (x.name for x in names if getattr(home, x.name) not in public)
             case ast.Import(names):
                 yield from (x.name for x in names if x.name.startswith("tvmfront."))
             case ast.Attribute(owner, name) if (
-                name[0] == "_" != name[-1] and ast.unparse(owner) != "self"
+                name[0] == "_" != name[-1] and ast.unparse(owner) != "self" and name != "_replace"
             ):
                 yield name
             case ast.Call(ast.Name("getattr" | "setattr" | "vars" as name)):
@@ -111,8 +113,13 @@ def test_only_public_names_are_used():
     bad = "from ..planning.plan import Plan\nfrom ..scheduling.stage import Stage\nvars(s._spec)"
     assert {*private_names(bad)} == {"Plan", "vars", "_spec"}
     # That file makes a kernel's recipe, and gives no directives.
-    paths = (path for path in (ROOT / "schedules").glob("*.py") if path.name != "sizes.py")
-    used = {x for path in paths for x in private_names(path.read_text())}
+    paths = (path for path in (ROOT / "schedules").rglob("*.py") if path.name != "sizes.py")
+    packages = {
+        path: ".".join(("tvmfront", *path.parent.relative_to(ROOT).parts)) for path in paths
+    }
+    used = {
+        x for path, package in packages.items() for x in private_names(path.read_text(), package)
+    }
     # None of these can see into a schedule or change one.
     for_annotations = {"Read", "StageLike", "Summary", "TargetLike"}
     cost_model = {"Model", "Site", "Sketch"}

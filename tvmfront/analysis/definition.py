@@ -12,7 +12,7 @@ from ..ast.tensor import Procedure, Tensor
 from ..base import dtypes
 from .algebra import Substitution, both, conjuncts
 from .bounds import Range
-from .term import TRUE, Term, Var, accesses, make
+from .term import TRUE, Term, Var, accesses, const, make
 
 # What constants may grow by, when a stage's result is kept in their place.
 _SMALL_TABLE_BYTES = 64 << 10
@@ -160,6 +160,14 @@ class Definition(NamedTuple):
     def inputs(self) -> list[Field]:
         return list({read.attr: None for read in accesses(self.terms())})
 
+    def factors(self) -> tuple[Term, ...]:
+        """Of a sum of products in float32, both factors, as they were before any widening."""
+        if self.reducer is None or self.reducer.identity != (const(0, "float32"),):
+            return ()
+        (total,), product = self.reducer.combined, unwidened(self.values[0])
+        adds = total.op is Op.ADD and {*total.args} == {*self.reducer.left, *self.reducer.right}
+        return tuple(map(unwidened, product.args)) if adds and product.op is Op.MULTIPLY else ()
+
     @property
     def placement(self) -> Placement:
         """Of a write."""
@@ -193,7 +201,7 @@ class Definition(NamedTuple):
             values=tuple(map(rewrite, self.values)),
             checks=tuple(check.rewritten(rewrite) for check in self.checks),
             reduced=tuple(Range(r.var, rewrite(r.start), rewrite(r.extent)) for r in self.reduced),
-            finish=tuple(rewrite(x) if x.reads else x for x in self.finish),
+            finish=tuple(map(rewrite, self.finish)),
             condition=rewrite(self.condition),
             limits=tuple(map(rewrite, self.limits)),
             targets=None if self.targets is None else tuple(map(rewrite, self.targets)),
@@ -207,6 +215,12 @@ class Definition(NamedTuple):
         limits = [part for part in parts if part.op is Op.NONNEG and not part.reads]
         rest = both(*(part for part in parts if part not in limits))
         return self._replace(limits=(*self.limits, *limits), condition=rest)
+
+
+def unwidened(term: Term) -> Term:
+    """The float16 or bfloat16 that a float32 was made from, or else the term itself."""
+    widens = term.op is Op.CAST and term.dtype == "float32" and term.args[0].dtype in dtypes.HALVES
+    return term.args[0] if widens else term
 
 
 def _bytes(field: Field) -> int:

@@ -144,6 +144,12 @@ class Target:
         return self.vector_bytes // dtypes.itemsize(dtypes.widened(dtypes.parse(dtype)))
 
     @property
+    def tensor_core_types(self) -> tuple[str, ...]:
+        """The types whose products `tensorize(loop, "wmma")` can sum."""
+        firsts = {"float16": 70, "bfloat16": 80}
+        return tuple(x for x, first in firsts.items() if self._compute_capability >= first)
+
+    @property
     def _runs_linux(self) -> bool:
         return self.arch in ("x86_64", "aarch64")
 

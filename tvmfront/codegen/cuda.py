@@ -54,6 +54,8 @@ __device__ inline int tvf_to_half(float x) {
 #endif""",
     "tvf_shared_barrier": "#define tvf_shared_barrier() __syncthreads()",
     "tvf_global_barrier": "#define tvf_global_barrier() __syncthreads()",
+    "tvf_exchange": """
+#define tvf_exchange(to, from, distance) (to = __shfl_xor_sync(0xFFFFFFFFu, from, distance))""",
     "tvf_clock": "#define tvf_clock(place) (place = clock64())",
     # A wide access must be aligned, which depends on the sizes.
     "tvf_wide": """
@@ -74,7 +76,7 @@ template <int n, class T> __device__ inline void tvf_store(T *to, const T *from)
 }""",
 }
 for _name in "tvf_load", "tvf_store":
-    for _n in 2, 4:
+    for _n in 2, 4, 8, 16:
         _HELPERS[f"{_name}{_n}"] = f"#define {_name}{_n}(to, from) {_name}<{_n}>(&to, &from)"
 _ATOMIC_TYPES = {"int32": "int", "uint32": "uint", "int64": "uint64_t", "uint64": "uint64_t"}
 for _dtype, _type in (_ATOMIC_TYPES | {"float32": "float", "float64": "double"}).items():

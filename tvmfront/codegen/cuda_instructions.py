@@ -6,14 +6,16 @@ import itertools
 
 _LAYOUTS = ("row", "col")
 _SHAPE = "m16n16k16"
+# By the end of a helper's name: the operands' type, their registers, and a product's types.
+_TYPES = {"": ("f16", 8, "f32.f32"), "_bf16": ("bf16", 4, "f32.bf16.bf16.f32")}
 
 
-def _registers(first: int) -> str:
-    return "{" + ",".join(f"%{first + n}" for n in range(8)) + "}"
+def _registers(first: int, count: int = 8) -> str:
+    return "{" + ",".join(f"%{first + n}" for n in range(count)) + "}"
 
 
-def _operands(constraint: str, array: str) -> str:
-    return ", ".join(f'"{constraint}"({array}[{n}])' for n in range(8))
+def _operands(constraint: str, array: str, count: int = 8) -> str:
+    return ", ".join(f'"{constraint}"({array}[{n}])' for n in range(count))
 
 
 def _function(name: str, parameters: str, arguments: str, body: str) -> str:
@@ -27,33 +29,37 @@ __device__ __forceinline__ void {name}_at({parameters}) {{
 #endif"""
 
 
-def _load(operand: str, layout: str) -> str:
-    return _function(
-        f"tvf_wmma_load_{operand}_{layout}",
+def _load(operand: str, layout: str, suffix: str) -> tuple[str, str]:
+    name, (kind, count, _) = f"tvf_wmma_load_{operand}_{layout}{suffix}", _TYPES[suffix]
+    return name, _function(
+        name,
         "uint *to, const ushort *from, int stride",
         "&to, &from, stride",
-        f'asm volatile("wmma.load.{operand}.sync.aligned.{layout}.{_SHAPE}.shared.f16 '
-        f'{_registers(0)}, [%8], %9;"\n    : {_operands("=r", "to")}\n'
+        f'asm volatile("wmma.load.{operand}.sync.aligned.{layout}.{_SHAPE}.shared.{kind} '
+        f'{_registers(0, count)}, [%{count}], %{count + 1};"\n'
+        f"    : {_operands('=r', 'to', count)}\n"
         '    : "r"(tvf_shared_address(from)), "r"(stride) : "memory")',
     )
 
 
-def _multiply(left: str, right: str) -> str:
-    registers = ", ".join(map(_registers, (0, 8, 16, 0)))
-    return _function(
-        f"tvf_wmma_multiply_{left}_{right}",
+def _multiply(left: str, right: str, suffix: str) -> tuple[str, str]:
+    name, (_, count, types) = f"tvf_wmma_multiply_{left}_{right}{suffix}", _TYPES[suffix]
+    registers = ", ".join(map(_registers, (0, 8, 8 + count, 0), (8, count, count, 8)))
+    return name, _function(
+        name,
         "float *total, const uint *a, const uint *b",
         "&total, &a, &b",
-        f'asm volatile("wmma.mma.sync.aligned.{left}.{right}.{_SHAPE}.f32.f32 {registers};"\n'
-        f"    : {_operands('+f', 'total')}\n    : {_operands('r', 'a')}, {_operands('r', 'b')})",
+        f'asm volatile("wmma.mma.sync.aligned.{left}.{right}.{_SHAPE}.{types} {registers};"\n'
+        f"    : {_operands('+f', 'total')}\n"
+        f"    : {_operands('r', 'a', count)}, {_operands('r', 'b', count)})",
     )
 
 
 HELPERS = {
     "tvf_shared_address": "#define tvf_shared_address(x) ((uint)__cvta_generic_to_shared(x))",
     "tvf_warp_barrier": "#define tvf_warp_barrier() __syncwarp()",
-    **{f"tvf_wmma_load_{x}_{y}": _load(x, y) for x, y in itertools.product("ab", _LAYOUTS)},
-    **{f"tvf_wmma_multiply_{x}_{y}": _multiply(x, y) for x in _LAYOUTS for y in _LAYOUTS},
+    **dict(itertools.starmap(_load, itertools.product("ab", _LAYOUTS, _TYPES))),
+    **dict(itertools.starmap(_multiply, itertools.product(_LAYOUTS, _LAYOUTS, _TYPES))),
     "tvf_wmma_store": _function(
         "tvf_wmma_store",
         "float *to, const float *total",

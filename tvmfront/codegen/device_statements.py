@@ -190,7 +190,9 @@ class _DeviceWriter(DeviceExpressions):
 
     def _leave_on_failure(self, loop: loops.For | loops.DoUntil) -> list[Node]:
         """A bad index can come with a bound that would keep the loop going for years."""
-        if synchronizes(loop) or not any(isinstance(x, Check) for x in loops.statements(loop.body)):
+        kinds = {type(x) for x in loops.statements(loop.body)}
+        # A call may be an instruction that a warp's threads must all reach.
+        if synchronizes(loop) or loops.Call in kinds or Check not in kinds:
             return []
         failed = prim.NE(self.evaluate([self._failed.at(ZERO)])[0].node, integer(0, "int32"))
         return [tirx.IfThenElse(failed, tirx.Break(), None)]

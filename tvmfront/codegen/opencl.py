@@ -26,7 +26,7 @@ int tvf_to_half(float x) { ushort h; vstore_half_rte(x, 0, (half *)&h); return h
     "tvf_any_thread": """
 #define tvf_any_thread() (get_local_id(0) + get_local_id(1) + get_local_id(2) < 1 << 20)""",
 }
-for _n in 2, 4:
+for _n in 2, 4, 8, 16:
     for _name in f"tvf_load{_n}", f"tvf_store{_n}":
         _HELPERS[_name] = f"#define {_name}(to, from) vstore{_n}(vload{_n}(0, &from), 0, &to)"
 for _dtype in "int32", "uint32", "int64", "uint64":

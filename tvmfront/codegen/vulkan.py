@@ -6,7 +6,7 @@ import functools
 import pathlib
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from tvm import ir, tirx
 from tvm.ir import prim
@@ -25,6 +25,9 @@ from .expressions import Node
 # As in native/vulkan.c.
 _PUSHED_WORDS = 16
 _TYPES = dtypes.IN_C | {"int32": "int", "uint32": "uint"}
+_VECTORS = {"float32": "vec", "float64": "dvec"}
+_VECTORS |= {f"{x}{n}": f"{x[0]}{n}vec" for x in ("int", "uint") for n in (8, 16, 64)}
+_VECTORS |= {"int32": "ivec", "uint32": "uvec"}
 _SYMBOLS = {
     prim.Add: "+",
     prim.Sub: "-",
@@ -55,6 +58,7 @@ _EXTENSIONS = {
     "int64_t": ("shader_explicit_arithmetic_types_int64", "shader_atomic_int64"),
     "spirv_execution_mode": ("spirv_intrinsics",),
 }
+_WIDE = "tvf_(load|store)([0-9]+)"
 _HEADING = "// tvf_device_"
 
 
@@ -89,7 +93,7 @@ def definition(function: loops.DeviceFunction, target: Target) -> str:
     if "lavapipe" in target.features:
         body = re.sub(r"\b0\.0lf\b", "double(tvf_hidden_zero)", body)
         body = re.sub(r"\b0\.0\b", "float(tvf_hidden_zero)", body)
-    declarations = [*_parameters(function), *printer.shared]
+    declarations = [*_parameters(function, printer.vectors), *printer.shared]
     code = "\n".join(declarations) + "\n" + helpers_for(body, _helpers()) + body
     widths = [32, *[64] * ("double" in code)] if "float_controls" in target.features else []
     # SignedZeroInfNanPreserve, which GLSL has no name for.
@@ -101,12 +105,18 @@ def definition(function: loops.DeviceFunction, target: Target) -> str:
     return f"// {UNNUMBERED}\n#version 450\n{extensions}{code}"
 
 
-def _parameters(function: loops.DeviceFunction) -> Iterator[str]:
+def _parameters(
+    function: loops.DeviceFunction, vectors: Collection[tuple[str, int]]
+) -> Iterator[str]:
     arrays = [(f"array{n}", storage_type(x.dtype)) for n, x in enumerate(function.buffers)]
     arrays += [(STATUS, "uint32")] * function.checked
-    qualifier = "coherent" if shares_global_memory(function) else "restrict"
     for n, (name, dtype) in enumerate(arrays):
-        yield f"layout(binding = {n}) {qualifier} buffer B{n} {{ {_TYPES[dtype]} {name}[]; }};"
+        widths = sorted(width for array, width in vectors if array == name)
+        qualifier = "coherent " if shares_global_memory(function) else "restrict " * (not widths)
+        start = f"layout(binding = {n}) {qualifier}buffer B{n}"
+        yield f"{start} {{ {_TYPES[dtype]} {name}[]; }};"
+        # The same memory again, as vectors.
+        yield from (f"{start}_{x} {{ {_VECTORS[dtype]}{x} {name}_{x}[]; }};" for x in widths)
     if words := ", ".join(f"word{n}" for n in range(len(function.words))):
         pushed = len(function.words) <= _PUSHED_WORDS
         kind = "(push_constant) uniform" if pushed else f"(binding = {len(arrays)}) readonly buffer"
@@ -144,6 +154,8 @@ def _dtype(node: Node) -> str:
 class _Printer:
     def __init__(self) -> None:
         self.shared: list[str] = []
+        # The arrays that are also read or written as vectors, with the vectors' lengths.
+        self.vectors: set[tuple[str, int]] = set()
 
     def statement(self, node: Node, indent: str) -> Iterator[str]:
         text = _expression
@@ -175,10 +187,34 @@ class _Printer:
                     yield from self._braced("else", node.else_case, indent)
             case tirx.Break():
                 yield f"{indent}break;"
+            case tirx.Evaluate() if found := re.fullmatch(_WIDE, str(node.value.args[0].value)):
+                lines = self._wide(found[1] == "load", int(found[2]), *node.value.args[1:])
+                yield from (indent + line for line in lines)
             case tirx.Evaluate():
                 yield f"{indent}{text(node.value)};"
             case _ if not isinstance(node, tirx.DeclBuffer):
                 raise TypeError(f"cannot print {type(node).__name__} as GLSL")
+
+    def _wide(self, loads: bool, count: int, to: Node, source: Node) -> Iterator[str]:
+        """Moves vectors of up to four elements if they are aligned, and otherwise each element."""
+        array, own = (source, to) if loads else (to, source)
+        name, width, first = array.source.name, min(count, 4), own.indices[0].value
+        self.vectors.add((name, width))
+        cells = [f"{own.source.name}[{first + n}]" for n in range(count)]
+        kind = f"{_VECTORS[str(array.source.dtype)]}{width}"
+        yield f"{{ uint at = uint({_expression(array.indices[0])}); if (at % {width}u == 0u) {{"
+        for n in range(0, count, width):
+            vector, lanes = f"{name}_{width}[at / {width}u + {n // width}u]", cells[n : n + width]
+            if loads:
+                yield f"  {kind} wide{n} = {vector};"
+                yield from (f"  {cell} = wide{n}[{lane}];" for lane, cell in enumerate(lanes))
+            else:
+                yield f"  {vector} = {kind}({', '.join(lanes)});"
+        yield "} else {"
+        for n, cell in enumerate(cells):
+            ends = cell, f"{name}[at + {n}u]"
+            yield "  {} = {};".format(*(ends if loads else ends[::-1]))
+        yield "} }"
 
     def _braced(self, head: str, body: Node, indent: str) -> Iterator[str]:
         yield f"{indent}{head} {{"

@@ -114,7 +114,7 @@ def _size(text: str) -> tuple[str, int]:
 
 def _standard_cases() -> tuple[Any, list[list[Any]]]:
     suite = gpu_suite.standard_kernels()
-    what = {name: each.program for name, each in suite.items()}
+    what = {name: each.recipe(name) for name, each in suite.items()}
     signatures = [each.recipe.signature for each in requests(what, None)]
     return what, [
         [_case(signature, gpu_suite.CHECKED_SIZES, False), _case(signature, each.timed_sizes, True)]

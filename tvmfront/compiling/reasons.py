@@ -21,9 +21,8 @@ def notes_on(recipe: Recipe, target: Target) -> dict[tuple[int, str], list[str]]
     notes, reasons = defaultdict[tuple[int, str], list[str]](list), Reasons()
     for n, variant in enumerate(scheduled(recipe, target, reasons).variants):
         schedule = variant.schedule
-        if target.kind == "cpu":
-            for stage, estimate in Model(schedule, target).of_each_group().items():
-                notes[n, stage.name].append(_estimate(estimate))
+        for stage, estimate in Model(schedule, target).of_each_group().items():
+            notes[n, stage.name].append(_estimate(estimate))
         for spec in schedule._frozen().live:
             notes[n, spec.name] += _place(spec)
         for stage in schedule.stages:
@@ -35,6 +34,12 @@ def _estimate(estimate: Estimate) -> str:
     share = estimate.computing / max(estimate.computing + estimate.moving, 1)
     tasks = f"{estimate.tasks:,.0f} task{'s' * (estimate.tasks != 1)}"
     cycles = float(f"{estimate.cycles:.2g}")
+    if launch := estimate.launch:
+        blocks = f"{launch.blocks:,.0f} block{'s' * (launch.blocks != 1)} of {launch.threads}"
+        return (
+            f"About {cycles:,.0f} cycles in {blocks}, with room for {launch.resident} on a "
+            f"multiprocessor; the limit is {max(launch.limits, key=launch.limits.__getitem__)}"
+        )
     return f"About {cycles:,.0f} cycles in {tasks}: {share:.0%} computing, the rest moving data"
 
 

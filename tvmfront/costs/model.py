@@ -11,10 +11,12 @@ from ..analysis.definition import Definition, Field
 from ..base.target import Target
 from ..directives.loops import Loop
 from ..directives.specs import Place
+from ..directives.summary import Summary
 from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage
 from .indices import assumed_sizes
 from .instructions import cycles_of, least_cycles, relative_load
+from .launches import Launch, launch_of
 from .nests import Level, Nest
 from .traffic import Traffic
 from .work import Work, work_of
@@ -41,6 +43,7 @@ class Estimate(NamedTuple):
     computing: float
     moving: float
     tasks: float
+    launch: Launch | None = None
 
 
 class Site(NamedTuple):
@@ -53,7 +56,7 @@ class Site(NamedTuple):
 
 
 class Model:
-    """Of one schedule, as it changes. It does not see stages that are inlined later."""
+    """Of one schedule, as it changes. For a CPU, it does not see stages that are inlined later."""
 
     def __init__(self, schedule: Schedule, target: Target) -> None:
         self.schedule, self.target = schedule, target
@@ -68,7 +71,21 @@ class Model:
                 written,
                 *work_of(self._spec.expanded(stage._spec), self._sizes),
             )
-        return self._works[id(written)][1:]
+        _, work, arrays = self._works[id(written)]
+        makers = filter(None, map(self.schedule._makers.get, arrays))
+        if self.target.kind != "cpu" and any(x._spec.placement == "inline" for x in makers):
+            return work_of(self.schedule._frozen().expanded(stage._spec), self._sizes)
+        return work, arrays
+
+    def lengths(self, stage: Stage) -> dict[Loop, float]:
+        """Of its axes, at the sizes that are typical or assumed."""
+        return dict(
+            zip((*stage.axes, *stage.reduce_axes), self.work(stage)[0].extents, strict=True)
+        )
+
+    def summary(self, stage: Stage) -> Summary:
+        """With the inlined stages written in, however directives have changed it since."""
+        return stage._summarize(self._spec.expanded(stage._spec))
 
     def reading(self, reader: Stage, producer: Stage) -> tuple[float, float]:
         """How often one of the reads takes each element, and its `relative_load`."""
@@ -183,6 +200,10 @@ class Sketch:
 
     def _estimate(self, nests: Sequence[Nest]) -> Estimate:
         target, root = self._model.target, nests[0]
+        if target.kind != "cpu":
+            launch = launch_of(nests)
+            computing, moving = launch.limits["instructions"], launch.limits["memory"]
+            return Estimate(launch.cycles, computing, moving, launch.blocks, launch)
         for nest in nests:
             nest.cycles = nest.cycles or cycles_of(nest, self._packed, target)
         computing, traffic = sum(nest.cycles for nest in nests), Traffic(nests, self._packed)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..analysis.definition import Field
 from ..base import dtypes, limits
 from ..base.target import Target
-from ..directives.loops import BLOCKS, Fuse, Loop, Split
+from ..directives.loops import BLOCKS, THREADS, Fuse, Loop, Split
 from ..directives.specs import StageSpec
 from .indices import Interval
 from .work import Access, Work
@@ -156,8 +156,10 @@ class Nest:
         return overlaps
 
     def _inside(self, depth: int, whole_rows: bool = False) -> list[Interval]:
+        # What is placed in a GPU's thread is counted for all those of its block.
         spans = {
-            x.handle: 1.0 if n < depth else self.extents[x.handle] for n, x in enumerate(self.loops)
+            x.handle: 1.0 if n < depth and x.kind not in THREADS else self.extents[x.handle]
+            for n, x in enumerate(self.loops)
         }
         if self.vector is not None:
             lanes = min(self.lanes, self.extents[self.vector])

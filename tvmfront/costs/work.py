@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from ..analysis.algebra import quotient
 from ..analysis.cost import cost_of_one
 from ..analysis.definition import Definition, Field
 from ..analysis.term import CONDITIONAL, Term, Var, walk
@@ -107,14 +108,20 @@ class _Accesses:
             return
         shape = tuple(max(self._numbers.value(span.extent), 1) for span in field.domain)
         steps, stride, axes = [0.0] * self._rank, 1.0, 0
-        for index, extent in zip(reversed(indices), reversed(shape), strict=False):
+        # In `[f // n, f % n]`, the quotient's slope already makes each step of `f` one element.
+        moving = [Index() if _is_a_remainder(terms, n) else x for n, x in enumerate(indices)]
+        for index, extent in zip(reversed(moving), reversed(shape), strict=False):
             for axis, slope in index.slopes:
-                steps[axis] += slope * stride
+                steps[axis] = round(steps[axis] + slope * stride, 9)
             for axis in range(self._rank if index.scattered else 0):
                 steps[axis] = float("inf") if index.scattered >> axis & 1 else steps[axis]
             stride, axes = stride * extent, axes | index.axes
         item = dtypes.itemsize(field.dtype)
         self.accesses[key] = Access(tuple(indices), shape, item, tuple(steps), axes, 1, writes)
+
+
+def _is_a_remainder(indices: Sequence[Term], n: int) -> bool:
+    return indices[n].op is Op.MODULO and quotient(*indices[n].args) in walk(indices[:n][-1:])
 
 
 def _width(term: Term) -> int:

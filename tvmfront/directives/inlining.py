@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from ..analysis.algebra import ReadRewriter, Substitution, both, select
@@ -11,6 +11,7 @@ from ..analysis.program import Program
 from ..analysis.term import TRUE, Term, Var, accesses, walk
 from ..base import limits
 from ..base.errors import ScheduleError, listing
+from ..base.graph import postorder
 from .specs import StageSpec
 
 
@@ -74,6 +75,23 @@ def _live_definitions(
         else:
             del kept[stage]
     return kept
+
+
+def reaching(
+    stage: StageSpec, field: Field, maker: Callable[[Field], StageSpec | None]
+) -> Definition:
+    """The stage's definition, with the inlined stages through which it reads `field` written in."""
+
+    def inputs(each: Field) -> list[Field]:
+        own = maker(each) if each is not field else None
+        return own.definition.inputs() if own and own.placement == "inline" else []
+
+    inlined: dict[Field, tuple[Definition, int]] = {}
+    for each in postorder(stage.definition.inputs(), inputs):
+        if (own := maker(each)) and any(x is field or x in inlined for x in inputs(each)):
+            definition = _with_inlined(own, inlined)
+            inlined[each] = definition, len(walk(definition.terms()))
+    return _with_inlined(stage, inlined)
 
 
 def check_size(stage: StageSpec, operations: int) -> None:

@@ -30,6 +30,7 @@ _OF_STAGE: dict[str, tuple[Any, ...]] = {
     "compute_inline": (),
     "compute_root": (),
     "unroll_reduction": (),
+    "absorb": (str,),
     "accumulate_at": (str,),
     "layout": (str,),
     "prefetch": (str, str, int),
@@ -40,6 +41,8 @@ _OF_SCHEDULE: dict[str, tuple[Any, ...]] = {
     "cache_read": (str, list),
     "cache_write": (str,),
     "rfactor": (str,),
+    "split_scan": (int,),
+    "split_softmax": (int,),
     "use_instruction": (str, str),
     FIX: (int,),
 }

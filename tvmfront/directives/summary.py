@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..analysis.bounds import Range
 from ..analysis.cost import cost_of
 from ..analysis.definition import Definition, Field
-from ..analysis.term import ZERO, Term, accesses, linear, walk
+from ..analysis.term import TRUE, ZERO, Term, accesses, linear, walk
 from ..ast.table import Op
 from ..base.graph import postorder
 from .loops import Loop
@@ -39,6 +39,8 @@ class Read(NamedTuple):
     shape: tuple[int | None, ...]
     # How many neighbouring terms of a reduction share each element, by its last index.
     sharing: int = 1
+    # The axes that are in just one index, and are simply added to the rest of it.
+    shifts: frozenset[Loop] = frozenset()
 
     @property
     def uses(self) -> frozenset[Loop]:
@@ -88,6 +90,10 @@ class Summary(NamedTuple):
     bin_width: int = 0
     # The name that `use_instruction` was given, for one that takes several terms at a time.
     instruction: str | None = None
+    # Whether it checks an index as it runs.
+    checks: bool = False
+    # If it sums every product of two factors in float32: the type and the axes of each.
+    factors: tuple[tuple[str, frozenset[Loop]], ...] = ()
 
     @property
     def is_compared(self) -> bool:
@@ -118,11 +124,13 @@ def summarize(
         field = read.attr.earlier_values_of or read.attr
         whole = tuple(by_var.get(index) for index in indices)
         facts = axes, contiguous, pointwise, nearby, whole, _is_dense(field), _shape(field)
-        reads.append(
-            Read(field.name, maker(field), field.dtype, *facts, _sharing(definition, indices))
-        )
+        added = (by_var.get(x) for index in indices for x in _only_added(index))
+        shifts = frozenset(x for x in added if x and sum(x in used for used in axes) == 1)
+        sharing = _sharing(definition, indices)
+        reads.append(Read(field.name, maker(field), field.dtype, *facts, sharing, shifts))
     kind = "reduction" if definition.reducer else "plain" if definition.time is None else "scan"
     kind = "call" if definition.call else kind
+    takes_every_term = definition.condition is TRUE and not definition.limits
     return Summary(
         "check" if not definition.fields else kind if definition.targets is None else "scatter",
         tuple(field.dtype for field in definition.fields),
@@ -143,6 +151,8 @@ def summarize(
         _period(definition),
         _bin_width(definition),
         next((x.attr for x in definition.values if x.op is Op.DOT), None),
+        bool(definition.checks),
+        tuple((x.dtype, axes_in(x)) for x in definition.factors() if takes_every_term),
     )
 
 
@@ -150,6 +160,11 @@ def _bin_width(definition: Definition) -> int:
     first = [each.var for each in definition.reduced[:1] if each.start is ZERO]
     quotients = (x.args for x in definition.targets or () if x.op is Op.QUOTIENT)
     return next((n.attr for k, n in quotients if k in first and n.op is Op.CONST), 0)
+
+
+def _only_added(index: Term) -> list[Term]:
+    atoms = linear(index)[0]
+    return [x for x in atoms if atoms[x] == 1 and sum(x in y.free for y in atoms) == 1]
 
 
 def _period(definition: Definition) -> int:

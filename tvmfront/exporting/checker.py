@@ -1,4 +1,4 @@
-"""Checks and times exported GPU kernels. It needs only NumPy, and times PyTorch too if it is there.
+"""Checks and times exported GPU kernels. It needs only NumPy, and times PyTorch and Triton too.
 
 This is the `__main__.py` of what `tvmfront pack` writes, so it imports nothing of tvmfront's.
 """
@@ -28,8 +28,18 @@ TIMING_SECONDS = 0.3
 
 
 def _softmax(x: Any) -> Any:
-    powers = np.exp(x - x.max(1, keepdims=True))
-    return powers / powers.sum(1, keepdims=True)
+    powers = np.exp(x - x.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def _fused_attention(*operands: Any) -> Any:
+    """PyTorch's fused kernels need a dimension for the heads."""
+    functional = importlib.import_module("torch.nn.functional")
+    return functional.scaled_dot_product_attention(*(x[None] for x in operands))[0]
+
+
+def _layer_norm(x: Any) -> Any:
+    return importlib.import_module("torch.nn.functional").layer_norm(x, x.shape[-1:])
 
 
 def _blur(image: Any) -> Any:
@@ -37,21 +47,43 @@ def _blur(image: Any) -> Any:
     return sum(padded[y : y + rows, x : x + columns] for y in range(3) for x in range(3))
 
 
+def _alike(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return function, function
+
+
+_PRODUCT, _SOFTMAX = _alike(lambda a, b: a @ b), (_softmax, lambda x: x.softmax(1))
+_ATTENTION = lambda q, k, v: _softmax(q @ k.swapaxes(1, 2) / 8) @ v, _fused_attention
 # For each standard kernel: what NumPy says it gives, and how PyTorch does the same.
 PEERS: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {
     "axpy": (lambda a, x, y: a * x + y, lambda a, x, y: y.add(x, alpha=a)),
-    "matmul": (lambda a, b: a @ b, lambda a, b: a @ b),
-    "softmax": (_softmax, lambda x: x.softmax(1)),
-    "total": (np.sum, lambda x: x.sum()),
-    "argmax": (lambda x: x.argmax(1), lambda x: x.argmax(1)),
+    "tanh_float16": (np.tanh, lambda x: x.tanh()),
+    "sin_float64": (np.sin, lambda x: x.sin()),
+    "add_bias": _alike(lambda x, row: x + row),
     "transpose": (np.transpose, lambda x: x.T.contiguous()),
-    "cumsum": (lambda x: x.cumsum(0), lambda x: x.cumsum(0)),
+    "total": _alike(lambda x: x.sum()),
+    "mean": _alike(lambda x: x.mean()),
+    "row_sums": _alike(lambda x: x.sum(1)),
+    "argmax": _alike(lambda x: x.argmax(1)),
+    "column_sums": _alike(lambda x: x.sum(0)),
+    "narrow_sums": _alike(lambda x: x.sum(0)),
+    "vector_matrix": _PRODUCT,
+    "softmax": _SOFTMAX,
+    "softmax_short": _SOFTMAX,
+    "layer_norm": (lambda x: ((x.T - x.mean(1)) / np.sqrt(x.var(1) + 1e-5)).T, _layer_norm),
+    "cumsum": _alike(lambda x: x.cumsum(0)),
+    "cumsum_rows": _alike(lambda x: x.cumsum(1)),
+    "cumsum_long": _alike(lambda x: x.cumsum(0)),
+    "matmul": _PRODUCT,
+    "matmul_float16": _PRODUCT,
+    "matmul_bfloat16": _PRODUCT,
+    "attention": _ATTENTION,
+    "attention_float16": _ATTENTION,
     "blur": (_blur, None),
     "histogram": (lambda x: np.bincount(x, minlength=16), lambda x: x.bincount(minlength=16)),
     "gather": (lambda table, rows: table[rows], lambda table, rows: table.index_select(0, rows)),
-    "tanh_float16": (np.tanh, lambda x: x.tanh()),
-    "sin_float64": (np.sin, lambda x: x.sin()),
 }
+# With these, every kernel that `torch.compile` makes for a GPU is Triton's, products too.
+_ONLY_TRITON = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
 
 
 def stored_as(dtype: str) -> str:
@@ -78,14 +110,23 @@ def random_inputs(parameters: Sequence[Any], shapes: Sequence[Sequence[int]]) ->
     return inputs
 
 
+def as_numbers(array: Any, dtype: str) -> Any:
+    """Floats as float64, even those that are stored as their bits."""
+    if dtype == "bfloat16" and array.dtype == "uint16":
+        array = (array.astype("uint32").reshape(-1) << 16).view("float32").reshape(array.shape)
+    return array.astype("float64") if dtype in TOLERANCES else array
+
+
+def expected_of(name: str, parameters: Sequence[Any], inputs: Sequence[Any]) -> Any:
+    pairs = zip(inputs, parameters, strict=False)
+    return PEERS[name][0](*(as_numbers(x, each["dtype"]) for x, each in pairs))
+
+
 def mismatch(got: Any, expected: Any, dtype: str) -> str | None:
-    if dtype == "bfloat16":
-        got, expected = ((np.ravel(x).astype("uint32") << 16).view("f") for x in (got, expected))
-    got, expected = np.ravel(got), np.ravel(expected)
+    got, expected = (as_numbers(np.ravel(x), dtype) for x in (got, expected))
     if dtype in TOLERANCES:
         scale = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-        pair = got.astype("float64"), expected.astype("float64")
-        right = np.isclose(*pair, rtol=0, atol=TOLERANCES[dtype] * scale, equal_nan=True)
+        right = np.isclose(got, expected, rtol=0, atol=TOLERANCES[dtype] * scale, equal_nan=True)
     else:
         right = got == expected
     if right.all():
@@ -153,11 +194,31 @@ def seconds_each(call: Callable[[], object], wait: Callable[[], object]) -> floa
     return statistics.median(batch(count) for _ in range(5))
 
 
-def time_peer(torch: Any, peer: Callable[..., Any], inputs: Sequence[Any]) -> str:
+def as_tensors(torch: Any, parameters: Sequence[Any], inputs: Sequence[Any], place: str) -> Any:
+    def tensor(array: Any, dtype: str) -> Any:
+        bits = array.view("int16") if dtype == "bfloat16" else array
+        return torch.from_numpy(bits).view(getattr(torch, dtype)).to(place)
+
+    pairs = zip(inputs, parameters, strict=False)
+    return [tensor(x, each["dtype"]) if x.ndim else x.item() for x, each in pairs]
+
+
+def time_peers(
+    torch: Any, peer: Callable[..., Any], parameters: Sequence[Any], inputs: Sequence[Any]
+) -> str:
+    """Triton's kernels are those that `torch.compile` writes. Attention stays PyTorch's own."""
     place = "cuda" if torch.cuda.is_available() else "cpu"
-    tensors = [torch.from_numpy(x).to(place) if x.ndim else x.item() for x in inputs]
+    tensors = as_tensors(torch, parameters, inputs, place)
     wait = torch.cuda.synchronize if place == "cuda" else lambda: None
-    return f"PyTorch on {place}: {seconds_each(lambda: peer(*tensors), wait) * 1e3:.3f} ms"
+    found = f"PyTorch on {place}: {seconds_each(lambda: peer(*tensors), wait) * 1e3:.3f} ms"
+    if place == "cpu" or peer is _fused_attention:
+        return found
+    try:
+        torch.compiler.reset()
+        compiled = torch.compile(peer, dynamic=False, options=_ONLY_TRITON)
+        return f"{found}  Triton: {seconds_each(lambda: compiled(*tensors), wait) * 1e3:.3f} ms"
+    except Exception as error:  # It may lack Triton, or a C compiler for Triton's launcher.
+        return f"{found}  Triton: not run ({type(error).__name__})"
 
 
 def run_case(
@@ -173,7 +234,7 @@ def run_case(
         inputs, expected = arrays[:count], arrays[count:]
     else:
         inputs = random_inputs(parameters, case["shapes"])
-        expected = [reference(*(x.astype("float64") if x.dtype.kind == "f" else x for x in inputs))]
+        expected = [expected_of(kernel["name"], parameters, inputs)]
     results = list(zip(parameters, case["shapes"], strict=True))[len(inputs) :]
     outputs = [np.empty(shape, stored_as(each["dtype"])) for each, shape in results]
 
@@ -205,8 +266,9 @@ def run_case(
     seconds = seconds_each(
         lambda: library.call(f"{symbol}_on_device", *arguments), lambda: library.device("wait")
     )
-    theirs = time_peer(torch, peer, inputs) if torch and peer else ""
-    return f"{seconds * 1e3:9.3f} ms  {theirs}"
+    theirs = time_peers(torch, peer, parameters, inputs) if torch and peer else ""
+    rate = sum(x.nbytes for x in (*inputs, *outputs)) / seconds / 1e9
+    return f"{seconds * 1e3:9.3f} ms {rate:7.1f} GB/s  {theirs}"
 
 
 def refuses_bad_index(library: PackedLibrary, symbol: str, arguments: Sequence[object]) -> None:
@@ -231,7 +293,7 @@ def run_kernels(
                 verdict = "skipped" if failure.status == UNSUPPORTED else "FAILED"
                 note = str(failure)
             sizes = "x".join(map(str, case["sizes"]))
-            print(f"  {verdict:8}{kernel['name']:14}{sizes:16}{note}".rstrip(), flush=True)
+            print(f"  {verdict:8}{kernel['name']:19}{sizes:16}{note}".rstrip(), flush=True)
             verdicts.append(verdict)
             library.free_arrays()
     return verdicts

@@ -76,6 +76,8 @@ def _request(item: Any, name: str | None, machines: Sequence[Target] | None) -> 
         automatic = machines is not None and _is_automatic(recipe, item.target)
         named = recipe._replace(name=name or recipe.name)
         return Request(named, machines or [item.target], automatic)
+    if isinstance(item, Recipe):
+        return Request(item, machines or [Target.host()], True)
     if not is_pair(item):
         raise BuildError(
             f"cannot export {describe(item)}; pass a kernel from tv.build, a pair of a schedule or "

@@ -12,6 +12,7 @@ from .gpu.barriers import sink_guards
 from .gpu.device_memory import place_memory
 from .gpu.dispatch import outline_grids
 from .gpu.pocl import flatten_barriers
+from .gpu.registers import keep_in_registers
 from .gpu.wide_accesses import widen_accesses
 from .ir import Block, Buffer, Grid, Parallel, Together
 from .ir import Code as Code
@@ -88,6 +89,7 @@ def _for_a_gpu(target: Target) -> Iterator[Pass]:
     yield on_host(widen_accesses, target, removes=["vectorize"])
     yield on_host(unroll, removes=["unroll"])
     yield on_host(simplify)
+    yield on_host(keep_in_registers)
     if "pocl" in target.features:
         yield on_host(flatten_barriers)
 

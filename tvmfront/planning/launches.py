@@ -32,10 +32,10 @@ def block_shape(nests: Sequence[Nest], target: Target) -> tuple[int, ...]:
                     f"{nest.stage.line('bind')}, and the device allows {limit}; split it, and "
                     "bind the inner loop"
                 )
-    if isinstance(nests[0].tensorized, TensorCoreTile):
+    if on_tensor_cores := [x for x in nests if isinstance(x.tensorized, TensorCoreTile)]:
         if shape[0] > WARP:
             problem = f"a warp has {WARP} threads along x, and there are {askers[0]}"
-            raise refusal(nests[0].stage, problem)
+            raise refusal(on_tensor_cores[0].stage, problem)
         shape[0] = WARP
         askers.insert(0, f"{WARP} for a warp")
     if math.prod(shape) > target.max_threads:
@@ -65,9 +65,11 @@ def check_shared_memory(
                     "the reader's loops, and compute it further in"
                 )
             needs.append((field.name, padded_bytes(math.prod(n.attr for n in shape), field.dtype)))
-    if isinstance(nests[0].tensorized, TensorCoreTile):
-        # Each warp has a tile of float16 and one of float32, and every array is aligned further.
-        needs.append(("the warps' own tiles", threads // WARP * WMMA_SIDE**2 * 6 + 16 * len(needs)))
+    tiles = [nest.tensorized for nest in nests if isinstance(nest.tensorized, TensorCoreTile)]
+    if tiles:
+        # Each warp has a tile of each type, and every array is aligned further.
+        each = WMMA_SIDE**2 * sum(map(dtypes.itemsize, {"float32", *(x.left.dtype for x in tiles)}))
+        needs.append(("the warps' own tiles", threads // WARP * each + 16 * len(needs)))
     if (total := sum(size for _, size in needs)) > target.shared_bytes:
         raise ScheduleError(
             f"a block of {nests[0].stage.name} needs {total} bytes of shared memory "

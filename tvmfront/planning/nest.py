@@ -35,7 +35,7 @@ from .streams import Stream
 # constant, the bound comes from a type's range rather than from the program.
 _LONGEST_RELAXED_LOOP = 1 << 16
 _ON_A_CPU = dict.fromkeys(BLOCKS, "parallel") | dict.fromkeys(THREADS, "serial")
-_MOST_GPU_LANES = 4
+_MOST_GPU_LANES = 16
 _IN_REGISTERS = ("unroll", "vectorize", *BLOCKS, *THREADS)
 
 
@@ -223,10 +223,9 @@ class Nest:
         if _gathers(definition, {self._ranges[root].var for root in loop._roots}):
             lanes = min(lanes, target.vector_bytes // 2)  # Two registers of offsets.
         if self.role != "cpu":
-            lanes = min(lanes, _MOST_GPU_LANES)
-            if self.is_pipelined and target._copies_asynchronously and _is_a_copy(definition):
-                lanes = target.vector_bytes // dtypes.itemsize(definition.fields[0].dtype)
-            lanes = min(lanes, lanes if bound is None else max(bound, 1))
+            is_chosen = any(isinstance(x, Split) and x.inner is loop for x in self._relations)
+            if bound is not None and bound <= (_MOST_GPU_LANES if is_chosen else lanes):
+                lanes = max(bound, 1)
         elif bound is not None and bound <= limits.MAX_VECTOR_LANES:
             whole = bound % min(lanes, target.vector_bytes // 4) == 0
             lanes = max(bound, 1) if bound <= lanes or whole else lanes
@@ -427,10 +426,6 @@ class Nest:
         return found if self._may_carry else {}
 
 
-def _is_a_copy(definition: Definition) -> bool:
-    return definition.reducer is None and [x.op for x in definition.values] == [Op.READ]
-
-
 def _fits_in_registers(loop: PlannedLoop) -> bool:
     return loop.reduces or loop.kind in _IN_REGISTERS or loop.full is ONE
 
@@ -482,7 +477,7 @@ def _gathers(definition: Definition, along: set[Var]) -> bool:
 def _natural_lanes(definition: Definition, target: Target) -> int:
     """Enough to fill a register with the narrowest array, within four registers of the widest."""
     types = [field.dtype for field in (*definition.fields, *definition.inputs())]
-    widths = [dtypes.itemsize(dtypes.widened(dtype)) for dtype in types]
     if target.kind != "cpu":
-        return target.vector_bytes // max(widths)
+        return target.vector_bytes // max(map(dtypes.itemsize, types))
+    widths = [dtypes.itemsize(dtypes.widened(dtype)) for dtype in types]
     return min(target.vector_bytes // min(widths), 4 * target.vector_bytes // max(widths))

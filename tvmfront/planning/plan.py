@@ -109,7 +109,7 @@ class Plan:
         """Checks what depends on all its loops, and notes where its threads must wait."""
         if replaced := tensorizing.replaced_on(nest.stage, self.target):
             if isinstance(kernel := replaced[1], str):
-                nest.tensorized = tensor_cores.match(nest)
+                nest.tensorized = tensor_cores.match(nest, self.target)
             else:
                 nest.tensorized = matching.match(nest, kernel)
         if nest.role in ("kernel", "team"):

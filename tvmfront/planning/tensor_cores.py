@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from ..analysis.definition import Reducer
-from ..analysis.term import ONE, Term, const
-from ..ast.table import Op
+from ..analysis.term import ONE, TRUE
 from ..base.errors import listing
+from ..base.target import Target
 from ..directives.loops import BOUND, THREADS
 from ..directives.micro_kernels import WMMA
 from .matching import require_plain_loops
@@ -19,16 +18,16 @@ WMMA_SIDE, WARP = 16, 32
 _MOST_FRAGMENTS = 16
 
 
-def match(nest: Nest) -> TensorCoreTile:
+def match(nest: Nest, target: Target) -> TensorCoreTile:
     require_plain_loops(nest)
     depth = nest.tensorized_depth
     own, loops = nest.definition, nest.loops[depth:]
     kinds = {loop.kind for loop in nest.loops}
-    if nest.role != "kernel" or THREADS[0] in kinds or nest.reduces_across_threads:
+    if nest.role == "private" or THREADS[0] in kinds or nest.reduces_across_threads:
         raise refusal(
             nest.stage,
-            f"a warp does the work, as {THREADS[0]}; so the stage must be at root, with its "
-            "other axes bound to blocks, threadIdx.y and threadIdx.z",
+            f"a warp does the work, as {THREADS[0]}; so the stage's other axes must be bound to "
+            "blocks, threadIdx.y and threadIdx.z",
         )
     spatial, reduced = ([x for x in loops if x.reduces == kind] for kind in (False, True))
     inner = {loop.var for loop in loops}
@@ -40,22 +39,21 @@ def match(nest: Nest) -> TensorCoreTile:
         )
     if any(x.guards or x.extent.free & inner or x.extent.reads for x in loops):
         raise refusal(nest.stage, "which terms count differs from one element of a tile to another")
-    # Leaving a product unrounded is a fused multiply-add.
-    product = _uncast(own.values[0])
-    operands = [_uncast(x) for x in product.args] if product.op is Op.MULTIPLY else []
+    if own.checks or own.condition is not TRUE:
+        raise refusal(nest.stage, "data decides which terms count, or where they are")
+    operands = list(own.factors())
     rows, columns = spatial
     operands.sort(key=lambda x: (columns.var in x.free, rows.var not in x.free))
     if not (
-        own.reducer
-        and _adds_float32(own.reducer)
-        and [x.dtype for x in operands] == ["float16"] * 2
+        len(own.fields) == 1
+        and [x.dtype for x in operands] in ([x] * 2 for x in target.tensor_core_types)
         and columns.var not in operands[0].free
         and rows.var not in operands[1].free
     ):
         raise refusal(
             nest.stage,
-            f"{WMMA} sums products of float16, one for each row by one for each column, in "
-            f"float32; these loops compute {computed_text(own)}",
+            f"{WMMA} sums products of {' or '.join(target.tensor_core_types)}, one for each row by "
+            f"one for each column, in float32; these loops compute {computed_text(own)}",
         )
     (total,) = nest.accumulators[:1]
     held = [x for x in nest.loops[total:depth] if not x.reduces and x.kind not in BOUND]
@@ -70,14 +68,3 @@ def match(nest: Nest) -> TensorCoreTile:
             "over them must be unrolled, and accumulate_at must be outside the reduction's loops",
         )
     return TensorCoreTile(rows, columns, reduced[0], *operands)
-
-
-def _uncast(term: Term) -> Term:
-    widens = term.op is Op.CAST and (term.args[0].dtype, term.dtype) == ("float16", "float32")
-    return term.args[0] if widens else term
-
-
-def _adds_float32(reducer: Reducer) -> bool:
-    operands, (total, *_) = {*reducer.left, *reducer.right}, reducer.combined
-    adds = total.op is Op.ADD and set(total.args) == operands
-    return adds and reducer.identity == (const(0, "float32"),)

@@ -116,7 +116,7 @@ class Parts:
         self, signature: Signature, target: Target, sizes: Mapping[str, int] | None = None
     ) -> None:
         """The cuts ignore the typical sizes, so that records are found at any."""
-        self.target, self.steered = target, steered(signature, sizes or {})
+        self.target, self.steered = target, steered(signature, sizes or {}, target)
         self.automatic = complete(Schedule._of(self.steered._program), target, Choices())
         served = _roots_served(self.automatic)
         fixed = {x.tensor._op for x in self.automatic._constants if x.tensor is not None}
@@ -150,13 +150,17 @@ def _operations(stages: Iterable[Stage]) -> set[Operation]:
 def _roots_served(schedule: Schedule) -> dict[Stage, set[Stage]]:
     """For each stage, the last stage of each part that it belongs to."""
     served: dict[Stage, set[Stage]] = {}
+    # A directive may have moved a stage's work into what first read it.
+    live, first_read_by = schedule._frozen().live, schedule._emptied()._read_by
     for stage in reversed(schedule.stages):
         definition = stage._spec.definition
-        if stage._spec.placement == "root" and _operations([stage]):
+        if stage._spec.placement == "root" and stage._spec in live and _operations([stage]):
             served[stage] = {stage}
         elif definition.owner is not None:
             served[stage] = served[schedule._makers[definition.owner]]
         else:
             readers = [x for field in definition.fields for x in schedule._read_by[field]]
+            firsts = (x for field in definition.fields for x in first_read_by[field])
+            readers += [schedule[x.name] for x in firsts if x._spec.definition.fields]
             served[stage] = {root for reader in readers for root in served.get(reader, ())}
     return served

@@ -62,7 +62,7 @@ def _renamed(step: Step, source: Schedule, destination: Schedule, names: Mapping
     match step.directive, step.args:
         case (("compute_at" | "store_at"), (host, loop)):
             args = [name(host), *loops(host, [loop])]
-        case "prefetch", (tensor, *rest):
+        case (("prefetch" | "absorb"), (tensor, *rest)):
             args = [name(tensor), *loops(on, rest)]
         case (("bind" | "tensorize" | "use_instruction"), (loop, how, *along)):
             args = [*loops(on, [loop]), how, *loops(on, along)]

@@ -88,6 +88,11 @@ class LoopState:
         if kept is not None:
             kept._roots = (kept,)
 
+    def _keep_axes(self, definition: Definition) -> None:
+        """Takes a new body with the same axes, and with a reduction's loops of its own."""
+        loops = tuple(self._new_loop(each.var.name, True) for each in definition.reduced)
+        self._change(definition=definition, reduce_axes=loops, order=(*self._spec.axes, *loops))
+
     def _require_laws(self, action: str, reorders: bool = True, regroups: bool = True) -> None:
         """Before a directive that moves a reduction's terms, or makes partial results of them."""
         if (reducer := self._spec.definition.reducer) is None:

@@ -20,19 +20,20 @@ from ..ast.signature import checked_outputs, checked_sizes, operations, sizes_in
 from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base.errors import CallError, ScheduleError, describe, listing, user_location
+from ..base.graph import postorder
 from ..base.instructions import INSTRUCTIONS
 from ..base.notebook import Section, as_html
 from ..base.target import Target
-from ..directives import rewrites, steps
+from ..directives import rewrites, running_softmax, running_totals, steps
 from ..directives.dot_products import SumOfProducts
-from ..directives.inlining import ScheduleSpec
+from ..directives.inlining import ScheduleSpec, reaching
 from ..directives.loops import Loop
 from ..directives.micro_kernels import WMMA, MicroKernel
 from ..directives.summary import Summary
 from ..runtime.devices import TargetLike, resolve
 from .journal import Journal
 from .loop_state import Namer
-from .stage import LoopLike, Stage, StageLike
+from .stage import LoopLike, Stage, StageLike, _count
 
 SCOPES = ("global", "shared", "local")
 
@@ -167,7 +168,7 @@ class Schedule:
             return read.attr is field and (var is None or var in read.free)
 
         _check_scope(scope)
-        chosen = [x for reader in stages for x in self._reading(reader, field, var, is_chosen)]
+        chosen = dict(x for reader in stages for x in self._reading(reader, field, var, is_chosen))
         if not chosen:
             raise ScheduleError(f"cache_read needs at least one reader of {field.name}")
         source = self._makers[field]._spec.definition.axes if field in self._makers else ()
@@ -175,9 +176,9 @@ class Schedule:
         redirect = ReadRewriter(
             lambda x: copy.fields[0].read(x.args[1:], x.args[0]) if is_chosen(x) else x
         )
-        for stage in dict.fromkeys(chosen):
+        for stage, definition in chosen.items():
             with self._redefining(stage):
-                stage._change(definition=stage._spec.definition.rewritten(redirect))
+                stage._change(definition=definition.rewritten(redirect))
         made = self._add(copy, min(chosen, key=self._stages.index), scope)
         names = [stage.name for stage in stages]
         return self._made_by(made, "cache_read", field.name, scope, names, *map(str, axes))
@@ -220,6 +221,41 @@ class Schedule:
         with self._redefining(stage):
             stage._keep_spatial_loops(total, loop)
         return self._made_by(self._add(partial, stage), "rfactor", stage.name, loop.name)
+
+    def split_scan(self, tensor: StageLike, factor: int) -> tuple[Tensor, ...]:
+        """Cuts a running sum, maximum or minimum into parts that do not wait for each other.
+
+        Returns the new tensors: the terms, the total of each part of `factor` steps, the running
+        total of those, and the running total within each part. `tensor` joins the last two.
+        """
+        stage, count = self[tensor], _count(factor, "a part's steps")
+        with stage._rewriting(f"use split_scan on {stage.name}"):
+            added, rest = running_totals.in_parts(stage._spec.definition, count)
+        return self._in_parts(stage, added, rest, steps.Step("split_scan", stage.name, (count,)))
+
+    def split_softmax(self, tensor: StageLike, factor: int) -> tuple[Tensor, ...]:
+        """Has a sum that is weighted by a softmax, as in attention, take `factor` terms at a time.
+
+        Returns the new tensors: the scores, and for each part its largest score, its weights, their
+        sum, and its weighted sum. `tensor` reduces over the parts, and rescales them as it goes.
+        """
+        stage, count, makers = self[tensor], _count(factor, "a part's terms"), self._makers
+        with stage._rewriting(f"use split_softmax on {stage.name}"):
+            added, rest = running_softmax.in_parts(
+                stage._spec.definition,
+                count,
+                lambda field: makers[field]._spec.definition if field in makers else None,
+            )
+        return self._in_parts(stage, added, rest, steps.Step("split_softmax", stage.name, (count,)))
+
+    def _in_parts(
+        self, stage: Stage, added: Sequence[Definition], rest: Definition, step: steps.Step
+    ) -> tuple[Tensor, ...]:
+        with self._redefining(stage):
+            stage._keep_axes(rest)
+        made = [self._add(each, stage) for each in added]
+        self._note(step)
+        return tuple(map(self._tensor_for, made))
 
     def use_instruction(
         self, tensor: StageLike, axis: LoopLike, instruction: str, along: LoopLike | None = None
@@ -490,10 +526,17 @@ class Schedule:
 
     def _reading(
         self, reader: Stage, field: Field, along: Var | None, is_chosen: Callable[[Term], bool]
-    ) -> list[Stage]:
-        """Of `reader` and the stages inside it, those that make a chosen read."""
-        stages = (*reader._written_inside(), reader)
-        found = [s for s in stages if any(map(is_chosen, accesses(s._spec.definition.terms())))]
+    ) -> list[tuple[Stage, Definition]]:
+        """Of `reader` and the stages inside it, those that make a chosen read.
+
+        If none does, `reader` may make one through the stages that are inlined in it.
+        """
+
+        def chosen(*pairs: tuple[Stage, Definition]) -> list[tuple[Stage, Definition]]:
+            return [x for x in pairs if any(map(is_chosen, accesses(x[1].terms())))]
+
+        found = chosen(*((x, x._spec.definition) for x in (*reader._written_inside(), reader)))
+        found = found or chosen((reader, self._reaching(reader, field)))
         if not found and along is not None:
             raise ScheduleError(f"no read of {field.name} in {reader.name} uses {along}")
         if not found:
@@ -502,6 +545,24 @@ class Schedule:
                 f"{reader.name} does not read {field.name}; its readers are {actual}"
             )
         return found
+
+    def _reaching(self, reader: Stage, field: Field) -> Definition:
+        makers = self._makers
+        return reaching(reader._spec, field, lambda x: makers[x]._spec if x in makers else None)
+
+    def _is_needed(self, stage: Stage, changed: Stage, definition: Definition) -> bool:
+        """Whether `stage` would still have to be computed, once `changed` has that definition."""
+
+        def readers(producer: Stage) -> list[Stage]:
+            own = producer._spec.definition.fields
+            return [x for field in own for x in self._read_by[field] if x is not changed]
+
+        inputs = set(definition.inputs())
+        for each in postorder([stage], readers):
+            fields = each._spec.definition.fields
+            if each.is_output or not fields or inputs.intersection(fields):
+                return True
+        return False
 
     def _readers(self, fields: Sequence[Field]) -> list[Stage]:
         found = {x for field in fields for x in self._read_by[field] if x._spec.definition.fields}

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -320,6 +321,42 @@ class Stage(LoopState):
         self._record("unroll_reduction")
         with self._schedule._redefining(self):
             self._keep_spatial_loops(rewrites.written_out(definition), None)
+
+    def absorb(self, reduction: StageLike) -> None:
+        """Takes over the loops of a reduction that it alone reads, directly or by inlined stages.
+
+        It is then one reduction, whose own work is done to each total as that is stored.
+        """
+        schedule, other = self._schedule, self._schedule[reduction]
+        fields = other._spec.definition.fields
+        with self._rewriting(f"have {self._name} absorb {other.name}", other):
+            definition = rewrites.absorbing(
+                schedule._reaching(self, fields[0]), other._spec.definition
+            )
+            if schedule._is_needed(other, self, definition):
+                raise ScheduleError(f"{other.name} is needed elsewhere too")
+        self._record("absorb", other.name)
+        with schedule._redefining(self):
+            self._keep_axes(definition)
+
+    @contextlib.contextmanager
+    def _rewriting(self, action: str, *others: Stage) -> Iterator[None]:
+        """Around the checks of a directive that replaces the loops of these stages."""
+        try:
+            for stage in self, *others:
+                spec, inner = stage._spec, [x for x in stage.inner_stages if x not in others]
+                if inner:
+                    raise ScheduleError(f"{stage.name} has {inner[0].name} inside it")
+                if spec.placement == "inline":
+                    raise ScheduleError(f"{stage.name} is inlined")
+                is_untouched = spec.order == (*spec.axes, *spec.reduce_axes) and not spec.relations
+                if spec.definition.coupled:
+                    raise ScheduleError(f"a step of {stage.name} reads other positions")
+                if not is_untouched or any(map(stage._use_of, spec.order)):
+                    raise ScheduleError(f"the loops of {stage.name} must be as first defined")
+            yield
+        except ScheduleError as error:
+            raise ScheduleError(f"cannot {action}: {error}") from None
 
     def accumulate_at(self, axis: LoopLike) -> None:
         """Keeps the elements that one iteration of the loop updates in a local accumulator.

@@ -31,7 +31,7 @@ class Point(NamedTuple):
     options: dict[str, tuple[Any, ...]]
     knobs: dict[str, Any]
     steps: str | Failure
-    # What the cost model expects of it; 0 where there is no model.
+    # What the cost model expects of it; 0 for what a function of the user's made.
     cycles: float = 0
 
 
@@ -61,7 +61,7 @@ def automatic(empty: Schedule, target: Target) -> Space:
             schedule = complete(empty._emptied(), target, choices)
         except Error as error:
             return Point(choices.offered, choices.knobs, Failure("illegal", str(error)))
-        groups = Model(schedule, target).of_each_group() if target.kind == "cpu" else {}
+        groups = Model(schedule, target).of_each_group()
         cycles = sum(each.cycles for each in groups.values())
         return Point(choices.offered, choices.knobs, schedule.to_json(), cycles)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ...analysis.algebra import (
     Substitution,
@@ -17,16 +17,14 @@ from ...analysis.algebra import (
 )
 from ...analysis.bounds import Range
 from ...analysis.definition import Field
-from ...analysis.term import ONE, ZERO, Term, Var, accesses, const
+from ...analysis.term import ONE, Term, Var, accesses
 from ...base import dtypes
 from ...base.target import Target
 from ...directives.loops import BLOCKS, BOUND, TEAM, THREADS
 from ...planning import teams
 from ...planning.levels import Level, PlannedLoop
 from ...planning.nest import Nest
-from ...planning.tensorizing import TensorCoreTile
 from ..ir import (
-    Allocate,
     Block,
     Buffer,
     For,
@@ -38,28 +36,20 @@ from ..ir import (
     Together,
     all_terms,
     rewrite_terms,
-    scoped,
 )
 from .nests import Places, Writer, atomic_operation, guarded, over_ranges, room_for
 from .pipelines import pipelined
 from .tensor_cores import TensorCores
+from .thread_totals import combined_across, flat_thread
 
 _FLAT_THREADS = 256
 _MOST_UNROLLED_ROUNDS = 4
 
 
-def flat_thread(threads: Sequence[Var]) -> tuple[Term, int]:
-    """A thread's number among those that differ only in `threads`, and how many there are."""
-    number, count = ZERO, 1
-    for var in threads:
-        number, count = number + var * count if var.high else number, count * (var.high + 1)
-    return number, count
-
-
 class GpuWriter(Writer):
     _threads: tuple[Var, ...] = ()
     _barrier = Synchronize()
-    _tensor_cores: TensorCores | None = None
+    _tensor_cores: Mapping[Nest, TensorCores] = {}
 
     def producers(self, level: Level, threaded: bool) -> list[Block]:
         code: list[Block] = []
@@ -91,9 +81,7 @@ class GpuWriter(Writer):
         self._threads = tuple(_thread(*each, nests) for each in zip(THREADS, shape, strict=True))
         has_scan = any(each.definition.time is not None for each in nests)
         self._barrier = Synchronize("global" if has_scan else "shared")
-        self._tensor_cores = None
-        if isinstance(tile := nest.tensorized, TensorCoreTile):
-            self._tensor_cores = TensorCores(nest, tile, self._plan, self._memory, self._threads)
+        self._tensor_cores = TensorCores.of_launch(nests, self._plan, self._memory, self._threads)
         body = self._without_idle_threads(nest, super()._own_work(nest, depth, places, threaded))
         bound = {loop.kind: (loop.var, loop.full) for loop in nest.loops}
         blocks, extents = zip(*(bound.get(x) or (Var(x, (0, 0)), ONE) for x in BLOCKS), strict=True)
@@ -106,8 +94,8 @@ class GpuWriter(Writer):
         return body if TEAM in kinds else (If(both(*(below(x, 1) for x in idle)), body),)
 
     def _next_loop(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
-        if nest.tensorized and self._tensor_cores and depth == self._tensor_cores.depth:
-            return self._tensor_cores.update(places[0])
+        if (cores := self._tensor_cores.get(nest)) and depth == cores.depth:
+            return cores.update(places[0])
         level = nest.levels[depth + 1] if depth < len(nest.loops) else None
         if not (level and level.loop and level.synchronizes) or level.loop.kind in BOUND:
             return super()._next_loop(nest, depth, places, threaded)
@@ -127,9 +115,9 @@ class GpuWriter(Writer):
         return (pipelined(written, fill, level.stages, self._barrier, self._plan.target),)
 
     def _accumulated(self, nest: Nest, depth: int, places: Places, threaded: bool) -> Block:
-        if not (nest.tensorized and self._tensor_cores):
+        if nest not in self._tensor_cores:
             return super()._accumulated(nest, depth, places, threaded)
-        return self._tensor_cores.accumulated(
+        return self._tensor_cores[nest].accumulated(
             places[0],
             lambda total: self._next_loop(nest, depth, (total,), threaded),
             lambda loops, body: self._spatial(loops, body, threaded),
@@ -160,29 +148,24 @@ class GpuWriter(Writer):
     def _across_threads(
         self, nest: Nest, loops: Sequence[PlannedLoop], totals: Places, finish: Block
     ) -> Block:
-        """Combines the threads' totals by halves. The first thread of each group finishes."""
+        """The first thread of each group finishes."""
         assert nest.definition.reducer is not None
         kinds = {loop.kind for loop in nest.loops if loop.reduces}
         tagged = zip(THREADS, self._threads, strict=True)
         along = [var for tag, var in tagged if tag in kinds or TEAM in kinds]
-        member, count = flat_thread(along)
-        group, groups = flat_thread([var for var in self._threads if var not in along])
-        buffers = [Buffer(x.attr.name, x.dtype, scope="shared") for x in totals]
-
-        def cells(offset: int) -> Places:
-            return tuple(buffer.at(group * count + member + offset) for buffer in buffers)
-
-        body: Block = (Store(cells(0), totals), self._barrier)
-        remaining = count
-        while remaining > 1:
-            half, remaining = remaining // 2, remaining - remaining // 2
-            combined = nest.definition.reducer.combine(cells(0), cells(remaining))
-            body += (If(below(member, half), (Store(cells(0), tuple(combined)),)), self._barrier)
-        body += (If(below(member, 1), (Store(totals, cells(0)),)),)
+        body = combined_across(
+            self._threads,
+            along,
+            nest.definition.reducer,
+            totals,
+            self._plan.target,
+            self._barrier,
+            is_repeated=bool(loops) or _is_repeated(nest.levels[nest.accumulators[0]]),
+        )
         for loop in reversed(loops):
-            body = (For(loop.var, room_for(loop), body),)
-        shared = [Allocate(buffer, (const(count * groups),)) for buffer in buffers]
-        return (*scoped(shared, body), If(below(member, 1), finish))
+            kind = "unroll" if loop.kind == "vectorize" else "serial"
+            body = (For(loop.var, room_for(loop), body, kind),)
+        return (*body, If(below(flat_thread(along)[0], 1), finish))
 
     def _update(self, nest: Nest, places: Places) -> Block:
         definition = nest.definition

@@ -6,6 +6,7 @@ operand that is not a whole, aligned tile there passes through a tile that belon
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from ...analysis.algebra import (
@@ -38,14 +39,34 @@ _WAIT_FOR_WARP = Call("warp_barrier")
 
 
 class TensorCores:
+    @staticmethod
+    def of_launch(
+        nests: Sequence[Nest], plan: Plan, memory: Buffers, threads: Sequence[Var]
+    ) -> dict[Nest, TensorCores]:
+        """Its stages take turns with the warps' own tiles."""
+        own_tiles = functools.cache(lambda dtype: Buffer("tile", dtype, scope="shared"))
+        return {
+            nest: TensorCores(nest, nest.tensorized, plan, memory, threads, own_tiles)
+            for nest in nests
+            if isinstance(nest.tensorized, TensorCoreTile)
+        }
+
     def __init__(
-        self, nest: Nest, tile: TensorCoreTile, plan: Plan, memory: Buffers, threads: Sequence[Var]
+        self,
+        nest: Nest,
+        tile: TensorCoreTile,
+        plan: Plan,
+        memory: Buffers,
+        threads: Sequence[Var],
+        own_tiles: Callable[[str], Buffer],
     ) -> None:
         self._nest, self._tile, self._plan, self._memory = nest, tile, plan, memory
         self._lane, y, z = threads
         self._own = ((z if z.high else ZERO) * (y.high + 1) + (y if y.high else ZERO)) * _ELEMENTS
         self._room = (const((y.high + 1) * (z.high + 1) * _ELEMENTS),)
-        self._halves = Buffer("operand", "float16", scope="shared")
+        self._halves = own_tiles(tile.left.dtype)
+        self._results = own_tiles("float32")
+        self._suffix = "_bf16" * (tile.left.dtype == "bfloat16")
         # The loops over tiles just outside, across which an operand's fragments are reused.
         self.depth = nest.tensorized_depth
         while self.depth > nest.accumulators[0] and _is_over_tiles(nest, self.depth - 1):
@@ -66,7 +87,7 @@ class TensorCores:
         clear = Store((allocation.buffer.at(n),), (const(0, "float32"),))
 
         assert nest.definition.reducer is not None
-        results = Buffer("results", "float32", scope="shared")
+        results = self._results
         (state,) = nest.definition.reducer.left
 
         def store(element: Term, at: Substitution) -> Block:
@@ -101,7 +122,7 @@ class TensorCores:
             places.append(fragment)
             body += _unrolled(needed, load)
             layouts += f"_{layout}"
-        body += _unrolled(loops, (Call(f"wmma_multiply{layouts}", (total, *places)),))
+        body += _unrolled(loops, (Call(f"wmma_multiply{layouts}{self._suffix}", (total, *places)),))
         return scoped(allocations, [If(below(0, terms.extent), tuple(body))])
 
     def _load(
@@ -116,11 +137,13 @@ class TensorCores:
             masked = ReadRewriter(lambda x: x.attr.read(x.args[1:], both(inside, x.args[0])))
             padded = masked(at(value))
             if value.op is not Op.READ:
-                padded = select(inside, padded, const(0, "float16"))
+                padded = select(inside, padded, const(0, value.dtype))
             return (Store((self._halves.at(element),), (padded,)),)
 
         def load(start: Term, stride: int) -> Call:
-            return Call(f"wmma_load_{name}_{layout}", (fragment, start), (const(stride),))
+            return Call(
+                f"wmma_load_{name}_{layout}{self._suffix}", (fragment, start), (const(stride),)
+            )
 
         copied = (
             self._each_element(*((down, across) if layout == "row" else (across, down)), store),

@@ -22,9 +22,10 @@ from ...planning.plan import Plan
 from .. import ir
 from . import hopper
 from .frame import dense_strides
-from .gpu_nests import flat_grid, flat_thread
+from .gpu_nests import flat_grid
 from .memory import Buffers, flat_offset
 from .nests import over_ranges
+from .thread_totals import flat_thread
 
 
 def thread_kernel(definition: Definition, plan: Plan, memory: Buffers) -> ir.Block:

@@ -9,7 +9,7 @@ from ...analysis.term import ONE, ZERO, Term, Var, const
 from ...base.errors import DeviceError
 from ...base.target import Target
 from .. import ir
-from .gpu_nests import flat_thread
+from .thread_totals import flat_thread
 
 
 def on_tiles(

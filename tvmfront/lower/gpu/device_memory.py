@@ -29,7 +29,7 @@ from ...base.errors import ScheduleError
 from ...base.target import Target
 from ...planning.launches import padded_bytes
 from .. import ir
-from ..emit.gpu_nests import flat_thread
+from ..emit.thread_totals import flat_thread
 
 _PRIVATE_BYTES = 2 << 10
 # Drivers that run on a CPU keep a whole block's private arrays on one stack.
