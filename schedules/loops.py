@@ -210,11 +210,14 @@ def schedule_plain(stage: Stage, summary: Summary, target: Target, choices: Choi
 
 def in_phases(stage: Stage, summary: Summary, column: Loop, choices: Choices) -> Loop:
     """Upsampling reads `x // 2`, which is a whole vector for the even columns, and for the odd."""
-    along_last = vector_axis(summary, stage.axes) == len(stage.axes) - 1
-    if not along_last or stage.inner_stages or not 1 < summary.period <= _FEW_CHANNELS:
+    position = vector_axis(summary, stage.axes)
+    period, channels = summary.periods[position], stage.axes[position + 1 :]
+    if stage.inner_stages or period == 1 or (channels and column is not stage.axes[position]):
+        return column
+    if period > _FEW_CHANNELS or period * count_at_most(summary, channels) > 2 * _FEW_CHANNELS:
         return column
     if choices.whether(stage, "phases"):
-        column, phase = stage.split(column, summary.period)
+        column, phase = stage.split(column, period)
         stage.unroll(phase)
     return column
 

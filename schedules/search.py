@@ -186,7 +186,7 @@ class Search:
                 (extent, summary.typical[x], x in summary.in_values, x in summary.in_bounds)
                 for x, extent in summary.extents.items()
             )
-            kind = summary.kind, summary.in_order, summary.states, summary.period, len(stage.axes)
+            kind = summary.kind, summary.in_order, summary.states, summary.periods, len(stage.axes)
             nesting = summary.inner, bool(stage.inner_stages), graph.follows_its_reader(stage)
             parts.append((work, wiring, reads, loops, kind, nesting))
         return self._target, *parts

@@ -52,7 +52,11 @@ def _recipe(s: Schedule, last: Stage) -> list[Stage]:
             s[x.stage]: None for x in stage.summary.reads if x.stage and s[x.stage] not in stages
         }
     has_bytes = any(x.dtype in BYTES and not x.stage for y in stages for x in y.summary.reads)
-    return stages if has_bytes and any(x.summary.period > 1 for x in stages) else []
+    return (
+        stages
+        if has_bytes and any(max(x.summary.periods[-1:], default=1) > 1 for x in stages)
+        else []
+    )
 
 
 def schedule_unpacking(

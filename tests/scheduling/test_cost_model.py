@@ -203,3 +203,30 @@ def test_what_a_few_planes_share_is_computed_once_for_each_vector():
     assert "allocate" not in s.to_text(AVX2) and "unrolled(3)" in s.to_text(AVX2)
     arrays = whole_numbers((3, 5, 37)), np.zeros((5, 37), "float32")
     assert_gives(tv.build(s, [x, gain]), arrays, arrays[0])
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_halving_and_doubling_pixels_takes_whole_vectors(channels):
+    def halved(x):
+        return x.reshape(3, 2, 150, 2, channels).max((1, 3))
+
+    def doubled(x):
+        return np.repeat(x, 2, axis=1)
+
+    x = whole_numbers((6, 300, channels), "uint8")
+    for function in halved, doubled:
+        outputs, inputs, *_ = tv.jit(function)._program([x])
+        s = tv.schedules.default(outputs, AVX2, fixed={"x.shape[2]": channels})
+        text = tv.watch(s, inputs, AVX2)["shuffle_interleaved"].text
+        assert "shuffle(" in text and "when(" not in text
+        assert_gives(tv.build(s, inputs), [x], function(x))
+
+
+def test_a_read_that_the_call_has_checked_needs_no_mask():
+    x, y = tv.placeholder((M,)), tv.placeholder((N,))
+    out = tv.compute((M,), lambda i: x[i] + y[i + 1])
+    assert "when(" not in tv.watch(tv.Schedule(out), [x, y])["write_loops"].text
+    kernel = tv.build(out, [x, y])
+    assert_gives(kernel, [np.float32([1, 2]), np.float32([0, 3, 4])], np.float32([4, 6]))
+    with pytest.raises(tv.Error, match="out of bounds"):
+        kernel([1, 2], [3, 4])

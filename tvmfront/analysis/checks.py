@@ -10,7 +10,7 @@ from ..ast.table import Op
 from ..ast.tensor import Operation
 from ..base.errors import DefinitionError
 from . import safety
-from .algebra import ReadRewriter, below, both, negate, nonneg, select
+from .algebra import ReadRewriter, below, both, conjuncts, negate, nonneg, select
 from .bounds import Range
 from .definition import Check, Definition, Site
 from .facts import Facts
@@ -58,12 +58,21 @@ class Checker:
         self._used_when: dict[Scope, Term] = {self._top: TRUE}
         self._checking_stages: list[Definition] = []
         self._coupled: set[int] = set()
+        # What holds at each of its elements once the call's preconditions have passed.
+        self._settled: set[Term] = set()
 
     def definitions(self) -> list[Definition]:
         # Consumers first, since a scope's guard comes from the places that use it.
         own, *inner = [self._finish(body) for body in reversed(self._bodies)]
         own = own._replace(coupled=frozenset(self._coupled))
+        if self._settled and self._op.kind == "compute" and not own.reducer:
+            own = own._replace(values=tuple(map(ReadRewriter(self._unmasked), own.values)))
         return [*reversed(inner), *self._checking_stages, own]
+
+    def _unmasked(self, read: Term) -> Term:
+        tests = (x for x in conjuncts(read.args[0]) if x not in self._settled)
+        element: Term = read.attr.read(read.args[1:], both(*tests))
+        return element
 
     def _finish(self, body: Body) -> Definition:
         scope, definition = body.scope, body.definition
@@ -151,6 +160,10 @@ class Checker:
         check = check._replace(value=ZERO) if check.value.reads else check
         relevant = safety.relevant_ranges(failed, ranges)
         self._preconditions.append(Precondition(safety.may_fail(inside, ranges), relevant, check))
+        # With no size in it, the stage might run during the build, before any check.
+        if is_decided and active is TRUE and scope is self._top:
+            if any(var.is_outermost for var in access.inside.free):
+                self._settled.update(conjuncts(access.inside))
         return None
 
     def _add_checking_stage(self, check: Check, scope: Scope, loops: Sequence[Range]) -> None:

@@ -19,7 +19,7 @@ _LATENCY, _DIVISION = 4, 2
 _ITERATION, _LOOP, _VECTOR_LOOP, _STAGE = 0.4, 3, 8, 24
 # Vectors at a border take a slow path, as long as this many others.
 _BORDER = 3
-_WIDEST_INTERLEAVING = 4
+_WIDEST_INTERLEAVING = 8
 # A tile's four matrix instructions, and moving its totals in and out. From Intel's tables.
 _MATRIX_STEP, _MATRIX_TOTALS = 64, 300
 

@@ -84,8 +84,8 @@ class Summary(NamedTuple):
     states: int
     # Whether it is a custom reduction whose terms must be combined one by one, from first to last.
     in_order: bool = False
-    # The least common multiple of the constants by which its reads divide its last axis.
-    period: int = 1
+    # For each axis, the least common multiple of the constants by which its reads divide it.
+    periods: tuple[int, ...] = ()
     # For a scatter with an index `k // n`, where `k` is its first loop, that `n`.
     bin_width: int = 0
     # The name that `use_instruction` was given, for one that takes several terms at a time.
@@ -148,7 +148,7 @@ def summarize(
         cost_of(definition.values),
         len(definition.reducer.left) if definition.reducer else 0,
         definition.reducer is not None and definition.reducer.laws.in_order,
-        _period(definition),
+        _periods(definition),
         _bin_width(definition),
         next((x.attr for x in definition.values if x.op is Op.DOT), None),
         bool(definition.checks),
@@ -167,12 +167,13 @@ def _only_added(index: Term) -> list[Term]:
     return [x for x in atoms if atoms[x] == 1 and sum(x in y.free for y in atoms) == 1]
 
 
-def _period(definition: Definition) -> int:
+def _periods(definition: Definition) -> tuple[int, ...]:
     indices = [index for read in accesses(definition.terms()) for index in read.args[1:]]
-    last = [each.var for each in definition.axes[-1:]]
-    quotients = (x.args for x in walk(indices) if x.op is Op.QUOTIENT and not x.reads)
-    divisors = (b for a, b in quotients if b.op is Op.CONST and not a.free.isdisjoint(last))
-    return math.lcm(*(each.attr for each in divisors))
+    quotients = [x.args for x in walk(indices) if x.op is Op.QUOTIENT and not x.reads]
+    return tuple(
+        math.lcm(*(b.attr for a, b in quotients if b.op is Op.CONST and each.var in a.free))
+        for each in definition.axes
+    )
 
 
 def _sharing(definition: Definition, indices: Sequence[Term]) -> int:

@@ -35,10 +35,10 @@ from ...analysis.algebra import ReadRewriter, Substitution, below, greatest, quo
 from ...analysis.term import TRUE, ZERO, Term, Var, accesses, const, linear
 from ..ir import Allocate, Block, Buffer, For, If, Lane, Statement, Store, scoped, transform
 from .transposes import from_rows, rows_of, squares, transposed
-from .vectorize import MOST_CHANNELS
 
 # A square has at least as many steps, so what lies this far back is in the lane's own row.
 _FARTHEST_STEP = 4
+_MOST_CHANNELS = 4
 
 
 def scan_in_squares(block: Block) -> Block:
@@ -97,10 +97,10 @@ def _earlier_steps(stores: Sequence[Store], time: Var) -> list[Term] | None:
     for place in places:
         mask, offset = place.args
         pace = linear(offset)[0].get(time, 0)
-        is_steady = 0 < pace <= MOST_CHANNELS and time not in (offset - time * pace).free
+        is_steady = 0 < pace <= _MOST_CHANNELS and time not in (offset - time * pace).free
         if mask is not TRUE or not is_steady or offset.reads or place.lanes != places[0].lanes:
             return None
-    if not places or places[0].lanes < _FARTHEST_STEP or len(places) > 2 * MOST_CHANNELS:
+    if not places or places[0].lanes < _FARTHEST_STEP or len(places) > 2 * _MOST_CHANNELS:
         return None
     written = {place.attr for place in places}
     read = {x for x in accesses(x for store in stores for x in store.values) if x.attr in written}

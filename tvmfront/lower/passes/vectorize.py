@@ -61,7 +61,7 @@ from ..ir import (
 )
 
 # The widest stride at which whole vectors and shuffles beat going lane by lane.
-MOST_CHANNELS = 4
+MOST_CHANNELS = 8
 
 
 def vectorize(block: Block, target: Target) -> Block:
