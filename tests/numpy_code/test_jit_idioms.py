@@ -120,7 +120,32 @@ def kept(x):
     return found[:count], x[count:] + 1, count
 
 
-@pytest.mark.parametrize("function", [needs_python, attributes, runs, kept])
+def tables(x):
+    gaps = np.array([[a - b for b in x] for a in x])
+    return gaps, np.array([(a, a + 1) for a in x]), np.array([a + 1j for a in x])
+
+
+def over_selections(x):
+    (places,), y = np.nonzero(x > 3), np.zeros_like(x)
+    for k in range(len(places)):
+        y[k] = y[k - 1] % 5 + x[places[k]] + places.size
+    for place in places:
+        y[place] += y[0]
+    return y, places[1], places.size, sum(x[x > 5])
+
+
+def returns_early(x):
+    y = x * 1
+    for step in range(99):
+        y += 1
+        if y.sum() > 300:
+            return y, step
+    raise RuntimeError("it never got there")
+
+
+@pytest.mark.parametrize(
+    "function", [needs_python, attributes, runs, kept, tables, over_selections, returns_early]
+)
 def test_they_mean_what_they_do_in_numpy(function, monkeypatch):
     x = whole_numbers(34)
     assert_same(interpreted(function, x, monkeypatch=monkeypatch), in_numpy(function, x))
@@ -136,3 +161,11 @@ def test_a_results_length_may_come_from_data():
 def test_slices_that_are_alike_only_because_they_are_empty():
     f = tv.jit(lambda A: A.T[-1:1, :-2] + A[-1:1, 2:])
     assert f(np.ones((5, 5))).shape == (0, 3)
+
+
+def test_a_selection_inside_a_definition(monkeypatch):
+    def f(A):
+        return tv.compute(A.shape[0], lambda i: A[i][A[i] > 3].sum())
+
+    A = whole_numbers((3, 5))
+    assert_same(interpreted(f, A, monkeypatch=monkeypatch), (A * (A > 3)).sum(1))

@@ -310,11 +310,11 @@ def _departs(*args: object) -> bool:
 
 
 def item_of(value: Any) -> Any:
-    """`value.item()`."""
+    """Stands for the method `value.item`."""
     if not isinstance(value, Expr | Tensor) or value.dtype == "uint64" or not _departs(value):
-        return value.item()
+        return value.item
     is_float, is_bool = dtypes.is_float(value.dtype), value.dtype == "bool"
-    return weak(value, "float64" if is_float else "bool" if is_bool else "int64")
+    return lambda: weak(value, "float64" if is_float else "bool" if is_bool else "int64")
 
 
 def _quantifier(function: Any) -> Callable[..., Any]:

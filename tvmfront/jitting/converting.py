@@ -388,12 +388,12 @@ class _Expressions(ast.NodeTransformer):
         if getattr(node.func, "id", "") == "super" and not node.args:
             node.args = [ast.Name(name, ast.Load()) for name in ("__class__", *self._self)]
             return node
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "item" and not node.args:
-            return _flow(node, "item_of", self.visit(node.func.value))
         if gathered := self._gathered(node):
             node.args, node.keywords = [gathered], list(map(self.visit, node.keywords))
         else:
             self.generic_visit(node)
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "item" and not node.args:
+            node.func = _flow(node, "item_of", node.func.value)
         node.func = _flow(node, "callee", node.func)
         return node
 
@@ -408,11 +408,19 @@ class _Expressions(ast.NodeTransformer):
             takes_items = getattr(call.func, "id", "") in ("sum", "any", "all")
             is_one = takes_items and not isinstance(given, ast.Starred)
             return is_one and _flow(call, "gathered", call.func, self.visit(given))
+        return self._comprehension(call, given)
+
+    def _comprehension(self, call: ast.Call, given: ast.ListComp | ast.GeneratorExp) -> Any:
         (loop, *others) = given.generators
         if others or loop.ifs or _binds(given):
             return None
         items, loop.iter = self.iterated(loop.iter), ast.Name("_tv_items", ast.Load())
-        return _flow(call, "gathered", call.func, items, _function(self.visit(given), "_tv_items"))
+        has_rows = isinstance(given.elt, ast.ListComp) and _is_named(call, ("array", "asarray"))
+        row = has_rows and self._comprehension(call, given.elt)  # type: ignore[arg-type]
+        given.elt = ast.Constant(None) if row else given.elt
+        made = self.visit(given)
+        given.elt = row or given.elt
+        return _flow(call, "gathered", call.func, items, _function(made, "_tv_items"))
 
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)

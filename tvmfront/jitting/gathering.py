@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from ..ast import whole
 from ..ast.expr import Expr
-from ..ast.tensor import Tensor
 from ..base.errors import user_location
 from ..ops import bodies, carrying, loops, writes
 from ..ops.carrying import State
-from ..ops.elementwise import as_tensor, full
+from ..ops.complexes import Complex
+from ..ops.creating import asarray
 from . import attempts, calls, spans
 from .calls import is_run_time
 from .converting import Site
@@ -46,7 +47,12 @@ def gathered(function: Any, items: Any, comprehension: Callable[[Any], Any] = sp
     first = None
     if not may_be_empty:
         (first,) = start = comprehension([span.nth(0)])
-        if not is_run_time(first) or (function in _STACKING and type(start) is not list):
+        is_stacked = function in _STACKING and type(start) is list
+        if not (
+            _is_from_the_kernel(first)
+            if is_stacked
+            else function in _FOLDING and is_run_time(first)
+        ):
             rest = comprehension(itertools.islice(span.plain(), 1, None))
             return [first, *rest] if isinstance(start, list) else itertools.chain([first], rest)
 
@@ -62,15 +68,20 @@ def gathered(function: Any, items: Any, comprehension: Callable[[Any], Any] = sp
 
     with attempt.compiling(site, rebinds_arrays=False):
         if function in _STACKING:
-            return _stacked(loop, as_tensor(first), count)
+            return _stacked(loop, asarray(first), count)
         return [_folded(loop, function, first)]
 
 
-def _stacked(loop: Callable[[_Step, State], State], first: Tensor, count: Any) -> Tensor:
-    result = full([count, *first.shape], 0, first.dtype)
+def _is_from_the_kernel(item: Any) -> bool:
+    is_a_row = isinstance(item, list | tuple) and any(map(_is_from_the_kernel, item))
+    return is_a_row or is_run_time(item.real if isinstance(item, Complex) else item)
+
+
+def _stacked(loop: Callable[[_Step, State], State], first: Any, count: Any) -> Any:
+    result = whole.operations.function(np.empty, [(count, *first.shape), first.dtype], {})
 
     def step(n: Expr, item: Any, now: State) -> State:
-        if not carrying.are_alike(first, as_tensor(item)):
+        if not carrying.are_alike(first, item := asarray(item)):
             raise carrying.changes("an item", first, item, "in a compiled loop")
         result[n] = item
         return now

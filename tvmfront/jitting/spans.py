@@ -15,6 +15,7 @@ from ..ast.table import Op
 from ..ast.tensor import Tensor
 from ..base import dtypes
 from ..ops import shapes
+from ..ops.compounds import Compound
 from .calls import is_run_time, read, weak
 
 # A loop of a fixed length up to this is unrolled, so that its iterations fuse.
@@ -48,9 +49,7 @@ def span_of(items: Any) -> Span | None:
     if isinstance(items, range):
         return Span(items.start, items.stop, items.step, _itself, lambda: items)
     is_array = type(items) is np.ndarray and items.dtype.name in dtypes.NAMES
-    if (
-        is_array or isinstance(items, Tensor) or hasattr(type(items), "_is_compound")
-    ) and items.ndim:
+    if (is_array or isinstance(items, Tensor | Compound)) and items.ndim:
         return Span(0, items.shape[0], 1, lambda n: read(items)[n], lambda: items)
     return None
 
@@ -155,7 +154,8 @@ def _ndenumerate(array: Any) -> Any:
 
 
 def _len(items: Any) -> Any:
-    return items.shape[0] if isinstance(items, Tensor) and items.ndim else len(plain(items))
+    is_array = isinstance(items, Tensor | Compound) and items.ndim
+    return items.shape[0] if is_array else len(plain(items))
 
 
 LAZY: dict[Any, Callable[..., Any]] = {range: _range, enumerate: _enumerate, zip: _zip}

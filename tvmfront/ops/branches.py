@@ -34,6 +34,7 @@ from .carrying import (
     is_same,
     joined_type,
     may_share,
+    needs_no_room,
     number_in,
     outlasts,
     sharing,
@@ -124,7 +125,9 @@ def _merged(
     for n, (name, leaves) in enumerate(pairs):
         present = [x for x in leaves if x is not None]
         is_kept = len(present) == 2 and is_same(*present) and not (copies and is_array(present[0]))
-        if is_kept or (len(present) == 1 and not (is_number(*present) or is_array(*present))):
+        if is_kept or (
+            len(present) == 1 and needs_no_room(present[0], arms[leaves[0] is None].body)
+        ):
             results[n] = present[0]
             continue
         if all(is_number(x) or is_array(x) for x in present):

@@ -123,6 +123,13 @@ def is_same(a: object, b: object) -> bool:
     return a is b or (type(a) is type(b) and isinstance(a, str | int) and a == b)
 
 
+def needs_no_room(value: object, body: Body) -> bool:
+    """Whether a variable that only `body` sets can have this value even if that does not run."""
+    if isinstance(value, Tensor) and is_array(value):
+        return not body.has_made(value)
+    return not (is_number(value) or is_array(value))
+
+
 def outlasts(value: Any, bound: Sequence[Expr]) -> bool:
     """Whether its shape means something outside the body that binds those variables."""
     used = loop_variables(value._op.shape) if isinstance(value, Tensor) else []

@@ -34,6 +34,7 @@ from .carrying import (
     is_same,
     joined_type,
     may_share,
+    needs_no_room,
     number_in,
     outlasts,
     sharing,
@@ -105,11 +106,14 @@ class _Variables:
         self.slots: list[_Slot] = []
         self._copies = copies
         for name, value in state.items():
-            self._add(name, *flatten_variables(value))
+            leaves, structure = flatten_variables(value)
+            self._add(name, [self._slot(name, x) for x in leaves], structure)
         _pair_up(self.slots, [slot.initial for slot in self.slots])
 
-    def _add(self, name: str, leaves: Sequence[Any], structure: trees.Structure) -> None:
-        parts = [_Slot(name, x, self._copies) if is_number(x) or is_array(x) else x for x in leaves]
+    def _slot(self, name: str, value: Any) -> Any:
+        return _Slot(name, value, self._copies) if is_number(value) or is_array(value) else value
+
+    def _add(self, name: str, parts: list[Any], structure: trees.Structure) -> None:
         self.slots += (each for each in parts if isinstance(each, _Slot))
         self._trees[name] = parts, structure
 
@@ -145,13 +149,16 @@ class _Variables:
         self.slots = [each for each in self.slots if each not in idle]
         return bool(idle)
 
-    def adopts(self, state: State, bound: Sequence[Expr]) -> bool:
+    def adopts(self, state: State, body: Body, bound: Sequence[Expr]) -> bool:
         """Takes in the variables that the body sets first, if they could have a value before it."""
         count = len(self._trees)
         for name in [each for each in state if each not in self._trees]:
             leaves, structure = flatten_variables(state[name])
             if all(outlasts(x, bound) for x in leaves):
-                self._add(name, [_blank(x) for x in leaves], structure)
+                parts = (
+                    x if needs_no_room(x, body) else self._slot(name, _blank(x)) for x in leaves
+                )
+                self._add(name, list(parts), structure)
         return len(self._trees) > count
 
 
@@ -159,7 +166,7 @@ def _blank(value: Any) -> Any:
     """Stands for a variable that has no value yet."""
     if is_number(value):
         return literal(0, (number := as_expr(value)).dtype, number._weak)
-    return full(value.shape, 0, value.dtype) if is_array(value) else value
+    return full(value.shape, 0, value.dtype)
 
 
 def repeat(
@@ -190,7 +197,7 @@ def repeat(
             lasts = [] if any(news) else list(map(_Slot.following, slots, values))
         writes.table().forget_aliases(body)
         bound = [steps.variable, *(size for size, _ in body.measures)]
-        if not variables.adopts(ended, bound) and not any(news):
+        if not variables.adopts(ended, body, bound) and not any(news):
             flag = next((n for n, slot in enumerate(slots) if slot.name == proceeds), None)
             carried = list(map(Carried, owns, initials, lasts))
             return variables.holding(closed(body, steps, carried, flag))

@@ -12,7 +12,8 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from copy import copy as shallow_copy
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from ..ast.table import Op
 from ..ast.tensor import Operation, Tensor
 from ..base import dtypes
 from ..base.errors import DefinitionError, user_location
-from . import indexing, numerics, shapes
+from . import indexing, numerics, shapes, writes
 from .arranging import broadcast_to, reshape
 from .complexes import Complex, is_complex
 from .compounds import Compound
@@ -34,11 +35,33 @@ from .sorting import argsort, searchsorted, sort
 _Function = Callable[..., Any]
 
 
+class _Census(NamedTuple):
+    total: Expr
+    # Each selected element's place among those; and for each such place, its flat position.
+    ranks: Tensor
+    sources: Tensor
+
+
+def _census_of(mask: Tensor) -> _Census:
+    """Made with the selection, so that no loop that uses it later has to make it again."""
+    table, mask = writes.active.get(), as_tensor(mask)
+    known = table.censuses if table else {}
+    if mask not in known:
+        ranks, flat = mask.cumsum() - 1, reshape(mask, -1)
+        k = reductions.reduce_axis(flat.shape[0])
+        place, own = functions.maximum(at(ranks, [k]), 0), functions.where(at(flat, [k]), k, 0)
+        sources: Any = np.maximum(scatter(flat.shape, [place], own, k, "max"), 0)
+        known[mask] = _Census(as_expr(mask.sum()), reshape(ranks, mask.shape), sources)
+    return known[mask]  # type: ignore[no-any-return]
+
+
 class Masked(Compound):
     """From `axis` on, `values` has the dimensions of `mask`, which stand for one."""
 
     def __init__(self, values: Any, mask: Tensor, axis: int = 0) -> None:
         self._values, self._mask, self._axis = values, mask, axis
+        if isinstance(mask, Tensor) and not mask._op.captured:
+            self._census = _census_of(mask)
 
     @property
     def _after(self) -> int:
@@ -57,23 +80,21 @@ class Masked(Compound):
         return Masked(Complex(self._values, imag._values), self._mask, self._axis)
 
     @functools.cached_property
+    def _census(self) -> _Census:
+        return _census_of(self._mask)
+
+    @property
     def _count(self) -> Expr:
-        return as_expr(self._mask.sum())
+        return as_expr(self._mask.sum()) if self._mask._op.captured else self._census.total
 
-    @functools.cached_property
-    def _ranks(self) -> Tensor:
-        """Each selected element's place among those."""
-        return reshape(self._mask.cumsum() - 1, self._mask.shape)
+    _ranks = property(lambda self: self._census.ranks)
 
-    def _packed(self) -> Any:
-        """The selected elements first, along one dimension."""
-        before, flat = self._values.shape[: self._axis], reshape(self._mask, -1)
+    def _packed(self, index: Any = None) -> Any:
+        """The selected elements first, along one dimension; or those of them at `index`."""
+        before, sources = self._values.shape[: self._axis], self._census.sources
         after = self._values.shape[self._axis + self._mask.ndim :]
-        values = self._values.reshape([*before, *flat.shape, *after])
-        k = reductions.reduce_axis(flat.shape[0])
-        place = functions.maximum(at(reshape(self._ranks, -1), [k]), 0)
-        sources = scatter(flat.shape, [place], functions.where(at(flat, [k]), k, 0), k, "max")
-        return values.take(np.maximum(sources, 0), self._axis)
+        values = self._values.reshape([*before, *sources.shape, *after])
+        return values.take(sources if index is None else sources.take(index), self._axis)
 
     dtype = property(lambda self: self._values.dtype)
     real = property(lambda self: Masked(self._values.real, self._mask, self._axis))
@@ -107,7 +128,8 @@ class Masked(Compound):
                 self._as_expr()
         axis = sum(isinstance(item, slice | None) or is_whole(item) for item in before)
         values = self._values[(*before, *[slice(None)] * self._mask.ndim, *after)]
-        rest, line = Masked(values, self._mask, axis), Masked(self._mask, self._mask)
+        rest, line = shallow_copy(self), Masked(self._mask, self._mask)
+        rest._values, rest._axis = values, axis  # With the census, which may be from before a loop.
         if isinstance(own, slice) and own.step in (None, 1):
             ends = [(own.start, np.greater_equal), (own.stop, np.less)]
             tests = [f(self._ranks, self._from_end(x)) for x, f in ends if x is not None]
@@ -121,7 +143,7 @@ class Masked(Compound):
         index = self._from_end(as_tensor(own))
         outside = ((index < 0) | (index >= self._count)).sum()
         index = checked(index, outside, "indices beyond what is selected", "indexing")
-        return rest._packed().take(index, axis)
+        return rest._packed(index)
 
     def _from_end(self, index: Any) -> Any:
         return np.where(asarray(index) < 0, index + self._count, index)

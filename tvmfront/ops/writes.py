@@ -18,7 +18,7 @@ import contextvars
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..ast.expr import Expr
 from ..ast.tensor import Operation, Tensor
@@ -64,6 +64,8 @@ class Writes:
         # Arrays that share memory in some runs of the function in NumPy, but perhaps not in all.
         self.aliases: dict[Tensor, dict[Tensor, None]] = {}
         self.assignments = 0
+        # What `masks.py` has counted of each mask's value.
+        self.censuses: dict[Tensor, Any] = {}
         # Of the calls in progress.
         self._arguments: dict[Tensor, _Argument] = {}
         # Each view's value, after the value of its base that it was made from.
