@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo check test lint bench bench-programs bench-more bench-tuning fuzz wheel clean
+.PHONY: demo check test lint bench bench-programs bench-more bench-tuning bench-numpy fuzz wheel clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -44,6 +44,11 @@ bench-more: .venv/has-bench
 bench-tuning: .venv/has-bench
 	$(BIN)/python benchmarks/tuning.py metaschedule
 	$(BIN)/python benchmarks/tuning.py searches
+
+NPBENCH ?= ../npbench
+bench-numpy: .venv/has-bench
+	$(BIN)/python benchmarks/npbench.py $(NPBENCH) --ports
+	$(BIN)/python benchmarks/library.py
 
 CASES ?= 20000
 DEVICE ?= cpu
