@@ -83,6 +83,11 @@ def schedule_contraction(
         packing = _packing(s, form, target, choices)
         tile = _tile(s, form, target, choices, _IN_EACH_TASK in packing.values())
     others = [axis for axis in host.axes if axis is not outer_i and axis is not outer_j]
+    # Short rows of pixels share a slice of the weights with the rows below them.
+    line, lines = weights.shared_lines(form) if streams else (None, 1)
+    stacked: list[Loop] = []
+    if line is not None and (own := axes[stage.axes.index(line)]) is not None:
+        others[others.index(own)], *stacked = host.split(own, lines)
     block, strip, i, j = host.tile(outer_i, outer_j, tile.rows * tile.panels, tile.width)
     within = (
         [i, j] if host is stage or host.axes.index(outer_i) < host.axes.index(outer_j) else [j, i]
@@ -92,7 +97,7 @@ def schedule_contraction(
         if choices.whether(stage, "rows_outermost", not on_matrices)
         else [strip, *others, block]
     )
-    host.reorder(*tasks, *within)
+    host.reorder(*tasks, *stacked, *within)
     task = spread(host, tasks, count_at_most(summary, (*stage.axes, *stage.reduce_axes)) / 8)
     if host is not stage:
         is_shallow = weights.weight_bytes(s, form) > 0 and count(summary, form.depths) <= _DEPTH
@@ -101,15 +106,15 @@ def schedule_contraction(
             _, task, *within = host.tile(i, j, tile.rows, tile.columns)
         host.vectorize(within[1])
         stage.compute_at(host, task)
-        i, j = form.rows, form.columns
-        stage.reorder(*(x for x in stage.axes if x is not i and x is not j), i, j)
+        i, j, stacked = form.rows, form.columns, [line] if line and stacked else []
+        stage.reorder(*(x for x in stage.axes if x not in (*stacked, i, j)), *stacked, i, j)
 
     io, jo, ii, ji = stage.tile(i, j, tile.rows, tile.columns)
     *windows, k = form.depths
     ko = None
     if streams:
         slices, terms = weights.in_slices(form, tile)
-        tiles, (*windows, ki) = [jo, *slices, io], terms
+        tiles, (*windows, ki) = [jo, *slices, *stacked, io], terms
     else:
         # Exact totals need slices only for the cache's sake, and one slice would cost them a copy.
         exact = dtypes.is_integer(summary.dtypes[0]) and count(summary, [k]) <= tile.depth
@@ -155,7 +160,7 @@ def schedule_contraction(
             packed.compute_at(*((host, task) if ko is None else (stage, ko)))
         bands = pack(packed, read, form, tile, ko is not None and how == _AT_ONCE, target)
         if streams:
-            stage.prefetch(packed, tiles[-2])
+            stage.prefetch(packed, tiles[-2 - len(stacked)])
         source = graph.summaries.get(packed, packed.summary).reads[0]
         if how == _IN_EACH_TASK and source.stage is None and form.columns in read.contiguous:
             # A tall task's rows of B are too short for the machine's prefetcher.

@@ -13,7 +13,7 @@ from ..directives.loops import Loop
 from ..scheduling.schedule import Schedule
 from .choices import Choices
 from .forms import Contraction
-from .graph import count, count_at_most, item_bytes
+from .graph import count, count_at_most, item_bytes, varying
 from .packing import Tile
 
 _STREAMED_BYTES, _STRIP_BYTES = 64 << 10, 1 << 20
@@ -66,3 +66,15 @@ def in_slices(form: Contraction, tile: Tile) -> tuple[list[Loop], list[Loop]]:
     fitting = (n for n in range(len(windows)) if count(form.summary, form.depths[n:]) <= most)
     first = next(fitting, len(windows))
     return form.depths[:first], form.depths[first:]
+
+
+def shared_lines(form: Contraction) -> tuple[Loop | None, int]:
+    """Another axis that the weights do not use, and how much of it a task takes, if rows are few."""
+    stage, summary = form.stage, form.summary
+    others = (x for x in varying(summary, stage.axes) if x not in form.right[0].uses)
+    line = next((x for x in reversed(list(others)) if x is not form.rows), None)
+    most = _MOST_ROWS // max(count_at_most(summary, [form.rows]), 1)
+    if line is None or most < 2:
+        return None, 1
+    extent = count_at_most(summary, [line])
+    return line, int(most) if math.isinf(extent) else math.ceil(extent / math.ceil(extent / most))

@@ -234,6 +234,47 @@ def test_a_network_that_stays_in_eight_bits(interpreted):
     assert assert_agrees(model_of(text, **weights), [image], tolerance=0.01) == 1
 
 
+def test_dequantized_operands_are_multiplied_as_integers(interpreted):
+    text = """(float[n, 4, 5, 5] x) => (float[n, 17] y, float[n, 17] other) {
+        levels = QuantizeLinear(x, s, z) image = DequantizeLinear(levels, s, z)
+        filters = DequantizeLinear <axis=0> (w, steps)
+        a = Conv <pads=[1, 1, 1, 1], strides=[5, 5]> (image, filters, steps)
+        b = Flatten(a) c = QuantizeLinear(b, s, z) d = DequantizeLinear(c, s, z)
+        by_column = DequantizeLinear <axis=0> (v, each) y = Gemm <transB=1> (d, by_column)
+        by_term = DequantizeLinear <axis=1> (v, steps) other = Gemm <transB=1> (d, by_term)
+    }"""
+    proto = model_of(
+        text,
+        s=np.array(0.037, "float32"),
+        z=np.array(120, "uint8"),
+        w=rng.integers(-60, 60, (4, 4, 3, 3), "int8"),
+        v=rng.integers(-20, 20, (17, 4), "int8"),
+        steps=np.float32([1, 2, 3, 4]) / 1009,
+        each=np.arange(1, 18, dtype="float32") / 97,
+    )
+    assert assert_agrees(proto, [normal(6, 4, 5, 5)], tolerance=0.01) == 1
+    stages = tv.Schedule(tv.from_onnx(proto).outputs).stages
+    sums = sorted(x.summary.dtypes[0] for x in stages if x.reduce_axes)
+    assert sums == ["float32", "int32", "int32"]
+
+
+def test_an_image_keeps_its_channels_last_between_convolutions(interpreted):
+    text = """(float[n, 4, 20, 20] x) => (float[n, 4, 40, 40] y) {
+        a = Conv <pads=[1, 1, 1, 1]> (x, w)
+        b = BatchNormalization(a, p, p, p, p)
+        c = Transpose <perm=[0, 2, 3, 1]> (b) d = Mul(c, p) e = Transpose <perm=[0, 3, 1, 2]> (d)
+        f = Concat <axis=1> (a, e)
+        g = Resize <mode="linear"> (f, , scales)
+        y = Conv(g, v)
+    }"""
+    weights = {"w": normal(4, 4, 3, 3), "v": normal(4, 8, 1, 1), "p": np.float32([1, 2, 3, 4])}
+    proto = model_of(text, scales=np.float32([1, 1, 2, 2]), **weights)
+    assert assert_agrees(proto, [normal(2, 4, 20, 20)], tolerance=1e-4) == 1
+    s = tv.Schedule(tv.from_onnx(proto).outputs)
+    shapes = [x.summary.shape for x in s.stages if x.summary.cost and len(x.summary.shape) == 4]
+    assert {shape[-1] for shape in shapes} == {4, 8}
+
+
 def test_constants_of_four_bits(interpreted):
     from ml_dtypes import int4
 

@@ -24,6 +24,13 @@ def test_a_layer_is_right_for_any_number_of_rows(depth, width):
         np.testing.assert_array_equal(kernel(given), np.maximum(given @ w + 1, 0))
 
 
+def test_short_rows_of_pixels_share_their_weights():
+    x, w = whole_numbers((2, 11, 7, 300)), whole_numbers((300, 96))
+    X = tv.placeholder((M, 11, 7, 300))
+    for finish in (lambda y: y), (lambda y: y + 1):
+        np.testing.assert_array_equal(tv.build(finish(X @ tv.constant(w)), [X])(x), finish(x @ w))
+
+
 @pytest.mark.parametrize("width, tile", [(384, "[8, 48]"), (64, "[6, 64]"), (32, "[8, 32]")])
 def test_the_tile_suits_the_weights(width, tile):
     assert f"in {tile}" in tv.schedules.default(layer(64, width)[2], AVX512).to_text(AVX512)

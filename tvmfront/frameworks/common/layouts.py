@@ -33,6 +33,14 @@ def channels_last(x: Tensor) -> Tensor:
     return _transposed[x._op] if x._op in _transposed else x.transpose(0, *range(2, x.ndim), 1)
 
 
+def has_channels_last(x: Tensor) -> bool:
+    return x._op in _transposed
+
+
+def axis_with_channels_last(axis: int, rank: int) -> int:
+    return (0, rank - 1, *range(1, rank - 1))[axis]
+
+
 def has_short_rows(extents: Sequence[Dim]) -> bool:
     is_fixed = all(isinstance(n, int) for n in extents)
     return is_fixed and len(extents) > 1 and 1 < extents[-1] <= _SHORT_ROW

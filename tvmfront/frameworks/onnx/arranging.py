@@ -16,6 +16,12 @@ from ...base.arrays import Array
 from ...ops.shapes import Dim, provably_equal
 from ..common.assumptions import normal, product, same, usually
 from ..common.helpers import chosen, replaced
+from ..common.layouts import (
+    axis_with_channels_last,
+    channels_first,
+    channels_last,
+    has_channels_last,
+)
 from ..common.sources import sources
 from . import known
 from .files import dtype_of
@@ -132,7 +138,10 @@ def unsqueeze(x: Tensor, axes: Any) -> Any:
 
 @operator("Transpose")
 def transpose(x: Tensor, perm: Sequence[int] | None = None) -> Any:
-    return tv.transpose(x, perm)
+    if x.ndim > 3 and perm == [0, *range(2, x.ndim), 1]:
+        return channels_last(x)
+    is_image = x.ndim > 3 and perm == [0, x.ndim - 1, *range(1, x.ndim - 1)]
+    return channels_first(x) if is_image else tv.transpose(x, perm)
 
 
 @operator("Expand")
@@ -145,6 +154,9 @@ def expand(x: Tensor, shape: Tensor) -> Any:
 def concat(*parts: Tensor, axis: int) -> Any:
     n = axis_of(axis, parts[0].ndim)
     kept = [x for x in parts if not any(d == 0 for d in x.shape[n : n + 1] if isinstance(d, int))]
+    if len(kept) > 1 and any(map(has_channels_last, kept)):
+        images = list(map(channels_last, kept))
+        return channels_first(tv.concatenate(images, axis_with_channels_last(n, kept[0].ndim)))
     return tv.concatenate(kept, n) if len(kept) > 1 else (kept or parts)[0]
 
 

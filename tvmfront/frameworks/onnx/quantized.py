@@ -2,23 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import tvmfront as tv
 
-from ...ast.tensor import Tensor
+from ...ast.tensor import Operation, Tensor
 from ...base import dtypes
+from ...ops.shapes import Dim, is_one
 from ..common.helpers import Unsupported, along, cast, chosen, replaced, widened
 from ..common.layouts import channels_first, channels_last, in_their_layout
 from ..common.sources import sources
-from ..common.windows import convolved
+from ..common.windows import conv, convolved
 from . import known
 from .files import code_of, dtype_of
 from .table import axis_of, operator
 from .windows import WINDOW
+
+# Terms of nine bits by nine cannot overflow a sum of this many.
+_MOST_TERMS = 2**15
+
+
+class Levels(NamedTuple):
+    """The scale and the zero point broadcast to the values."""
+
+    values: Tensor
+    scale: Tensor
+    zero: Tensor | None
+
+    def centred(self) -> Any:
+        return _centred(self.values, self.zero)
+
+
+_levels = weakref.WeakKeyDictionary[Operation, Levels]()
+
+
+def fits_int32(summed: Sequence[Dim]) -> bool:
+    return all(isinstance(n, int) for n in summed) and math.prod(summed) <= _MOST_TERMS
 
 
 def _spread(parameter: Tensor | None, x: Tensor, axis: int, block_size: int = 0) -> Any:
@@ -83,7 +107,43 @@ def dequantize(
     def real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Any:
         return cast(_centred(x, zero).astype("float32") * widened(scale), dtype)
 
-    return in_their_layout(real, [x, *(_spread(n, x, axis, block_size) for n in (scale, zero))])
+    scale, zero = (_spread(n, x, axis, block_size) for n in (scale, zero))
+    y = in_their_layout(real, [x, scale, zero])
+    if x.dtype in ("int8", "uint8") and dtype == scale.dtype == "float32" and not block_size:
+        _levels[y._op] = Levels(x, scale, zero)
+    return y
+
+
+def levels_of(x: Tensor, columns: int | None = None) -> Levels | None:
+    """What it was dequantized from, if the scale is the same everywhere but along `columns`."""
+    found = _levels.get(x._op)
+    if found is None or (found.zero is not None and sources(found.zero)[0]):
+        return None
+    for parameter in (each for each in found[1:] if each is not None):
+        spread = {
+            n + x.ndim - parameter.ndim for n, k in enumerate(parameter.shape) if not is_one(k)
+        }
+        if not spread <= {columns}:
+            return None
+    return found
+
+
+@operator("Conv", also=WINDOW)
+def any_conv(
+    x: Tensor, w: Tensor, bias: Tensor | None = None, group: int = 1, **window: Any
+) -> Any:
+    """Operands that have been dequantized are multiplied as the integers that they were."""
+    image, filters = levels_of(x), levels_of(w, 0)
+    if not (image and filters and fits_int32(w.shape[1:])):
+        return conv(x, w, bias, group, **window)
+    pixels = channels_last(in_their_layout(_centred, [image.values, image.zero]))
+    total = channels_first(convolved(pixels, filters.centred(), group, window))
+    scale = image.scale.reshape(()) * filters.scale.reshape(-1)
+
+    def real(y: Tensor) -> Any:
+        return y.astype("float32") * scale if bias is None else y.astype("float32") * scale + bias
+
+    return in_their_layout(real, [total])
 
 
 @operator("DynamicQuantizeLinear")

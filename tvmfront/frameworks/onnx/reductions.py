@@ -12,6 +12,7 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ..common.assumptions import normal
 from ..common.helpers import along, cast, chosen, replaced, widened
+from ..common.layouts import in_their_layout
 from .arranging import flatten, reshaped
 from .files import dtype_of
 from .known import dims, ints
@@ -215,7 +216,8 @@ def batch_norm(
         mean, variance = own
     factor = widened(scale) * tv.rsqrt(widened(variance) + epsilon)
     factor, offset = (along(n, min(x.ndim - 1, 1), x.ndim) for n in (factor, bias - mean * factor))
-    return _scaled(widened(x), factor, offset, x.dtype), *running
+    y = in_their_layout(lambda y, a, b: _scaled(widened(y), a, b, x.dtype), [x, factor, offset])
+    return y, *running
 
 
 @operator("LpNormalization")

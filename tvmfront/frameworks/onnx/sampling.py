@@ -14,6 +14,12 @@ from ...base import dtypes
 from ...ops.shapes import Dim, provably_equal
 from ..common.assumptions import normal
 from ..common.helpers import cast, chosen, replaced, widened
+from ..common.layouts import (
+    axis_with_channels_last,
+    channels_first,
+    channels_last,
+    has_channels_last,
+)
 from .known import dims, floats, ints
 from .table import axis_of, operator
 
@@ -92,6 +98,8 @@ def resize(
     crops = how == "tf_crop_and_resize"
     ends = floats(roi) if crops and roi is not None else [0.0] * len(axes) + [1.0] * len(axes)
     lengths = _new_lengths([x.shape[n] for n in axes], scales, sizes, keep_aspect_ratio_policy)
+    if is_image := has_channels_last(x):
+        x, axes = channels_last(x), [axis_with_channels_last(n, x.ndim) for n in axes]
     y, outside = x if not reach else widened(x) if "float" in x.dtype else cast(x, "float32"), []
 
     def along(y: Tensor, axis: int, new: Dim, exact: Any, region: Sequence[float]) -> Any:
@@ -134,7 +142,7 @@ def resize(
         y = along(y, axes[n], *lengths[n], (ends[n], ends[n + len(axes)]))
     for mask in outside:
         y = tv.where(mask, tv.full((), extrapolation_value, y.dtype), y)
-    return cast(y, x.dtype)
+    return channels_first(cast(y, x.dtype)) if is_image else cast(y, x.dtype)
 
 
 @operator("Upsample Resize")

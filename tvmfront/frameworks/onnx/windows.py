@@ -9,12 +9,11 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ..common.helpers import cast, widened
 from ..common.layouts import channels_first, channels_last
-from ..common.windows import Windows, average_pool, conv, conv_transpose, max_pool
+from ..common.windows import Windows, average_pool, conv_transpose, max_pool
 from .table import operator
 
 WINDOW = "kernel_shape", "strides", "dilations", "pads", "auto_pad"
 
-operator("Conv", also=WINDOW)(conv)
 operator("ConvTranspose")(conv_transpose)
 operator("MaxPool", also=(*WINDOW, "ceil_mode"))(max_pool)
 operator("AveragePool", also=(*WINDOW, "ceil_mode"))(average_pool)

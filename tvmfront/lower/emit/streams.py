@@ -16,7 +16,7 @@ from .memory import Buffers
 
 _CACHE_LINE = 64
 # A lone tile waits on memory, which is faster to read in several places at once.
-_TURNS = 4
+_TURNS = 2
 
 
 def with_prefetches(nest: Nest, stream: Stream, loop: For, memory: Buffers) -> Block:
