@@ -65,8 +65,10 @@ class Checker:
         # Consumers first, since a scope's guard comes from the places that use it.
         own, *inner = [self._finish(body) for body in reversed(self._bodies)]
         own = own._replace(coupled=frozenset(self._coupled))
-        if self._settled and self._op.kind == "compute" and not own.reducer:
-            own = own._replace(values=tuple(map(ReadRewriter(self._unmasked), own.values)))
+        if self._settled and self._op.kind in ("compute", "scatter"):
+            # Bounds and results are evaluated even where a reduction has no terms.
+            unmasked = own.rewritten(ReadRewriter(self._unmasked))
+            own = unmasked._replace(reduced=own.reduced, finish=own.finish)
         return [*reversed(inner), *self._checking_stages, own]
 
     def _unmasked(self, read: Term) -> Term:

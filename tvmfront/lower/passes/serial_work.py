@@ -17,11 +17,11 @@ from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from ...analysis.algebra import Rewriter, Substitution, ceil_quotient, greatest, least
+from ...analysis.algebra import Rewriter, Substitution, ceil_quotient, greatest, least, negate
 from ...analysis.cost import cost_of
 from ...analysis.definition import Check
 from ...analysis.fusable import FUSABLE
-from ...analysis.term import ZERO, Term, Var, accesses, const, walk
+from ...analysis.term import TRUE, ZERO, Term, Var, accesses, const, walk
 from ...ast.table import Op
 from ...base import dtypes
 from ...base.graph import postorder
@@ -46,14 +46,18 @@ def vectorize_ahead(block: ir.Block, target: Target) -> ir.Block:
 
 def _in_batches(loop: ir.For, target: Target) -> ir.Block | None:
     checks = tuple(x for x in loop.body if isinstance(x, Check))
-    stores = tuple(x for x in loop.body if isinstance(x, ir.Store))
+    stores: ir.Block = tuple(x for x in loop.body if isinstance(x, ir.Store))
     if loop.border or loop.var.high < 2 * target.vector_bytes or checks + stores != loop.body:
         return None
     written = ir.written(stores)
-    if not any(_must_wait(store, loop.var) for store in stores):
+    if not any(isinstance(x, ir.Store) and _must_wait(x, loop.var) for x in stores):
         return None
     if any(x.attr in written for x in accesses(ir.all_terms(checks))):
         return None
+    passed = Rewriter(lambda term: term, lambda term: term.reads)
+    for check in (x for x in checks if x.failed.reads):
+        passed.replace(negate(check.failed), TRUE)
+    stores = ir.rewrite_terms(stores, passed)
     ahead = _independent(stores, loop.var, written)
     if not ahead:
         return None
