@@ -1,5 +1,7 @@
 """Scripts in the style of TVM's old tutorials, with only their imports changed."""
 
+import re
+
 import numpy as np
 import pytest
 from support import device_named, uses_vectors, whole_numbers
@@ -108,7 +110,7 @@ def test_reduction_across_threads(target):
     s[total].set_store_predicate(lane.var.equal(0))
     x = whole_numbers((11, 37))
     func = check(s, [X, total], [x], [x.sum(1)], target)
-    assert "barrier" in func.imported_modules[0].get_source()
+    assert re.search("barrier|exchange", func.imported_modules[0].get_source())
 
 
 def test_tuple_argmax():

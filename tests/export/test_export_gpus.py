@@ -119,10 +119,16 @@ def with_only_numpy(tmp_path, *arguments, status=0):
     )
 
 
-def test_the_standard_pack(tmp_path):
+def test_the_standard_pack(tmp_path, monkeypatch):
+    """Without the kernels that take long to compile."""
+    from tvmfront.exporting import gpu_suite
+
+    names = "axpy", "sin_float64", "argmax", "softmax_short", "narrow_sums", "histogram", "gather"
+    suite = gpu_suite.standard_kernels()
+    monkeypatch.setattr(gpu_suite, "standard_kernels", lambda: {x: suite[x] for x in names})
     assert main(["pack", "--target", "vulkan", "-o", str(tmp_path / "check.pyz")]) == 0
     printed = with_only_numpy(tmp_path, tmp_path / "check.pyz", "--quick")
-    assert printed.endswith("26 passed, 0 failed, 0 skipped\n")
+    assert printed.endswith("7 passed, 0 failed, 0 skipped\n")
 
 
 def test_a_pack_of_ones_own_kernels_times_them_and_catches_a_wrong_answer(tmp_path, capsys):
@@ -153,6 +159,7 @@ def test_a_pack_of_ones_own_kernels_times_them_and_catches_a_wrong_answer(tmp_pa
         ([program, "--size", "M"], "NAME=VALUE"),
         ([program, "--size", "M=999999999999"], "limit of 1 GiB"),
         ([program, "--size", "N=0"], "cannot check pick on random inputs"),
+        ([program, "--lessons", str(tmp_path)], "has no lessons"),
         (["--target", "aarch64"], "a pack is for GPUs"),
     ]:
         assert main(["pack", *arguments]) == 1 and message in capsys.readouterr().err
@@ -163,7 +170,7 @@ def test_pytorch_does_what_numpy_does_for_each_standard_kernel():
 
     from tvmfront.exporting import checker, gpu_suite
 
-    for name, (_, inputs, _) in gpu_suite.standard_kernels().items():
+    for name, (_, inputs, *_) in gpu_suite.standard_kernels().items():
         parameters = [{"role": "input", "dtype": str(x.dtype)} for x in inputs]
         shapes = [[n if type(n) is int else 20 for n in getattr(x, "shape", ())] for x in inputs]
         arrays, peer = checker.random_inputs(parameters, shapes), checker.PEERS[name][1]

@@ -23,6 +23,7 @@ import tvmfront.codegen.cpu
 from .cases import Case
 from .imperative import ImperativeCase
 from .large import CASES_PER_PROGRAM, LargeCase
+from .launches import LaunchCase
 from .pixels import PixelCase
 from .shrinking import shrunk_script
 from .whole import WholeCase
@@ -37,6 +38,8 @@ def case_for(seed, device, mode):
         return LargeCase(seed, device)
     if mode == "imperative":
         return ImperativeCase(seed, device)
+    if mode == "launches":
+        return LaunchCase(seed, device)
     if mode == "pixels":
         return PixelCase(seed, device)
     return WholeCase(seed, device) if mode == "jit" else Case(seed, device, mode)
@@ -122,7 +125,7 @@ def main():
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="how many processes")
     parser.add_argument("--device", default="cpu")
-    modes = ["directives", "automatic", "jit", "large", "imperative", "pixels"]
+    modes = ["directives", "automatic", "jit", "large", "imperative", "pixels", "launches"]
     parser.add_argument("--mode", choices=modes, default="directives")
     parser.add_argument("--shrink", type=int, metavar="SEED", help="show one failure, made small")
     options = parser.parse_args()

@@ -291,11 +291,11 @@ def _raised_by_the_chooser(error):
     return "tvmfront" not in traceback.tb_frame.f_globals["__name__"]
 
 
-def random_choices(outputs, target, rng: random.Random):
+def random_choices(outputs, target, rng: random.Random, sizes=None):
     """Other options for the automatic scheduler. Each can change which ones come after it."""
     choices, seen = {}, set()
     for _ in range(12):
-        space = tv.schedules.space(outputs, target, choices)
+        space = tv.schedules.space(outputs, target, choices, sizes=sizes)
         for name in [name for name in space if name not in seen]:
             seen.add(name)
             if rng.random() < 0.35:

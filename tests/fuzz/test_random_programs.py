@@ -12,6 +12,7 @@ from fuzz.cases import Case
 from fuzz.directives import GPU_WEIGHTS, WEIGHTS
 from fuzz.imperative import ImperativeCase
 from fuzz.large import Build, LargeCase, WrongAnswer, check_case
+from fuzz.launches import LaunchCase
 from fuzz.long_programs import DENSE, Inputs, Program, Step
 from fuzz.pixels import PixelCase
 from fuzz.whole import WholeCase
@@ -119,6 +120,13 @@ def test_random_writes_views_and_loops(name, first):
     for seed in range(first, first + (12 if name == "cpu" else 4)):
         print("seed", seed)
         ImperativeCase(seed, name).check()
+
+
+@pytest.mark.parametrize("name, first", [("cuda", 11), ("opencl", 2), ("vulkan", 5)])
+def test_random_launches(name, first):
+    for seed in range(first, first + 3):
+        print("seed", seed)
+        LaunchCase(seed, name).check()
 
 
 def test_random_programs_on_pixels():

@@ -100,7 +100,7 @@ def test_real_cubins_with_exact_math(arch):
         machine = int.from_bytes(cubin[18:20], "little")
         assert (cubin[:4], machine) == (b"\x7fELF", 190) and f".target {arch}".encode() in ptx
     product, _, scatter = (ptx.decode() for _, ptx in made)
-    assert all(x in product for x in ("fma.rn.f32", "bar.sync", ".shared", "ld.global.nc.v4"))
+    assert all(x in product for x in ("fma.rn.f32", "bar.sync", ".shared", "cp.async.cg"))
     assert ".local" not in product  # The accumulators are registers.
     assert "div.rn.f32" in scatter and "div.approx" not in scatter and "div.full" not in scatter
 

@@ -8,6 +8,7 @@ import json
 import math
 import os
 import pathlib
+import runpy
 import tempfile
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
@@ -32,7 +33,7 @@ from ..runtime import metadata, toolchain
 from .export import kernels_named
 
 _USUAL_TARGETS = {
-    "cuda": ["sm_75", "sm_80", "sm_90"],
+    "cuda": ["sm_75", "sm_80", "sm_90a"],
     "opencl": ["opencl-1.2"],
     "vulkan": ["vulkan-1.2"],
 }
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
         action="append",
-        help="may be repeated (default: sm_75, sm_80, sm_90, opencl-1.2 and vulkan-1.2)",
+        help="may be repeated (default: sm_75, sm_80, sm_90a, opencl-1.2 and vulkan-1.2)",
     )
     parser.add_argument(
         "--size",
@@ -59,6 +60,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="NAME=VALUE",
         help=f"a size to check and time your kernels at (default: {_USUAL_SIZE})",
+    )
+    parser.add_argument(
+        "--lessons",
+        metavar="FOLDER",
+        help="adds the lessons on Hopper, from docs/lessons/hopper of tvmfront's source",
     )
 
 
@@ -71,23 +77,48 @@ def run(options: argparse.Namespace) -> int:
     elif sizes:
         raise BuildError("--size is for your own kernels; the standard ones have theirs")
     else:
-        what, cases = _standard_cases()
-    libraries = {}
-    for kind, machines in chosen.items():
-        print(f"exporting for {listing(map(targets.label, machines))}", flush=True)
-        prefix = f"{kind}_check"
-        with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
-            export(what, path := os.path.join(folder, name := f"lib{prefix}.so"), machines)
-            files[name], facts = metadata.read(path)
-        kernels = [
-            {key: each[key] for key in ("name", "symbol", "parameters")} | {"cases": its_cases}
-            for each, its_cases in zip(facts["kernels"], cases, strict=True)
-        ]
-        libraries[kind] = {"file": name, "prefix": prefix, "kernels": kernels}
+        what, cases = _standard_cases(gpu_suite.standard_kernels())
+    contents = {kind: (machines, what, cases) for kind, machines in chosen.items()}
+    if options.lessons is not None:
+        contents["hopper"] = targets.resolved("sm_90a"), *_standard_cases(_lessons(options.lessons))
+    libraries = {kind: _library(kind, *each, files) for kind, each in contents.items()}
     files["manifest.json"] = json.dumps({"libraries": libraries}).encode()
     write_file(options.output, _zipped(files))
     print(f"wrote {options.output}; on the GPU's machine, run: python3 {options.output}")
     return 0
+
+
+def _library(
+    kind: str,
+    machines: Sequence[Target],
+    what: Any,
+    cases: list[list[Any]],
+    files: dict[str, bytes],
+) -> dict[str, Any]:
+    """Adds it to `files`, and returns its part of the manifest."""
+    print(f"exporting for {listing(map(targets.label, machines))}", flush=True)
+    prefix = f"{kind}_check"
+    with tempfile.TemporaryDirectory(prefix="tvmfront-") as folder:
+        export(what, path := os.path.join(folder, name := f"lib{prefix}.so"), machines)
+        files[name], facts = metadata.read(path)
+    kernels = [
+        {key: each[key] for key in ("name", "symbol", "parameters")} | {"cases": its_cases}
+        for each, its_cases in zip(facts["kernels"], cases, strict=True)
+    ]
+    return {"file": name, "prefix": prefix, "kernels": kernels}
+
+
+def _lessons(folder: str) -> dict[str, gpu_suite.Standard]:
+    paths = sorted(pathlib.Path(folder).glob("[0-9]_*.py"))
+    if not paths:
+        raise BuildError(f"{folder} has no lessons; they are in docs/lessons/hopper of the source")
+    found = {}
+    for path in paths:
+        names = runpy.run_path(str(path))
+        if not isinstance(names.get("result"), Tensor) or "inputs" not in names:
+            raise BuildError(f"{path} is not a lesson on Hopper, which has a result and inputs")
+        found[f"lesson_{path.stem}"] = gpu_suite.lesson(names["result"], names["inputs"])
+    return found
 
 
 def _by_kind(names: Sequence[str] | None) -> dict[str, list[Target]]:
@@ -112,13 +143,13 @@ def _size(text: str) -> tuple[str, int]:
     return name, int(value)
 
 
-def _standard_cases() -> tuple[Any, list[list[Any]]]:
-    suite = gpu_suite.standard_kernels()
-    what = {name: each.recipe(name) for name, each in suite.items()}
-    signatures = [each.recipe.signature for each in requests(what, None)]
-    return what, [
-        [_case(signature, gpu_suite.CHECKED_SIZES, False), _case(signature, each.timed_sizes, True)]
-        for signature, each in zip(signatures, suite.values(), strict=True)
+def _standard_cases(suite: Mapping[str, gpu_suite.Standard]) -> tuple[Any, list[list[Any]]]:
+    return {name: each.recipe(name) for name, each in suite.items()}, [
+        [
+            _case(each.signature, sizes, sizes is each.timed_sizes) | {"peer": each.peer or name}
+            for sizes in (each.checked_sizes, each.timed_sizes)
+        ]
+        for name, each in suite.items()
     ]
 
 

@@ -226,7 +226,7 @@ def run_case(
 ) -> str:
     """Calls the kernel on the host's arrays, then on the device's, and says how long it takes."""
     parameters, symbol = kernel["parameters"], kernel["symbol"]
-    reference, peer = (None, None) if case["data"] else PEERS[kernel["name"]]
+    reference, peer = (None, None) if case["data"] else PEERS[case["peer"]]
     if reference is None:
         stored = np.load(io.BytesIO(pack.read(case["data"])))
         arrays = [stored[f"arr_{n}"] for n in range(len(parameters))]
@@ -234,7 +234,7 @@ def run_case(
         inputs, expected = arrays[:count], arrays[count:]
     else:
         inputs = random_inputs(parameters, case["shapes"])
-        expected = [expected_of(kernel["name"], parameters, inputs)]
+        expected = [expected_of(case["peer"], parameters, inputs)]
     results = list(zip(parameters, case["shapes"], strict=True))[len(inputs) :]
     outputs = [np.empty(shape, stored_as(each["dtype"])) for each, shape in results]
 
@@ -293,7 +293,7 @@ def run_kernels(
                 verdict = "skipped" if failure.status == UNSUPPORTED else "FAILED"
                 note = str(failure)
             sizes = "x".join(map(str, case["sizes"]))
-            print(f"  {verdict:8}{kernel['name']:19}{sizes:16}{note}".rstrip(), flush=True)
+            print(f"  {verdict:8}{kernel['name']:18} {sizes:16}{note}".rstrip(), flush=True)
             verdicts.append(verdict)
             library.free_arrays()
     return verdicts

@@ -28,6 +28,9 @@ class Standard(NamedTuple):
     inputs: list[Any]
     # Its schedule is steered to these.
     timed_sizes: dict[str, int]
+    checked_sizes: dict[str, int] = CHECKED_SIZES
+    # Its entry in `PEERS`, if that is not its name.
+    peer: str | None = None
 
     @property
     def signature(self) -> Signature:
@@ -36,6 +39,14 @@ class Standard(NamedTuple):
     def recipe(self, name: str) -> Recipe:
         usual = {size.name: self.timed_sizes[size.name] for size in self.signature.sizes}
         return Recipe(name, self.signature, [], sizes=usual)
+
+
+def lesson(output: Tensor, inputs: list[Any]) -> Standard:
+    """One of the lessons on Hopper, which are saxpy and products. TMA needs aligned rows."""
+    checked = {"M": 130, "N": 136, "K": 360}
+    if len(inputs) == 3:
+        return Standard(output, inputs, {"N": 1 << 24}, checked, "axpy")
+    return Standard(output, inputs, dict.fromkeys("MNK", 4096), checked, "matmul")
 
 
 def standard_kernels() -> dict[str, Standard]:
