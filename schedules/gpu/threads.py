@@ -107,4 +107,5 @@ def pad_rows(stage: Stage, row: int, column: int, stride: int) -> None:
         rest = (x for n, x in enumerate(index) if n not in (row, column))
         return *rest, index[row] * stride + index[column]
 
-    stage.layout(position)
+    if stride > 1:  # Rows of one element lie like that already.
+        stage.layout(position)

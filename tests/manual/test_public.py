@@ -75,8 +75,7 @@ def test_every_method_of_a_public_class_is_in_the_manual():
         for name in {*dir(kind)} - {*dir(tuple), *dir(Exception)}
         if name[0] != "_" and not is_described(name, r"(?<!\btv)(?<!\bnp)", pages)
     ]
-    # It is there only to explain why a tensor has no value yet.
-    assert missing == ["Tensor.item"]
+    assert missing == []
 
 
 def private_uses(code):
