@@ -101,6 +101,8 @@ static tvf_problem describe(int32_t index, tvf_device_info *info) {
     info->shared_bytes =
         attribute(device, is_hopper ? TVF_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
                                     : TVF_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
+    if (is_hopper)
+        info->multiprocessors = attribute(device, TVF_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     info->max_buffers = 256; /* Half of the 4 KiB for parameters. */
     info->memory_bytes = info->max_allocation = (int64_t)bytes;
     return NULL;

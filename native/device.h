@@ -20,6 +20,7 @@ typedef struct {
     char features[256]; /* names from tvmfront/base/target.py, each followed by a space */
     int64_t max_threads, max_block[3], max_grid[3], shared_bytes, max_buffers;
     int64_t memory_bytes, max_allocation;
+    int64_t multiprocessors; /* 0 unless schedules depend on it */
     bool is_software;
 } tvf_device_info;
 

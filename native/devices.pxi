@@ -9,6 +9,7 @@ cdef extern from "device.h" nogil:
         char arch[16]
         char features[256]
         int64_t max_threads, shared_bytes, max_buffers, memory_bytes, max_allocation
+        int64_t multiprocessors
         int64_t max_block[3]
         int64_t max_grid[3]
         bint is_software
@@ -126,6 +127,7 @@ cdef class Queue:
                 "max_grid": (info.max_grid[0], info.max_grid[1], info.max_grid[2]),
                 "shared_bytes": info.shared_bytes,
                 "max_buffers": info.max_buffers,
+                **({"cores": info.multiprocessors} if info.multiprocessors else {}),
             },
         }
 

@@ -15,6 +15,7 @@ from ..forms import Contraction
 from ..graph import count
 from .reductions import schedule_reduction
 from .threads import MOST_THREADS, WARP, Setting, over_blocks, pad_rows, power_of_two
+from .warpgroups import on_warpgroups
 
 # Of the squares that tensor cores multiply, and of a block's warps.
 SIDE, WARPS = 16, 2
@@ -95,6 +96,8 @@ def schedule_contraction(
     is_deep = count(form.summary, form.depths[-1:]) >= SIDE
     on_cores = suits and len(host.summary.dtypes) == 1
     on_cores = on_cores and choices.whether(named, "tensor_cores", is_deep)
+    if on_cores and on_warpgroups(setting, named, *whole):
+        return True
     tile = _tile(setting, named, whole, on_cores)
     if terms := _terms_in_a_part(setting, named, whole, tile):
         whole = product(s[s.rfactor(host, host.split(whole.depths[-1], terms)[0])], 1)

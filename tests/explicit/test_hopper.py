@@ -8,6 +8,7 @@ import fake_cuda
 import ml_dtypes
 import numpy as np
 import pytest
+from fake_cuda import machine_code
 from support import ROOT, whole_numbers
 
 import tvmfront as tv
@@ -32,11 +33,12 @@ def test_the_lessons(path, interpreted, hopper, monkeypatch, capsys):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [3, 4])
-def test_machine_code_has_the_instructions_and_keeps_them_asynchronous(number, tmp_path):
-    report, code = fake_cuda.assembled(tv.build(*lesson(number), SM_90A), tmp_path)
-    assert "HGMMA.64x128x16.F32" in code and "UTMALDG.2D" in code
-    assert ("USETMAXREG" in code) == (number == 4)
-    assert " 0 bytes stack frame" in report and "Performance Loss" not in report
+def test_machine_code_has_the_instructions_and_keeps_them_asynchronous(number):
+    source = tv.build(*lesson(number), SM_90A).source()
+    code = machine_code.of(source, SM_90A)
+    assert "HGMMA.64x128x16.F32" in code.listing and code.counts()["TMA"]
+    assert ("USETMAXREG" in code.listing) == (number == 4)
+    assert not code.counts()["spills"] and not machine_code.warnings_about(source, SM_90A)
 
 
 @threads.kernel

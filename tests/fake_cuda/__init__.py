@@ -19,20 +19,6 @@ def cuda_headers():
     return next(header.parent for top in tops for header in Path(top).glob("*/include/cuda.h"))
 
 
-def assembled(kernel, folder):
-    """What ptxas says of a kernel's PTX, and the machine code that it makes."""
-    from tvmfront.codegen import cuda
-
-    def run(program, *args):
-        command = [cuda_headers().parent / "bin" / program, *args]
-        done = subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
-        return done.stdout + done.stderr
-
-    (folder / "k.ptx").write_bytes(cuda.images(kernel.source(), kernel.target)[1].rstrip(b"\0"))
-    report = run("ptxas", "-v", f"-arch={kernel.target.arch}", "k.ptx", "-o", "k.cubin")
-    return report, run("nvdisasm", "k.cubin")
-
-
 @functools.cache
 def driver():
     """libcuda, loaded. A later `dlopen` of its name finds this one."""

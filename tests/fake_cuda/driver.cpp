@@ -353,6 +353,7 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
         {CU_DEVICE_ATTRIBUTE_MAX_GRID_DIM_Z, GRID[2]},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10},
         {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, (device ? 227 : 163) << 10},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device ? 132 : 108},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, primaries[device].capability / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
     };

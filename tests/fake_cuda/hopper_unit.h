@@ -304,8 +304,10 @@ class Hopper : public tvf_hopper_unit {
             if (ready.empty() && std::none_of(fibers, fibers + count, waits)) break;
             if (ready.empty() && need(!loads.empty(), "threads would wait for ever"))
                 land(loads[0]), loads.pop_front();
-            for (unsigned n : ready)
-                if (!failure) host.thread = position(n, shape), host.number = n, running = &fibers[n], take_turn();
+            for (unsigned n : ready) {
+                host.thread = position(n, shape), host.number = n, running = &fibers[n];
+                if (!failure) take_turn();
+            }
         }
         need(loads.empty(), "a block ends while TMA fills its tile");
         for (Thread &each : threads) {

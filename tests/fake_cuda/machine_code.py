@@ -1,5 +1,6 @@
 """What NVIDIA's compiler makes of CUDA C, as its own disassembler lists it."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -41,3 +42,13 @@ def of(source, target):
         return MachineCode(
             subprocess.run(command, check=True, capture_output=True, text=True).stdout
         )
+
+
+def warnings_about(source, target):
+    """Such as that it had to make each wgmma wait for the one before."""
+    with tempfile.NamedTemporaryFile(suffix=".ptx") as file:
+        file.write(cuda.images(source, target)[1].rstrip(b"\0"))
+        file.flush()
+        command = [cuda_headers().parent / "bin" / "ptxas", f"-arch={target.arch}", "-v", file.name]
+        done = subprocess.run([*command, "-o", os.devnull], check=True, capture_output=True)
+    return re.findall(r"\(C\d+\).*", done.stderr.decode())

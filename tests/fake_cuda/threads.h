@@ -102,7 +102,7 @@ template <int bytes> static inline void tvf_copy_aligned(void *to, const void *f
 template <bool across> static void tvf_gather(unsigned *to, const unsigned short *from, int stride) {
     tvf_require_shared(from, (15 * stride + 16) * 2, 32);
     tvf_host->require(stride % 8 == 0);
-    unsigned own = threadIdx.x % 16;
+    unsigned own = tvf_host->number % 16;
     for (int k = 0; k < 16; k++)
         ((unsigned short *)to)[k] = from[across ? own * stride + k : k * stride + own];
 }
@@ -118,16 +118,17 @@ template <bool across> static void tvf_gather(unsigned *to, const unsigned short
 template <bool brain>
 static void tvf_multiply(float *total, const unsigned *a, const unsigned *b, int line) {
     auto value = [](unsigned bits) { return brain ? __uint_as_float(bits << 16) : tvf_from_half(bits); };
-    static float columns[32][64][16][16];
-    auto &ours = columns[threadIdx.y][threadIdx.z];
+    static float columns[32][16][16];
+    auto &ours = columns[tvf_host->number / 32];
+    unsigned lane = tvf_host->number % 32;
     float row[16];
     for (int k = 0; k < 16; k++) {
         row[k] = value(((const unsigned short *)a)[k]);
-        ours[threadIdx.x % 16][k] = value(((const unsigned short *)b)[k]);
+        ours[lane % 16][k] = value(((const unsigned short *)b)[k]);
     }
     tvf_host->barrier(-line);
     for (int n = 0; n < 8; n++)
-        for (int k = 0; k < 16; k++) total[n] += row[k] * ours[threadIdx.x / 16 * 8 + n][k];
+        for (int k = 0; k < 16; k++) total[n] += row[k] * ours[lane / 16 * 8 + n][k];
     tvf_host->barrier(-line);
 }
 #define tvf_wmma_multiply_row_row_at(...) tvf_multiply<false>(__VA_ARGS__, __LINE__)
@@ -141,7 +142,8 @@ static void tvf_multiply(float *total, const unsigned *a, const unsigned *b, int
 
 static inline void tvf_wmma_store_at(float *to, const float *total) {
     tvf_require_shared(to, 16 * 16 * 4, 32);
-    for (int n = 0; n < 8; n++) to[threadIdx.x % 16 * 16 + threadIdx.x / 16 * 8 + n] = total[n];
+    unsigned lane = tvf_host->number % 32;
+    for (int n = 0; n < 8; n++) to[lane % 16 * 16 + lane / 16 * 8 + n] = total[n];
 }
 
 // Declared here, since math.h would take longer to compile than most kernels.

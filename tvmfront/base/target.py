@@ -59,7 +59,7 @@ _USUAL_LIMITS = {
     "vulkan": (256, (256, 256, 64), (65535, 65535, 65535), 16 << 10, 15),
 }
 CUDA_ARCHITECTURES = "sm_[0-9]{2,3}|sm_90a"
-_HOPPER_SHARED_BYTES = 227 << 10
+_HOPPER_SHARED_BYTES, _HOPPER_MULTIPROCESSORS = 227 << 10, 132
 _GPU_VECTOR_BYTES = 16
 # glslang refuses a larger block, whatever the device allows.
 _GLSLANG_BLOCK = (1024, 1024, 64)
@@ -109,6 +109,8 @@ class Target:
             )
         if self._is_hopper and self.shared_bytes == 0:
             object.__setattr__(self, "shared_bytes", _HOPPER_SHARED_BYTES)
+        if self._is_hopper and self.cores == Target.cores:
+            object.__setattr__(self, "cores", _HOPPER_MULTIPROCESSORS)
         for name, usual in zip(_GPU_LIMITS, _USUAL_LIMITS.get(self.kind, ()), strict=False):
             object.__setattr__(self, name, _limit(name, getattr(self, name), usual))
         if self.kind == "vulkan":

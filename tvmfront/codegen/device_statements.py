@@ -82,6 +82,7 @@ class _DeviceWriter(DeviceExpressions):
         for word in function.words:
             parameters.append(ir.Var(self.name("word"), "int64"))
             self._let(word, Held(parameters[-1], "int64"))
+        self._uses_tma = bool(function.tensor_maps)
         for buffer in function.tensor_maps:
             parameters.append(
                 ir.Var(self.name("map"), ir.PointerType(ir.PrimType("int64"), "global"))
@@ -155,7 +156,9 @@ class _DeviceWriter(DeviceExpressions):
                 offsets = self.evaluate([destination.args[1], source.args[1]])
                 ends = zip((destination.attr, source.attr), offsets, strict=True)
                 verb = "load" if source.attr.scope == "global" else "store"
-                self._do(f"tvf_{verb}{elements}", *(self.element(*end) for end in ends))
+                is_piece = self._uses_tma and elements * dtypes.itemsize(source.dtype) == 16
+                name = "store_piece" if is_piece and verb == "store" else f"{verb}{elements}"
+                self._do(f"tvf_{name}", *(self.element(*end) for end in ends))
             case loops.Synchronize(scope):
                 self._do(f"tvf_{scope}_barrier")
             case loops.Call(str(function), places, values):

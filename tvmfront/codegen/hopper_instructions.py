@@ -82,6 +82,20 @@ __device__ inline uint64_t tvf_descriptor(const void *start, int apart, int swiz
   uint low = (tvf_shared_address(start) & 0x3FFFF) >> 4 | apart >> 4 << 16;
   return low | (uint64_t)(8 * swizzle >> 4) << 32 | mode << 62;
 }""",
+    # Beside these instructions, NVRTC 13 forgets that a wide store is aligned, and splits it.
+    "tvf_store_piece": """
+#define tvf_store_piece(to, from) tvf_store_piece_at(&to, &from)
+template <class T> __device__ inline void tvf_store_piece_at(T *to, const T *from) {
+#ifdef __CUDACC__
+  uint words[4];
+  memcpy(words, from, 16);
+  if ((uint64_t)to % 16 == 0)
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" :: "l"(__cvta_generic_to_global(to)),
+      "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+  else
+#endif
+  tvf_store<16 / sizeof(T)>(to, from);
+}""",
     "tvf_hold_registers": _on_gpus("""
 template <int count> __device__ __forceinline__ void tvf_hold(float *total) {
   _Pragma("unroll") for (int n = 0; n < count; n++) asm volatile("" : "+f"(total[n]) :: "memory");

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from ..analysis.definition import Field
 from ..directives.loops import BLOCKS, THREADS, Fuse, Loop
+from ..directives.micro_kernels import WGMMA
 from .nests import Nest
+from .warpgroups import product_cycles
 from .warps import (
     SECTOR_BYTES,
     VECTOR_BYTES,
@@ -57,6 +59,8 @@ class Launch(NamedTuple):
 
 def launch_of(nests: Sequence[Nest]) -> Launch:
     """Of a stage at root, and those that are placed in it."""
+    if nests[0].spec.tensorize and nests[0].spec.tensorize[1] == WGMMA:
+        return _on_warpgroups(nests[0])
     root, shape = nests[0], _block_shape(nests)
     threads, block = math.prod(shape), _Block(nests, shape)
     blocks = math.prod(n for x, n in full_extents(root).items() if root.spec.kinds.get(x) in BLOCKS)
@@ -87,6 +91,20 @@ def launch_of(nests: Sequence[Nest]) -> Launch:
     cycles = longest + _EXPOSED * (sum(limits.values()) - longest)
     cycles *= _LONELY if blocks < 2 * MULTIPROCESSORS else 1
     return Launch(_LAUNCH + cycles, blocks, threads, resident, registers, limits)
+
+
+def _on_warpgroups(nest: Nest) -> Launch:
+    full, (*outside, rows, columns, terms) = full_extents(nest), nest.spec.order
+    blocks = math.prod(full[x] for x in outside if nest.spec.kinds.get(x) in BLOCKS)
+    height, width = full[rows], full[columns]
+    sides = [nest.extents[x._roots[0]] for x in (rows, columns)]
+    tiles = math.prod(nest.extents[x] for x in nest.spec.axes) / max(math.prod(sides), 1)
+    tiles *= math.ceil(sides[0] / height) * math.ceil(sides[1] / width)
+    cycles = product_cycles(tiles, (height, width), full[terms], min(blocks, MULTIPROCESSORS))
+    touched = sum(math.prod(x.shape) * x.item_bytes for x in nest.work.accesses)
+    limits = {"instructions": 0, "tensor cores": cycles, "memory": touched / _MEMORY_BYTES_A_CYCLE}
+    registers = _OTHER_REGISTERS + width // 2
+    return Launch(_LAUNCH + max(limits.values()), blocks, 128 + 2 * height, 1, registers, limits)
 
 
 def _block_shape(nests: Sequence[Nest]) -> list[int]:

@@ -18,8 +18,8 @@ from ..base import dtypes
 from ..base.errors import DefinitionError, describe, listing
 from ..base.target import Target
 
-# The name that `tensorize` takes for CUDA's tensor cores.
-WMMA = "wmma"
+# The names that `tensorize` takes for CUDA's tensor cores: by warps, and by Hopper's warpgroups.
+BUILT_IN = WMMA, WGMMA = "wmma", "wgmma"
 
 
 class Operand(NamedTuple):
@@ -115,9 +115,10 @@ def micro_kernel(
     last dimension, and then the sizes. A reduction combines with what the output holds already.
     """
     code = c_function(source, language, function, needs)
-    if not isinstance(output, Tensor) or function == WMMA:
+    if not isinstance(output, Tensor) or function in BUILT_IN:
         raise DefinitionError(
-            f'a micro-kernel has one output tensor, and a name other than "{WMMA}"; got '
+            f'a micro-kernel has one output tensor, and a name other than "{WMMA}" or "{WGMMA}"; '
+            f"got "
             f"{describe(output)} and {function}"
         )
     return MicroKernel(output, inputs, code)

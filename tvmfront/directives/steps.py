@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..base.errors import ScheduleError, describe, listing
-from .micro_kernels import WMMA
+from .micro_kernels import BUILT_IN
 
 FORMAT = "tvmfront.schedule"
 VERSION = 1
@@ -66,7 +66,8 @@ class Step(NamedTuple):
         if not self.is_of_stage:
             return f"s.{self.directive}({', '.join(args)})"
         rest = self.args if self.directive == "layout" else args[1:]
-        if self.directive == "tensorize" and self.args[1] != WMMA and self.args[1].isidentifier():
+        is_users = self.directive == "tensorize" and self.args[1] not in BUILT_IN
+        if is_users and self.args[1].isidentifier():
             rest = args[1], self.args[1]  # The variable that holds the micro-kernel.
         return f"s[{args[0]}].{self.directive}({', '.join(rest)})"
 

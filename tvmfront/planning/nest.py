@@ -107,7 +107,7 @@ class Nest:
         self.tensorized_depth = self._order.index(replaced[0]) if replaced else len(self.loops)
         self.accumulators = self._accumulator_depths()
         self.stream: Stream | None = None
-        self.tensorized: tensorizing.Matched | tensorizing.TensorCoreTile | None = None
+        self.tensorized: tensorizing.Tensorized | None = None
 
     def level_of(self, loop: Loop) -> Level:
         """The body of one of the user's loops. For a vectorized one, that of a whole vector."""

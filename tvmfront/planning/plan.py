@@ -20,8 +20,9 @@ from ..base.errors import ScheduleError, listing
 from ..base.target import Target
 from ..directives.inlining import Scheduled
 from ..directives.loops import Loop
+from ..directives.micro_kernels import WGMMA
 from ..directives.specs import Place, StageSpec
-from . import launches, matching, pipelines, storage, teams, tensor_cores, tensorizing
+from . import launches, matching, pipelines, storage, teams, tensor_cores, tensorizing, warpgroups
 from .levels import Level, Use
 from .nest import Nest
 from .regions import Window, needed_region, sliding
@@ -108,7 +109,10 @@ class Plan:
     def _finish(self, nest: Nest) -> None:
         """Checks what depends on all its loops, and notes where its threads must wait."""
         if replaced := tensorizing.replaced_on(nest.stage, self.target):
-            if isinstance(kernel := replaced[1], str):
+            if (kernel := replaced[1]) == WGMMA:
+                written = self._definitions[nest.stage]
+                nest.tensorized = warpgroups.match(nest, written, self.target)
+            elif isinstance(kernel, str):
                 nest.tensorized = tensor_cores.match(nest, self.target)
             else:
                 nest.tensorized = matching.match(nest, kernel)
@@ -185,6 +189,9 @@ class Plan:
 
     def _plan_launch(self, kernel: Nest) -> None:
         nests = self.launched_with(kernel)
+        if isinstance(kernel.tensorized, tensorizing.WarpgroupTile) and len(nests) > 1:
+            problem = f"it loads its own operands, so compute {nests[1].stage.name} at root"
+            raise tensorizing.refusal(kernel.stage, problem)
         shape = self.block_shapes[kernel] = launches.block_shape(nests, self.target)
         launches.check_shared_memory(nests, math.prod(shape), self.storage, self.target)
 

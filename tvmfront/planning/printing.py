@@ -6,11 +6,9 @@ from collections.abc import Iterator
 
 from ..analysis.term import ONE, TRUE
 from ..directives.loops import BOUND
-from ..directives.micro_kernels import WMMA
 from .levels import Level
 from .nest import Nest
 from .plan import Plan
-from .tensorizing import Matched
 
 _RANGE_NAMES = {"serial": "range", "parallel": "parallel", "unroll": "unrolled"}
 _RANGE_NAMES["vectorize"] = "vectorized"
@@ -70,9 +68,9 @@ def _nest(plan: Plan, nest: Nest, indent: str) -> Iterator[str]:
             inner = [x for x in inner if not x.reduces or (x.lanes > 1 and nest.role == "cpu")]
             if shape := ", ".join(str(x.lanes if x.lanes > 1 else x.full) for x in inner):
                 yield f"{indent}accumulate {nest.stage.name} in [{shape}]"
-        if nest.tensorized and depth == nest.tensorized_depth:
-            name = nest.tensorized.kernel.name if isinstance(nest.tensorized, Matched) else WMMA
-            yield f"{indent}with {name}:"
+        if nest.tensorized and nest.stage.tensorize and depth == nest.tensorized_depth:
+            kernel = nest.stage.tensorize[1]
+            yield f"{indent}with {getattr(kernel, 'name', kernel)}:"
             indent += "  "
     written = nest.indices if definition.targets is None else definition.targets
     indices = ", ".join(map(str, written))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from ..analysis.algebra import Substitution
 from ..analysis.definition import Definition
@@ -10,7 +11,7 @@ from ..analysis.term import Term, Var
 from ..base.errors import ScheduleError, listing
 from ..base.target import Target
 from ..directives.loops import Loop
-from ..directives.micro_kernels import MicroKernel
+from ..directives.micro_kernels import WGMMA, MicroKernel
 from ..directives.specs import StageSpec
 from .levels import PlannedLoop
 
@@ -33,12 +34,27 @@ class TensorCoreTile(NamedTuple):
     right: Term
 
 
+class WarpgroupTile(NamedTuple):
+    # Over the rows and the columns: the loops, the stage's dimensions, and a whole tile's extents.
+    loops: tuple[PlannedLoop, PlannedLoop]
+    dims: tuple[int, int]
+    shape: tuple[int, int]
+    # How many slices of the operands shared memory holds.
+    stages: int
+    # These two are in terms of the stage's axes, and not of its loops.
+    written: Definition
+    operands: Sequence[Term]
+
+
+Tensorized: TypeAlias = Matched | TensorCoreTile | WarpgroupTile
+
+
 def replaced_on(stage: StageSpec, target: Target) -> tuple[Loop, MicroKernel | str] | None:
     """What `tensorize` was given, unless that does not suit `target`."""
     if stage.tensorize is None:
         return None
     kernel = stage.tensorize[1]
-    has_tensor_cores = target._compute_capability >= 70
+    has_tensor_cores = target._is_hopper if kernel == WGMMA else target._compute_capability >= 70
     if not (has_tensor_cores if isinstance(kernel, str) else kernel._code.suits(target)):
         return None
     for loop in (x for x, kind in stage.kinds.items() if kind == "vectorize"):

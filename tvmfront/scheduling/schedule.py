@@ -28,7 +28,7 @@ from ..directives import rewrites, running_softmax, running_totals, steps
 from ..directives.dot_products import SumOfProducts
 from ..directives.inlining import ScheduleSpec, reaching
 from ..directives.loops import Loop
-from ..directives.micro_kernels import WMMA, MicroKernel
+from ..directives.micro_kernels import BUILT_IN, MicroKernel
 from ..directives.summary import Summary
 from ..runtime.devices import TargetLike, resolve
 from .journal import Journal
@@ -582,9 +582,9 @@ class Schedule:
 
 def _named(name: str, micro_kernels: object) -> MicroKernel | str:
     found = {x.name: x for x in as_tuple(micro_kernels) if isinstance(x, MicroKernel)}
-    if name != WMMA and name not in found:
+    if name not in BUILT_IN and name not in found:
         raise ScheduleError(f"it needs the micro-kernel {name}; pass that in micro_kernels=")
-    return found.get(name, WMMA)
+    return found.get(name, name)
 
 
 def _checked_sizes(outputs: Sequence[Tensor], sizes: object) -> dict[str, int]:

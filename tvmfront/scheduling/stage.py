@@ -19,7 +19,7 @@ from ..directives import rewrites
 from ..directives.inlining import check_size
 from ..directives.layout import Layout
 from ..directives.loops import BLOCKS, THREADS, Fuse, Loop, Split
-from ..directives.micro_kernels import WMMA, MicroKernel
+from ..directives.micro_kernels import BUILT_IN, MicroKernel
 from ..directives.specs import Place
 from ..directives.steps import Step
 from ..directives.summary import Summary, summarize
@@ -404,18 +404,19 @@ class Stage(LoopState):
         self._change(pipelines={**self._spec.pipelines, loop: count})
 
     def tensorize(self, axis: LoopLike, micro_kernel: MicroKernel | str) -> None:
-        """Replaces the loop, and those inside it, by a `tv.micro_kernel` or by "wmma".
+        """Replaces the loop, and those inside it, by a `tv.micro_kernel`, "wmma" or "wgmma".
 
         They must do what its definition does. They stay on a target that it does not suit.
         """
         loop, known = self._loop(axis), self._schedule._micro_kernels
-        name = micro_kernel.name if isinstance(micro_kernel, MicroKernel) else WMMA
+        name = micro_kernel.name if isinstance(micro_kernel, MicroKernel) else micro_kernel
         if isinstance(micro_kernel, MicroKernel):
             if known.get(name, micro_kernel) is not micro_kernel:
                 raise ScheduleError(f"this schedule has another micro-kernel named {name}")
-        elif not isinstance(micro_kernel, str) or micro_kernel != WMMA:
+        elif not isinstance(micro_kernel, str) or micro_kernel not in BUILT_IN:
             raise ScheduleError(
-                f'tensorize takes a tv.micro_kernel or "{WMMA}", not {describe(micro_kernel)}'
+                'tensorize takes a tv.micro_kernel, "wmma" or "wgmma", not '
+                + describe(micro_kernel)
             )
         if self._spec.definition.time is not None or self._spec.definition.targets is not None:
             raise ScheduleError(f"{self._name} is a scan or a scatter, which cannot be tensorized")

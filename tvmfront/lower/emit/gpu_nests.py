@@ -10,20 +10,17 @@ from ...analysis.algebra import (
     both,
     cast,
     ceil_quotient,
-    greatest,
-    modulo,
-    product,
     quotient,
 )
 from ...analysis.bounds import Range
 from ...analysis.definition import Field
 from ...analysis.term import ONE, Term, Var, accesses
 from ...base import dtypes
-from ...base.target import Target
 from ...directives.loops import BLOCKS, BOUND, TEAM, THREADS
 from ...planning import teams
 from ...planning.levels import Level, PlannedLoop
 from ...planning.nest import Nest
+from ...planning.tensorizing import WarpgroupTile
 from ..ir import (
     Block,
     Buffer,
@@ -37,12 +34,13 @@ from ..ir import (
     all_terms,
     rewrite_terms,
 )
+from .flat_grids import flat_grid
 from .nests import Places, Writer, atomic_operation, guarded, over_ranges, room_for
 from .pipelines import pipelined
 from .tensor_cores import TensorCores
 from .thread_totals import combined_across, flat_thread
+from .warpgroups import Warpgroups
 
-_FLAT_THREADS = 256
 _MOST_UNROLLED_ROUNDS = 4
 
 
@@ -77,6 +75,8 @@ class GpuWriter(Writer):
         if nest.role != "kernel" or depth != nest.host_depth:
             body = super()._own_work(nest, depth, places, threaded)
             return (*body, self._barrier) if 0 < depth == nest.step_depth else body
+        if isinstance(tile := nest.tensorized, WarpgroupTile):
+            return Warpgroups(nest, tile, self._plan, self._memory).launch(places[0])
         nests, shape = self._plan.launched_with(nest), self._plan.block_shapes[nest]
         self._threads = tuple(_thread(*each, nests) for each in zip(THREADS, shape, strict=True))
         has_scan = any(each.definition.time is not None for each in nests)
@@ -188,22 +188,6 @@ class GpuWriter(Writer):
         if nest.role != "kernel":
             return over_ranges(ranges, (store,))
         return flat_grid(nest.stage.name, ranges, store, self._plan.target)
-
-
-def flat_grid(name: str, ranges: Sequence[Range], store: Store, target: Target) -> Block:
-    """A launch with a thread for each point of `ranges`."""
-    count = min(_FLAT_THREADS, target.max_threads, target.max_block[0])
-    extents = [greatest(each.extent, 0) for each in ranges]
-    total = product(extents)
-    blocks = ceil_quotient(total, count)
-    block, thread = Var("block", (0, blocks.high - 1)), Var("thread", (0, count - 1))
-    rest, indices = block * count + thread, {}
-    for n in reversed(range(len(ranges))):
-        indices[ranges[n].var] = ranges[n].start + (modulo(rest, extents[n]) if n else rest)
-        rest = quotient(rest, extents[n])
-    body = If(below(block * count + thread, total), rewrite_terms((store,), Substitution(indices)))
-    y, z, ty, tz = (Var("unused", (0, 0)) for _ in range(4))
-    return (Grid(name, (block, y, z), (blocks, ONE, ONE), (thread, ty, tz), (body,)),)
 
 
 def _thread(tag: str, count: int, nests: Sequence[Nest]) -> Var:

@@ -64,10 +64,12 @@ class TensorMap(NamedTuple):
     fill: Store
 
     @staticmethod
-    def of(address: Term, shape: Sequence[Term], box: Sequence[int], tile: Tile) -> TensorMap:
-        """For copies of a `box` of a dense array, to or from a panel of `tile`."""
+    def of(
+        address: Term, shape: Sequence[Term], box: Sequence[int], dtype: str, swizzle: int
+    ) -> TensorMap:
+        """For copies of a `box` of a dense array, to or from a panel of a tile."""
         spare = [ZERO] * (_MAP_DIMENSIONS - len(shape))
-        numbers = dtypes.itemsize(tile.buffer.dtype), len(shape), tile.swizzle
+        numbers = dtypes.itemsize(dtype), len(shape), swizzle
         words = [
             address,
             *map(const, numbers),

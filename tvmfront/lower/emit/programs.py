@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Mapping
 
@@ -80,7 +81,9 @@ def _call(plan: Plan, memory: Buffers, threaded: bool, nest: Nest) -> Block:
     if not isinstance(procedure, TileMap):
         return _subprogram(definition, procedure, program, target, memory, ZERO, threaded)
     tile = Var("tile", (0, len(procedure.tiles) - 1))
-    body = _subprogram(definition, procedure, program, target, memory, tile, True)
+    # A tile is one block that runs every launch in turn, so its warpgroups cannot have roles.
+    plain = dataclasses.replace(target, arch="sm_90") if target._is_hopper else target
+    body = _subprogram(definition, procedure, program, plain, memory, tile, True)
     tiles = memory.buffer(definition.values[len(procedure.inputs)].attr)
     cycles = memory.buffer(definition.fields[-1]) if procedure.timed else None
     return on_tiles(nest.stage.name, tile, body, tiles, cycles, target)

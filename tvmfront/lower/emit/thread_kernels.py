@@ -21,8 +21,8 @@ from ...planning.launches import padded_bytes
 from ...planning.plan import Plan
 from .. import ir
 from . import hopper
+from .flat_grids import flat_grid
 from .frame import dense_strides
-from .gpu_nests import flat_grid
 from .memory import Buffers, flat_offset
 from .nests import over_ranges
 from .thread_totals import flat_thread
@@ -225,7 +225,9 @@ class _ThreadWriter:
         box = (*[1] * (len(corner) - rank), *tile.shape[:-1], tile.width)
         if (key := (array, box, tile.swizzle)) not in self.tensor_maps:
             address = make(Op.ADDRESS, "int64", attr=self.buffers[array])
-            self.tensor_maps[key] = hopper.TensorMap.of(address, self.shapes[array], box, tile)
+            self.tensor_maps[key] = hopper.TensorMap.of(
+                address, self.shapes[array], box, array.dtype, tile.swizzle
+            )
         if name == "tma_store":
             return self.tensor_maps[key].store(tile, corner)
         return self.tensor_maps[key].load(tile, corner, places[2])

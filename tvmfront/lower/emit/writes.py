@@ -10,7 +10,7 @@ from ...analysis.definition import Definition, Field, Span
 from ...analysis.term import ONE, ZERO, Term, Var
 from ...base.target import Target
 from ..ir import Block, For, Grid, If, Parallel, Store, rewrite_terms
-from .gpu_nests import flat_grid
+from .flat_grids import flat_grid
 from .memory import Buffers
 from .nests import over_ranges
 
