@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo check test lint bench bench-programs bench-more bench-tuning bench-numpy fuzz wheel clean
+.PHONY: demo check test lint bench bench-programs bench-more bench-tuning bench-numpy docs fuzz wheel clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -19,6 +19,10 @@ lint: .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/has-docs
+	$(BIN)/sphinx-build --quiet --fresh-env --conf-dir docs . build/docs
+	@echo Open build/docs/index.html
 
 TUNE ?= 60
 bench: .venv/has-bench

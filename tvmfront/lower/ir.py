@@ -97,6 +97,8 @@ class Parallel(NamedTuple):
 
 
 class If(NamedTuple):
+    """Runs `body` if `condition` holds, and else `otherwise`."""
+
     condition: Term
     body: Block
     otherwise: Block = ()
@@ -388,6 +390,7 @@ def statements(block: Block) -> Iterator[Statement]:
 
 
 def all_terms(block: Block) -> list[Term]:
+    """The terms of every statement, however deep."""
     return [term for statement in statements(block) for term in terms_of(statement)]
 
 

@@ -65,6 +65,7 @@ def flip(x: object, axis: Any = None) -> Tensor:
 
 
 def broadcast_to(x: object, shape: object) -> Tensor:
+    """`x` repeated to fill `shape`, by NumPy's rules."""
     tensor, wanted = as_tensor(x), shapes.dimensions(shape, "a dimension")
     result = shapes.broadcast([wanted, tensor.shape], "broadcast_to")
     if len(result) != len(wanted) or any(map(shapes.stretches, wanted, result)):

@@ -163,7 +163,7 @@ def tma_store(array: Any, position: Any, tile: Any) -> None:
 
 
 def tma_wait(pending: int = 0) -> None:
-    """Until all but the latest `pending` of this thread's `tma_store`s have finished."""
+    """Until all but the latest `pending` of this thread's stores by TMA have finished."""
     _add("tma_wait", options=[_number(pending, "pending", 0, 63)])
 
 
@@ -239,7 +239,7 @@ def wgmma_fence() -> None:
 
 
 def wgmma_commit() -> None:
-    """Makes a batch of the `wgmma`s since the last one."""
+    """Makes a batch of the calls of `wgmma` since the last one."""
     _add("wgmma_commit")
 
 

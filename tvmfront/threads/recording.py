@@ -112,6 +112,8 @@ def _along(n: int) -> Any:
 
 
 class _Dimensions:
+    """As in CUDA, it has an `x`, a `y` and a `z`."""
+
     def __init__(self, name: str, member: str) -> None:
         self._name, self._member = f"threads.{name}", member
 
