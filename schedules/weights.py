@@ -69,7 +69,7 @@ def in_slices(form: Contraction, tile: Tile) -> tuple[list[Loop], list[Loop]]:
 
 
 def shared_lines(form: Contraction) -> tuple[Loop | None, int]:
-    """Another axis that the weights do not use, and how much of it a task takes, if rows are few."""
+    """If rows are few: another axis that the weights lack, and how much of it a task takes."""
     stage, summary = form.stage, form.summary
     others = (x for x in varying(summary, stage.axes) if x not in form.right[0].uses)
     line = next((x for x in reversed(list(others)) if x is not form.rows), None)

@@ -24,6 +24,13 @@ def test_a_layer_is_right_for_any_number_of_rows(depth, width):
         np.testing.assert_array_equal(kernel(given), np.maximum(given @ w + 1, 0))
 
 
+def test_a_single_row_does_not_pay_for_a_whole_tile():
+    x, _, y = layer(64, 64)
+    loops = (x for x in ir.statements(loop_ir(tv.schedules.default(y), [x])) if type(x) is ir.For)
+    lengths = {len(loop.body) for loop in loops if loop.var.name.startswith("k")}
+    assert min(lengths) * 4 <= max(lengths)
+
+
 def test_short_rows_of_pixels_share_their_weights():
     x, w = whole_numbers((2, 11, 7, 300)), whole_numbers((300, 96))
     X = tv.placeholder((M, 11, 7, 300))

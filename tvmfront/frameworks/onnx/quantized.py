@@ -307,8 +307,8 @@ def packed_matmul(
     def level(x: Tensor, n: Any, k: Any) -> Any:
         if dtypes.is_float(x.dtype):
             return x[n, k].astype("float32")
-        shift = (k % per_byte * bits).astype(np.int32)
-        return (x[n, k // per_byte].astype(np.int32) >> shift & (2**bits - 1)).astype("float32")
+        shift = (k % per_byte * bits).astype(np.uint8)
+        return (x[n, k // per_byte] >> shift & (2**bits - 1)).astype("float32")
 
     def weight(n: Any, k: Any) -> Any:
         zero = 2 ** (bits - 1) if zeros is None else level(zeros, n, k // block_size)
