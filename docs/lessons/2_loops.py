@@ -1,4 +1,8 @@
-"""Lesson 2: reshape the loops, and run them on vectors and threads."""
+"""Lesson 2: reshape the loops, and run them on vectors and threads.
+
+The order of the loops does not change the answer, but it can change the speed many times over. This
+lesson adds one matrix to the transpose of another, and improves the loops a step at a time.
+"""
 
 import numpy as np
 
@@ -8,8 +12,9 @@ M, N = tv.sizes("M N")
 A, B = tv.placeholder((M, N), name="A"), tv.placeholder((N, M), name="B")
 C = tv.compute((M, N), lambda i, j: A[i, j] + B[j, i], name="C")
 
-# s[C] is the stage that computes C, and its methods are the directives. A split makes one loop
-# into two. N need not be a multiple of 8: the last tile is shorter.
+# The loops that compute one tensor are called a stage, and s[C] is the stage of C. Its methods, the
+# directives, change those loops. A split makes one loop into two. N need not be a multiple of 8,
+# because the last piece is simply shorter.
 s = tv.Schedule(C)
 i, j = s[C].axes
 jo, ji = s[C].split(j, 8)
@@ -19,12 +24,15 @@ print(s)
 # |     for j.inner in range(min(8, N - j.outer * 8)):
 # |       C[i, j.outer * 8 + j.inner] = f(A, B)
 
-# Each row of C reads a column of B, and uses one element of each cache line that it loads. Small
-# tiles come back for the others while the line is still there. s[C].tile does these steps in one.
+# A CPU loads memory into its cache in lines of 64 bytes. Each row of C reads a column of B, so it
+# uses only one element of each line that it loads. It is better to work in tiles, which are small
+# blocks of C, since a tile comes back for the other elements while the line is still there. Two
+# splits and a reorder make tiles of 16 by 8. s[C].tile would do all three in one call.
 io, ii = s[C].split(i, 16)
 s[C].reorder(io, jo, ii, ji)
 
-# The innermost loop runs in vector lanes, and the outermost is shared among threads.
+# A vector instruction works on several elements at once, each in its own lane. So run the innermost
+# loop as one vector of 8 lanes, and share the outermost among the CPU's threads.
 s[C].vectorize(ji)
 s[C].parallel(io)
 print(s)
@@ -34,14 +42,14 @@ print(s)
 # |       for j.inner in vectorized(min(8, N - j.outer * 8), lanes=8):
 # |         C[i.outer * 16 + i.inner, j.outer * 8 + j.inner] = f(A, B)
 
-# The `min`s are not paid for in full tiles, which get code of their own. The answer is the same at
-# every size.
+# Each `min` handles a tile at the edge. Full tiles do not pay for it, because they get code of
+# their own. The answer is right at every size.
 add = tv.build(s, [A, B])
 for rows, columns in (64, 64), (37, 101), (1, 3), (0, 5):
     a, b = np.random.default_rng(0).random((2, rows, columns), np.float32)
     assert np.array_equal(add(a, b.T.copy()), a + b)
 
-# A schedule is a list of directives. s.save(path) stores it, and this prints it as a function.
+# A schedule is only a list of directives. s.save(path) stores it, and to_python writes it as code.
 print(s.to_python())
 # | def schedule(s):
 # |     s["C"].split("j", 8)

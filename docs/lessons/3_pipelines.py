@@ -1,4 +1,9 @@
-"""Lesson 3: choose where each stage of a pipeline is computed, and where it is stored."""
+"""Lesson 3: choose where each stage of a pipeline is computed, and where it is stored.
+
+A pipeline is a program in which one stage reads another. If you store all of the intermediate
+result, you spend memory traffic. If you compute it wherever it is needed, you repeat work. This
+lesson tries both, and then two schedules that lie between them.
+"""
 
 import numpy as np
 
@@ -7,7 +12,8 @@ import tvmfront as tv
 H, W = tv.sizes("H W")
 image = tv.placeholder((H, W), "uint16", name="image")
 
-# A 3x3 box sum in two stages. tv.extend makes a tensor readable past its edges.
+# This adds up the 3x3 box around each pixel, in two stages: first across, then down. tv.extend
+# makes the image readable past its edges, by repeating the nearest pixel.
 edged = tv.extend(image, "edge")
 row = tv.compute((H + 2, W), lambda y, x: sum(edged[y - 1, x + d] for d in (-1, 0, 1)), name="row")
 box = tv.compute((H, W), lambda y, x: row[y, x] + row[y + 1, x] + row[y + 2, x], name="box")
@@ -22,8 +28,8 @@ def show_and_check(s):
     assert np.array_equal(tv.build(s, [image])(pixels), expected)
 
 
-# At root, all of `row` is written before any is read. No work is repeated, but a large image has
-# left the cache by then.
+# Every stage starts "at root", outside all other loops. So all of `row` is written before any is
+# read, as it would be in NumPy. No work is repeated, but a large image has left the cache by then.
 s = tv.Schedule(box)
 show_and_check(s)
 # | allocate row: uint16[H + 2, W]
@@ -34,15 +40,17 @@ show_and_check(s)
 # |   for x in range(W):
 # |     box[y, x] = f(row)
 
-# Inlined, it takes no memory, but each of its elements is computed three times.
+# Inlining puts the formula of `row` into that of `box`. Now `row` takes no memory, but each of its
+# elements is computed three times.
 s[row].compute_inline()
 show_and_check(s)
 # | for y in range(H):
 # |   for x in range(W):
 # |     box[y, x] = f(image)
 
-# compute_at lies between the two. Each band of 32 lines computes the 34 that it reads, so the
-# bands are independent, and can run in parallel.
+# compute_at puts one stage inside a loop of another. Here the output is cut into bands of 32 lines,
+# and each band computes the 34 lines of `row` that it reads. Little is repeated, and little is
+# stored. The bands do not depend on each other, so they can run in parallel.
 band, line = s[box].split("y", 32)
 s[box].parallel(band)
 s[row].compute_at(box, band)
@@ -56,8 +64,10 @@ show_and_check(s)
 # |     for x in range(W):
 # |       box[y.outer * 32 + y.inner, x] = f(row)
 
-# Stored for the band but computed for each line, it is a sliding window: after the first three
-# lines, each step computes one more, into a small ring.
+# store_at lets a stage's memory outlive the loop in which it is computed. Here `row` is computed
+# for each line, but stored for the whole band. The first step computes three lines, and each later
+# step only one more. This is called a sliding window. Its memory is a ring of four lines, in which
+# the newest overwrites the oldest.
 s[row].compute_at(box, line)
 s[row].store_at(box, band)
 show_and_check(s)
@@ -71,7 +81,7 @@ show_and_check(s)
 # |     for x in range(W):
 # |       box[y.outer * 32 + y.inner, x] = f(row)
 
-# Vectorize both stages along x to finish the schedule.
+# To finish, vectorize both stages. A long loop needs no split: it becomes a loop over vectors.
 s[row].vectorize("x")
 s[box].vectorize("x")
 assert np.array_equal(tv.build(s, [image])(pixels), expected)

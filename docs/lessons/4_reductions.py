@@ -1,4 +1,8 @@
-"""Lesson 4: reductions, and how to run one in parallel."""
+"""Lesson 4: reductions, and how to run one in parallel.
+
+A reduction, such as a sum or a maximum, combines many terms into one result. Its iterations all
+update the same total, so threads cannot simply share them.
+"""
 
 import numpy as np
 
@@ -7,20 +11,23 @@ import tvmfront as tv
 M, N = tv.sizes("M N")
 X, Y = tv.placeholder((N,), name="X"), tv.placeholder((N,), name="Y")
 
-# A reduction runs over an axis of its own. This result has no dimensions.
+# A reduction runs over an index of its own, which tv.reduce_axis makes. This dot product is a
+# single number, so its shape is (), and its formula takes no indices.
 k = tv.reduce_axis(N, name="k")
 dot = tv.compute((), lambda: tv.sum(X[k] * Y[k], axis=k), name="dot")
 s = tv.Schedule(dot)
 ko, ki = s[dot].split(k, 4096)
 
-# Threads would race to update the total. An illegal directive is refused, and changes nothing.
+# If threads updated the total at the same time, some updates would be lost. A directive that could
+# change the answer is refused. It leaves the schedule as it was, and says what to do instead.
 try:
     s[dot].parallel(ko)
 except tv.ScheduleError as error:
     print(error)
 # | k.outer is a reduction loop of dot, ... Use s.rfactor(dot, k.outer) ...
 
-# rfactor adds a stage with a partial sum for each iteration of ko, and those are independent.
+# rfactor adds a stage that has a partial sum for each iteration of ko. Those are independent, so
+# they can run in parallel. `dot` then only adds them up.
 partial = s.rfactor(dot, ko)
 s[partial].parallel(s[partial].axes[0])
 print(s)
@@ -31,14 +38,15 @@ print(s)
 # | for k.outer in range((N + 4095) // 4096):
 # |   dot[] = sum(..., dot.partial)
 
-# Vectors need no such step, since each lane keeps its own total. Both change the order of the
-# terms, so a float sum may round differently.
+# Vectors need no such step, since each lane keeps its own total. Partial sums and vectors both
+# change the order of the terms, so a sum of floats may round differently.
 s[partial].vectorize(s[partial].reduce_axes[0])
 x = np.random.default_rng(0).random(100_003, np.float32)
 assert np.isclose(tv.build(s, [X, Y])(x, x), x @ x, rtol=1e-4)
 
-# A reduction may stand inside a larger expression. It becomes a stage of its own, and runs in the
-# innermost loop that it depends on: here once for each row, and not for each element.
+# A reduction may stand inside a larger formula. It then becomes a stage of its own, which runs in
+# the innermost loop that it depends on. So this mean is computed once for each row, and not once
+# for each element.
 A = tv.placeholder((M, N), name="A")
 centred = tv.compute((M, N), lambda i, j: A[i, j] - tv.sum(A[i, k], axis=k) / N, name="centred")
 s = tv.Schedule(centred)
@@ -50,6 +58,7 @@ print(s)
 # |   for j in range(N):
 # |     centred[i, j] = f(A, centred.sum)
 
+# That stage is listed in `reductions`, and takes directives like any other.
 (total,) = s[centred].reductions
 total.vectorize(k)
 s[centred].vectorize("j")

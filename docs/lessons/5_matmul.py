@@ -1,4 +1,8 @@
-"""Lesson 5: a fast matrix multiplication, in three steps, with the speed of each."""
+"""Lesson 5: a fast matrix multiplication, in three steps, with the speed of each.
+
+A matrix product uses each number many times, so its speed depends on keeping those numbers near the
+processor. Speeds are printed in GFLOP/s, which is billions of float operations a second.
+"""
 
 import numpy as np
 
@@ -18,13 +22,16 @@ def measure(s):
     print(f"{2 * 512**3 / matmul.profile(a, b).seconds / 1e9:.1f} GFLOP/s")
 
 
-# Plain loops load two numbers for each multiplication, and each addition waits for the last.
+# The plain loops are slow. They load two numbers for each multiplication, and each addition waits
+# for the one before.
 s = tv.Schedule(C)
 measure(s)
 # | ... GFLOP/s
 
-# Step 1: a register tile. With k outside a 6x16 tile, 22 numbers feed 96 independent sums. Those
-# fill 12 of AVX2's 16 registers; tv.Target.host() has the widths of this machine.
+# Step 1: keep a tile of sums in registers, the processor's own few storage places. With the loop
+# over k outside a 6x16 tile, 22 loaded numbers feed 96 independent sums. Unrolling writes out each
+# iteration of a loop, so that each row of sums can have its own registers. The tile fills 12 of the
+# 16 that AVX2 has. tv.Target.host() describes those of your machine.
 io, jo, ii, ji = s[C].tile(*s[C].axes, 6, 16)
 s[C].reorder(io, jo, k, ii, ji)
 s[C].unroll(ii)
@@ -40,16 +47,17 @@ print(s)
 measure(s)
 # | ... GFLOP/s
 
-# Step 2: pack B. The tile reads 16 elements from each of its rows, which are far apart. A copy in
-# panels 16 wide puts them in the order in which they are read.
+# Step 2: pack B, which means to copy it into the order in which it will be read. A tile reads 16
+# elements from each row of B, and the rows are far apart. cache_read adds a stage that copies B.
+# layout then stores the copy as panels that are 16 columns wide, one after another.
 packed = s.cache_read(B, "global", [C])
 s[packed].layout(lambda k, j: (j // 16, k, j % 16))
 s[packed].vectorize(s[packed].split(s[packed].axes[1], 16)[1])
 measure(s)
 # | ... GFLOP/s
 
-# Step 3: blocks that fit the caches, and threads. A slice of a panel, 256 deep, stays in the
-# nearest cache while 16 tiles use it.
+# Step 3: work in blocks that fit the caches, and share the blocks among threads. A slice of a
+# panel, 256 rows deep, now stays in the nearest cache while 16 tiles use it.
 block, io = s[C].split(io, 16)
 ko, ki = s[C].split(k, 256)
 s[C].reorder(block, ko, jo, io, ki)
@@ -67,6 +75,7 @@ print(s)
 measure(s)
 # | ... GFLOP/s
 
-# tv.schedules.matmul makes such a schedule from the target's registers and caches.
+# You need not write all this each time. tv.schedules.matmul makes such a schedule, to fit the
+# registers and caches of the machine.
 measure(tv.schedules.matmul(tv.Schedule(C), C))
 # | ... GFLOP/s

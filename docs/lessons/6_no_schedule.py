@@ -1,11 +1,15 @@
-"""Lesson 6: write NumPy, and let tvmfront choose the schedule and take the gradient."""
+"""Lesson 6: write NumPy, and let tvmfront choose the schedule and take the gradient.
+
+Most programs need neither formulas for elements nor a schedule written by hand. NumPy's operations
+write the formulas for you, and the automatic scheduler gives the directives.
+"""
 
 import numpy as np
 
 import tvmfront as tv
 
 
-# An operation on whole tensors is a tv.compute that is written for you, so the two mix freely.
+# Each operation on whole tensors is a tv.compute that is written for you, so you can mix the two.
 def normalized(x):
     return x / np.sqrt((x * x).mean(axis=1, keepdims=True) + 1e-6)
 
@@ -15,8 +19,9 @@ Y = normalized(X)
 print(len(tv.Schedule(Y).stages), "stages")
 # | 6 stages
 
-# tv.build(Y, [X]) would use this schedule. It inlines the cheap stages, and finishes each row
-# while it is in the cache. It is an ordinary schedule, which you can go on changing.
+# This is the automatic schedule, which tv.build(Y, [X]) would use. It inlines the cheap stages, and
+# finishes each row while that is in the cache. It is an ordinary schedule, so you can go on
+# changing it.
 s = tv.schedules.default(Y)
 print(s)
 # | for i0 in parallel(M):
@@ -28,7 +33,8 @@ print(s)
 # |   ...
 # |       divide[i0, ...] = f(X, sqrt)
 
-# tv.jit goes from the function to the kernel at the first call. A new size needs no new kernel.
+# tv.jit does all these steps at the first call. It makes placeholders like the arguments, calls the
+# function on them, schedules the result and builds it. Another shape needs no new kernel.
 fast = tv.jit(normalized)
 rng = np.random.default_rng(0)
 for shape in (4, 100), (33, 7):
@@ -37,7 +43,8 @@ for shape in (4, 100), (33, 7):
 assert len(fast.kernels) == 1
 
 
-# A gradient is one more tensor, so it is fused and compiled with the rest.
+# tv.grad(loss) gives the gradient of `loss` with respect to its first argument. A gradient is just
+# one more tensor, so this whole step of gradient descent is one kernel.
 def loss(weights, x, y):
     return ((x @ weights - y) ** 2).mean()
 

@@ -1,5 +1,8 @@
 """Lesson 7: run the same definitions on a GPU.
 
+A GPU runs thousands of threads at once. They are arranged in blocks, and the threads of one block
+can share a small, fast memory. A schedule for a GPU says which loops become blocks and threads.
+
 `tvmfront doctor` lists the devices that work here. With no GPU, this lesson runs on the CPU.
 """
 
@@ -18,10 +21,11 @@ Y = tv.compute((N,), lambda i: tv.sum(edged[i + k - 4], axis=k), name="Y")
 x = np.random.default_rng(0).integers(0, 9, 1000).astype(np.float32)
 expected = np.convolve(np.pad(x, 4, "edge"), np.ones(9), "valid")
 
-# Only the target changes. NumPy arrays are copied to the device and back.
+# To use the automatic schedule, just name the device. NumPy arrays are copied to it and back.
 assert np.array_equal(tv.build(Y, [X], device)(x), expected)
 
-# By hand, a split gives a loop over blocks, and one over the threads of a block.
+# To schedule by hand, split a loop in two. Then bind the outer one to the blocks, and the inner one
+# to the threads of a block. The names are CUDA's, and work for every kind of GPU.
 s = tv.Schedule(Y)
 block, thread = s[Y].split("i", 128)
 s[Y].bind(block, "blockIdx.x")
@@ -32,8 +36,9 @@ print(s)
 # |     for k in range(9):
 # |       Y[i.outer * 128 + i.inner] = sum(..., X)
 
-# Nine threads read each element. With a copy in shared memory, a block fetches it once. tvmfront
-# finds the copy's extent, deals it out among the threads, and adds the barrier.
+# Nine threads read each element of X. With a copy in shared memory, a block fetches it only once.
+# tvmfront works out how much to copy, and deals that work out among the threads. It also adds a
+# barrier, at which the threads wait until the copy is complete.
 tile = s.cache_read(X, "shared", [Y])
 s[tile].compute_at(Y, block)
 print(s)
@@ -48,12 +53,13 @@ print(s)
 smooth = tv.build(s, [X], device)
 assert np.array_equal(smooth(x), expected)
 
-# A device's own arrays stay there between kernels. Calls are queued, and numpy() waits.
+# device.array makes an array that stays on the device between kernels. A call with such arrays only
+# queues its work, and numpy() waits for the result.
 twice = smooth(smooth(device.array(x)))
 assert np.array_equal(twice.numpy(), smooth(smooth(x)))
 
-# smooth.source() is the CUDA C, OpenCL C or GLSL. A tv.Target stands for a GPU that need not be
-# here, and a schedule that would not fit it is refused.
+# smooth.source() returns the code that was generated for the GPU. A tv.Target describes a GPU that
+# need not be here. A schedule that would not fit it is refused.
 try:
     s.to_text(tv.Target(arch="vulkan", max_threads=64))
 except tv.ScheduleError as error:

@@ -1,4 +1,8 @@
-"""Lesson 9: export a library, and call it from C with no Python and no TVM."""
+"""Lesson 9: export a library, and call it from C with no Python and no TVM.
+
+An exported library holds the same machine code as the kernel that you tested in Python. This lesson
+needs a C compiler named `cc`.
+"""
 
 import subprocess
 import tempfile
@@ -35,8 +39,8 @@ int main(void) {
 """
 
 with tempfile.TemporaryDirectory() as folder:
-    # This writes saxpy.h too. The library is for this CPU. For one that will travel, pass
-    # target="x86-64", which holds code for four generations, or "aarch64".
+    # This writes the header saxpy.h too. The library is for this CPU. If it must run on others,
+    # pass target="x86-64", which holds code for four generations of CPU, or target="aarch64".
     library = f"{folder}/libsaxpy.so"
     saxpy.export(library)
 
@@ -47,5 +51,5 @@ with tempfile.TemporaryDirectory() as folder:
     # | 12 24 36
     # | saxpy: ...
 
-    # tv.load gives the same callable as tv.build, and needs no compiler.
+    # Python can load the library too. tv.load returns a kernel, and needs no compiler.
     assert tv.load(library)(2, [1, 2, 3], [10, 20, 30]).tolist() == [12, 24, 36]
