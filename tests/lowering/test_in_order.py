@@ -86,7 +86,7 @@ def test_a_step_may_read_the_next_row():
     assert_gives(tv.build(s, [x]), [array], tv.evaluate(out, [x])(array))
 
 
-@pytest.mark.parametrize("target", [AVX2, AVX512, tv.Target(arch="aarch64")], ids=str)
+@pytest.mark.parametrize("target", [AVX2, AVX512, tv.Target(arch="aarch64")])
 def test_a_scan_along_rows_loads_and_stores_whole_vectors(target):
     s = tv.schedules.default(smoothed(x := tv.placeholder((M, N))), target)
     text = tv.watch(s, [x], target)["scan_in_squares"].text
