@@ -26,6 +26,7 @@ _LOAD = 0.5
 _LARGEST_STAGE = 1500
 _COST_OF_A_BORDER = 10
 _MOST_COPIES = 16
+_REPAYS_TRANSPOSING = 16
 _ANY_NUMBER = 1000
 
 # Where a stage's expression ends up: a stage with loops, and which of its positions.
@@ -160,12 +161,27 @@ def _pays(s: Schedule, stage: Stage, tree: _Tree, homes: dict[_Home, _Repeats]) 
             and times <= 1
             and all(host.summary.kind == "plain" for host, _ in homes)
         )
+    if times >= _REPAYS_TRANSPOSING and all(_spares_a_gather(stage, host) for host, _ in homes):
+        return False
     if _only_pads_rows(stage) and all(_is_a_short_window(host) for host, _ in homes):
         return True
     # Stored, it would have been loaded once in each of those places.
     more = max(tree.reads - 1, 0) * _LOAD
     inlined = sum(x.times * (tree.cost + more * x.load) for x in homes.values())
     return inlined <= tree.cost + more + _ROUND_TRIP
+
+
+def _spares_a_gather(stage: Stage, host: Stage) -> bool:
+    """Whether it transposes what a window reads in whole vectors, as with depthwise filters."""
+    reads, own = stage.summary.reads, [x for x in host.summary.reads if x.stage == stage.name]
+    return (
+        len(reads) == 1
+        and bool(stage.axes and host.axes and own)
+        and stage.axes[-1] in reads[0].uses
+        and stage.axes[-1] not in reads[0].contiguous
+        and all(host.axes[-1] in x.contiguous for x in own)
+        and _is_a_short_window(host)
+    )
 
 
 def _only_pads_rows(stage: Stage) -> bool:
