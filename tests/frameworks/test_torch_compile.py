@@ -120,6 +120,18 @@ def test_weights_may_change_between_calls():
     assert len(built) == 1
 
 
+def test_frozen_weights_are_constants_of_each_module_until_they_change():
+    one, other, x = nn.Linear(4, 3), nn.Linear(4, 3), torch.randn(2, 4)
+    ours, built = compiled(lambda module: module(x), options={"freeze": True})
+    with torch.no_grad():
+        for module in one, other, one, other:
+            assert_alike(ours(module), module(x))
+        assert [len(each.inputs) for each in built] == [1, 1]
+        one.load_state_dict(other.state_dict())
+        assert_alike(ours(one), other(x))
+    assert_alike(with_gradients(ours, one, one), with_gradients(one, one, x))
+
+
 def test_writes_reach_the_arguments_even_if_they_overlap():
     def update(x, y):
         x[1:, ::2] += y[:-1, ::2]

@@ -29,5 +29,8 @@ def sources(x: Tensor) -> _Sources:
 
 
 def stored(x: Tensor) -> Tensor:
-    """A constant with its values, if it depends on nothing else."""
-    return x if any(sources(x)) else tv.constant(tv.evaluate(x, [])())
+    """A stage with its values; or a constant, if it depends on nothing else."""
+    if not any(sources(x)):
+        return tv.constant(tv.evaluate(x, [])())
+    result: Tensor = tv.compute(x.shape, lambda *i: x[i], "stored")
+    return result

@@ -12,10 +12,10 @@ import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
-from torch.fx import GraphModule, Node
+from torch.fx import Graph, GraphModule, Node
 
 from ...base.errors import DefinitionError, listing
-from .calls import Calls, Options, log
+from .calls import Calls, Frozen, Options, log
 from .partition import Partition, bind_sizes, changes_memory, device_of, is_operator, obstacle
 from .programs import Lacking
 from .sizes import hint, memory_order
@@ -40,8 +40,10 @@ def backend(
     names = [field.name for field in dataclasses.fields(Options)]
     if unknown := [*({*(options or ())} - {*names}), *["mode"] * (mode is not None)]:
         raise DefinitionError(f"tvmfront takes no {unknown[0]}; its options are {listing(names)}")
+    chosen = Options(**(options or {}))
     return aot_autograd(
-        fw_compiler=functools.partial(compiled, options=Options(**(options or {}))),
+        fw_compiler=functools.partial(compiled, options=dataclasses.replace(chosen, freeze=False)),
+        inference_compiler=functools.partial(compiled, options=chosen),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )(module, inputs)
@@ -82,7 +84,8 @@ def compiled(module: GraphModule, inputs: Sequence[Any], options: Options) -> An
     device = device_of(graph)
     theirs = {x: why for x in operators if (why := obstacle(x, device, sizes)) is not None}
     while True:
-        partition, calls, count = Partition(graph, nodes, theirs), {}, len(theirs)
+        partition, count = Partition(graph, nodes, theirs), len(theirs)
+        calls: dict[int, Callable[..., Any]] = {}
         for turn, region in partition.regions.items():
             try:
                 calls[turn] = Calls(region, sizes, device, options)
@@ -92,7 +95,21 @@ def compiled(module: GraphModule, inputs: Sequence[Any], options: Options) -> An
             break
     if theirs:
         log.warning("these stay in PyTorch: %s", _summary(theirs))
+    weights = _weights(graph) if options.freeze else ()
+    for turn, region in partition.regions.items():
+        if places := [n for n, node in enumerate(region.inputs) if node in weights]:
+            calls[turn] = Frozen(functools.partial(Calls, region, sizes, device, options), places)
     return make_boxed_func(partition.module(module, calls).forward)
+
+
+def _weights(graph: Graph) -> set[Node]:
+    """The parameters and buffers of fixed shapes that it does not change."""
+    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    inputs = graph.find_nodes(op="placeholder")
+    found = (
+        inputs[n] for n in {*facts.static_input_indices} - {*facts.mutated_inp_runtime_indices}
+    )
+    return {x for x in found if all(type(n) is int for n in x.meta["val"].shape)}
 
 
 def _summary(theirs: Mapping[Node, str]) -> str:

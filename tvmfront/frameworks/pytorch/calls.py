@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 import os
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -39,6 +41,7 @@ class Program(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Options:
+    freeze: bool = False
     records: str | os.PathLike[str] | None = None
     on_build: Callable[[Program], object] | None = None
 
@@ -46,7 +49,7 @@ class Options:
 def as_array(x: torch.Tensor) -> Any:
     """NumPy's view of a tensor on the CPU, which a kernel takes much sooner than by DLPack."""
     if x.dtype is torch.bfloat16:
-        return x.detach().view(torch.int16).numpy().view(dtypes.to_numpy("bfloat16"))
+        return x.detach().view(torch.int16).numpy(force=True).view(dtypes.to_numpy("bfloat16"))
     return x.numpy(force=True)
 
 
@@ -54,12 +57,18 @@ class Calls:
     """Its first arguments are the sizes."""
 
     def __init__(
-        self, region: Region, sizes: Mapping[str, int], device: torch.device, options: Options
+        self,
+        region: Region,
+        sizes: Mapping[str, int],
+        device: torch.device,
+        options: Options,
+        constants: Mapping[int, Any] | None = None,
     ) -> None:
         self.__name__ = "tvmfront"
         self._region, self._names, self._device = region, list(sizes), device
         self._options, self._lock = options, threading.Lock()
-        self._built: list[tuple[Translation, list[Program]]] = [(translated(region, sizes), [])]
+        self._translated = functools.partial(translated, region, constants=constants)
+        self._built: list[tuple[Translation, list[Program]]] = [(self._translated(sizes), [])]
         self._routes: dict[tuple[int, ...], Callable[..., Any]] = {}
 
     def __call__(self, *args: Any) -> Any:
@@ -85,7 +94,7 @@ class Calls:
     def _program(self, sizes: Mapping[str, int]) -> tuple[Translation, Program]:
         fitting = (x for x in self._built if all(value_of(y, sizes) for y in x[0].conditions))
         if (found := next(fitting, None)) is None:
-            self._built.append(found := (translated(self._region, sizes), []))
+            self._built.append(found := (self._translated(sizes), []))
         translation, programs = found
         for program in programs:
             own = {name: sizes[name] for name in program.sizes}
@@ -130,3 +139,23 @@ class Calls:
             return results
 
         return route
+
+
+class Frozen:
+    """Calls whose arguments at `places` are constants. One graph may serve many modules."""
+
+    def __init__(self, make: Callable[..., Calls], places: Sequence[int]) -> None:
+        self.__name__ = "tvmfront"
+        self._make, self._places = make, places
+        self._made: dict[tuple[int, ...], tuple[object, Calls]] = {}
+
+    def __call__(self, *args: Any) -> Any:
+        weights = [args[n] for n in self._places]
+        key = tuple(map(id, weights))
+        stamp = [(x.data_ptr(), x.is_inference() or x._version) for x in weights]
+        if (found := self._made.get(key)) is None or found[0] != stamp:
+            for each in () if found else weights:
+                weakref.finalize(each, self._made.pop, key, None)
+            constants = dict(zip(self._places, map(as_array, weights), strict=True))
+            found = self._made[key] = stamp, self._make(constants)
+        return found[1](*args)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,12 @@ from ...ast.tensor import Tensor
 from ...base import dtypes
 from ..common.helpers import Unsupported, chosen, widened
 from ..common.layouts import in_their_layout
+from .reshaping import by_rows
 from .table import Like, converted, dtype_of, operator
+
+
+def _as_stored(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    return by_rows(lambda *given: in_their_layout(function, given), operands)
 
 
 def _arithmetic(names: str, function: Callable[..., Any]) -> None:
@@ -30,7 +35,7 @@ def _arithmetic(names: str, function: Callable[..., Any]) -> None:
             values = (None if x is None else converted(x, wide) for x in given)
             return converted(function(*values, **options), like.dtype)
 
-        return in_their_layout(element, operands)
+        return _as_stored(element, operands)
 
 
 def _stand_in(x: Any) -> Any:
@@ -44,7 +49,7 @@ def _comparison(name: str, function: Callable[..., Any]) -> None:
     @operator(f"{name}.Tensor {name}.Scalar")
     def translate(a: Tensor, b: Any) -> Any:
         common = dtype_of(torch.result_type(_stand_in(a), _stand_in(b)))
-        return in_their_layout(lambda *x: function(*(converted(y, common) for y in x)), [a, b])
+        return _as_stored(lambda *x: function(*(converted(y, common) for y in x)), [a, b])
 
 
 def _scaled(x: Any, alpha: Any) -> Any:
@@ -114,9 +119,9 @@ def where(test: Tensor, a: Tensor, b: Tensor, like: Like) -> Any:
     def element(chooses: Any, *branches: Any) -> Any:
         return tv.where(converted(chooses, "bool"), *(converted(x, like.dtype) for x in branches))
 
-    return in_their_layout(element, [test, a, b])
+    return _as_stored(element, [test, a, b])
 
 
 @operator("_to_copy prims::convert_element_type clone lift_fresh_copy alias detach")
 def convert(x: Tensor, dtype: object = None, *, like: Like, **placement: object) -> Any:
-    return x if x.dtype == like.dtype else in_their_layout(lambda y: converted(y, like.dtype), [x])
+    return x if x.dtype == like.dtype else _as_stored(lambda y: converted(y, like.dtype), [x])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import string
 from typing import Any
 
 import tvmfront as tv
@@ -11,36 +10,31 @@ import tvmfront as tv
 from ...ast.tensor import Tensor
 from ...ops.attention import weighted_mean
 from ..common.assumptions import normal
-from ..common.helpers import Unsupported, cast, widened
-from .reshaping import apart, factors_of, flat, joined, reshaped
+from ..common.helpers import Unsupported, widened
+from .reshaping import factors_of, reshaped
 from .table import converted, operator
 
 
-@operator("mm bmm")
-def matmul(a: Tensor, b: Tensor) -> Any:
-    """Dimensions that were joined for it are taken apart again."""
-    (*own, rows, inner), (*other, depth, columns) = factors_of(a), factors_of(b)
-    batch, inner = max(flat(own), flat(other), key=len), max(inner, depth, key=len)
-    letters = iter(string.ascii_letters)
-    n, i, k, j = ("".join(next(letters) for _ in x) for x in (batch, rows, inner, columns))
-    left, right = (
-        reshaped(a, flat([batch, rows, inner])),
-        reshaped(b, flat([batch, inner, columns])),
-    )
-    result = tv.einsum(f"{n}{i}{k},{n}{k}{j}->{n}{i}{j}", left, right)
-    return joined(result, [*[batch] * len(own), rows, columns])
+@operator("mm")
+def mm(a: Tensor, b: Tensor) -> Any:
+    return a @ b
+
+
+@operator("bmm")
+def bmm(a: Tensor, b: Tensor) -> Any:
+    """Dimensions that were joined into the batch are taken apart again."""
+    batch = max(factors_of(a)[0], factors_of(b)[0], key=len)
+    y = reshaped(a, [*batch, *a.shape[1:]]) @ reshaped(b, [*batch, *b.shape[1:]])
+    return reshaped(y, [a.shape[0], *y.shape[-2:]])
 
 
 @operator("addmm")
 def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: Any = 1, alpha: Any = 1) -> Any:
     def scaled(x: Tensor, factor: Any) -> Any:
-        return x if factor == 1 else x * converted(factor, x.dtype)
+        wide = widened(x)
+        return wide if factor == 1 else wide * converted(factor, wide.dtype)
 
-    y = matmul(a, b)
-    total = scaled(widened(apart(y)), alpha)
-    if beta != 0:
-        total = total + scaled(widened(reshaped(tv.broadcast_to(bias, y.shape), total.shape)), beta)
-    return joined(cast(total, y.dtype), factors_of(y))
+    return scaled(a @ b, alpha) if beta == 0 else scaled(a @ b, alpha) + scaled(bias, beta)
 
 
 def _grouped(x: Tensor, keys: Tensor) -> Any:

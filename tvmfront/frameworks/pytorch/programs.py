@@ -16,12 +16,12 @@ from ...ast.expr import Expr, Variable
 from ...ast.tensor import Tensor
 from ...base.errors import Error
 from ...ops.elementwise import at, view
-from ...ops.shapes import Dim, provably_equal
-from ..common.assumptions import Assumptions, normal, same
+from ...ops.shapes import Dim, is_one, provably_equal
+from ..common.assumptions import Assumptions, normal, product, same
 from ..common.helpers import Unsupported, cast
 from . import arranging, elementwise, indexing, products, reductions, windows  # noqa: F401  They fill in the table.
-from .reshaping import apart, is_joined, permuted
-from .sizes import dim_of, memory_order
+from .reshaping import apart, is_joined, matrix_of, permuted
+from .sizes import dim_of, hint, memory_order
 from .table import OPERATORS, Like, dtype_of
 
 _MISFITS = Error, ValueError, TypeError, LookupError, ArithmeticError
@@ -66,12 +66,19 @@ def like_of(value: torch.Tensor, names: Container[str]) -> Like:
     return Like(tuple(normal(dim_of(n, names)) for n in value.shape), dtype_of(value.dtype))
 
 
+def _input_order(value: torch.Tensor) -> tuple[int, ...] | None:
+    """Schedules look for adjacent elements in the last dimension, so its length is not 1."""
+    order = memory_order(value) or tuple(range(value.ndim))
+    end = max((n + 1 for n, dim in enumerate(order) if hint(value.shape[dim]) != 1), default=0)
+    return (*order[end:], *order[:end]) if 0 < end < value.ndim else memory_order(value)
+
+
 def _input(value: Any, name: str, names: Container[str], constant: Any = None) -> tuple[Any, Any]:
     """What the kernel takes for it, if anything, and what translations are given."""
     if isinstance(value, tuple | list):
         return None, [_input(each, name, names)[1] for each in value]
     if isinstance(value, torch.Tensor):
-        (shape, dtype), order = like_of(value, names), memory_order(value) or range(value.ndim)
+        (shape, dtype), order = like_of(value, names), _input_order(value) or range(value.ndim)
         if constant is not None:
             return None, tv.constant(constant, name=name)
         stored = tv.placeholder([shape[n] for n in order], dtype, name)
@@ -114,6 +121,9 @@ def _result(node: Node, values: Mapping[Node, Any], names: Container[str]) -> An
 def _output(x: Tensor, value: torch.Tensor, names: Container[str]) -> tuple[Tensor, Layout]:
     order, strides = memory_order(value), [dim_of(n, names) for n in value.stride()]
     stored = permuted(x, order) if order else x
+    steps = enumerate(zip(x.shape, strides, strict=True))
+    if all(is_one(n) or provably_equal(s, product(x.shape[d + 1 :])) for d, (n, s) in steps):
+        stored = matrix_of(stored)
     if is_joined(stored):  # Parting an array's dimensions never needs a copy.
         stored = apart(stored)
     return stored, Layout(x.shape, strides, value.dtype, order)
@@ -131,7 +141,7 @@ def translated(
             taken, values[node] = _input(value, node.name, sizes, (constants or {}).get(n))
             if taken is not None:
                 inputs.append(taken)
-                takes.append((n, memory_order(value) if isinstance(taken, Tensor) else None))
+                takes.append((n, _input_order(value) if isinstance(taken, Tensor) else None))
         for node in region.nodes:
             try:
                 values[node] = _result(node, values, sizes)

@@ -12,7 +12,7 @@ from ...base import dtypes
 from ..common.assumptions import product
 from ..common.helpers import along, cast, widened
 from ..common.layouts import in_their_layout
-from .reshaping import apart, factors_of, is_joined, joined, places, reshaped
+from .reshaping import apart, by_rows, factors_of, is_joined, joined, places, reshaped
 from .table import Like, axis_of, converted, operator
 
 _Dims = Sequence[int] | int | None
@@ -25,6 +25,8 @@ def _axes(x: Tensor, dims: _Dims) -> tuple[int, ...]:
 
 
 def _reduced(function: Callable[..., Any], x: Tensor, axes: Sequence[int], like: Like) -> Any:
+    if tuple(axes) == (x.ndim - 1,):
+        return reshaped(by_rows(lambda y: function(y, -1, keepdims=True), [x]), like.shape)
     if not is_joined(x):
         return reshaped(function(x, axes, keepdims=len(like.shape) == x.ndim), like.shape)
     factors = factors_of(x)
@@ -94,11 +96,14 @@ operator("_log_softmax")(lambda x, dim, half_to_float: tv.log_softmax(widened(x)
 
 @operator("native_layer_norm")
 def layer_norm(x: Tensor, shape: Sequence[Any], weight: Any, bias: Any, eps: float) -> Any:
-    axes, wide = tuple(range(x.ndim - len(shape), x.ndim)), widened(x)
-    centred = wide - (mean := tv.mean(wide, axes, keepdims=True))
-    y = centred * (factor := tv.rsqrt(tv.mean(centred * centred, axes, keepdims=True) + eps))
-    y = y if weight is None else y * weight
-    return y if bias is None else y + bias, mean, factor
+    def normalized(given: Tensor) -> Any:
+        axes, wide = tuple(range(-len(shape), 0)), widened(given)
+        centred = wide - (mean := tv.mean(wide, axes, keepdims=True))
+        y = centred * (factor := tv.rsqrt(tv.mean(centred * centred, axes, keepdims=True) + eps))
+        y = y if weight is None else y * weight
+        return cast(y if bias is None else y + bias, x.dtype), mean, factor
+
+    return by_rows(normalized, [x]) if len(shape) == 1 else normalized(x)
 
 
 @operator("_native_batch_norm_legit_no_training")

@@ -1,7 +1,8 @@
 """Reshapes that leave no division in the indices of their readers.
 
 PyTorch joins dimensions before each matrix product, and parts them again after it. So a tensor with
-joined dimensions remembers the one in which they were apart, and operators that can, use that one.
+joined dimensions remembers the one in which they were apart, and a parted matrix remembers the
+matrix. Work on rows is done on that, where it can fuse with the products.
 """
 
 from __future__ import annotations
@@ -9,12 +10,13 @@ from __future__ import annotations
 import collections
 import itertools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvmfront as tv
 
 from ...ast.tensor import Operation, Tensor
+from ...base import trees
 from ...ops.elementwise import at, view
 from ...ops.shapes import Dim, is_one, provably_equal
 from ..common.assumptions import normal, product
@@ -22,6 +24,7 @@ from ..common.assumptions import normal, product
 # For each dimension, its factors. One of length 1 has none.
 Factors = Sequence[Sequence[Dim]]
 _apart = weakref.WeakKeyDictionary[Operation, tuple[Tensor, Factors]]()
+_matrices = weakref.WeakKeyDictionary[Operation, Tensor]()
 
 
 def factors_of(x: Tensor) -> Factors:
@@ -91,6 +94,43 @@ def reshaped(x: Tensor, shape: Sequence[Dim]) -> Any:
         return x
     if any(isinstance(n, int) and not n for n in shape):
         return tv.full(shape, 0, x.dtype)
+    if x._op in _matrices:
+        return reshaped(_matrices[x._op], shape)
+    result = _regrouped(x, shape)
+    keeps_rows = x.ndim == 2 and len(shape) > 2 and provably_equal(x.shape[1], shape[-1])
+    if keeps_rows and not is_joined(x):
+        _matrices[result._op] = x
+    return result
+
+
+def matrix_of(x: Tensor) -> Tensor:
+    """Or itself, if it is no parted matrix."""
+    return _matrices.get(x._op, x)
+
+
+def by_rows(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """`function` treats each row alone. It gets matrices, if an operand is a parted one."""
+    tensors = [x for x in operands if isinstance(x, Tensor)]
+    rows = next((x.shape[:-1] for x in tensors if x._op in _matrices), ())
+
+    def has_rows(x: Tensor) -> bool:
+        return x.ndim == len(rows) + 1 and all(map(provably_equal, x.shape, rows))
+
+    def is_one_row(x: Tensor) -> bool:
+        return x.ndim <= len(rows) + 1 and all(map(is_one, x.shape[:-1]))
+
+    def as_matrix(x: Any) -> Any:
+        if not isinstance(x, Tensor) or x.ndim < 2:
+            return x
+        return reshaped(x, [product(x.shape[:-1]), x.shape[-1]])
+
+    if not rows or not all(has_rows(x) or is_one_row(x) for x in tensors):
+        return function(*operands)
+    leaves, structure = trees.flatten(function(*map(as_matrix, operands)))
+    return trees.unflatten(structure, [reshaped(y, [*rows, y.shape[-1]]) for y in leaves])
+
+
+def _regrouped(x: Tensor, shape: Sequence[Dim]) -> Any:
     left = collections.deque(enumerate(flat(factors_of(x))))
     old: list[list[Dim]] = [[] for _ in left]
     new: list[list[Dim]] = [[] for _ in shape]
