@@ -7,6 +7,7 @@ which TVMFRONT_CACHE_DIR and TORCHINDUCTOR_CACHE_DIR can name.
 import argparse
 import functools
 import os
+import re
 import statistics
 from collections.abc import Callable
 
@@ -96,22 +97,24 @@ def check(got: object, wanted: object) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", nargs="?", default="", help="only models with it in the name")
+    parser.add_argument("text", nargs="?", default="", help="only models whose names match it")
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     torch.set_num_threads(_native.thread_count())
     config.compile_threads = 1  # Its pool of processes would hide their CPU time.
     compilers = [functools.partial(torch.compile, backend=x) for x in ("tvmfront", "inductor")]
-    for compiled in compilers:  # What a process pays only once is left out.
+    compilers.append(functools.partial(compilers[0], options={"freeze": True}))
+    for compiled in compilers[:2]:  # What a process pays only once is left out.
         compiled(lambda x: x.sin())(torch.ones(100))
-    print("| Model | Ours | Default | Not compiled | Default's time / ours | First calls |")
-    print("|---" * 6 + "|")
-    for name in (each for each in WORKS if options.text in each):
+    print("| Model | Ours | Default | Ours, frozen | Not compiled | Default / ours | First calls |")
+    print("|---" * 7 + "|")
+    for name in (each for each in WORKS if re.search(options.text, each)):
         torch.compiler.reset()
         torch.manual_seed(0)
         calls = list(map(WORKS[name](), (*compilers, lambda function: function)))
         first_calls = " and ".join(f"{cpu_seconds(call):.0f} s" for call in calls[:2])
-        check(calls[0](), calls[2]())
+        for ours in calls[0], calls[2]:
+            check(ours(), calls[3]())
         times = [*map(statistics.median, interleaved(calls, options.rounds))]
         cells = name, *map(duration, times), f"{times[1] / times[0]:.2f}", first_calls
         print(f"| {' | '.join(cells)} |", flush=True)

@@ -101,6 +101,16 @@ def test_a_custom_stage():
     assert_transforms_alike(ours, lambda x, w: jnp.cumsum(x * w), normal(6), normal(6))
 
 
+def test_a_gradient_through_a_sort_in_a_compiled_loop():
+    def step(numpy, x):
+        return numpy.sort(x * x - 1) * numpy.arange(4, dtype="float32")
+
+    ours = tv.jax_function(lambda x, n: tv.fori_loop(0, n, lambda _, y: step(np, y), x).sum())
+    x = jnp.array([0.3, 1.2, -0.7, 0.9])
+    wanted = jax.grad(lambda x: step(jnp, step(jnp, x)).sum())(x)
+    assert_close(jax.jit(jax.grad(ours))(x, 2), wanted)
+
+
 def test_a_call_runs_no_python_and_xla_copies_nothing():
     @tv.jax_function
     def halved(x, steps):

@@ -41,14 +41,14 @@ def with_gradients(call, module, *args):
     return y, torch.autograd.grad(y.sin().sum(), [*module.parameters()])
 
 
-def transformer(dropout):
-    layer = nn.TransformerEncoderLayer(16, 2, 24, dropout, "gelu", batch_first=True)
+def transformer():
+    layer = nn.TransformerEncoderLayer(16, 2, 24, 0.0, "gelu", batch_first=True)
     return nn.Sequential(nn.Embedding(20, 16, padding_idx=1), layer, nn.Linear(16, 5))
 
 
 @pytest.mark.slow
 def test_a_transformer_trains_at_any_size_with_two_kernels(left):
-    model = transformer(0.0)
+    model = transformer()
     ours, built = compiled(model, dynamic=True)
     for shape in (3, 7), (4, 9):
         ids = torch.randint(20, shape)

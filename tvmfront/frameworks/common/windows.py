@@ -16,6 +16,7 @@ import tvmfront as tv
 
 from ...ast.tensor import Tensor
 from ...base import dtypes
+from ...ops.elementwise import at
 from ...ops.shapes import Dim
 from .assumptions import normal, same, usually
 from .helpers import cast, chosen, widened
@@ -107,17 +108,16 @@ def convolved(image: Tensor, w: Tensor, group: int, window: dict[str, Any]) -> A
     window = {**window, "kernel_shape": kernel}
     windows = Windows(image, **window)
     padded, c = windows.padded(0), tv.reduce_axis(depth, "c")
-    filters = w.transpose(*range(2, w.ndim), 1, 0)
     wide, is_depthwise = dtypes.widened(image.dtype), group > 1 and depth == 1
     if is_depthwise:  # So that its channels are next to each other.
-        filters = stored(filters)
+        filters = stored(w.transpose(*range(2, w.ndim), 1, 0))
 
     def element(n: Any, *i: Any) -> Any:
         first = 0 if group == 1 else i[-1] // (features // group) * depth
         k, axes = (0, windows.axes) if is_depthwise else (c, [*windows.axes, c])
         pixel, factor = (
             padded[(n, *windows.at(i[:-1]), first + k)],
-            filters[(*windows.axes, k, i[-1])],
+            filters[(*windows.axes, k, i[-1])] if is_depthwise else at(w, [i[-1], k, *windows.axes]),
         )
         return tv.sum(pixel.astype(wide) * factor.astype(wide), axes, dtype=wide)
 
@@ -207,13 +207,14 @@ def max_pool(x: Tensor, storage_order: int = 0, *, outputs: int, **window: Any) 
         return largest
 
     def position(n: Any, c: Any, *i: Any) -> Any:
-        at = [k - before for k, (before, _) in zip(windows.at(i), windows.pads, strict=True)]
-        pairs = list(zip(at, windows.extents, strict=True))
+        place = [k - before for k, (before, _) in zip(windows.at(i), windows.pads, strict=True)]
+        pairs = list(zip(place, windows.extents, strict=True))
         inside = functools.reduce(np.bitwise_and, [(k >= 0) & (k < end) for k, end in pairs])
         flat = n * x.shape[1] + c
         for k, extent in reversed(pairs) if storage_order else pairs:
             flat = flat * extent + k
-        is_largest = tv.where(inside, x[(n, c, *at)] == largest[(n, c, *i)], False)
+        value = x[(n, c, *place)]
+        is_largest = tv.where(inside, (value == largest[(n, c, *i)]) | tv.isnan(value), False)
         return tv.min(flat, windows.axes, where=is_largest)
 
     return largest, tv.compute(largest.shape, position, "max_position")

@@ -12,9 +12,10 @@ import tvmfront as tv
 
 from ...ast.tensor import Tensor
 from ...base import dtypes
+from ..common.assumptions import product
 from ..common.helpers import Unsupported
 from ..common.layouts import channels_first, channels_last
-from ..common.windows import Windows, average_pool, conv, conv_transpose
+from ..common.windows import average_pool, conv, conv_transpose, max_pool
 from .table import operator
 
 _Ints = Sequence[int]
@@ -57,19 +58,8 @@ def _max_pool(
     if x.ndim == rank + 1:
         return [y[0] for y in _max_pool(rank, x[None], size, stride, padding, dilation, ceil_mode)]
     window = _window(rank, padding, kernel_shape=size, strides=stride or size, dilations=dilation)
-    windows = Windows(channels_last(x), ceil_mode=ceil_mode, **window)
-    largest = channels_first(windows.pooled(tv.max, dtypes.lowest(x.dtype), "max_pool"))
-
-    def position(n: Any, c: Any, *i: Any) -> Any:
-        at = [k - before for k, (before, _) in zip(windows.at(i), windows.pads, strict=True)]
-        pairs = list(zip(at, windows.extents, strict=True))
-        inside = functools.reduce(np.bitwise_and, [(k >= 0) & (k < end) for k, end in pairs])
-        flat = functools.reduce(lambda total, pair: total * pair[1] + pair[0], pairs, 0)
-        value = x[(n, c, *at)]
-        is_largest = tv.where(inside, (value == largest[(n, c, *i)]) | tv.isnan(value), False)
-        return tv.min(flat, windows.axes, where=is_largest)
-
-    return largest, tv.compute(largest.shape, position, "max_position")
+    largest, positions = max_pool(x, outputs=2, ceil_mode=ceil_mode, **window)
+    return largest, positions % product(x.shape[2:])
 
 
 def _average_pool(
