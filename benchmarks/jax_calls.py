@@ -40,7 +40,7 @@ def main() -> None:
         assert (calls[0]() == calls[1]()).all()
         ours, theirs = (statistics.median(each) / steps for each in interleaved(calls, 5, 20))
         print(
-            f"| {name} | {duration(ours)} | {duration(theirs)} | {(ours - theirs) * 1e6:.2f} us |"
+            f"| {name} | {duration(ours)} | {duration(theirs)} | {(ours - theirs) * 1e6:.2f} µs |"
         )
 
 

@@ -80,6 +80,18 @@ def test_training_updates_statistics_and_leaves_what_is_lacking_to_pytorch(left)
     assert "aten.convolution_backward" in left()
 
 
+def test_resizing_and_joining_images_at_any_size(left):
+    def widened(x, w):
+        y = torch.cat([F.conv2d(x, w), x], -3)
+        return F.interpolate(y, scale_factor=2.0), F.max_pool2d(y, 2, return_indices=True)
+
+    (ours, built), w = compiled(widened, dynamic=True), nn.Parameter(torch.randn(2, 3, 1, 1))
+    with torch.no_grad():
+        for x in torch.randn(2, 3, 5, 6), torch.randn(2, 3, 7, 9):
+            assert_alike(ours(x, w), widened(x, w))
+    assert len(built) == 1 and not left()
+
+
 def test_attention_with_masks_and_shared_keys(left):
     def attend(q, k, v, mask):
         causal = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)

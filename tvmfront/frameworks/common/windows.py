@@ -117,7 +117,9 @@ def convolved(image: Tensor, w: Tensor, group: int, window: dict[str, Any]) -> A
         k, axes = (0, windows.axes) if is_depthwise else (c, [*windows.axes, c])
         pixel, factor = (
             padded[(n, *windows.at(i[:-1]), first + k)],
-            filters[(*windows.axes, k, i[-1])] if is_depthwise else at(w, [i[-1], k, *windows.axes]),
+            filters[(*windows.axes, k, i[-1])]
+            if is_depthwise
+            else at(w, [i[-1], k, *windows.axes]),
         )
         return tv.sum(pixel.astype(wide) * factor.astype(wide), axes, dtype=wide)
 

@@ -16,6 +16,12 @@ from ...ops.elementwise import at, view
 from ...ops.shapes import Dim, provably_equal
 from ..common.assumptions import normal, usually
 from ..common.helpers import cast, replaced
+from ..common.layouts import (
+    axis_with_channels_last,
+    channels_first,
+    channels_last,
+    has_channels_last,
+)
 from .reshaping import permuted, reshaped
 from .table import Like, axis_of, converted, operator
 
@@ -124,6 +130,9 @@ def concatenate(parts: Sequence[Tensor], dim: int = 0, *, like: Like) -> Any:
     full_parts = [x for x in parts if not any(isinstance(n, int) and not n for n in x.shape)]
     if len(kept := [cast(x, like.dtype) for x in full_parts]) < 2:
         return kept[0] if kept else full((), 0, like)
+    if any(map(has_channels_last, kept)):
+        axis = axis_with_channels_last(dim, len(like.shape))
+        return channels_first(tv.concatenate([channels_last(x) for x in kept], axis))
     return tv.concatenate(kept, dim)
 
 

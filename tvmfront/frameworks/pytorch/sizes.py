@@ -16,6 +16,8 @@ from ...ast.table import Op
 from ...ops.shapes import Dim
 from ..common.helpers import Unsupported
 
+# A size times this is still exact as a float.
+_EXACT_FACTOR = 32
 # By the names of their classes in SymPy and PyTorch.
 _FROM_SYMPY: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
@@ -79,6 +81,12 @@ def dim_of(value: Any, names: Container[str]) -> Dim:
             return tv.size(term.name)
         if type(term).__name__ in ("Pow", "PowByNatural") and term.args[1] in range(1, 9):
             return functools.reduce(operator.mul, [of(term.args[0])] * int(term.args[1]))
+        if type(term).__name__ == "TruncToInt":  # Resizing gives int(2.0 * n).
+            factor, rest = term.args[0].as_coeff_Mul()
+            above, below = float(factor).as_integer_ratio()
+            if type(rest).__name__ == "ToFloat" and 0 < above <= _EXACT_FACTOR:
+                if below == 1 or (below <= _EXACT_FACTOR and rest.args[0].is_nonnegative):
+                    return of(rest.args[0]) * above // below
         if type(term).__name__ not in _FROM_SYMPY:
             raise Unsupported(f"a size is {value}, which is not known when the call starts")
         return functools.reduce(_FROM_SYMPY[type(term).__name__], map(of, term.args))

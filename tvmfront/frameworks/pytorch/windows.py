@@ -6,15 +6,10 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-import tvmfront as tv
-
 from ...ast.tensor import Tensor
 from ...base import dtypes
 from ..common.assumptions import product
 from ..common.helpers import Unsupported
-from ..common.layouts import channels_first, channels_last
 from ..common.windows import average_pool, conv, conv_transpose, max_pool
 from .table import operator
 
