@@ -108,7 +108,7 @@ def test_a_gradient_through_a_sort_in_a_compiled_loop():
     ours = tv.jax_function(lambda x, n: tv.fori_loop(0, n, lambda _, y: step(np, y), x).sum())
     x = jnp.array([0.3, 1.2, -0.7, 0.9])
     wanted = jax.grad(lambda x: step(jnp, step(jnp, x)).sum())(x)
-    assert_close(jax.jit(jax.grad(ours))(x, 2), wanted)
+    assert_close(jax.jit(jax.grad(ours), static_argnums=1)(x, 2), wanted)
 
 
 def test_a_call_runs_no_python_and_xla_copies_nothing():

@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import tvmfront as tv
 
@@ -80,6 +81,7 @@ def test_training_updates_statistics_and_leaves_what_is_lacking_to_pytorch(left)
     assert "aten.convolution_backward" in left()
 
 
+@pytest.mark.slow
 def test_resizing_and_joining_images_at_any_size(left):
     def widened(x, w):
         y = torch.cat([F.conv2d(x, w), x], -3)
@@ -92,6 +94,7 @@ def test_resizing_and_joining_images_at_any_size(left):
     assert len(built) == 1 and not left()
 
 
+@pytest.mark.slow
 def test_attention_with_masks_and_shared_keys(left):
     def attend(q, k, v, mask):
         causal = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
@@ -105,16 +108,29 @@ def test_attention_with_masks_and_shared_keys(left):
     assert not left()
 
 
-def test_a_seed_gives_the_same_numbers_and_dropout_parts_no_kernel():
+@pytest.mark.parametrize("budget", [1.0, 0.01])
+def test_a_seed_gives_the_same_numbers_and_dropout_parts_no_kernel(budget):
     def noisy(x):
-        return F.dropout(F.dropout(x.exp().T, 0.3).sin(), 0.5) + torch.rand(6)
+        return F.dropout(F.dropout(x.exp().T, 0.3).sin(), 0.3) + torch.rand(6)
 
-    (ours, built), x, results = compiled(noisy), torch.randn(6, 50), []
+    (ours, built), x, results = compiled(noisy), torch.randn(6, 50, requires_grad=True), []
     for f in ours, noisy:
         torch.manual_seed(1)
-        results.append([f(x), f(x)])
+        with torch._functorch.config.patch(activation_memory_budget=budget):
+            results.append([(y := f(x), torch.autograd.grad(y.sum(), x)) for _ in range(2)])
     assert_alike(*results)
-    assert len(built) == 1
+    assert len(built) == 2
+
+
+def test_a_checkpoint_draws_the_same_numbers_again():
+    def loss(x):
+        return checkpoint(lambda y: F.dropout(y.sin(), 0.5).exp(), x, use_reentrant=False).sum()
+
+    x, results = torch.randn(4, 8, requires_grad=True), []
+    for f in compiled(loss)[0], loss:
+        torch.manual_seed(1)
+        results.append(torch.autograd.grad(f(x), x))
+    assert_alike(*results)
 
 
 def test_weights_may_change_between_calls():
@@ -196,6 +212,7 @@ def test_types_are_promoted_as_in_pytorch(left):
     assert not left()
 
 
+@pytest.mark.slow
 def test_indexing_and_arranging_at_any_size(left):
     def arranged(x, rows, start):
         y = x.clone()

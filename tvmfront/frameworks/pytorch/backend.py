@@ -13,6 +13,7 @@ from functorch.compile import make_boxed_func, min_cut_rematerialization_partiti
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx import Graph, GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
 
 from ...base.errors import DefinitionError, listing
 from .calls import Calls, Frozen, Options, log
@@ -44,9 +45,17 @@ def backend(
     return aot_autograd(
         fw_compiler=functools.partial(compiled, options=dataclasses.replace(chosen, freeze=False)),
         inference_compiler=functools.partial(compiled, options=chosen),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=_forward_and_backward,
         decompositions=decompositions(),
     )(module, inputs)
+
+
+def _forward_and_backward(module: GraphModule, *args: Any, **options: Any) -> Any:
+    """To save memory, PyTorch might draw a mask again, and unless it is checkpointed, another."""
+    for node in module.graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    return min_cut_rematerialization_partition(module, *args, **options)
 
 
 def _dropout(x: torch.Tensor, p: float, train: bool | None) -> Any:

@@ -77,8 +77,10 @@ def _measure(dim: Any, names: Sequence[str]) -> Callable[..., Any]:
 
 def obstacle(node: Node, device: torch.device, names: Container[str]) -> str | None:
     """Why an operator stays in PyTorch, as far as that shows without translating it."""
-    if node.target not in OPERATORS or "val" not in node.meta:
+    if node.target not in OPERATORS:
         return ""
+    if any("val" not in x.meta for x in (node, *node.all_input_nodes)):
+        return "PyTorch has not recorded its shapes"
     try:
         for x in _tensors([node, *node.all_input_nodes]):
             if x.device != device or x.layout != torch.strided or x.is_neg():
