@@ -59,6 +59,7 @@ def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int =
     inside = [s[x] for x in s.split_scan(within, run)]
     if within is not stage:
         within.compute_inline()
+        inside.append(s[s.cache_read(earlier, "global", [stage])])
 
     parts, own = stage.split(time, length)
     blocks, tile = [parts], [own]
