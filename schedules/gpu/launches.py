@@ -34,8 +34,9 @@ _GAIN = 0.02
 # Starting a launch takes most of this.
 _NEGLIGIBLE_CYCLES = 4500
 _WIDEST_ITEM = 8
-# Two for each multiprocessor, for an array of this many elements.
-_ENOUGH_BLOCKS, _LARGE = 2 * 132, 1_000_000
+# For an array of this many elements. Typical sizes are rounded up, so three for each multiprocessor
+# leave it at least two.
+_ENOUGH_BLOCKS, _LARGE = 3 * 132, 1_000_000
 
 
 class _Company(NamedTuple):
