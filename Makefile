@@ -44,6 +44,7 @@ bench-more: .venv/has-bench
 	$(BIN)/python benchmarks/library.py
 	$(BIN)/python benchmarks/onnx_nodes.py
 	$(BIN)/python benchmarks/onnx_models.py
+	$(BIN)/python benchmarks/layers.py
 
 bench-tuning: .venv/has-bench
 	$(BIN)/python benchmarks/tuning.py metaschedule
