@@ -263,8 +263,8 @@ def _registers(s: Schedule, form: Contraction, target: Target, choices: Choices)
     if 0 < weights.weight_bytes(s, form) < math.inf:
         height = count_at_most(summary, [form.rows])
     height = _UNKNOWN_ROWS if math.isinf(height) else max(height, 1)
-    # Of an unknown width, a narrow tile wastes less.
-    width = (3 if target.arch == "aarch64" else 2) * lanes if math.isinf(width) else width
+    if math.isinf(width):  # A narrow tile may waste less, but a few rows need a wide one.
+        width = lanes * (4 if height <= 2 else 3 if target.arch == "aarch64" else 2)
     rows, best = register_tile(height, width, lanes, target)
     vectors = choices.pick(stage, "vectors", best, *possible_vectors(lanes))
     most = most_rows(vectors, target)
