@@ -129,6 +129,10 @@ def test_random_launches(name, first):
         LaunchCase(seed, name).check()
 
 
+def test_an_empty_block_on_vulkan():
+    Case(204, "vulkan").check()
+
+
 def test_random_programs_on_pixels():
     for seed in range(20):
         print("seed", seed)

@@ -187,7 +187,7 @@ class _Printer:
                     yield from self._braced("else", node.else_case, indent)
             case tirx.Break():
                 yield f"{indent}break;"
-            case tirx.Evaluate() if found := re.fullmatch(_WIDE, str(node.value.args[0].value)):
+            case tirx.Evaluate() if found := re.match(_WIDE, text(node.value)):
                 lines = self._wide(found[1] == "load", int(found[2]), *node.value.args[1:])
                 yield from (indent + line for line in lines)
             case tirx.Evaluate():
