@@ -59,7 +59,9 @@ def test_ready_made_matmul(gpu, dtype):
     A, B, C = matmul(dtype)
     s = tv.schedules.matmul(tv.Schedule(C), C, gpu)
     assert s.to_text(gpu).count("for the block") == 2
-    assert f"accumulate C in [4, {'2, 2' if dtype == 'int64' else 4}]" in s.to_text(gpu)
+    tile = "4, 2, 2" if dtype == "int64" else "4, 4"
+    tile = "2, 2, 16, 16" if (gpu.kind, dtype) == ("cuda", "float16") else tile
+    assert f"accumulate C in [{tile}]" in s.to_text(gpu)
     check_matmul(tv.build(s, [A, B], gpu), dtype)
 
 
