@@ -8,6 +8,7 @@ import pytest
 import scipy.special
 from support import GPUS, run_python
 
+import tvmfront as tv
 from fuzz.cases import Case
 from fuzz.directives import GPU_WEIGHTS, WEIGHTS
 from fuzz.imperative import ImperativeCase
@@ -30,9 +31,15 @@ def test_random_cases(first):
 @pytest.mark.parametrize("first", [0, 20, 40])
 @pytest.mark.parametrize("name", GPUS)
 def test_random_cases_on_gpus(name, first):
+    refusals = []
     for seed in range(first, first + 20):
         print("seed", seed)
-        Case(seed, name).check()
+        try:
+            Case(seed, name).check()
+        except tv.DeviceError as error:
+            refusals.append(str(error))
+    # A random schedule can give one thread more iterations than lavapipe runs.
+    assert len(refusals) <= 1 and all("65,535 iterations" in text for text in refusals)
 
 
 @pytest.mark.parametrize(

@@ -152,7 +152,8 @@ def test_a_chain_with_several_outputs_is_one_pass():
     chain = tv.jit(lambda x, y: ((t := tv.tanh(x) + y) * 2, t > 0, t - x), target="opencl")
     chain(ones(5), ones(5))
     (kernel,) = chain.kernels
-    assert kernel.source().count("__kernel") == kernel.source().count("tanh(") == 1
+    assert kernel.source().count("__kernel") == 1
+    assert kernel.source().count("tanh(") == 4 + 1  # A thread's four lanes, and the tail.
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
