@@ -35,6 +35,7 @@ bench-programs: .venv/has-bench
 bench-more: .venv/has-bench
 	PYTHONPATH=benchmarks:examples $(BIN)/python -m suite --growth
 	$(BIN)/python benchmarks/automatic.py
+	$(BIN)/python benchmarks/ranking.py
 	$(BIN)/python benchmarks/opencl.py
 	$(BIN)/python benchmarks/builds.py
 	$(BIN)/python benchmarks/growth.py
