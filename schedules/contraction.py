@@ -302,7 +302,7 @@ def _matrix_tile(form: Contraction, target: Target, choices: Choices) -> Tile:
     """Moving totals takes as long as many words do, so only a very long sum is sliced."""
     terms = count(form.summary, form.depths)
     depth = 0 if terms <= 4 * _DEPTH else choices.size(form.stage, "depth", _DEPTH)
-    words = terms if terms <= 4 * _DEPTH else depth
+    words = depth or terms
     width = max(int(min(target.l2_bytes / 2 / (4 * words), _WIDEST_BLOCK)) // MATRIX_TILE, 1)
     panels = (_ROWS_PER_COPY if depth else _ROWS_PER_TASK) // MATRIX_TILE
     return _in_tasks(form, Tile(MATRIX_TILE, MATRIX_TILE, depth, panels, width), choices)

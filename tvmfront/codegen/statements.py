@@ -33,6 +33,8 @@ from .expressions import (
 # A caller's thread may have a small stack; anything past these comes from the workspace.
 _LARGEST_ON_STACK = 16 << 10
 _STACK_PER_FUNCTION = 48 << 10
+# The bytes in 32 vector registers of the widest kind.
+_ALL_REGISTERS = 2048
 
 
 def _pointer(dtype: str = "void") -> Node:
@@ -64,11 +66,12 @@ def _keeps_loads(statement: loops.Statement, following: loops.Statement | None) 
     if not isinstance(statement, loops.Store):
         return False
     arrays = {place.attr for place in statement.places if not place.attr.accumulator}
-    if not arrays or not isinstance(following, loops.Store):
-        return not arrays
+    if not arrays:
+        return True
+    if not isinstance(following, loops.Store) or loops.written((following,)) != arrays:
+        return False
     used = walk([*following.values, *(x for place in following.places for x in place.args)])
-    reads = {x.attr for x in used if x.op in (Op.LOAD, Op.ADDRESS)}
-    return loops.written((following,)) == arrays and arrays.isdisjoint(reads)
+    return arrays.isdisjoint(x.attr for x in used if x.op in (Op.LOAD, Op.ADDRESS))
 
 
 class FunctionWriter(Expressions):
@@ -214,10 +217,11 @@ class FunctionWriter(Expressions):
             elements = max(math.prod(extent.attr for extent in shape), 1)
             size = elements * dtypes.itemsize(dtype)
             # What lives in registers takes no stack, and a frame is gone after its launch.
-            counted = 0 if size <= 2048 and (buffer.accumulator or size <= 256) else size
+            fits_registers = size <= _ALL_REGISTERS
+            counted = 0 if fits_registers and (buffer.accumulator or size <= 256) else size
             if size <= _LARGEST_ON_STACK and self._stack_bytes + counted <= _STACK_PER_FUNCTION:
                 self._stack_bytes += counted
-                return self._on_stack(buffer, elements, aligned=size > 2048)
+                return self._on_stack(buffer, elements, aligned=not fits_registers)
         # In floats, so that an absurd size fails to allocate rather than wraps.
         total = prim.FloatImm("float64", dtypes.itemsize(dtype))
         for extent in self.evaluate(shape):

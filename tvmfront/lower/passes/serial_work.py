@@ -46,19 +46,19 @@ def vectorize_ahead(block: ir.Block, target: Target) -> ir.Block:
 
 def _in_batches(loop: ir.For, target: Target) -> ir.Block | None:
     checks = tuple(x for x in loop.body if isinstance(x, Check))
-    stores: ir.Block = tuple(x for x in loop.body if isinstance(x, ir.Store))
+    stores = tuple(x for x in loop.body if isinstance(x, ir.Store))
     if loop.border or loop.var.high < 2 * target.vector_bytes or checks + stores != loop.body:
         return None
     written = ir.written(stores)
-    if not any(isinstance(x, ir.Store) and _must_wait(x, loop.var) for x in stores):
+    if not any(_must_wait(store, loop.var) for store in stores):
         return None
     if any(x.attr in written for x in accesses(ir.all_terms(checks))):
         return None
     passed = Rewriter(lambda term: term, lambda term: term.reads)
     for check in (x for x in checks if x.failed.reads):
         passed.replace(negate(check.failed), TRUE)
-    stores = ir.rewrite_terms(stores, passed)
-    ahead = _independent(stores, loop.var, written)
+    unmasked = ir.rewrite_terms(stores, passed)
+    ahead = _independent(unmasked, loop.var, written)
     if not ahead:
         return None
     start, stop = loop.window or (ZERO, loop.extent)
@@ -72,7 +72,7 @@ def _in_batches(loop: ir.For, target: Target) -> ir.Block | None:
     for term, place in zip(ahead, places, strict=True):
         loaded.replace(term, place)
     vectors = ir.rewrite_terms((*checks, ir.Store(places, tuple(ahead))), at)
-    scalars = ir.rewrite_terms(ir.rewrite_terms(stores, loaded), at)
+    scalars = ir.rewrite_terms(ir.rewrite_terms(unmasked, loaded), at)
     body = ir.For(var, extent, vectors, "vectorize", target.vector_bytes // 2)
     loops = ir.For(batch, count, (body, ir.For(var, extent, scalars)))
     return ir.scoped([ir.Allocate(x, (const(_BATCH),)) for x in buffers], [loops])
