@@ -34,7 +34,8 @@ def winner(s, inputs, place, **fields):
 
 def test_features_that_the_first_release_lacked_are_not_in_the_key():
     old = tv.Target(arch="x86_64", features={"avx2", "avx512f", "avx512vnni"})
-    new = dataclasses.replace(old, features=old.features | {"avxvnni", "avx512bf16"})
+    added = {"avxvnni", "avx512bf16", "amx-tile", "amx-int8", "amx-bf16"}
+    new = dataclasses.replace(old, features=old.features | added)
     assert keys.device_key(new) == keys.device_key(old)
     assert keys.device_key(new)["features"] == ["avx2", "avx512f", "avx512vnni"]
 
