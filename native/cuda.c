@@ -188,7 +188,7 @@ static tvf_problem with_cure(tvf_problem problem, const tvf_device_code *code) {
         "driver%s",
         problem, driver / 1000, driver % 1000 / 10, major, minor,
         major > 12 && driver / 1000 == 12
-            ? ", or pip install 'tvmfront[cuda12]' and build the kernel again"
+            ? ", or pip install nvidia-cuda-nvrtc-cu12 and build the kernel again"
             : "");
 }
 

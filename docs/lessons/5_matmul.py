@@ -30,8 +30,8 @@ measure(s)
 
 # Step 1: keep a tile of sums in registers, the processor's own few storage places. With the loop
 # over k outside a 6x16 tile, 22 loaded numbers feed 96 independent sums. Unrolling writes out each
-# iteration of a loop, so that each row of sums can have its own registers. The tile fills 12 of the
-# 16 that AVX2 has. tv.Target.host() describes those of your machine.
+# iteration of a loop, so that each row of sums can have its own registers. On a CPU with 16 registers
+# of 8 lanes, the tile fills 12. tv.Target.host() describes those of your machine.
 io, jo, ii, ji = s[C].tile(*s[C].axes, 6, 16)
 s[C].reorder(io, jo, k, ii, ji)
 s[C].unroll(ii)

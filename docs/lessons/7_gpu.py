@@ -3,7 +3,8 @@
 A GPU runs thousands of threads at once. They are arranged in blocks, and the threads of one block
 can share a small, fast memory. A schedule for a GPU says which loops become blocks and threads.
 
-`tvmfront doctor` lists the devices that work here. With no GPU, this lesson runs on the CPU.
+Run `tvmfront doctor` first. It lists your devices, and says how to install the compiler that CUDA
+or Vulkan needs. With no GPU, this lesson runs on the CPU.
 """
 
 import numpy as np

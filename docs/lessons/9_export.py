@@ -1,10 +1,12 @@
 """Lesson 9: export a library, and call it from C with no Python and no TVM.
 
 An exported library holds the same machine code as the kernel that you tested in Python. This lesson
-needs a C compiler named `cc`.
+needs a C compiler. If you have none, `pip install 'ziglang>=0.17,<0.18'` brings Zig's.
 """
 
+import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -45,7 +47,8 @@ with tempfile.TemporaryDirectory() as folder:
     saxpy.export(library)
 
     Path(folder, "main.c").write_text(PROGRAM)
-    command = ["cc", "main.c", "-L.", "-lsaxpy", f"-Wl,-rpath,{folder}", "-o", "main"]
+    compiler = ["cc"] if shutil.which("cc") else [sys.executable, "-m", "ziglang", "cc"]
+    command = [*compiler, "main.c", "-L.", "-lsaxpy", f"-Wl,-rpath,{folder}", "-o", "main"]
     subprocess.run(command, cwd=folder, check=True)
     print(subprocess.check_output(f"{folder}/main", text=True), end="")
     # | 12 24 36

@@ -87,14 +87,14 @@ def test_what_needs_a_compiler_names_the_extra(no_compiler, tmp_path):
         lambda: tv.export((X + 1, [X]), tmp_path / "libk.so"),
         lambda: tv.export((X + 1, [X]), tmp_path / "libk.so", compiler="zig"),
     ):
-        with pytest.raises(tv.BuildError, match=r"pip install 'tvmfront\[compiler\]'"):
+        with pytest.raises(tv.BuildError, match="pip install 'ziglang"):
             needy()
     assert not list(tmp_path.glob("*k.*"))
 
 
 def test_sorts_and_transforms_do_without_one_and_say_so(no_compiler):
     x = np.random.default_rng(0).normal(size=(3, 12))
-    with pytest.warns(UserWarning, match=r"tvmfront\[compiler\]"):
+    with pytest.warns(UserWarning, match="pip install 'ziglang"):
         ordered, spectrum = tv.jit(lambda x: (np.sort(x), abs(np.fft.fft(x))))(x)
     assert np.array_equal(ordered, np.sort(x)) and np.allclose(spectrum, abs(np.fft.fft(x)))
 

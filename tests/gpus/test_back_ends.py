@@ -110,7 +110,7 @@ def test_nvcc_serves_when_nvrtc_is_missing(monkeypatch):
     out, target = tv.compute((3,), lambda i: i * i), device_named("cuda")
     with monkeypatch.context() as patch:
         patch.setattr(toolchain, "nvcc", lambda: None)
-        with pytest.raises(tv.DeviceError, match=r"pip install 'tvmfront\[cuda\]'"):
+        with pytest.raises(tv.DeviceError, match="pip install 'nvidia-cuda-nvrtc"):
             tv.build(out, [], target)
     if not shutil.which("nvcc"):  # NVIDIA's wheel has it, off the path.
         monkeypatch.setenv("PATH", str(fake_cuda.cuda_headers().parent / "bin"), prepend=":")

@@ -70,7 +70,7 @@ def test_a_gpu_that_nvrtc_has_dropped_is_told_its_cure(monkeypatch):
     newest = max(toolchain.all_nvrtcs(), key=toolchain.nvrtc_version)
     monkeypatch.setattr(toolchain, "all_nvrtcs", lambda: [newest])
     monkeypatch.setattr(toolchain, "nvcc", lambda: None)
-    with pytest.raises(tv.DeviceError, match=r"sm_70.*from sm_75.*tvmfront\[cuda12\]"):
+    with pytest.raises(tv.DeviceError, match=r"sm_70.*from sm_75.*nvidia-cuda-nvrtc-cu12"):
         plus_one(tv.Target(arch="sm_70"))
 
 

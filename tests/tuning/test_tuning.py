@@ -198,3 +198,11 @@ def test_bad_arguments(options, message):
     B = tv.compute((N,), lambda i: A[A[i].astype("int64")])
     with pytest.raises(tv.TuningError, match=message):
         tv.tune(B, [A], **{"sizes": {"N": 4}} | options)
+
+
+def test_a_branch_on_data_is_refused_with_its_line():
+    def rectified(x):
+        return x if x[0] > 0 else -x
+
+    with pytest.raises(tv.TuningError, match=r"of the branch \(at .*test_tuning.py:\d+\)"):
+        tv.tune(tv.jit(rectified), [np.ones(3)], trials=1)

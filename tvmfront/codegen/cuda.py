@@ -122,7 +122,7 @@ def images(code: str, target: Target) -> list[bytes]:
         cubin, ptx = _by_nvcc(nvcc, code, target)
     elif newest := max(toolchain.all_nvrtcs(), key=toolchain.nvrtc_version, default=None):
         least, *_, most = sorted(toolchain.architectures(newest))
-        cure = "pip install 'tvmfront[cuda12]'" if capability < least else "upgrade NVRTC"
+        cure = toolchain.INSTALL_NVRTC_12 if capability < least else "upgrade NVRTC"
         raise DeviceError(
             f"cannot compile for {target.arch}, which NVRTC {toolchain.nvrtc_version(newest)[0]} "
             f"does not know: it goes from sm_{least} to sm_{most}; {cure}"

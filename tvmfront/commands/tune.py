@@ -63,6 +63,6 @@ def _client(address: str) -> Any:
 
         return Client(address)
     except ImportError:
-        raise TuningError("--scheduler needs Dask; install tvmfront's dask extra") from None
+        raise TuningError("--scheduler needs Dask; pip install distributed") from None
     except (OSError, ValueError) as error:
         raise TuningError(f"cannot reach the Dask scheduler: {error}") from None

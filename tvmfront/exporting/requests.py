@@ -98,7 +98,7 @@ def _recipe_of(kernel: Kernel) -> Recipe:
     if recipe.signature.lives_in:
         raise BuildError(
             f"tv.jit made this {kernel.name} to overwrite an input; export one that was called "
-            "without out="
+            "without out= and without inplace=True"
         )
     return recipe
 

@@ -18,7 +18,7 @@ from ..base.errors import BuildError
 from ..base.target import Target
 from .tools import run_tool, write_files
 
-EXTRA = "pip install 'tvmfront[compiler]'"
+EXTRA = "pip install 'ziglang>=0.17,<0.18'"
 _FPUS = {"cortex-m4": "fpv4-sp-d16", "cortex-m7": "fpv5-sp-d16", "cortex-m33": "fpv5-sp-d16"}
 _DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64"}
 # The oldest that the wheels support.

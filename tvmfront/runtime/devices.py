@@ -7,6 +7,7 @@ import collections
 import contextlib
 import operator
 import os
+import shutil
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
@@ -219,11 +220,12 @@ def of_kind(kind: str) -> list[Device]:
     with _finding:
         if kind not in _found:
             try:
-                _found[kind] = _discover(kind)
+                found = _discover(kind)
             except DeviceError as error:
                 cure = f"; {HOW_TO_INSTALL[kind]}" if kind in HOW_TO_INSTALL else ""
                 cure = "" if "fork" in str(error) else cure
                 raise DeviceError(f"there is no {kind} device: {error}{cure}") from None
+            _found[kind] = _able_to_link(found)
         return _found[kind]
 
 
@@ -278,6 +280,20 @@ def _discover(kind: str) -> list[Device]:
             each.is_software = info["is_software"]
             each.target = Target.host() if kind == "cpu" else Target(**info["target"])
     return found
+
+
+def _able_to_link(found: list[Device]) -> list[Device]:
+    """On a CPU, PoCL runs `ld` for each kernel, and aborts the process if there is none."""
+    able = [x for x in found if not (x.is_software and "pocl" in x.target.features)]
+    if len(able) == len(found) or shutil.which("ld"):
+        return found
+    if not able:
+        raise DeviceError(
+            "PoCL needs the linker ld, which is not on the path; apt install binutils"
+        )
+    for index, each in enumerate(able):
+        each.index = index
+    return able
 
 
 @atexit.register

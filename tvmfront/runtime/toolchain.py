@@ -12,9 +12,10 @@ import shutil
 
 from ..system import library_file
 
+INSTALL_NVRTC_12 = "pip install nvidia-cuda-nvrtc-cu12"
 HOW_TO_INSTALL = {
-    "cuda": "there is neither NVRTC nor nvcc; pip install 'tvmfront[cuda]', or for a driver "
-    "older than 580, 'tvmfront[cuda12]'",
+    "cuda": "there is neither NVRTC nor nvcc; pip install 'nvidia-cuda-nvrtc>=13,<14', or for a "
+    f"driver older than 580, {INSTALL_NVRTC_12}",
     "vulkan": "there is no glslang; apt install glslang-tools",
 }
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..ast.control import Loop
 from ..ast.signature import Signature, checked_sizes
 from ..base.errors import CallError, TuningError, describe
 from ..reference.evaluate import bind
@@ -17,11 +18,13 @@ MOST_SAMPLES = 16
 
 
 def samples_of(signature: Signature, sizes: object, examples: Any) -> list[Sample]:
-    for procedure in filter(None, (op.procedure for op in signature.operations)):
-        raise TuningError(
-            f"the tuner cannot check the answers of the {procedure.noun} {procedure.name}; tune "
-            "the parts around it as programs of their own"
-        )
+    for op in signature.operations:
+        if own := op.procedure:
+            what = own.name if isinstance(own, Loop) else f"{own.noun} {own.name}"
+            raise TuningError(
+                f"the tuner cannot check the answers of the {what} (at {op.location}); tune the "
+                "parts around it as programs of their own"
+            )
     given = [sizes or {}] if isinstance(sizes, Mapping | None) else sizes
     if not (
         isinstance(given, list | tuple) and given and all(isinstance(x, Mapping) for x in given)

@@ -30,7 +30,7 @@ def from_onnx(
     and `sizes` are as for `tv.build`.
     """
     if importlib.util.find_spec("onnx") is None:
-        raise DefinitionError("tv.from_onnx needs the onnx package; install tvmfront's onnx extra")
+        raise DefinitionError("tv.from_onnx needs the onnx package; pip install onnx")
     from .model import Model
 
     return Model(model, {} if fixed is None else fixed, target, records, sizes)

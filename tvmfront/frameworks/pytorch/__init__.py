@@ -26,7 +26,7 @@ def torch_operator(name: str, function: Callable[..., Any], outputs: int = 1) ->
     if type(outputs) is not int or outputs < 1:
         raise DefinitionError(f"outputs must be a positive int, not {describe(outputs)}")
     if importlib.util.find_spec("torch") is None:
-        raise DefinitionError("tv.torch_operator needs PyTorch; install tvmfront's torch extra")
+        raise DefinitionError("tv.torch_operator needs PyTorch; pip install torch")
     from .custom import registered
 
     return registered(name, function, outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +18,12 @@ def torch_function(function: Callable[..., Any]) -> Any:
 
     Call its `apply` with tensors and numbers. `function` returns a tensor or a tuple of them.
     """
-    import torch
-
     if not callable(function):
         raise DefinitionError(f"torch_function takes a function, not {describe(function)}")
+    if importlib.util.find_spec("torch") is None:
+        raise DefinitionError("tv.torch_function needs PyTorch; pip install torch")
+    import torch
+
     kernel = jit(function, target=getattr(function, "_target", None))
     pullbacks: dict[tuple[int, tuple[bool, ...]], Any] = {}
 

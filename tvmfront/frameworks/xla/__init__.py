@@ -19,7 +19,7 @@ def jax_function(function: Callable[..., Any]) -> Callable[..., Any]:
             f"jax_function takes a kernel or a function, not {describe(function)}"
         )
     if importlib.util.find_spec("jax") is None:
-        raise DefinitionError("tv.jax_function needs JAX; install tvmfront's jax extra")
+        raise DefinitionError("tv.jax_function needs JAX; pip install jax")
     from .functions import wrapped
 
     return wrapped(function)
