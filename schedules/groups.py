@@ -7,6 +7,7 @@ from ..costs.model import Site, Sketch
 from ..scheduling.stage import Stage
 from .choices import Choices, Weighing
 from .contraction import schedule_contraction
+from .contraction_sizes import weight_bytes
 from .forms import contraction_in, epilogue_of
 from .graph import Graph, unpacks
 from .in_order import schedule_in_order
@@ -14,6 +15,7 @@ from .loops import schedule_plain, vectorize_in_chains, work_of
 from .reductions import runs_along_memory, schedule_reduction
 from .rows import row_group, schedule_rows
 from .stencils import is_local, stencil_group
+from .streamed_tiles import is_streamed
 from .tiles import (
     NO_TILES,
     kinds_of_tile,
@@ -23,7 +25,6 @@ from .tiles import (
     schedule_tiles,
 )
 from .unpacking import schedule_unpacking
-from .weights import is_streamed, weight_bytes
 
 # A group is compiled as one function, and a long one takes more than its share of time.
 _MOST_STAGES, _MOST_CONTRACTIONS = 24, 2

@@ -11,33 +11,46 @@ import math
 from ..base.target import Target
 from ..directives.loops import Loop
 from ..scheduling.schedule import Schedule
+from ..scheduling.stage import Stage
+from . import contraction_loops as loops
 from .choices import Choices
+from .contraction_loops import Job, Nest
+from .contraction_sizes import registers, weight_bytes
 from .forms import Contraction
 from .graph import count, count_at_most, item_bytes, varying
-from .packing import Tile
+from .packing import Tile, pack
 
 _STREAMED_BYTES, _STRIP_BYTES = 64 << 10, 1 << 20
 _SLICE_BYTES = 48 << 10
 _FEWEST_ROWS, _MOST_ROWS = 48, 64
 
 
-def weight_bytes(s: Schedule, form: Contraction) -> float:
-    """0 unless the operand along the columns is one constant, which can be packed."""
-    if len(form.packable) != 1 or len(form.right) != 1:
-        return 0
-    (read,) = form.packable
-    if not s.is_constant(read.tensor):
-        return 0
-    return count_at_most(form.summary, read.uses) * item_bytes(read.dtype)
-
-
 def is_streamed(s: Schedule, form: Contraction) -> bool:
     return _STREAMED_BYTES < weight_bytes(s, form) < math.inf
 
 
-def streamed_tile(
-    s: Schedule, form: Contraction, rows: int, columns: int, target: Target, choices: Choices
-) -> Tile:
+def schedule_streamed_tiles(job: Job) -> list[Stage]:
+    s, form = job.graph.schedule, job.form
+    tile = _streamed_tile(s, form, job.target, job.choices)
+    # Short rows of pixels share a slice of the weights with the rows below them.
+    line, lines = _shared_lines(form)
+    tasks = loops.make_tasks(job, tile, rows_outermost=True, line=line, lines=lines)
+    tiles = loops.make_tiles(job, tile, tasks)
+    slices, terms = _in_slices(form, tile)
+    through_weights = [tiles.across, *slices]
+    nest = Nest(None, [*through_weights, *tasks.lines, tiles.down], terms)
+    loops.accumulate_in_vectors(job, tile, tiles, nest)
+
+    (read,) = form.packable
+    words = loops.made_in_passing(job, read)
+    packed = words or form.copy(s, read, "global")
+    pack(packed, read, form, tile, False, job.target)
+    form.stage.prefetch(packed, through_weights[-1])
+    return [words] if words else []
+
+
+def _streamed_tile(s: Schedule, form: Contraction, target: Target, choices: Choices) -> Tile:
+    rows, columns = registers(s, form, target, choices)
     stage, summary = form.stage, form.summary
     item, terms = item_bytes(summary.dtypes[0]), count(summary, form.depths[-1:])
     depth = math.ceil(terms / math.ceil(terms * columns * item / _SLICE_BYTES))
@@ -56,7 +69,7 @@ def streamed_tile(
     return Tile(rows, columns, choices.size(stage, "depth", depth), block, strip * columns)
 
 
-def in_slices(form: Contraction, tile: Tile) -> tuple[list[Loop], list[Loop]]:
+def _in_slices(form: Contraction, tile: Tile) -> tuple[list[Loop], list[Loop]]:
     """The reduction's loops that pick a slice of the weights, and those that run through it."""
     *windows, k = form.depths
     if tile.depth < count(form.summary, [k]):
@@ -68,7 +81,7 @@ def in_slices(form: Contraction, tile: Tile) -> tuple[list[Loop], list[Loop]]:
     return form.depths[:first], form.depths[first:]
 
 
-def shared_lines(form: Contraction) -> tuple[Loop | None, int]:
+def _shared_lines(form: Contraction) -> tuple[Loop | None, int]:
     """If rows are few: another axis that the weights lack, and how much of it a task takes."""
     stage, summary = form.stage, form.summary
     others = (x for x in varying(summary, stage.axes) if x not in form.right[0].uses)
