@@ -11,7 +11,7 @@ import pytest
 from beside_numpy import assert_same, cases, in_numpy, interpreted
 
 import tvmfront as tv
-from tvmfront.ops import catalogue, complexes, masks
+from tvmfront.ops import catalogue, complexes, masked_functions
 from tvmfront.ops.ufuncs import for_ufunc
 
 PAGE = Path(__file__).parents[2] / "docs/numpy.md"
@@ -31,7 +31,7 @@ def table():
         rows.append(
             f"| {kind} | {spans({*names} & with_complex)} | {spans({*names} - with_complex)} |"
         )
-    of_selections = {*masks.FUNCTIONS, *masks.AS_THEY_ARE}
+    of_selections = {*masked_functions.FUNCTIONS, *masked_functions.AS_THEY_ARE}
     rows.append(f"| On [selections](#masks) | Every ufunc, and {spans(of_selections)} | |")
     return "\n".join(rows).replace("|  |", "| |") + "\n\n"
 
@@ -44,7 +44,11 @@ def test_every_name_is_numpys():
     names = {*catalogue.FUNCTIONS, *" ".join(catalogue.NEAREST).split()}
     assert all(callable(eval(f"np.{name}")) for name in names)
     assert catalogue.FUNCTIONS.keys().isdisjoint(" ".join(catalogue.NEAREST).split())
-    assert {*complexes.FUNCTIONS, *masks.FUNCTIONS, *masks.AS_THEY_ARE} <= names | PRODUCTS
+    assert {
+        *complexes.FUNCTIONS,
+        *masked_functions.FUNCTIONS,
+        *masked_functions.AS_THEY_ARE,
+    } <= names | PRODUCTS
 
 
 OF_ONE = """abs acos acosh asin asinh atan atanh ceil conj cos cosh exp expm1 floor imag isfinite

@@ -23,7 +23,7 @@ from . import (
     histograms,
     indexing,
     joining,
-    masks,
+    masked_functions,
     norms,
     numerics,
     patterns,
@@ -76,7 +76,7 @@ KINDS: dict[str, _Functions] = {
         "iscomplexobj": lambda x: asarray(x).dtype.kind == "c",
         "isrealobj": lambda x: asarray(x).dtype.kind != "c",
     },
-    "Elementwise": _of(masks, "where")
+    "Elementwise": _of(masked_functions, "where")
     | _of(numerics, "clip round fix sinc nan_to_num isposinf isneginf isclose")
     | _of(numerics, "select choose real imag angle iscomplex isreal")
     | {"around": numerics.round},
@@ -93,7 +93,9 @@ KINDS: dict[str, _Functions] = {
     | _of(numerics, "unravel_index ravel_multi_index"),
     "Writing": _of(updates, "copyto fill_diagonal")
     | _of(putting, "put putmask place put_along_axis"),
-    "[Selections](#masks)": _of(masks, "nonzero flatnonzero argwhere extract compress unique"),
+    "[Selections](#masks)": _of(
+        masked_functions, "nonzero flatnonzero argwhere extract compress unique"
+    ),
     "Reductions": _of(reductions, "sum prod max min any all argmax argmin")
     | _of(reductions, "cumsum cumprod cumulative_sum cumulative_prod")
     | _of(statistics, "count_nonzero ptp nansum nanprod nanmax nanmin nanargmax nanargmin")

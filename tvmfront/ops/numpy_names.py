@@ -20,6 +20,8 @@ from . import (
     complexes,
     elementwise,
     indexing,
+    masked_functions,
+    masked_items,
     masks,
     products,
     updates,
@@ -83,13 +85,13 @@ def install() -> None:
 
 def _getitem(x: Tensor, key: object) -> Any:
     given = key if isinstance(key, tuple) else (key,)
-    return masks.selected(x, given) if masks.has_a_mask(given) else indexing.getitem(x, key)
+    return masked_items.selected(x, given) if masks.has_a_mask(given) else indexing.getitem(x, key)
 
 
 def _setitem(x: Tensor, key: object, value: object) -> None:
     given = key if isinstance(key, tuple) else (key,)
     if masks.has_a_mask(given):
-        masks.assign(x, given, value)
+        masked_items.assign(x, given, value)
     else:
         updates.setitem(x, key, value)
 
@@ -131,7 +133,7 @@ def _operator(name: str, *operands: object, **options: object) -> Any:
     if name in ("matmul", "vecdot", "matvec", "vecmat"):
         return _applied(name, getattr(products, name), operands, options)
     if any(isinstance(x, masks.Masked) for x in operands):
-        return masks.elementwise(functools.partial(_operator, name), *operands)
+        return masked_functions.elementwise(functools.partial(_operator, name), *operands)
     if any(map(complexes.is_complex, operands)):
         if name not in complex_math.UFUNCS:
             raise refusal(name, "complex values", _OF_PARTS)
@@ -253,11 +255,11 @@ def _applied(
 ) -> Any:
     parts = args[0] if name in ("concatenate", "hstack") and type(args[0]) in (list, tuple) else ()
     if any(isinstance(x, masks.Masked) for x in (*args, *parts, *options.values())):
-        if name in masks.AS_THEY_ARE:
+        if name in masked_functions.AS_THEY_ARE:
             return function(*args, **options)
-        if name not in masks.FUNCTIONS:
+        if name not in masked_functions.FUNCTIONS:
             raise refusal(name, "what a mask selects", "np.where(mask, x, fill) in its place")
-        return masks.FUNCTIONS[name](
+        return masked_functions.FUNCTIONS[name](
             lambda *x, **y: _applied(name, function, x, y), *args, **options
         )
     if not any(map(complexes.is_complex, (*args, *options.values()))):
