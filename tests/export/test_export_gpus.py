@@ -156,6 +156,7 @@ def test_a_pack_of_ones_own_kernels_times_them_and_catches_a_wrong_answer(tmp_pa
 
     for arguments, message in [
         ([program, "--size", "Q=1"], "Q is not a size"),
+        ([program, "--sizes", "M=1,Q=1", "--sizes", "N=2"], "Q is not a size"),
         ([program, "--size", "M"], "NAME=VALUE"),
         ([program, "--size", "M=999999999999"], "limit of 1 GiB"),
         ([program, "--size", "N=0"], "cannot check pick on random inputs"),

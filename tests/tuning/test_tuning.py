@@ -166,10 +166,11 @@ def test_the_command(tmp_path, capsys):
     assert {x.knobs.get("width") for x in files.read(tmp_path / "model.jsonl")} == {None, 4, 8}
     for arguments, message in (
         (["add"], 'sizes={"N"'),
+        (["add", "--sizes", "N=1,=2"], "NAME=VALUE"),
         (["B"], "a pair"),
         (["C"], "does not define"),
     ):
-        assert main(["tune", f"{tmp_path}/model.py:{arguments[0]}"]) == 1
+        assert main(["tune", f"{tmp_path}/model.py:{arguments[0]}", *arguments[1:]]) == 1
         assert message in capsys.readouterr().err
 
 

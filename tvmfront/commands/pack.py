@@ -20,7 +20,7 @@ from ..ast.signature import Signature
 from ..ast.tensor import Tensor
 from ..ast.thread_code import ThreadKernel
 from ..base import dtypes
-from ..base.errors import BuildError, CallError, describe, listing
+from ..base.errors import BuildError, CallError, listing
 from ..base.files import write_file
 from ..base.target import Target
 from ..building.builder import build
@@ -30,6 +30,7 @@ from ..exporting.requests import requests
 from ..reference.evaluate import evaluate
 from ..reference.interpreter import Interpreter
 from ..runtime import metadata, toolchain
+from . import programs
 from .export import kernels_named
 
 _USUAL_TARGETS = {
@@ -55,11 +56,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="may be repeated (default: sm_75, sm_80, sm_90a, opencl-1.2 and vulkan-1.2)",
     )
     parser.add_argument(
-        "--size",
+        "--sizes",  # argparse also takes it as --size, its first name.
         action="append",
         default=[],
-        metavar="NAME=VALUE",
-        help=f"a size to check and time your kernels at (default: {_USUAL_SIZE})",
+        metavar="M=512,N=512",
+        help=f"to check and time your kernels at (default: {_USUAL_SIZE} each)",
     )
     parser.add_argument(
         "--lessons",
@@ -69,13 +70,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    chosen, sizes = _by_kind(options.target), dict(map(_size, options.size))
+    sizes = {name: n for text in options.sizes for name, n in programs.sizes_in(text).items()}
+    chosen = _by_kind(options.target)
     files = {"__main__.py": pathlib.Path(checker.__file__).read_bytes()}
     if options.program is not None:
         what = kernels_named(options.program)[1]
         cases = _stored_cases(what, sizes, files)
     elif sizes:
-        raise BuildError("--size is for your own kernels; the standard ones have theirs")
+        raise BuildError("--sizes is for your own kernels; the standard ones have theirs")
     else:
         what, cases = _standard_cases(gpu_suite.standard_kernels())
     contents = {kind: (machines, what, cases) for kind, machines in chosen.items()}
@@ -136,13 +138,6 @@ def _by_kind(names: Sequence[str] | None) -> dict[str, list[Target]]:
     return found
 
 
-def _size(text: str) -> tuple[str, int]:
-    name, _, value = text.rpartition("=")
-    if not name or not value.isascii() or not value.isdigit() or len(value) > 12:
-        raise BuildError(f"--size takes NAME=VALUE, such as N=1000, not {describe(text)}")
-    return name, int(value)
-
-
 def _standard_cases(suite: Mapping[str, gpu_suite.Standard]) -> tuple[Any, list[list[Any]]]:
     return {name: each.recipe(name) for name, each in suite.items()}, [
         [
@@ -170,7 +165,7 @@ def _stored_cases(what: Any, sizes: Mapping[str, int], files: dict[str, bytes]) 
         if total > _MOST_STORED_BYTES or any(x < 0 for shape, _ in shapes for x in shape):
             raise BuildError(
                 f"at those sizes, {name} has a negative dimension or passes the limit of 1 GiB for "
-                "its arrays; choose others with --size"
+                "its arrays; choose others with --sizes"
             )
         roles = ["input"] * len(signature.inputs) + ["output"] * len(signature.outputs)
         parameters = [{"role": x, "dtype": y} for x, y in zip(roles, types, strict=True)]

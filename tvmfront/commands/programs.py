@@ -6,6 +6,7 @@ import argparse
 import ast
 import inspect
 import os
+import re
 import runpy
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,19 @@ def _assignment(text: str) -> tuple[str, Any]:
         return name, ast.literal_eval(value)
     except (ValueError, SyntaxError):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}") from None
+
+
+def sizes_in(text: str) -> dict[str, int]:
+    """Those of one `--sizes`."""
+    found = {}
+    for item in text.split(","):
+        name, _, value = (part.strip() for part in item.rpartition("="))
+        if not name or not re.fullmatch(r"\d(_?\d){0,17}", value):
+            raise DefinitionError(
+                f"--sizes takes NAME=VALUE, such as N=1000 or M=8,N=512, not {describe(text)}"
+            )
+        found[name] = int(value)
+    return found
 
 
 def file_of(reference: str) -> str:

@@ -19,9 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parser,
         "(what, inputs) as tv.tune takes them, and optionally a dict of its other arguments",
     )
-    parser.add_argument(
-        "--sizes", type=_sizes, action="append", metavar="M=512,N=512", help="may be repeated"
-    )
+    parser.add_argument("--sizes", action="append", metavar="M=512,N=512", help="may be repeated")
     parser.add_argument("--target", help="cpu, the default; cuda, opencl or vulkan")
     parser.add_argument("--seconds", type=float, help="default: 30, unless --trials is given")
     parser.add_argument("--trials", type=int)
@@ -31,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    options.sizes = options.sizes and list(map(programs.sizes_in, options.sizes))
     name, value = programs.named(options.program, options.fix)
     parts = list(value) if isinstance(value, tuple | list) else []
     settings = dict(parts.pop()) if parts and isinstance(parts[-1], dict) else {}
@@ -47,14 +46,6 @@ def run(options: argparse.Namespace) -> int:
         result = tune(*parts, **settings | ({"executor": client} if client else {}))
     print(f"{result}\nThe records are in {settings['records']}")
     return _INTERRUPTED * result.interrupted
-
-
-def _sizes(text: str) -> dict[str, int]:
-    try:
-        pairs = (item.rpartition("=") for item in text.split(","))
-        return {name.strip(): int(size) for name, _, size in pairs}
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected NAME=INTEGER,..., not {text!r}") from None
 
 
 def _client(address: str) -> Any:
