@@ -9,14 +9,14 @@ import tvmfront as tv
 from tvmfront.base import trees
 
 
+def interpreting(self, recipe, place, account):
+    return tv.evaluate(recipe.signature.outputs, recipe.signature.inputs)
+
+
 def interpreted(function, *args, monkeypatch):
     """`tv.jit(function)(*args)`, with the reference interpreter in the place of a kernel."""
-
-    def kernel(self, recipe, place, account):
-        return tv.evaluate(recipe.signature.outputs, recipe.signature.inputs)
-
     with monkeypatch.context() as patch:
-        patch.setattr("tvmfront.jitting.jitted._Caller._kernel", kernel)
+        patch.setattr("tvmfront.jitting.jitted._Caller._kernel", interpreting)
         return tv.jit(function)(*args)
 
 

@@ -4,9 +4,11 @@ import collections
 import dataclasses
 import math
 import threading
+import types
 
 import numpy as np
 import pytest
+from beside_numpy import interpreting
 from support import run_python, whole_numbers
 
 import tvmfront as tv
@@ -50,6 +52,73 @@ def test_only_a_new_kind_of_call_is_traced():
         assert add.traces == traces
     with pytest.raises(tv.DefinitionError, match=r"shapes \(3, 4\) and \(2, 4\)"):
         add(ones(3, 4), ones(2, 4), 1.0)
+
+
+def divided_in_place(x):
+    y = x + 1
+    y /= len(x)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function, kernels",
+    [
+        (lambda x: x / len(x), 1),
+        (lambda x: (2 * len(x) - 1) * x.sum() / (len(x) + len([1, 2])), 1),
+        (divided_in_place, 1),
+        # Beside anything of Python's or NumPy's own, a length is Python's int.
+        (lambda x: x * (len(x) - 1).bit_length() + len("%d" % len(x)), 2),  # noqa: UP031
+        (lambda x: x * (np.arange(3) * len(x)).tolist()[2], 2),
+    ],
+)
+def test_len_beside_a_tensor_ties_nothing(function, kernels):
+    f = tv.jit(function)
+    for x in ones(4), ones(16):
+        np.testing.assert_allclose(f(x), function(x), 1e-6, strict=True)
+    assert len(f.kernels) == kernels
+
+
+TABLE = {n: 10.0 * n for n in range(-20, 40)}
+KEYS = [
+    lambda x, n: TABLE[x.shape[0] - 1],
+    lambda x, n: TABLE.get(-abs(n * 2), 0.5),
+    lambda x, n: TABLE[x[1:].shape[0]] + TABLE[x.size] + TABLE[np.maximum(n, 3)],
+    lambda x, n: (n + 1 in {3, 6}) + 2 * ((x.shape[0] // 2, "a") in {(2, "a")}),
+    lambda x, n: {n - 1: 1.0, 4: 2.0}[n - 1] + len({n + 1, 1 + n, x.shape[1]}),
+    lambda x, n: {True: 1.0, False: 2.0}[n > 2],
+    lambda x, n: collections.Counter([n % 2, 0, 1, 1])[1],
+]
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("has_source", [True, False])
+def test_arithmetic_on_sizes_is_a_key_by_its_value(key, has_source, monkeypatch):
+    if not has_source:
+        key = types.FunctionType(key.__code__.replace(co_filename="<stdin>"), globals())
+    monkeypatch.setattr("tvmfront.jitting.jitted._Caller._kernel", interpreting)
+    f = tv.jit(lambda x, n: x * key(x, n))
+    for x, n in (ones(4, 3), 2), (ones(7, 3), 2), (ones(4, 3), 5):
+        assert f(x, n)[0, 0] == key(x, n)
+
+
+def test_a_size_in_text_or_among_the_keys_of_a_result_is_its_value():
+    f = tv.jit(lambda x: {x.shape[0] - 1: x, f"of {x.shape[0]}": x})
+    assert [list(f(ones(n))) for n in (3, 4)] == [[2, "of 3"], [3, "of 4"]]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda k: TABLE[k[0]],
+        lambda k: TABLE.get(k.argmax(), 0.5),
+        lambda k: (k[0], 1) in {(1, 1)},
+        lambda k: len(set(k)),
+        lambda k: len({k.min(), k.max()}),
+    ],
+)
+def test_a_key_from_data_is_refused(function):
+    with pytest.raises(tv.DefinitionError, match="until the kernel runs"):
+        tv.jit(function)(np.int64([1, 1]))
 
 
 def test_looking_at_a_size_or_a_scalar_specialises():

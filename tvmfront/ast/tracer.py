@@ -39,7 +39,7 @@ class Tracer(Protocol):
         """An int, with a size in the place of each scalar that is not negative now."""
 
     def handle(self, value: T) -> T:
-        """What the function is given for `value`, so that a size or a scalar can be a key."""
+        """What the function is given for `value`, so that what a call knows can be a key."""
 
 
 active: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)

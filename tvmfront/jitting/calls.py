@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,11 @@ from ..ops.creating import asarray
 from ..ops.elementwise import as_tensor, at
 from . import attempts
 
-_HARMLESS = {abs, callable, divmod, enumerate, frozenset, getattr, hasattr, iter}
+_HARMLESS = {abs, callable, divmod, enumerate, getattr, hasattr, iter}
 _HARMLESS |= {pow, print, range, reversed, slice, sorted, sum, tuple, zip, issubclass}
 # These would see an expression where Python has a number.
-_NEED_VALUES = {isinstance, type, str, repr, format, hash, set}
+_NEED_VALUES = {isinstance, type, str, repr, format, hash}
+_KEYED = (Mapping, Set)
 _HARMLESS_MODULES = {"tvmfront", "numpy", "math", "cmath", "operator", "_operator", "itertools"}
 _READING_METHODS = {"get", "keys", "values", "items", "index", "count", "copy"}
 _IMMUTABLE = (tuple, str, int, float, complex, frozenset, np.generic, np.dtype, slice, range)
@@ -63,16 +64,28 @@ def _any_run_time(*values: object) -> bool:
     return any(map(is_run_time, parts))
 
 
-def as_python(value: Any) -> Any:
-    """For a use that would tell an expression from the Python number that it stands for."""
-    for leaf in trees.flatten(value)[0] if isinstance(value, Expr | tuple) else ():
-        if (
-            isinstance(leaf, Expr)
-            and leaf._weak
-            and (contains(leaf, Op.READ) or loop_variables([leaf]))
-        ):
-            leaf._not_a_number()
-    return value
+def as_python(value: Any, is_a_key: bool = False) -> Any:
+    """For a use that would tell an expression from the Python number that it stands for.
+
+    A key is compared by its value, so there the same goes for one of NumPy's numbers.
+    """
+    if isinstance(value, tuple):
+        items = [as_python(x, is_a_key) for x in value]
+        is_same = all(map(operator.is_, items, value))
+        return value if is_same else getattr(value, "_make", tuple)(items)
+    if is_a_key and isinstance(value, Tensor) and not value.ndim and tracer.active.get():
+        value._has_no_value()
+    if not isinstance(value, Expr) or not (value._weak or (is_a_key and not value._free)):
+        return value
+    if contains(node := as_expr(value), Op.READ) or loop_variables([node]):
+        node._not_a_number()
+    if (now := tracer.look(node)) is None:
+        return value
+    return now if node._weak else dtypes.to_numpy(node.dtype).type(now)
+
+
+def key_in(holder: object, key: Any) -> Any:
+    return as_python(key, isinstance(holder, _KEYED))
 
 
 def refuse_in_a_body(what: str) -> None:
@@ -81,6 +94,11 @@ def refuse_in_a_body(what: str) -> None:
 
 
 def fresh(container: Any) -> Any:
+    """For one that has just been made."""
+    if type(container) is dict:
+        container = {key_in(container, key): value for key, value in container.items()}
+    elif type(container) in (set, frozenset):
+        container = type(container)(key_in(container, key) for key in container)
     if (attempt := attempts.active.get()) and bodies.active.get():
         attempt.note_container(container)
     return container
@@ -108,7 +126,7 @@ class _Reader:
     def __getitem__(self, key: Any) -> Any:
         items = self._items
         if isinstance(items, dict):
-            return items[as_python(key)]
+            return items[key_in(items, key)]
         if not _any_run_time(key):
             return items[key]
         if isinstance(items, np.ndarray):
@@ -150,7 +168,7 @@ class _Target:
         holder = _held(self)
         if isinstance(holder, np.ndarray) and _any_run_time(key):
             raise writes.NeedsATensor(holder)
-        return changed(holder[as_python(key)])
+        return changed(holder[key_in(holder, key)])
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if isinstance(holder := _held(self), np.ndarray):
@@ -158,10 +176,10 @@ class _Target:
                 raise writes.NeedsATensor(holder)
         elif bodies.active.get() and _holds(holder, key, value):
             return
-        changed(holder)[as_python(key)] = value
+        changed(holder)[key_in(holder, key)] = value
 
     def __delitem__(self, key: Any) -> None:
-        del changed(_held(self))[as_python(key)]
+        del changed(_held(self))[key_in(_held(self), key)]
 
     def __getattribute__(self, name: str) -> Any:
         return changed(getattr(_held(self), name))
@@ -214,9 +232,13 @@ def of_a_library(function: Any) -> Callable[..., Any]:
     elif package == "builtins":
         if name not in _READING_METHODS:
             changed(owner)
-        if name in ("append", "extend", "insert") or not isinstance(owner, dict | str | set):
+        if name in ("append", "extend", "insert") or not isinstance(
+            owner, dict | str | set | frozenset
+        ):
             return function  # type: ignore[no-any-return]
-        return lambda *args, **options: function(*map(as_python, args[:1]), *args[1:], **options)
+        return lambda *args, **options: function(
+            *(key_in(owner, x) for x in args[:1]), *args[1:], **options
+        )
     if package == "math":
         return functools.partial(_of_math, function)
     is_a_record = isinstance(function, type) and issubclass(function, tuple | Exception)
@@ -414,4 +436,6 @@ _OWN: dict[Any, Callable[..., Any]] = {
     round: _round,
     list: _container(list),
     dict: _container(dict),
+    set: _container(set),
+    frozenset: _container(frozenset),
 }

@@ -15,20 +15,19 @@ from __future__ import annotations
 
 import ast
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from .converting_expressions import Expressions
 from .sources import Function
+from .syntax import FLOW, SCOPES, at, flow_call, is_named, own_nodes
 
-FLOW, SITES, JUMP, RESULT = "_tv_flow", "_tv_sites", "_tv_jump", "_tv_result"
+SITES, JUMP, RESULT = "_tv_sites", "_tv_jump", "_tv_result"
 CONTINUE, BREAK, RETURN = 1, 2, 3
-_SCOPES: Any = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _LOOPS = (ast.For, ast.While)
 _SEE_THEIR_FRAME = {"locals", "vars", "dir", "eval", "exec"}
-_LAZY = ("range", "len", "enumerate", "zip", "reversed", "product", "ndindex", "ndenumerate")
 _CALL_AT_ONCE = ("compute", "scan", "fori_loop", "while_loop", "cond")
-_GATHERING = ("sum", "any", "all", "min", "max", "mean", "array", "asarray", "stack")
 Block = list[ast.stmt]
 
 
@@ -55,24 +54,20 @@ def converted(node: Function, filename: str) -> tuple[Function, list[Site]] | No
         is_mangled = name.startswith("__") and not name.endswith("__")
         if is_mangled or (isinstance(each, ast.Name) and name in _SEE_THEIR_FRAME):
             return None
-    for each in _own_nodes(body):
+    for each in own_nodes(body):
         if isinstance(each, ast.Yield | ast.YieldFrom) or _jumps(getattr(each, "finalbody", [])):
             return None
-    expressions = _Expressions([x.arg for x in (*node.args.posonlyargs, *node.args.args)][:1])
+    expressions = Expressions([x.arg for x in (*node.args.posonlyargs, *node.args.args)][:1])
     if isinstance(node, ast.Lambda):
         node.body = expressions.visit(node.body)
         return node, []
-    body = _flagged(body if _always_jumps(body) else [*body, _at(body[-1], ast.Return(None))])
+    body = _flagged(body if _always_jumps(body) else [*body, at(body[-1], ast.Return(None))])
     body = [*_code(node, f"{JUMP} = 0"), *body, *_code(node, f"return {RESULT}")]
     blocks = _Blocks(body, filename, expressions)
     # A variable that only blocks set must still be the function's own.
     declared = _code(node, f"if 0: {' = '.join(sorted(blocks.own))} = 0")
     node.body = [*blocks.declarations(node), *declared, *blocks.block(body)]
     return node, blocks.sites
-
-
-def _at(model: ast.AST, node: Any) -> Any:
-    return ast.copy_location(node, model)
 
 
 def _code(model: Any, text: str) -> Block:
@@ -83,19 +78,10 @@ def _code(model: Any, text: str) -> Block:
     return block
 
 
-def _own_nodes(roots: Iterable[ast.AST], apart: tuple[type, ...] = ()) -> Iterator[ast.AST]:
-    """Without the insides of nested functions, or of the nodes of `apart`."""
-    pending = list(roots)
-    while pending:
-        yield (node := pending.pop())
-        if not isinstance(node, (*_SCOPES, *apart)):
-            pending += ast.iter_child_nodes(node)
-
-
 def _jumps(block: Sequence[ast.stmt]) -> set[type]:
     """The kinds of statement that may leave it early."""
-    found: set[type] = {type(x) for x in _own_nodes(block) if isinstance(x, ast.Return)}
-    for node in _own_nodes(block, _LOOPS):
+    found: set[type] = {type(x) for x in own_nodes(block) if isinstance(x, ast.Return)}
+    for node in own_nodes(block, _LOOPS):
         found |= _jumps(node.orelse) if isinstance(node, _LOOPS) else {type(node)}
     return found & {ast.Return, ast.Break, ast.Continue}
 
@@ -141,7 +127,7 @@ def _flagged_one(node: Any) -> Block:
     if isinstance(node, ast.Return):
         value = node.value or ast.Constant(None)
         result = ast.Assign([ast.Name(RESULT, ast.Store())], value)
-        return [_at(node, result), *_code(node, f"{JUMP} = {RETURN}")]
+        return [at(node, result), *_code(node, f"{JUMP} = {RETURN}")]
     if isinstance(node, ast.Break | ast.Continue):
         return _code(node, f"{JUMP} = {BREAK if isinstance(node, ast.Break) else CONTINUE}")
     if isinstance(node, ast.Assert) and __debug__:
@@ -149,7 +135,7 @@ def _flagged_one(node: Any) -> Block:
         found: Any = test
         found.test.operand, found.body[0].exc.args = node.test, [node.msg] if node.msg else []
         return [test]
-    if isinstance(node, _SCOPES):
+    if isinstance(node, SCOPES):
         return [node]
     jumps = _jumps(getattr(node, "body", []))
     for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
@@ -175,9 +161,9 @@ def _flagged_one(node: Any) -> Block:
 def _stored(roots: Iterable[ast.AST]) -> list[str]:
     """Each name as often as it is bound."""
     found = []
-    for node in _own_nodes(roots, _COMPREHENSIONS):
+    for node in own_nodes(roots, _COMPREHENSIONS):
         if isinstance(node, _COMPREHENSIONS):
-            found += [x.target.id for x in _own_nodes([node]) if isinstance(x, ast.NamedExpr)]
+            found += [x.target.id for x in own_nodes([node]) if isinstance(x, ast.NamedExpr)]
         elif isinstance(node, ast.Name):
             found += [] if isinstance(node.ctx, ast.Load) else [node.id]
         elif isinstance(node, ast.alias):
@@ -205,25 +191,21 @@ def _read(node: ast.AST) -> set[str]:
 
 def _read_by_closures(body: Block) -> set[str]:
     """A function that is kept may read them at any time."""
-    calls = (x for x in _own_nodes(body) if isinstance(x, ast.Call))
-    passed = {x for call in calls if _is_named(call, _CALL_AT_ONCE) for x in ast.walk(call)}
-    kept = (x for x in _own_nodes(body) if isinstance(x, _SCOPES) and x not in passed)
+    calls = (x for x in own_nodes(body) if isinstance(x, ast.Call))
+    passed = {x for call in calls if is_named(call, _CALL_AT_ONCE) for x in ast.walk(call)}
+    kept = (x for x in own_nodes(body) if isinstance(x, SCOPES) and x not in passed)
     return set[str]().union(*map(_read, kept))
-
-
-def _is_named(call: ast.Call, names: Sequence[str]) -> bool:
-    return getattr(call.func, "id", getattr(call.func, "attr", "")) in names
 
 
 class _Blocks:
     """Makes a function of each block of a loop or a branch."""
 
-    def __init__(self, body: Block, filename: str, expressions: _Expressions) -> None:
+    def __init__(self, body: Block, filename: str, expressions: Expressions) -> None:
         self.sites: list[Site] = []
         self._filename, self._expressions = filename, expressions
         self._outer = {
             name: "global" if isinstance(node, ast.Global) else "nonlocal"
-            for node in _own_nodes(body)
+            for node in own_nodes(body)
             if isinstance(node, ast.Global | ast.Nonlocal)
             for name in node.names
         }
@@ -266,13 +248,13 @@ class _Blocks:
             return _code(node, "pass")
         if isinstance(node, ast.AnnAssign):
             bare = node.value and ast.Assign([node.target], node.value)
-            return self._statement(_at(node, bare or ast.Pass()))
+            return self._statement(at(node, bare or ast.Pass()))
         if isinstance(node, ast.If):
             return self._call("if_", node, [visit(node.test)], [node.body, node.orelse])
         if isinstance(node, ast.While):
-            return self._call("while_", node, [], [[_at(node, ast.Return(node.test))], node.body])
+            return self._call("while_", node, [], [[at(node, ast.Return(node.test))], node.body])
         if isinstance(node, ast.For):
-            item = _at(node, ast.Assign([node.target], ast.Name("_tv_item", ast.Load())))
+            item = at(node, ast.Assign([node.target], ast.Name("_tv_item", ast.Load())))
             items = self._expressions.iterated(node.iter)
             return self._call("for_", node, [items], [[item, *node.body]], "_tv_item")
         before: Block = []
@@ -288,14 +270,14 @@ class _Blocks:
             )
         elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
             before = _code(node, f"{FLOW}.changed({node.target.id})")
-        if isinstance(node, _SCOPES):
+        if isinstance(node, SCOPES):
             return [*before, node]
         inner = {place: getattr(*place) for place in _blocks_of(node)}
         for place in inner:
             setattr(*place, [])
         visit(node)
         if isinstance(node, ast.Raise) and node.exc:
-            node.exc = _flow(node, "raised", node.exc)
+            node.exc = flow_call(node, "raised", node.exc)
         for place, block in inner.items():
             setattr(*place, self.block(block))
         return [*before, node]
@@ -305,7 +287,7 @@ class _Blocks:
     ) -> Block:
         inside = [statement for block in blocks for statement in block]
         stored = [name for name in _stored(inside) if name in self.own]
-        augmented = _stored(x.target for x in _own_nodes(inside) if isinstance(x, ast.AugAssign))
+        augmented = _stored(x.target for x in own_nodes(inside) if isinstance(x, ast.AugAssign))
         stops = vars(node).get("stops", False)
         site = Site(
             f"{self._filename}:{node.lineno}",
@@ -314,7 +296,7 @@ class _Blocks:
             frozenset(x for x in assigned if stored.count(x) == augmented.count(x)),
             getattr(getattr(node, "target", None), "id", "step"),
             stops,
-            any(map(_is_heavy, _own_nodes(inside))),
+            any(map(_is_heavy, own_nodes(inside))),
         )
         self.sites.append(site)
         number, result = len(self.sites) - 1, list[ast.stmt]()
@@ -333,150 +315,10 @@ class _Blocks:
 
 def _blocks_of(node: Any) -> list[tuple[Any, str]]:
     holders = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
-    names = () if isinstance(node, _SCOPES) else ("body", "orelse", "finalbody")
+    names = () if isinstance(node, SCOPES) else ("body", "orelse", "finalbody")
     return [(holder, name) for holder in holders for name in names if hasattr(holder, name)]
 
 
 def _is_heavy(node: ast.AST) -> bool:
     is_item = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Store)
     return is_item or isinstance(node, _LOOPS)
-
-
-def _flow(model: ast.AST, name: str, *args: ast.expr) -> Any:
-    function = ast.Attribute(ast.Name(FLOW, ast.Load()), name, ast.Load())
-    return _at(model, ast.Call(_at(model, function), list(args), []))
-
-
-def _function(body: ast.expr, *names: str) -> Any:
-    return _at(
-        body, ast.Lambda(ast.arguments([], [*map(ast.arg, names)], None, [], [], None, []), body)
-    )
-
-
-def _binds(*nodes: ast.AST) -> bool:
-    """Such an expression cannot move into a function."""
-    return any(isinstance(x, ast.NamedExpr) for x in _own_nodes(nodes))
-
-
-class _Expressions(ast.NodeTransformer):
-    """Nested functions are left alone, until they are called."""
-
-    def __init__(self, first_parameter: Sequence[str]) -> None:
-        self._self = list(first_parameter)
-
-    def iterated(self, node: ast.expr) -> Any:
-        """In the head of a loop, `range`, `len`, `zip` and the like look at no size."""
-        if isinstance(node, ast.BinOp) and not isinstance(node.left, ast.List):
-            node.left, node.right = self.iterated(node.left), self.iterated(node.right)
-        elif isinstance(node, ast.Call) and _is_named(node, _LAZY):
-            node.func, node.args = (
-                _flow(node, "lazily", self.visit(node.func)),
-                [*map(self.iterated, node.args)],
-            )
-            node.keywords = list(map(self.visit, node.keywords))
-        else:
-            return self.visit(node)
-        return node
-
-    def visit_Lambda(self, node: ast.Lambda) -> Any:
-        return node
-
-    def visit_MatchValue(self, node: ast.MatchValue) -> Any:
-        return node
-
-    def visit_Call(self, node: ast.Call) -> Any:
-        if getattr(node.func, "id", "") == "super" and not node.args:
-            node.args = [ast.Name(name, ast.Load()) for name in ("__class__", *self._self)]
-            return node
-        if gathered := self._gathered(node):
-            node.args, node.keywords = [gathered], list(map(self.visit, node.keywords))
-        else:
-            self.generic_visit(node)
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "item" and not node.args:
-            node.func = _flow(node, "item_of", node.func.value)
-        node.func = _flow(node, "callee", node.func)
-        return node
-
-    def _gathered(self, call: ast.Call) -> Any:
-        """The one argument of a call such as `sum(x)` or `np.array([... for i in ...])`."""
-        is_a_name = isinstance(getattr(call.func, "value", call.func), ast.Name)
-        is_plain = all(each.arg in ("dtype", "axis") for each in call.keywords)
-        if not (is_a_name and is_plain and _is_named(call, _GATHERING) and len(call.args) == 1):
-            return None
-        (given,) = call.args
-        if not isinstance(given, ast.ListComp | ast.GeneratorExp):
-            takes_items = getattr(call.func, "id", "") in ("sum", "any", "all")
-            is_one = takes_items and not isinstance(given, ast.Starred)
-            return is_one and _flow(call, "gathered", call.func, self.visit(given))
-        return self._comprehension(call, given)
-
-    def _comprehension(self, call: ast.Call, given: ast.ListComp | ast.GeneratorExp) -> Any:
-        (loop, *others) = given.generators
-        if others or loop.ifs or _binds(given):
-            return None
-        items, loop.iter = self.iterated(loop.iter), ast.Name("_tv_items", ast.Load())
-        has_rows = isinstance(given.elt, ast.ListComp) and _is_named(call, ("array", "asarray"))
-        row = has_rows and self._comprehension(call, given.elt)  # type: ignore[arg-type]
-        given.elt = ast.Constant(None) if row else given.elt
-        made = self.visit(given)
-        given.elt = row or given.elt
-        return _flow(call, "gathered", call.func, items, _function(made, "_tv_items"))
-
-    def visit_Subscript(self, node: ast.Subscript) -> Any:
-        self.generic_visit(node)
-        node.value = _flow(node, "read" if isinstance(node.ctx, ast.Load) else "target", node.value)
-        return node
-
-    def visit_Attribute(self, node: ast.Attribute) -> Any:
-        self.generic_visit(node)
-        if not isinstance(node.ctx, ast.Load):
-            node.value = _flow(node, "target", node.value)
-        return node
-
-    def visit_BoolOp(self, node: ast.BoolOp) -> Any:
-        if _binds(*node.values[1:]):
-            return self.generic_visit(node)
-        *earlier, result = map(self.visit, node.values)
-        name = "both" if isinstance(node.op, ast.And) else "either"
-        for value in reversed(earlier):
-            result = _flow(node, name, value, _function(result))
-        return result
-
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
-        self.generic_visit(node)
-        return _flow(node, "negated", node.operand) if isinstance(node.op, ast.Not) else node
-
-    def visit_IfExp(self, node: ast.IfExp) -> Any:
-        self.generic_visit(node)
-        if _binds(node.body, node.orelse):
-            return node
-        return _flow(node, "chosen", node.test, _function(node.body), _function(node.orelse))
-
-    def visit_Compare(self, node: ast.Compare) -> Any:
-        if len(node.ops) == 1 or _binds(node):
-            self.generic_visit(node)
-            if isinstance(node.ops[0], ast.In | ast.NotIn) and len(node.ops) == 1:
-                found = _flow(node, "is_in", node.left, node.comparators[0])
-                return found if isinstance(node.ops[0], ast.In) else _flow(node, "negated", found)
-            return node
-        left, right = (_at(node, ast.Name(x, ast.Load())) for x in ("_tv_left", "_tv_right"))
-        first = _at(node, ast.Compare(left, node.ops[:1], [right]))
-        rest = _at(node, ast.Compare(right, node.ops[1:], node.comparators[1:]))
-        both = self.visit(_at(node, ast.BoolOp(ast.And(), [first, rest])))
-        operands = [self.visit(node.left), self.visit(node.comparators[0])]
-        return _at(node, ast.Call(_function(both, left.id, right.id), operands, []))
-
-    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
-        node.value = _flow(node, "as_python", self.visit(node.value))
-        return node
-
-    def visit_List(self, node: Any) -> Any:
-        self.generic_visit(node)
-        is_made = isinstance(getattr(node, "ctx", ast.Load()), ast.Load)
-        return _flow(node, "fresh", node) if is_made else node
-
-    visit_Dict = visit_ListComp = visit_DictComp = visit_List
-
-    def visit_BinOp(self, node: ast.BinOp) -> Any:
-        is_list = isinstance(node.left, ast.List) or isinstance(node.right, ast.List)
-        return self.visit_List(node) if is_list else self.generic_visit(node)

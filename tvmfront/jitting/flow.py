@@ -23,6 +23,7 @@ from ..base.errors import DefinitionError
 from ..base.limits import MAX_SIZE
 from ..ops import bodies, branches, carrying, control, loops, masks, writes
 from ..ops.carrying import State
+from ..ops.compounds import Compound
 from . import attempts, calls, captures, converting, sources, spans
 from .attempts import Attempt
 from .calls import as_python as as_python
@@ -33,11 +34,12 @@ from .calls import item_of as item_of
 from .calls import read as read
 from .calls import refuse_in_a_body as refuse_in_a_body
 from .calls import target as target
-from .converting import FLOW, JUMP, RESULT, SITES, Site
+from .converting import JUMP, RESULT, SITES, Site
 from .gathering import gathered as gathered
 from .raising import Raised
 from .raising import raised as raised
 from .spans import MOST_UNROLLED
+from .syntax import FLOW
 
 _MOST_UNROLLED_IF_HEAVY, _MOST_COPIES = 4, 64
 _LONGEST_ROUND = 3
@@ -225,7 +227,13 @@ def is_in(value: Any, items: Any) -> Any:
     is_numbers = isinstance(items, tuple | list | set) and {*map(type, items)} <= {int, float, bool}
     if isinstance(value, Expr) and is_numbers and items and _attempt_for(value):
         return functools.reduce(functions.logical_or, (value == item for item in sorted(items)))
-    return as_python(value) in items
+    return calls.key_in(items, value) in items
+
+
+def length_beside(other: object, length: Any) -> Any:
+    """`len` in arithmetic stays a size if `other` is the kernel's too, as in `x / len(x)`."""
+    stays = is_run_time(other) or isinstance(other, Compound) or is_run_time(length)
+    return int(length) if isinstance(length, Expr) and not stays else length
 
 
 def cleared(jump: Any, flag: int) -> Any:

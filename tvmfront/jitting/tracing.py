@@ -33,34 +33,7 @@ from ..ops.elementwise import as_tensor, full
 from ..reference.interpreter import Interpreter
 from . import python_ints
 from .arguments import ArrayKind, Number, Static
-
-
-class _Handle(Variable):
-    """What the function holds for a size or a scalar. In a set or a dict it stands for its value.
-
-    A node must hash as itself, so no expression holds a handle: `as_expr` gives the variable.
-    """
-
-    __slots__ = ("_variable",)
-
-    def __init__(self, variable: Variable) -> None:
-        super().__init__(variable._op, variable.name, variable._dtype)
-        self._variable, self._weak = variable, variable._weak
-
-    def __hash__(self) -> int:
-        return hash(self._variable._number() if tracer.active.get() else self._variable)
-
-    def _as_expr(self) -> Expr:
-        return self._variable
-
-    def astype(self, dtype: object) -> Expr:
-        return tracer.handle(self._variable.astype(dtype))
-
-    def _unary(self, op: Op) -> Expr:
-        return self._variable._unary(op)
-
-    def __invert__(self) -> Expr:
-        return ~self._variable
+from .handles import DerivedHandle, VariableHandle
 
 
 class Trace:
@@ -90,7 +63,8 @@ class Trace:
         for n, (kind, name) in enumerate(zip(kinds, names, strict=True)):
             argument = kind.given() if isinstance(kind, Static) else self._input(n, kind, name)
             self.arguments.append(argument)
-        self._handles = {id(x): _Handle(x) for x in self._sources}
+        # By the id of the node, which its handle keeps alive.
+        self._handles: dict[int, Expr] = {id(x): VariableHandle(x) for x in self._sources}
         self.arguments = list(map(self.handle, self.arguments))
         self._now = self._interpreter(values)
         self._exact = {var: value.item() for var, value in self._now._variables.items()}
@@ -319,15 +293,26 @@ class Trace:
         return node in self._sources and self._sources[node][1] is None
 
     def handle(self, value: Any) -> Any:
+        if (
+            type(value) is Expr
+            and value._args
+            and not value._free
+            and id(value) not in self._handles
+        ):
+            if all(map(self._is_known, subexpressions([value]))):
+                self._handles[id(value)] = DerivedHandle(value)
         return self._handles.get(id(value), value)
+
+    def _is_known(self, node: Expr) -> bool:
+        """Whether this call gives it a value, if its operands have one."""
+        return node in self._sources if isinstance(node, Variable) else node._op is not Op.READ
 
     def peek(self, value: object) -> Any:
         expr = as_expr(value)
         if expr in self._sources:
             return self._exact[expr]
-        for node in subexpressions([expr]):
-            if node._op is Op.READ or (isinstance(node, Variable) and node not in self._sources):
-                return None
+        if not all(map(self._is_known, subexpressions([expr]))):
+            return None
         return _value(self._now, expr).item()
 
     def look(self, value: object) -> Any:
