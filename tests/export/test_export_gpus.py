@@ -176,11 +176,15 @@ def test_pytorch_does_what_numpy_does_for_each_standard_kernel():
         shapes = [[n if type(n) is int else 20 for n in getattr(x, "shape", ())] for x in inputs]
         arrays, peer = checker.random_inputs(parameters, shapes), checker.PEERS[name][1]
         if peer is not None:
+            if peer not in checker.WITHOUT_TRITON:  # Triton must get it as one graph.
+                torch.compiler.reset()
+                peer = torch.compile(peer, backend="eager", fullgraph=True)
             result = peer(*checker.as_tensors(torch, parameters, arrays, "cpu"))
             expected = checker.expected_of(name, parameters, arrays)
             dtype = str(result.dtype).removeprefix("torch.")
             assert checker.mismatch(result.double().numpy(), expected, dtype) is None, name
-    assert checker.time_peers(torch, peer, parameters, arrays).startswith("PyTorch on ")
+    assert checker.time_peers(torch, peer, parameters, arrays).endswith(" ms")
+    assert "not run (IndexError: " in checker.time_peers(torch, lambda *x: x[9], parameters, arrays)
 
 
 def test_a_thread_kernel_packs_though_no_cpu_can_run_it(tmp_path):

@@ -34,12 +34,19 @@ def _softmax(x: Any) -> Any:
 
 def _fused_attention(*operands: Any) -> Any:
     """PyTorch's fused kernels need a dimension for the heads."""
-    functional = importlib.import_module("torch.nn.functional")
+    from torch.nn import functional
+
     return functional.scaled_dot_product_attention(*(x[None] for x in operands))[0]
 
 
 def _layer_norm(x: Any) -> Any:
-    return importlib.import_module("torch.nn.functional").layer_norm(x, x.shape[-1:])
+    from torch.nn import functional
+
+    return functional.layer_norm(x, x.shape[-1:])
+
+
+def _histogram(labels: Any) -> Any:
+    return labels.bincount(minlength=16)
 
 
 def _blur(image: Any) -> Any:
@@ -79,10 +86,12 @@ PEERS: dict[str, tuple[Callable[..., Any], Callable[..., Any] | None]] = {
     "attention": _ATTENTION,
     "attention_float16": _ATTENTION,
     "blur": (_blur, None),
-    "histogram": (lambda x: np.bincount(x, minlength=16), lambda x: x.bincount(minlength=16)),
+    "histogram": (lambda x: np.bincount(x, minlength=16), _histogram),
     "gather": (lambda table, rows: table[rows], lambda table, rows: table.index_select(0, rows)),
 }
-# With these, every kernel that `torch.compile` makes for a GPU is Triton's, products too.
+# `torch.compile` would only call PyTorch's own kernels for these.
+WITHOUT_TRITON = _fused_attention, _histogram
+# With these, every other kernel that it makes for a GPU is Triton's, products too.
 _ONLY_TRITON = {"max_autotune_gemm": True, "max_autotune_gemm_backends": "TRITON"}
 
 
@@ -203,22 +212,31 @@ def as_tensors(torch: Any, parameters: Sequence[Any], inputs: Sequence[Any], pla
     return [tensor(x, each["dtype"]) if x.ndim else x.item() for x, each in pairs]
 
 
+def by_triton(torch: Any, peer: Callable[..., Any]) -> Any:
+    """As one graph, or else part of the time would be PyTorch's."""
+    torch.compiler.reset()
+    return torch.compile(peer, dynamic=False, fullgraph=True, options=_ONLY_TRITON)
+
+
 def time_peers(
     torch: Any, peer: Callable[..., Any], parameters: Sequence[Any], inputs: Sequence[Any]
 ) -> str:
-    """Triton's kernels are those that `torch.compile` writes. Attention stays PyTorch's own."""
-    place = "cuda" if torch.cuda.is_available() else "cpu"
-    tensors = as_tensors(torch, parameters, inputs, place)
-    wait = torch.cuda.synchronize if place == "cuda" else lambda: None
-    found = f"PyTorch on {place}: {seconds_each(lambda: peer(*tensors), wait) * 1e3:.3f} ms"
-    if place == "cpu" or peer is _fused_attention:
-        return found
-    try:
-        torch.compiler.reset()
-        compiled = torch.compile(peer, dynamic=False, options=_ONLY_TRITON)
-        return f"{found}  Triton: {seconds_each(lambda: compiled(*tensors), wait) * 1e3:.3f} ms"
-    except Exception as error:  # It may lack Triton, or a C compiler for Triton's launcher.
-        return f"{found}  Triton: not run ({type(error).__name__})"
+    on_gpu = torch.cuda.is_available()
+
+    def timed(label: str, compiled: bool) -> str:
+        try:
+            function = by_triton(torch, peer) if compiled else peer
+            tensors = as_tensors(torch, parameters, inputs, "cuda" if on_gpu else "cpu")
+            wait = torch.cuda.synchronize if on_gpu else lambda: None
+            return f"{label}: {seconds_each(lambda: function(*tensors), wait) * 1e3:.3f} ms"
+        except Exception as error:  # It may lack code for this GPU, Triton, or a C compiler.
+            reason = str(error).strip().partition("\n")[0][:80]
+            return f"{label}: not run ({type(error).__name__}: {reason})"
+
+    if not on_gpu:
+        return timed("PyTorch on cpu", False)
+    eager = timed(f"PyTorch on cuda:{torch.cuda.current_device()}", False)
+    return eager if peer in WITHOUT_TRITON else f"{eager}  {timed('Triton', True)}"
 
 
 def run_case(
@@ -299,11 +317,14 @@ def run_kernels(
     return verdicts
 
 
-def optional_torch() -> Any:
+def optional_torch(device: int) -> Any:
     try:
-        return importlib.import_module("torch")
+        torch = importlib.import_module("torch")
     except (ImportError, OSError):
         return None
+    if 0 < device < torch.cuda.device_count():
+        torch.cuda.set_device(device)
+    return torch
 
 
 def main(path: str) -> int:
@@ -314,7 +335,7 @@ def main(path: str) -> int:
     parser.add_argument("--device", type=int, default=0, help="its number (default: 0)")
     parser.add_argument("--quick", action="store_true", help="each kernel's first case alone")
     options = parser.parse_args()
-    torch, verdicts = None if options.quick else optional_torch(), []
+    torch, verdicts = None if options.quick else optional_torch(options.device), []
     for kind, facts in manifest["libraries"].items():
         if options.only not in (None, kind):
             continue
