@@ -139,6 +139,8 @@ def test_a_call_runs_on_the_device_of_its_arrays(array, flipped):
 def test_a_view_stays_in_order_with_its_library(array, flipped):
     cuda, theirs = tv.device("cuda"), array([[0], [0]])
     view, ours = cuda.from_dlpack(theirs), flipped(cuda.array(np.float32([[1], [2]])))
+    flipped(cuda.array(np.float32([[3], [5]])), out=view)
+    assert gpu(0).read(theirs) == [[10], [6]]
     flipped(ours, out=view)
     ours.copy_from([[9], [9]])
     cuda.event().wait()

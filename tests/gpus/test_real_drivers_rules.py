@@ -84,9 +84,9 @@ def test_another_compiler_does_not_get_the_cached_kernel(monkeypatch):
 
 
 def test_a_copy_from_cuda_to_ordinary_memory_has_finished_when_it_returns():
-    result = np.zeros(2, "f")
-    device_named("cuda").array(np.float32([1, 2])).copy_to(result)
-    assert result.tolist() == [1, 2]
+    result, step = np.zeros(2, "f"), plus_one(gpu := device_named("cuda"))
+    step(step(gpu.array(np.float32([1, 2])))).copy_to(result)
+    assert result.tolist() == [3, 4]
 
 
 @pytest.fixture(scope="module")
