@@ -247,7 +247,8 @@ static tvf_problem encode(void *q, map *kept, const tvf_tensor_map *wanted) {
         shape[dim] = (uint64_t)wanted->shape[dim], box[dim] = (uint32_t)wanted->box[dim];
         strides[dim] = stride *= shape[dim];
     }
-    if (wanted->rank > 1 && strides[0] % 16)
+    /* A vector too, since a store writes all of the 16 bytes that its end lies in. */
+    if (strides[0] % 16)
         return tvf_describe_problem("TMA takes arrays whose rows are a multiple of 16 bytes, and "
                                     "one has rows of %" PRIu64 " elements, or %" PRIu64 " bytes",
                                     shape[0], strides[0]);

@@ -38,6 +38,8 @@ def test_machine_code_has_the_instructions_and_keeps_them_asynchronous(number):
     code = machine_code.of(source, SM_90A)
     assert "HGMMA.64x128x16.F32" in code.listing and code.counts()["TMA"]
     assert ("USETMAXREG" in code.listing) == (number == 4)
+    # With fewer to start from, the consumers' claims could never be met.
+    assert number != 4 or "Used 168 registers" in machine_code.report_on(source, SM_90A)
     assert not code.counts()["spills"] and not machine_code.warnings_about(source, SM_90A)
 
 
@@ -112,6 +114,12 @@ def test_tiles_may_hang_over_any_edge(hopper):
             moved[1, 1, hopper](bad, out, 0, 0)
 
 
+def test_a_vector_that_a_store_would_overrun_is_refused(hopper):
+    x = np.ones(1001, "f")
+    with pytest.raises(tv.DeviceError, match="multiple of 16 bytes, .* 1001 elements"):
+        tv.build(*lesson(1), hopper)(2.0, x, x)
+
+
 @pytest.mark.parametrize(
     "number, line, fault",
     [
@@ -124,7 +132,7 @@ def test_tiles_may_hang_over_any_edge(hopper):
         (2, "threads.wgmma_commit()", "a thread ends before its wgmma"),
         (2, "threads.wgmma_wait()", "a thread ends before its wgmma"),
         (3, "threads.barrier()", "a tile is (written|used) while"),
-        (4, "empty[stage].wait(phase=step // STAGES - 1)", "a tile is used|too many threads"),
+        (4, "empty[stage].wait(phase=step // STAGES - 1)", "a tile is used|too many|no thread"),
         (4, "threads.release_registers(40)", "threads would wait for ever"),
     ],
 )
@@ -134,14 +142,44 @@ def test_the_driver_fails_a_lesson_that_lacks_a_step(hopper, tmp_path, number, l
     text = LESSONS[number - 1].read_text()
     assert text.count(line) == 1
     (tmp_path / "broken.py").write_text(text.replace(line, "" if line[0] == " " else "pass"))
+    found = fault_of(lambda: runpy.run_path(str(tmp_path / "broken.py"), run_name="__main__"))
+    assert re.match(fault, found), found
+
+
+def fault_of(launch):
     take_fault = fake_cuda.driver().take_fault
     take_fault.restype = ctypes.c_char_p
     try:
         with pytest.raises(tv.DeviceError, match="719"):
-            runpy.run_path(str(tmp_path / "broken.py"), run_name="__main__")
+            launch()
     finally:
         found = take_fault().decode()
-    assert re.match(fault, found), found
+    return found
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(fake_cuda.HAS_REAL_GPU, reason="a real one might do anything")
+def test_the_driver_wants_a_wait_between_phases_and_between_changes_of_registers(hopper):
+    @threads.kernel
+    def twice(out, skipped):
+        met = threads.mbarrier(arrivals=128)
+        threads.release_registers(64)
+        if skipped != 1:
+            threads.barrier()
+        threads.release_registers(32)
+        met.arrive()
+        threads.barrier()
+        if skipped != 2:
+            met.wait(0)
+        threads.barrier()
+        met.arrive()
+        out[threads.thread_idx.x] = 1
+
+    launch, out = twice[1, 128, hopper], np.zeros(128, "f")
+    launch(out, 0)
+    assert out.all()
+    assert fault_of(lambda: launch(out, 1)) == "setmaxnreg lacks its barrier"
+    assert fault_of(lambda: launch(out, 2)) == "no thread waited for a phase"
 
 
 def staged(body, block=128, target=None):

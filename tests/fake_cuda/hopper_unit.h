@@ -19,7 +19,7 @@ class Hopper : public tvf_hopper_unit {
         int loads, readers, unfenced;
     };
     struct MBarrier {
-        int arrivals, missing, bytes, phase;
+        int arrivals, missing, bytes, phase, phases_seen;
     };
     struct Transfer {
         TensorMap map;
@@ -46,7 +46,7 @@ class Hopper : public tvf_hopper_unit {
         std::map<float *, Totals> totals;
         int store_batches, product_batches, registers;
         std::function<bool()> can_go_on;
-        bool is_ready = true;
+        bool is_ready = true, has_just_set_registers = false;
     };
     static constexpr int POLLING = 1 << 30;
 
@@ -149,11 +149,17 @@ class Hopper : public tvf_hopper_unit {
         mbarriers[mbarrier] = {arrivals, arrivals};
     }
 
-    void arrive(const void *mbarrier, int expected) override { count(mbarrier, 1, expected); }
+    void arrive(const void *mbarrier, int expected) override {
+        if (auto found = mbarriers.find(mbarrier); found != mbarriers.end())
+            need(found->second.phases_seen == found->second.phase, "no thread waited for a phase");
+        count(mbarrier, 1, expected);
+    }
 
     void wait(const void *mbarrier, unsigned parity) override {
-        if (need(mbarriers.count(mbarrier) && parity < 2, "a wait is malformed"))
-            pause_until([&state = mbarriers[mbarrier], parity] { return state.phase % 2 != parity; });
+        if (!need(mbarriers.count(mbarrier) && parity < 2, "a wait is malformed")) return;
+        MBarrier &state = mbarriers[mbarrier];
+        pause_until([&state, parity] { return state.phase % 2 != parity; });
+        state.phases_seen = state.phase, own().has_just_set_registers = false;
     }
 
     void tma(const void *tile, long long map, const void *mbarrier, int rank,
@@ -164,6 +170,10 @@ class Hopper : public tvf_hopper_unit {
         need(copy.tile % std::max(128u, 8 * copy.map.span) == 0, "TMA's tile is not aligned");
         need(corner[0] * copy.map.item % 16 == 0, "TMA's corner is not aligned");
         need(mbarrier || *std::min_element(corner, corner + rank) >= 0, "TMA stores before 0");
+        // A real store writes whole pieces of 16 bytes, even where a row ends within one.
+        need(mbarrier || copy.map.shape[0] * copy.map.item % 16 == 0 ||
+                 corner[0] + copy.map.box[0] <= copy.map.shape[0],
+             "TMA stores past the end of a row");
         if (mbarrier) check(piece(address_of(mbarrier)), false, true);
         if (failure) return;
         each_element(copy, [&](unsigned address, char *element) {
@@ -256,6 +266,7 @@ class Hopper : public tvf_hopper_unit {
 
     void set_registers(int count, bool grows) override {
         int more = count - own().registers;
+        need(!std::exchange(own().has_just_set_registers, true), "setmaxnreg lacks its barrier");
         if (!need(grows ? more >= 0 : more <= 0, "setmaxnreg goes the wrong way")) return;
         while (more > spare_registers) pause_until([=] { return more <= spare_registers; });
         spare_registers -= more, own().registers = count;
@@ -270,6 +281,7 @@ class Hopper : public tvf_hopper_unit {
         for (unsigned n = 0; n < threads.size(); n++) {
             int place = fibers[n].waiting_at;
             if (place == POLLING && !threads[n].is_ready) threads[n].is_ready = threads[n].can_go_on();
+            if (place > 0 && place != POLLING) threads[n].has_just_set_registers = false;
             if (place < 0 && n % 32 == 0) release_if_together(n, n + 32);
             if (place > 0 && place != POLLING && n == 0) release_if_together(0, threads.size());
         }

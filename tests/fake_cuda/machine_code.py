@@ -44,11 +44,16 @@ def of(source, target):
         )
 
 
-def warnings_about(source, target):
-    """Such as that it had to make each wgmma wait for the one before."""
+def report_on(source, target):
+    """What the assembler prints."""
     with tempfile.NamedTemporaryFile(suffix=".ptx") as file:
         file.write(cuda.images(source, target)[1].rstrip(b"\0"))
         file.flush()
         command = [cuda_headers().parent / "bin" / "ptxas", f"-arch={target.arch}", "-v", file.name]
         done = subprocess.run([*command, "-o", os.devnull], check=True, capture_output=True)
-    return re.findall(r"\(C\d+\).*", done.stderr.decode())
+    return done.stderr.decode()
+
+
+def warnings_about(source, target):
+    """Such as that it had to make each wgmma wait for the one before."""
+    return re.findall(r"\(C\d+\).*", report_on(source, target))

@@ -36,6 +36,7 @@ def saxpy(a, x, y, out):
         threads.tma_wait()
 
 
+# TMA moves 16 bytes at a time, so N must be a multiple of 4.
 N = tv.size("N")
 inputs = [tv.scalar("a"), tv.placeholder((N,), name="x"), tv.placeholder((N,), name="y")]
 result = saxpy[(N + TILE - 1) // TILE, TILE](*inputs, threads.output((N,)))
