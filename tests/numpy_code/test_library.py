@@ -33,6 +33,9 @@ ARRAYS = {
     "t": 0.25,
 }
 CASES = cases("""
+np.average(m, (1, 0), abs(m.T)); np.delete(v, []); np.delete(v, [0, k]); np.percentile(v, range(9))
+a[1, ..., None, [True, False] * 3 + [True]]; np.isin(n, u); np.isin(u, n)
+np.isin(u.astype("int64") + 2**62, u.astype("uint64") + 2**62 + 3); np.dot(v[v == v[0]], v[:1])
 np.zeros_like(a, shape=(2, k)); np.empty_like(n).shape; np.full_like(n, t); np.full_like(m, v)
 np.linspace(t, 2, 7); np.linspace(t, 2, k, False, True); np.linspace(v, m, 4, axis=-1)
 np.linspace(w[0], 1, 1); np.linspace(t, 1, 0); np.linspace(-k, 9, 5, dtype=int)
@@ -261,6 +264,22 @@ def test_results_are_copies_or_views_as_in_numpy(monkeypatch):
         ("np.quantile(v, 2)", "from 0 to 1"),
         ("tv.top_k(v, 8)", "cannot take 8"),
         ("np.repeat(v, -1)", "must be from 0"),
+        ("v[np.array([True, False])]", "a mask must match"),
+        ("a[..., None, [True] * 6]", "a mask must match"),
+        ("m.copy().__setitem__((0, [True] * 6), 1)", "a mask must match"),
+        ("np.full_like(u, 300)", "300 does not fit"),
+        ("np.full_like(u, -k)", "-3 does not fit"),
+        ("np.insert(u, 1, 300)", "300 does not fit"),
+        ("np.putmask(u.copy(), u > 1, 300)", "300 does not fit"),
+        ("np.max(u, initial=-1)", "-1 does not fit"),
+        ("np.average(m, 0, m[:1])", "weights of the array's shape"),
+        ("np.histogram(m, weights=m.T)", "in the same shape"),
+        ("np.histogram(m, range=(1,))", "is a pair"),
+        ("np.searchsorted(v, 1, sorter=u[:2])", "a position for each"),
+        ("np.put_along_axis(m.copy(), u[:6], 1, 1)", "as many dimensions"),
+        ("np.linspace(t, 1, -k)", "cannot be negative"),
+        ("np.ix_(n, u)", "vectors of integers"),
+        ("np.choose(u, [])", "at least one"),
     ],
 )
 def test_refusals(case, message):
@@ -273,6 +292,7 @@ def test_refusals(case, message):
     "case, message",
     [
         ("np.histogram(gaps)", "ranges that are reversed or not finite in histogram must be 0"),
+        ("np.dot(w[w > 0], w[:1])", "too many or too few"),
         ("np.digitize(w, v)", "edges out of order"),
         ("np.bincount(u, minlength=2)", "out of bounds"),
         ("np.nanargmax(gaps, 1)", r"slices of only NaN .*: it is 1.*<string>:1\)"),

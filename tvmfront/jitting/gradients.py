@@ -176,8 +176,7 @@ def _one_number(result: object) -> Tensor:
 
 def _cotangent(given: object, output: Tensor) -> Tensor:
     tensor = as_tensor(given)
-    dims = map(shapes.unified, tensor.shape, output.shape)
-    if tensor.ndim != output.ndim or any(dim is None for dim in dims):
+    if not shapes.are_same(tensor.shape, output.shape):
         raise DefinitionError(
             f"a cotangent and its result have shapes {shapes.texts([tensor.shape, output.shape])}"
         )

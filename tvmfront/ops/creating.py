@@ -18,13 +18,13 @@ from . import elementwise, shapes
 from .arranging import broadcast_to, moveaxis, reshape
 from .complexes import as_complex, is_complex
 from .compounds import Compound
-from .elementwise import apply, as_tensor, astype, at, copy, is_whole, made, view
+from .elementwise import apply, as_tensor, astype, at, copy, fitted, is_whole, made, view
 from .writes import viewing
 
 
 def full(shape: object, fill_value: Any, dtype: object = None) -> Any:
     if not is_whole(fill_value):
-        return elementwise.full(shape, fill_value, dtype)
+        return elementwise.full(shape, fitted(fill_value, dtype), dtype)
     return copy(broadcast_to(asarray(fill_value, dtype), shape))
 
 
@@ -89,7 +89,8 @@ def linspace(
     ends = [as_tensor(x) if is_whole(x) else as_expr(x) for x in (start, stop)]
     samples = [at(x, [0] * x.ndim) if isinstance(x, Tensor) else x for x in ends]
     wide = common_type([*samples, as_expr(1.0)])
-    count = shapes.dimension(num, "the number of samples")
+    if shapes.turns_out((count := shapes.dimension(num, "the number of samples")) < 0):
+        raise DefinitionError("the number of samples cannot be negative")
     first, last = (astype(x, wide) for x in ends)
     gaps = count - 1 if endpoint else count
     position = arange(count)[(slice(None), *[None] * max(first.ndim, last.ndim))]
@@ -165,8 +166,8 @@ def meshgrid(*vectors: Any, sparse: bool = False, indexing: str = "xy") -> tuple
 
 
 def ix_(*vectors: Any) -> tuple[Tensor, ...]:
-    if any(as_tensor(x).dtype == "bool" for x in vectors):
-        raise DefinitionError("np.ix_ on tensors takes integers, not masks")
+    if any(x.dtype == "bool" or x.ndim != 1 for x in map(as_tensor, vectors)):
+        raise DefinitionError("np.ix_ on tensors takes vectors of integers, not masks or matrices")
     return meshgrid(*vectors, sparse=True, indexing="ij")
 
 

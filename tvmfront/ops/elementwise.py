@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..ast.compute import computed, indices
-from ..ast.expr import Expr, as_expr, as_index, settled
+from ..ast.expr import Expr, as_expr, as_index, convert, settled
 from ..ast.functions import where
 from ..ast.table import Op
 from ..ast.tensor import Pullback, Tensor, checked_shape, constant
@@ -149,6 +149,16 @@ def lifted(function: Callable[..., Expr]) -> Callable[..., Any]:
 def astype(x: object, dtype: object) -> Tensor:
     result: Tensor = apply(lambda value: value.astype(dtype), [as_tensor(x)], "astype")
     return result
+
+
+def fitted(value: Any, dtype: object) -> Any:
+    """For what is to become a `dtype`. As in NumPy, a Python int must fit and does not wrap."""
+    is_an_int = type(value) is int or (
+        isinstance(value, Expr) and value._weak and value.dtype == "int64"
+    )
+    if not is_an_int or dtype is None or not dtypes.is_integer(name := dtypes.parse(dtype)):
+        return value
+    return convert(as_expr(value), name)
 
 
 def stop_gradient(x: object) -> Tensor:

@@ -56,6 +56,8 @@ def histogram_bin_edges(x: object, bins: Any = 10, range: Any = None, where: Any
         return checked(edges, (edges[1:] < edges[:-1]).sum(), "edges that fall", "histogram")
     if shapes.turns_out((count := shapes.dimension(bins, "the number of bins")) < 1):
         raise DefinitionError(f"the number of bins must be positive, not {count}")
+    if range is not None and len(range) != 2:
+        raise DefinitionError(f"a histogram's range is a pair, not {describe(range)}")
     dtype = np.result_type(values, *(() if range is None else range), 1.0)
     if range is None:
         low, high = values.min(where=where), values.max(where=where)
@@ -135,6 +137,8 @@ def histogram(
     weights: Any = None,
     where: Any = None,
 ) -> tuple[Any, Any]:
+    if weights is not None and not shapes.are_same(as_tensor(weights).shape, as_tensor(x).shape):
+        raise DefinitionError("histogram needs a weight for each value, in the same shape")
     counts, (edges,) = _histogram([x], [bins], [range], density, weights, where)
     return counts, edges
 

@@ -90,10 +90,15 @@ def around_mask(x: Tensor, given: Sequence[Any]) -> tuple[Tensor, Tensor, int]:
     kept = [[y for y in side if isinstance(y, slice | None)] for side in (given[:at_mask], after)]
     from_the_end = any(item is Ellipsis for item in given[:at_mask])
     axis = whole.ndim - len(kept[1]) - mask.ndim if from_the_end else len(kept[0])
-    if any(dim is None for dim in map(shapes.unified, mask.shape, whole.shape[axis:])):
-        given_shapes = shapes.texts([mask.shape, x.shape])
-        raise DefinitionError(f"a mask must match what it indexes, not shapes {given_shapes}")
+    require_match(mask.shape, whole.shape[axis:], x)
     return whole, mask, axis
+
+
+def require_match(mask_shape: Sequence[Dim], dims: Sequence[Dim], x: Tensor) -> None:
+    """`dims` are those of `x` from the mask's first on."""
+    if any(dim is None for dim in map(shapes.unified, mask_shape, dims)):
+        given = shapes.texts([mask_shape, x.shape])
+        raise DefinitionError(f"a mask must match what it indexes, not shapes {given}")
 
 
 def selection(x: Tensor, given: tuple[Any, ...]) -> Selection:

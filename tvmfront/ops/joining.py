@@ -14,7 +14,7 @@ from ..base.errors import DefinitionError, describe
 from . import shapes
 from .arranging import broadcast_to, concatenate, moveaxis, reshape
 from .creating import array, asarray
-from .elementwise import astype, is_whole
+from .elementwise import astype, fitted, is_whole
 from .indexing import take
 
 
@@ -85,9 +85,8 @@ def _cut(x: Tensor, along: int, ends: Sequence[Any]) -> list[Any]:
 def delete(x: object, obj: Any, axis: Any = None) -> Tensor:
     tensor, along = _along(x, axis, "delete")
     try:
-        kept = np.delete(
-            np.arange(int(tensor.shape[along])), obj if isinstance(obj, slice) else np.asarray(obj)
-        )
+        gone = obj if isinstance(obj, slice | list | tuple) else np.asarray(obj)
+        kept = np.delete(np.arange(int(tensor.shape[along])), gone)
     except (IndexError, ValueError) as error:
         raise DefinitionError(f"delete: {error}") from None
     return take(tensor, kept, along)
@@ -100,7 +99,9 @@ def insert(x: object, obj: Any, values: object, axis: Any = None) -> Tensor:
     place, extent = shapes.integer(obj, "the position"), tensor.shape[along]
     if shapes.turns_out(extent < abs(place)):
         raise DefinitionError(f"cannot insert at {place} in shape {shapes.texts([tensor.shape])}")
-    new = moveaxis(array(astype(values, tensor.dtype), ndmin=tensor.ndim), 0, along)
+    new = moveaxis(
+        array(astype(fitted(values, tensor.dtype), tensor.dtype), ndmin=tensor.ndim), 0, along
+    )
     shape = [new.shape[n] if n == along else dim for n, dim in enumerate(tensor.shape)]
     before, after = _cut(tensor, along, [None, place, None])
     return concatenate([before, broadcast_to(new, shape), after], along)

@@ -76,6 +76,13 @@ def _running(function: _Function, x: Masked, axis: Any = None, **options: Any) -
 
 def _product(function: _Function, a: Any, b: Any) -> Any:
     if np.ndim(a) == np.ndim(b) == 1:
+        if any(
+            not isinstance(x, Masked) and shapes.turns_out_one(asarray(x).shape[0]) for x in (a, b)
+        ):
+            # It would be broadcast, where its length must match.
+            a, b = (
+                x if isinstance(x, Masked) else Masked(asarray(x), full([1], True)) for x in (a, b)
+            )
         return (a * b).sum(dtype=np.result_type(a, b))
     if isinstance(b, Masked) or a._axis or a.ndim != 2 or np.ndim(b) > 2:
         first_masked([a, b])._as_expr()  # type: ignore[union-attr]

@@ -21,7 +21,7 @@ from .masks import Masked, first_masked, lined_up
 def selected(x: Any, key: Sequence[Any]) -> Any:
     """`x[key]`, for a key that `has_a_mask`."""
     if (model := first_masked(key)) is None:
-        if (plain := _with_positions(key)) is not None:
+        if (plain := _with_positions(x, key)) is not None:
             return x[plain]
         whole, mask, axis = indexing.around_mask(x, key)
         return Masked(whole, copy(mask), axis)._with(whole)
@@ -38,20 +38,28 @@ def selected(x: Any, key: Sequence[Any]) -> Any:
     return Masked(values, model._mask, axis)._with(values)
 
 
-def _with_positions(key: Sequence[Any]) -> tuple[Any, ...] | None:
+def _with_positions(x: Any, key: Sequence[Any]) -> tuple[Any, ...] | None:
     """A key whose masks are NumPy's arrays, and so known now, with indices in their place."""
     masks = [item for item in key if indexing.is_mask(item)]
     if any(isinstance(item, Tensor) for item in masks):
         return None
-    return tuple(
-        x for item in key for x in (np.nonzero(item) if indexing.is_mask(item) else [item])
-    )
+    places = [np.nonzero(item) if indexing.is_mask(item) else [item] for item in key]
+    taken = [
+        0 if item is None or item is ... else len(each)
+        for item, each in zip(key, places, strict=True)
+    ]
+    axis = 0
+    for item, count in zip(key, taken, strict=True):
+        if indexing.is_mask(item):
+            indexing.require_match(np.shape(item), x.shape[axis:], x)
+        axis += x.ndim - sum(taken) if item is ... else count
+    return tuple(index for each in places for index in each)
 
 
 def assign(x: Tensor, key: Sequence[Any], value: Any) -> None:
     """`x[key] = value`, for a key that `has_a_mask`."""
     if (model := first_masked(key)) is None:
-        if (plain := _with_positions(key)) is not None:
+        if (plain := _with_positions(x, key)) is not None:
             x[plain] = value
             return
         whole, mask, axis = indexing.around_mask(x, key)

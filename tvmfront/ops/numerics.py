@@ -100,7 +100,7 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool
 
 def array_equal(a: object, b: object, equal_nan: bool = False) -> Any:
     x, y = asarray(a), asarray(b)
-    if x.ndim != y.ndim or any(n is None for n in map(shapes.unified, x.shape, y.shape)):
+    if not shapes.are_same(x.shape, y.shape):
         for own, other in zip(x.shape, y.shape, strict=False):
             bool(own == other)  # Ties the kernel to this outcome.
         return full((), False)
@@ -125,7 +125,8 @@ def select(conditions: Sequence[Any], choices: Sequence[Any], default: Any = 0) 
 
 
 def choose(x: object, choices: Any, mode: str = "raise") -> Any:
-    options = list(choices)
+    if not (options := list(choices)):
+        raise DefinitionError("choose needs at least one choice")
     index = _within(as_tensor(x), len(options), mode, "choose")
     return select([index == n for n in range(len(options))], options, options[-1])
 

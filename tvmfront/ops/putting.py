@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from ..base.errors import DefinitionError
 from . import shapes, writes
 from .creating import arange, asarray, indices
+from .elementwise import fitted
 from .numerics import unravel_index
 
 
@@ -24,22 +26,24 @@ def _cycled(values: object, positions: Any) -> Any:
 
 
 def putmask(x: Any, mask: Any, values: object) -> None:
-    new = _cycled(values, arange(x.size).reshape(x.shape))
+    new = _cycled(fitted(values, x.dtype), arange(x.size).reshape(x.shape))
     _target(x)[...] = np.where(asarray(mask).reshape(x.shape), new.astype(x.dtype), x)
 
 
 def place(x: Any, mask: Any, values: object) -> None:
     chosen = asarray(mask, bool).reshape(x.shape)
-    putmask(x, chosen, _cycled(values, chosen.cumsum() - 1))
+    putmask(x, chosen, _cycled(fitted(values, x.dtype), chosen.cumsum() - 1))
 
 
 def put(x: Any, places: object, values: object) -> None:
     flat = asarray(places).reshape(-1)
     key = unravel_index(np.where(flat < 0, flat + x.size, flat), x.shape)
-    _target(x)[key] = _cycled(values, arange(flat.shape[0]))
+    _target(x)[key] = _cycled(fitted(values, x.dtype), arange(flat.shape[0]))
 
 
 def put_along_axis(x: Any, places: object, values: object, axis: int) -> None:
+    if asarray(places).ndim != x.ndim:
+        raise DefinitionError("put_along_axis needs indices with as many dimensions as the array")
     key = list(indices(x.shape, sparse=True))
     key[shapes.one_axis(axis, x.ndim, "put_along_axis")] = asarray(places)
     _target(x)[tuple(key)] = values

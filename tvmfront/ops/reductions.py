@@ -14,7 +14,7 @@ from ..base import dtypes
 from ..base.errors import DefinitionError
 from . import shapes
 from .arranging import broadcast_to, pad, reshape
-from .elementwise import apply, as_tensor, astype, at, is_whole, made
+from .elementwise import apply, as_tensor, astype, at, fitted, is_whole, made
 
 
 def _is_over_reduce_axes(value: object, axis: object) -> bool:
@@ -59,7 +59,7 @@ def _typed(name: str) -> Callable[..., Any]:
         if initial is None:
             return found
         join = {"sum": Expr.__add__, "prod": Expr.__mul__, "max": functions.maximum}
-        start = as_expr(initial).astype(found.dtype)
+        start = as_expr(fitted(initial, found.dtype)).astype(found.dtype)
         return apply(join.get(name, functions.minimum), [found, start], name)
 
     reduction.__name__, reduction.__doc__ = name, function.__doc__

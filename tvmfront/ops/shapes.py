@@ -212,6 +212,11 @@ def unified(a: Dim, b: Dim) -> Dim | None:
     return b if isinstance(b, int) else a
 
 
+def are_same(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
+    """Of two shapes, with no broadcasting. In `tv.jit`, this call's values decide."""
+    return len(a) == len(b) and all(dim is not None for dim in map(unified, a, b))
+
+
 def varies(dim: Dim) -> bool:
     """Whether it may change from one iteration of a run-time loop to the next."""
     return isinstance(dim, Expr) and bool(loop_variables([as_expr(dim)]))

@@ -160,6 +160,8 @@ def searchsorted(a: object, v: object, side: str = "left", sorter: object = None
     table, values = as_tensor(a), as_tensor(v)
     if table.ndim != 1 or side not in ("left", "right"):
         raise DefinitionError('searchsorted takes a sorted vector, and side="left" or "right"')
+    if sorter is not None and not shapes.are_same(as_tensor(sorter).shape, table.shape):
+        raise DefinitionError("the sorter of searchsorted needs a position for each element")
     table = table if sorter is None else table[sorter]
     length, dtype = table.shape[0], dtypes.promote(table.dtype, values.dtype)
     levels, items = _steps_of_a_search(length), extend(table, "edge")
@@ -191,8 +193,11 @@ def isin(
     x: object, test_elements: object, assume_unique: bool = False, invert: bool = False
 ) -> Any:
     values, table = as_tensor(x), sort(test_elements, None)
-    present = searchsorted(table, values, "right") > searchsorted(table, values)
-    return (present & (values == values)) ^ bool(invert)
+    # A signed type and uint64 would meet in float64, which rounds.
+    are_integers = dtypes.is_integer(values.dtype) and dtypes.is_integer(table.dtype)
+    sought = astype(values, table.dtype) if are_integers else values
+    present = searchsorted(table, sought, "right") > searchsorted(table, sought)
+    return (present & (sought == values)) ^ bool(invert)
 
 
 def interp(x: object, xp: object, fp: object, left: Any = None, right: Any = None) -> Any:

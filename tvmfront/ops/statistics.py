@@ -43,9 +43,9 @@ def average(
         )
     else:
         factors = astype(weights, np.result_type(as_tensor(weights), tensor.real, 1.0))
-        if factors.ndim != tensor.ndim:
+        if not shapes.are_same(factors.shape, tensor.shape):
             axes = shapes.some_axes(axis, tensor.ndim, "average")
-            if axis is None or len(axes) != factors.ndim:
+            if axis is None or not shapes.are_same(factors.shape, [tensor.shape[n] for n in axes]):
                 raise DefinitionError("average needs weights of the array's shape, or of axis=")
             factors = moveaxis(array(factors, ndmin=tensor.ndim), [*range(-len(axes), 0)], axes)
         total = broadcast_to(factors, tensor.shape).sum(axis, keepdims=keepdims)
@@ -153,7 +153,9 @@ def quantile(
 
 
 def percentile(x: object, q: Any, axis: Any = None, **options: Any) -> Any:
-    return quantile(x, (np.asarray(q) if isinstance(q, list | tuple) else q) / 100, axis, **options)
+    return quantile(
+        x, (np.asarray(q) if isinstance(q, list | tuple | range) else q) / 100, axis, **options
+    )
 
 
 def median(x: object, axis: Any = None, keepdims: bool = False, where: Any = None) -> Any:
