@@ -11,7 +11,7 @@ from ..scheduling.schedule import Schedule
 from ..scheduling.stage import Stage, StageLike
 from .choices import Choices
 from .forms import contraction_in
-from .gpu import plain as on_gpus
+from .gpu import stencils as on_gpus
 from .gpu.threads import Setting
 from .graph import Graph, is_short
 from .loops import inline_pointwise, stage_of, vector_axis, work_of

@@ -13,17 +13,19 @@ from ...directives.loops import Loop
 from ...scheduling.stage import Stage
 from ..choices import Key, Weighing
 from ..forms import Contraction, contraction_in, epilogue_of
-from ..graph import Graph
+from ..graph import Graph, count
 from ..loops import vector_axis
 from ..rows import row_group
 from ..search import Attempt, Search, decisions
 from ..stencils import is_local, stencil_group
 from .contractions import schedule_contraction
-from .plain import schedule_plain, schedule_stencils
+from .plain import schedule_plain
 from .reductions import schedule_reduction
-from .rows import schedule_rows
+from .rows import LONGEST_HELD_ROW, schedule_rows
 from .scans import schedule_scan
-from .threads import MOST_THREADS, Setting
+from .scatters import schedule_scatter
+from .stencils import schedule_stencils
+from .threads import ENOUGH_BLOCKS, MOST_THREADS, Setting
 
 _FORMS = ("fuse_rows", "epilogue", "fuse_stencils", "register_tile", "tensor_cores", "tiles")
 _TILES = ("rows", "columns")
@@ -34,9 +36,8 @@ _GAIN = 0.02
 # Starting a launch takes most of this.
 _NEGLIGIBLE_CYCLES = 4500
 _WIDEST_ITEM = 8
-# For an array of this many elements. Typical sizes are rounded up, so three for each multiprocessor
-# leave it at least two.
-_ENOUGH_BLOCKS, _LARGE = 3 * 132, 1_000_000
+# An array of this many elements must have enough blocks.
+_LARGE = 1_000_000
 
 
 class _Company(NamedTuple):
@@ -67,12 +68,20 @@ class LaunchSearch(Search):
         stencils = stencil_group(graph, stage) if stage.axes and is_local(stage, summary) else []
         has_windows = any(not graph.summaries[x].inner for x in stencils[1:])
         return _Company(
-            rows if rows and self._fits(rows[0]) else None,
+            rows if rows and self._fits(rows[0]) and not self._has_few_long_rows(*rows) else None,
             epilogue
             if epilogue and not summary.checks and self._fits([stage, epilogue[0].stage])
             else None,
             stencils if has_windows and self._fits(stencils) else (),
         )
+
+    def _has_few_long_rows(self, group: Sequence[Stage], rank: int) -> bool:
+        """A block would read such a row again for each stage, so sharing it adds no reads."""
+        summaries = self._graph.summaries
+        rows = count(summaries[group[0]], group[0].axes[:rank])
+        lengths = (count(summaries[x], (*x.axes[rank:], *x.reduce_axes)) for x in group)
+        length = max((n for n in lengths if n < math.inf), default=0)
+        return rows < ENOUGH_BLOCKS and length > LONGEST_HELD_ROW and rows * length >= _LARGE
 
     def _fits(self, group: Sequence[Stage]) -> bool:
         """Whether a launch has room for the arrays of these stages, and their threads' totals."""
@@ -123,6 +132,8 @@ class LaunchSearch(Search):
             schedule_scan(setting, stage, summary)
         elif summary.in_bounds or summary.from_data:
             return
+        elif summary.kind == "scatter":
+            schedule_scatter(setting, stage, summary)
         elif summary.kind == "reduction":
             schedule_reduction(setting, stage, summary)
         elif summary.kind == "plain" and not any(map(graph.follows_its_reader, producers)):
@@ -144,7 +155,7 @@ class LaunchSearch(Search):
         """The model is least sure of a nearly empty device, so a large stage must fill it."""
         works = [self._model.work(stage)[0] for stage in reach]
         sizes = (min(math.prod(x.extents), math.prod(y.shape)) for x in works for y in x.accesses)
-        enough = _ENOUGH_BLOCKS if kinds is not _FORMS and max(sizes) >= _LARGE else 0
+        enough = ENOUGH_BLOCKS if kinds is not _FORMS and max(sizes) >= _LARGE else 0
 
         def change(key: Key, value: Any) -> None:
             nonlocal best

@@ -1,17 +1,14 @@
-"""Stages with no loops but their axes: elementwise work, transposes and chains of stencils."""
+"""Stages with no loops but their axes: elementwise work, gathers and transposes."""
 
 from __future__ import annotations
-
-from collections import Counter
-from collections.abc import Sequence
 
 from ...base import dtypes
 from ...directives.loops import Loop
 from ...directives.summary import Read, Summary
 from ...scheduling.stage import Stage
 from ..graph import count, fused, varying
+from .stencils import read_in_windows, schedule_stencils
 from .threads import (
-    MOST_THREADS,
     USUAL_THREADS,
     WARP,
     Setting,
@@ -20,6 +17,8 @@ from .threads import (
     over_blocks,
     pad_rows,
     power_of_two,
+    reads_alone,
+    takes_rows,
 )
 
 # With fewer, a launch takes as long whatever its threads do.
@@ -38,12 +37,15 @@ def schedule_plain(setting: Setting, stage: Stage, summary: Summary) -> None:
         if choices.whether(stage, "tiles", is_large):
             _transposed(setting, stage, summary, crossing, last)
             return
-    widest = lanes_along(summary, last, setting.target)
-    is_aligned = all(read.is_plain for read in summary.reads)
-    lanes = choices.pick(stage, "lanes", widest if is_large and is_aligned else 1, 1, widest)
-    threads = setting.threads(stage, "threads", USUAL_THREADS)
+    if read_in_windows(setting, stage) and choices.whether(stage, "windows", is_large):
+        schedule_stencils(setting, stage, len(stage.axes) - 1)
+        return
     # Rows of an unknown length may be very short, and only a flat loop suits those.
     columns = summary.typical[last] if len(axes) > 1 else None
+    widest = lanes_along(summary, last, setting.target)
+    is_aligned = all(x.is_plain or (columns and takes_rows(x, last)) for x in summary.reads)
+    lanes = choices.pick(stage, "lanes", widest if is_large and is_aligned else 1, 1, widest)
+    threads = setting.threads(stage, "threads", USUAL_THREADS)
     adjacent = all(not x.uses or [*filter(None, x.indices)] == axes for x in summary.reads)
     if columns is None or choices.whether(stage, "flatten", adjacent or columns < WARP):
         threads = min(threads, setting.target.max_block[0])
@@ -61,7 +63,7 @@ def _in_rows(
     block = setting.rows_and_columns(stage, threads, min(power_of_two(vectors), WARP))
     kept = [
         read
-        for read in _alone(stage, summary)
+        for read in reads_alone(stage, summary)
         if read.is_plain and read.indices[-1:] == (last,) and row not in read.uses
     ]
     rows = setting.choices.pick(stage, "rows", _ROWS_A_THREAD, 1, 2) if kept else 1
@@ -80,17 +82,11 @@ def _in_rows(
         copy.vectorize(copy.axes[-1])
 
 
-def _alone(stage: Stage, summary: Summary) -> list[Read]:
-    """The reads that can have a copy to themselves."""
-    times = Counter(read.tensor for read in summary.reads)
-    return [] if stage.inner_stages else [x for x in summary.reads if times[x.tensor] == 1]
-
-
 def _crossing(stage: Stage, summary: Summary, axes: list[Loop]) -> list[Read]:
     """The reads that run along memory with one of the axes that the result does not."""
     found = [
         read
-        for read in _alone(stage, summary)
+        for read in reads_alone(stage, summary)
         if read.is_plain and axes[-1] in read.indices[:-1] and read.indices[-1] in axes
     ]
     return [read for read in found if read.indices[-1] is found[0].indices[-1]][:2]
@@ -129,22 +125,3 @@ def _transposed(
         # The elements of a column then lie in different banks.
         padding = max(_BANK_BYTES // dtypes.itemsize(read.dtype), 1)
         pad_rows(copy, read.indices.index(column), len(copy.axes) - 1, height + padding)
-
-
-def schedule_stencils(
-    setting: Setting, stage: Stage, position: int, windows: Sequence[Stage]
-) -> None:
-    """A block computes the part of each producer that its tile needs, into shared memory."""
-    target, (*planes, x) = setting.target, stage.axes[: position + 1]
-    threads = min(MOST_THREADS, target.max_threads)
-    columns = min(WARP if planes else threads, threads, target.max_block[0])
-    strips, bands = deal(stage, x, columns), None
-    if planes:
-        y = min(threads // columns, target.max_block[1])
-        rows = setting.choices.pick(stage, "rows", 1, 2, 4)
-        bands = deal(stage, planes.pop(), y, along="y")
-        bands = stage.split(bands, rows)[0] if rows > 1 else bands
-    over_blocks(stage, strips, bands, planes)
-    for producer in windows:
-        if not producer.summary.inner:
-            producer.compute_at(stage, strips)

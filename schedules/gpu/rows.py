@@ -24,6 +24,7 @@ from .threads import (
 
 # Of each array of which a thread keeps its part of the row in registers.
 _MOST_HELD = 32
+LONGEST_HELD_ROW = _MOST_HELD * MOST_THREADS
 # In a larger group, inlining a stage into all its readers could multiply the code.
 _SMALL_GROUP = 4
 _WIDEST_ITEM = 8

@@ -1,4 +1,4 @@
-"""Running totals, in parts: each block takes a tile, and each of its threads a short run."""
+"""Scans: a block for each strip of columns, or else in parts, with a short run for each thread."""
 
 from __future__ import annotations
 
@@ -6,11 +6,23 @@ import math
 
 from ...base import dtypes
 from ...base.errors import ScheduleError
+from ...costs.warps import SECTOR_BYTES
+from ...directives.loops import Loop
 from ...directives.summary import Summary
 from ...scheduling.stage import Stage
 from ..graph import count, fused, varying
 from .reductions import schedule_reduction
-from .threads import MOST_THREADS, USUAL_THREADS, WARP, Setting, deal, over_blocks, power_of_two
+from .threads import (
+    ENOUGH_BLOCKS,
+    MOST_THREADS,
+    USUAL_THREADS,
+    WARP,
+    Setting,
+    deal,
+    over_blocks,
+    power_of_two,
+    takes_rows,
+)
 
 # A thread's steps are odd in number, so that its neighbours' are in other banks.
 _RUN, _LONGEST_RUN = 15, 33
@@ -18,6 +30,7 @@ _RUN, _LONGEST_RUN = 15, 33
 _FEW_STEPS = 32
 _ENOUGH_THREADS = 1 << 16
 _MOST_LEVELS = 2
+_STRIP_BYTES = 8 << 10
 
 
 def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int = 1) -> None:
@@ -25,7 +38,11 @@ def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int =
     s, target, time = setting.schedule, setting.target, summary.time
     assert time is not None
     axes = varying(summary, stage.axes)
-    if time not in axes or level > _MOST_LEVELS or not _can_split(setting, stage):
+    if time not in axes or level > _MOST_LEVELS:
+        return
+    if level == 1 and _in_strips(setting, stage, summary, axes):
+        return
+    if not _can_split(setting, stage):
         return
     others, steps = [x for x in axes if x is not time], count(summary, [time])
     is_idle = steps > _FEW_STEPS and not _ENOUGH_THREADS <= count(summary, others) < math.inf
@@ -75,6 +92,46 @@ def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int =
         each.compute_at(stage, block)
     if lanes > 1 and time is axes[-1] and not summary.checks:
         inside[0].vectorize(inside[0].axes[stage.axes.index(time) + (within is not stage)])
+
+
+def _in_strips(setting: Setting, stage: Stage, summary: Summary, axes: list[Loop]) -> bool:
+    """A few threads go down a strip's columns, while all of the block fetches the rows ahead.
+
+    That reads each term once, but fills the device only if there are thousands of columns.
+    """
+    s, target, time, last = setting.schedule, setting.target, summary.time, axes[-1]
+    terms = [x for x in summary.reads if time in x.uses and x.stage != stage.name]
+    if time is None or time is last or summary.coupled or summary.checks or stage.inner_stages:
+        return False
+    if not terms or not all(x.is_plain and takes_rows(x, last) for x in terms):
+        return False
+    items = [dtypes.itemsize(x.dtype) for x in terms]
+    width, threads = SECTOR_BYTES // min(items), min(target.max_threads, target.max_block[0])
+    others = [x for x in stage.axes if x is not time and x is not last]
+    columns = count(summary, [*others, last])
+    if not ENOUGH_BLOCKS * width <= columns < _ENOUGH_THREADS or threads < 2 * WARP:
+        return False
+    while width < WARP and columns >= 2 * width * ENOUGH_BLOCKS:
+        width *= 2
+    steps = min(_STRIP_BYTES, target.shared_bytes // 4) // (width * sum(items))
+    is_long = count(summary, [last]) >= width and count(summary, [time]) > steps >= _FEW_STEPS
+    is_simple = len({x.tensor for x in terms}) == len(terms)
+    if not (is_long and is_simple and setting.choices.whether(stage, "in_strips")):
+        return False
+
+    copies = [s[s.cache_read(x.tensor, "shared", [stage], along=time)] for x in terms]
+    tiles, own = stage.split(time, steps)
+    strips, column = stage.split(last, width)
+    stage.reorder(*others, strips, column, tiles, own)
+    stage.bind(column, "threadIdx.x")
+    over_blocks(stage, fused(stage, [*others, strips]))
+    for copy, item in zip(copies, items, strict=True):
+        copy.compute_at(stage, tiles)
+        vectors, lane = copy.split(copy.axes[-1], target.vector_bytes // item)
+        copy.vectorize(lane)
+        copy.unroll(deal(copy, fused(copy, [*copy.axes[:-1], vectors]), 2 * WARP))
+    stage.pipeline(tiles)
+    return True
 
 
 def _can_split(setting: Setting, stage: Stage) -> bool:

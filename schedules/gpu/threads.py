@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...base import dtypes
 from ...base.target import Target
+from ...costs.launches import MULTIPROCESSORS
 from ...costs.model import Model
 from ...directives.loops import Loop
-from ...directives.summary import Summary
+from ...directives.summary import Read, Summary
 from ...scheduling.schedule import Schedule
 from ...scheduling.stage import Stage
 from ..choices import Choices
@@ -19,6 +21,8 @@ from ..graph import fused
 WARP = 32
 # Small enough that a million elements make hundreds of blocks, even at 16 to a thread.
 USUAL_THREADS, MOST_THREADS = 128, 256
+# Typical sizes are rounded up, so three for each multiprocessor leave it at least two.
+ENOUGH_BLOCKS = 3 * MULTIPROCESSORS
 # The loads that a thread should have under way at once.
 _LOADS_IN_FLIGHT = 4
 # Past this many instructions in all its lanes, a thread is no longer waiting for memory.
@@ -72,12 +76,24 @@ def lanes_along(summary: Summary, axis: Loop, target: Target, writes: bool = Tru
     """How many elements make 16 bytes of the widest array that `axis` runs along."""
     reads = [read for read in summary.reads if axis in read.uses]
     types = [*(read.dtype for read in reads), *(summary.dtypes if writes else ())]
-    if summary.checks or not types or not all(axis in x.contiguous and x.nearby for x in reads):
+    is_regular = not summary.checks and all(axis in x.contiguous and x.nearby for x in reads)
+    if not types or not (is_regular or all(takes_rows(x, axis) for x in reads)):
         return 1
     lanes = target.vector_bytes // max(map(dtypes.itemsize, types))
     while lanes > 1 and lanes * (summary.cost + len(summary.reads)) > _LONGEST_VECTOR_BODY:
         lanes //= 2
     return lanes
+
+
+def takes_rows(read: Read, axis: Loop) -> bool:
+    """Whether `axis` goes along whole rows, however those are picked."""
+    return read.indices[-1:] == (axis,) and axis in read.contiguous
+
+
+def reads_alone(stage: Stage, summary: Summary) -> list[Read]:
+    """The reads that can have a copy to themselves."""
+    times = Counter(read.tensor for read in summary.reads)
+    return [] if stage.inner_stages else [x for x in summary.reads if times[x.tensor] == 1]
 
 
 def deal(stage: Stage, loop: Loop, threads: int, lanes: int = 1, along: str = "x") -> Loop:

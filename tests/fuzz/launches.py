@@ -40,6 +40,25 @@ def _windows(x, w):
     return tv.compute(shape, lambda f, i: tv.sum(_wide(x[c, i + r]) * _wide(w[f, c, r]), [c, r]))
 
 
+def _neighbours(x, mode="edge", reach=1):
+    (*planes, m, n), corners = x.shape, [(0, 0), (reach, 0), (0, 2 * reach), (2 * reach, reach)]
+    padded = np.pad(x, [(0, 0)] * len(planes) + [(reach, reach)] * 2, mode)
+    first, *others = (padded[..., i : i + m, j : j + n] for i, j in corners)
+    return sum(others, first)
+
+
+def _binned(x, weights, op):
+    """Into 5 by 7 cells. A sum of no terms is 0, and so is the least of `weights`."""
+    rows, columns = x.astype("int32") + 2, (weights + x).astype("int32")
+    if not isinstance(x, tv.Tensor):
+        cells = np.zeros((5, 7), weights.dtype)
+        getattr(np, {"max": "maximum"}.get(op, op)).at(cells, (rows, columns), weights)
+        return cells
+    at = tuple(tv.reduce_axis(n) for n in x.shape)
+    cells = tv.scatter((5, 7), (rows[at], columns[at]), weights[at], axis=list(at), op=op)
+    return np.maximum(cells, 0)
+
+
 # Each has its inputs' dimensions. A capital letter is always a constant.
 _FORMS = [
     ("ab b", lambda x, y: x * 2 + y),
@@ -65,6 +84,12 @@ _FORMS = [
     ("dab dbc", lambda x, w: _wide(x) @ _wide(w)),
     ("ab ca3", _windows),
     ("daC dbC dbE", _attention),
+    ("ab", _neighbours),
+    ("dab", lambda x: _neighbours(x.astype("uint8"), "constant", 2)),
+    ("ab", lambda x: _neighbours(_neighbours(_wide(x)), "reflect") - x),
+    ("a a", lambda x, w: _binned(x, _wide(w), "add")),
+    ("ab ab", lambda x, w: _binned(x, w, "max")),
+    ("3b a", lambda x, rows: x[rows.astype("int32")] + 1),
 ]
 
 
@@ -74,6 +99,7 @@ class LaunchCase:
         self.form, self.function = _FORMS[seed % len(_FORMS)]
         types = ["float32", "float16"]
         types += [] if self.function is _attention else ["int32", "float64", "int64"]
+        types += ["uint8", "int16"] if self.function is _neighbours else []
         self.dtype, self.letters = rng.choice(types), sorted(set(self.form) - set(" 3"))
         fixed = [x for x in self.letters if x.isupper() or rng.random() < 0.4]
         self.fixed = {}
@@ -82,7 +108,9 @@ class LaunchCase:
         shapes = ([dims[x] for x in each] for each in self.form.split())
         self.inputs = [tv.placeholder(x, self.dtype, f"x{n}") for n, x in enumerate(shapes)]
         out, self.device = self.function(*self.inputs), device_named(device)
-        typical = {x: rng.choice([3, 40, 1000, 50_000]) for x in self.letters if x not in fixed}
+        typical = {
+            x: rng.choice([3, 40, 1000, 5000, 100_000]) for x in self.letters if x not in fixed
+        }
         typical = typical if rng.random() < 0.6 else {}
         choices = random_choices(out, self.device.target, rng, typical) if seed % 3 else {}
         self.schedule = tv.schedules.default(out, self.device, choices, sizes=typical)

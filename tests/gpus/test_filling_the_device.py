@@ -26,6 +26,25 @@ FUNCTIONS = {
 }
 
 
+def cross(x):
+    padded = np.pad(x, 1, "edge")
+    return padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
+
+
+def histogram(x):
+    at = tuple(map(tv.reduce_axis, x.shape))
+    return tv.scatter((256,), (x[at],), 1, axis=list(at))
+
+
+# Each has a form of its own at these typical sizes, which leaves this mark in its loops.
+FORMS = {
+    "strips": (lambda x: np.cumsum(x, 0), "float32", "a pipeline of 2 stages"),
+    "windows": (cross, "uint8", "uint8[34, 288] for the block"),
+    "counts": (histogram, "uint8", "uint8[1, 16] for the thread"),
+    "rows": (lambda x: x[x[:, 0].astype("int32")], "float32", "lanes=4"),
+}
+
+
 def automatic(out, inputs, device, **sizes):
     """With none of the sizes as a constant."""
     return tv.build(tv.schedules.default(out, device, sizes=sizes), inputs, device)
@@ -54,6 +73,35 @@ def test_hardly_more_sectors_are_touched_than_must_be(function, shape):
     assert 1 <= sum(each.requested for each in launches) / sectors.least([x, result]) <= 1.25
 
 
+@pytest.mark.parametrize("name", FORMS)
+def test_scans_stencils_histograms_and_gathers_are_right_at_any_size(name, gpu):
+    function, dtype, mark = FORMS[name]
+    out = function(A := tv.placeholder((M, N), dtype))
+    s = tv.schedules.default(out, gpu, sizes={"M": 4096, "N": 4096})
+    assert mark in s.to_text(SM_80)
+    kernel = tv.build(s, [A], gpu)
+    for shape in (1, 1), (3, 1030), (530, 3), (70, 528):
+        x = np.random.default_rng(0).integers(0, min(shape[0], 60), shape).astype(dtype)
+        assert_gives(kernel, [x], tv.evaluate(out, [A])(x))
+
+
+@on_the_test_driver
+@pytest.mark.parametrize("name", FORMS)
+def test_scans_stencils_histograms_and_gathers_read_each_sector_about_once(name):
+    function, dtype, _ = FORMS[name]
+    out, device = function(A := tv.placeholder((M, N), dtype)), device_named("cuda")
+    x = np.random.default_rng(0).integers(0, 60, (128, 1024)).astype(dtype)
+    result, launches = sectors.launches(lambda: automatic(out, [A], device, M=4096, N=4096), [x])
+    assert sum(each.requested for each in launches) / sectors.least([x, result]) <= 1.25
+
+
+def test_a_bad_row_of_a_wide_gather_is_reported(gpu):
+    rows = tv.placeholder((K,), "int32", name="rows")
+    kernel = automatic(X[rows], [X, rows], gpu, M=4096, N=4096, K=4096)
+    with pytest.raises(tv.BoundsError, match="7"):
+        kernel(whole_numbers((3, 64)), np.int32([0, 7, 2]))
+
+
 @on_the_test_driver
 def test_the_count_shows_a_read_that_is_not_coalesced():
     x, device = whole_numbers((64, 64)), device_named("cuda")
@@ -64,7 +112,7 @@ def test_the_count_shows_a_read_that_is_not_coalesced():
 
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_million_elements_make_two_blocks_for_each_multiprocessor(name):
-    for shape in (1024, 1024), (349_526, 3), (3, 349_526):
+    for shape in (1024, 1024), (349_526, 3), (3, 349_526), (32, 32_768):
         text = tv.schedules.default(FUNCTIONS[name](tv.placeholder(shape)), SM_80).to_text(SM_80)
         launches = re.split(r"\n(?=for)", text)
         blocks = (np.prod([*map(int, re.findall(r"blockIdx..\((\d+)\)", x))]) for x in launches)

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from support import M, N, assert_gives, blur, matmul, numpy_blur, vector, whole_numbers
+from support import K, M, N, assert_gives, blur, matmul, numpy_blur, vector, whole_numbers
 
 import tvmfront as tv
 
@@ -69,7 +69,7 @@ def test_ready_made_matmul(gpu, dtype):
 def test_ready_made_stencil_on_bytes(gpu, mode):
     image, _, out = blur("uint8", mode)
     s = tv.schedules.stencil(tv.Schedule(out), out, gpu)
-    assert ("across: uint8[10, 32] for the block" in s.to_text(gpu)) == (mode != "wrap")
+    assert ("across: uint8[34, 256] for the block" in s.to_text(gpu)) == (mode != "wrap")
     kernel = tv.build(s, [image], gpu)
     for shape in (1, 1), (8, 32), (19, 71):
         data = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
@@ -285,3 +285,16 @@ def test_bindings_are_saved():
     s, _, _, C = tiled_matmul()
     assert "for j.inner in threadIdx.x(" in str(s)
     assert str(tv.Schedule.from_json(C, s.to_json())) == str(s)
+
+
+def test_totals_too_many_for_registers_are_still_combined_across_threads(gpu):
+    A = tv.placeholder((M, N, K), name="A")
+    s = tv.Schedule(total := A.sum(2))
+    s[total].accumulate_at(s[total].axes[0])
+    s[total].bind(s[total].split(s[total].reduce_axes[0], 32)[1], "threadIdx.x")
+    a = whole_numbers((2, 5, 70))
+    assert_gives(tv.build(s, [A], gpu), [a], a.sum(2))
+
+
+def test_a_target_keeps_the_number_of_cores_that_it_is_given():
+    assert [tv.Target(arch="sm_90a", cores=n).cores for n in (0, 8, 114)] == [132, 8, 114]

@@ -59,7 +59,8 @@ _USUAL_LIMITS = {
     "vulkan": (256, (256, 256, 64), (65535, 65535, 65535), 16 << 10, 15),
 }
 CUDA_ARCHITECTURES = "sm_[0-9]{2,3}|sm_90a"
-_HOPPER_SHARED_BYTES, _HOPPER_MULTIPROCESSORS = 227 << 10, 132
+_HOPPER_SHARED_BYTES = 227 << 10
+_USUAL_CORES, _USUAL_MULTIPROCESSORS = 8, 132
 _GPU_VECTOR_BYTES = 16
 # glslang refuses a larger block, whatever the device allows.
 _GLSLANG_BLOCK = (1024, 1024, 64)
@@ -75,7 +76,8 @@ class Target:
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
-    cores: int = 8
+    # A GPU's are its multiprocessors. 0 stands for the usual number.
+    cores: int = 0
     # A GPU's limits; 0 stands for the usual one. In a block: threads in all, and along x, y and z.
     max_threads: int = 0
     max_block: tuple[int, int, int] = (0, 0, 0)
@@ -100,7 +102,7 @@ class Target:
         for size in self.l1_bytes, self.l2_bytes, self.l3_bytes:
             if not isinstance(size, int) or not 1 << 10 <= size <= 1 << 34:
                 raise BuildError(f"a cache size must be from 2**10 to 2**34, not {describe(size)}")
-        if type(self.cores) is not int or not 1 <= self.cores <= 1 << 16:
+        if type(self.cores) is not int or not 0 <= self.cores <= 1 << 16:
             raise BuildError(f"cores must be from 1 to 2**16, not {describe(self.cores)}")
         known = _GPU_FEATURES.get(self.kind) or _FEATURES[self.arch]
         if unknown := sorted(self.features - set(known)):
@@ -109,8 +111,8 @@ class Target:
             )
         if self._is_hopper and self.shared_bytes == 0:
             object.__setattr__(self, "shared_bytes", _HOPPER_SHARED_BYTES)
-        if self._is_hopper and self.cores == Target.cores:
-            object.__setattr__(self, "cores", _HOPPER_MULTIPROCESSORS)
+        cores = _USUAL_CORES if self.kind == "cpu" else _USUAL_MULTIPROCESSORS
+        object.__setattr__(self, "cores", self.cores or cores)
         for name, usual in zip(_GPU_LIMITS, _USUAL_LIMITS.get(self.kind, ()), strict=False):
             object.__setattr__(self, name, _limit(name, getattr(self, name), usual))
         if self.kind == "vulkan":

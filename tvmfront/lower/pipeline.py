@@ -11,8 +11,10 @@ from .gpu.async_copies import copy_asynchronously
 from .gpu.barriers import sink_guards
 from .gpu.device_memory import place_memory
 from .gpu.dispatch import outline_grids
+from .gpu.last_steps import keep_last_steps
 from .gpu.pocl import flatten_barriers
 from .gpu.registers import keep_in_registers
+from .gpu.whole_fetches import split_whole_fetches
 from .gpu.wide_accesses import widen_accesses
 from .ir import Block, Buffer, Grid, Parallel, Together
 from .ir import Code as Code
@@ -85,6 +87,8 @@ def _for_a_gpu(target: Target) -> Iterator[Pass]:
     yield on_host(simplify)
     yield on_host(version_hot_loops)
     yield on_host(simplify)
+    yield on_host(keep_last_steps)
+    yield on_host(split_whole_fetches)
     yield on_host(copy_asynchronously, target)
     yield on_host(widen_accesses, target, removes=["vectorize"])
     yield on_host(unroll, removes=["unroll"])

@@ -15,7 +15,8 @@ from ..analysis.algebra import greatest, least, substitute
 from ..analysis.definition import Definition, Field, Span
 from ..analysis.facts import Facts
 from ..analysis.term import ONE, accesses
-from ..base import limits
+from ..ast.table import Op
+from ..base import dtypes, limits
 from ..base.errors import ScheduleError, listing
 from ..base.target import Target
 from ..directives.inlining import Scheduled
@@ -25,7 +26,7 @@ from ..directives.specs import Place, StageSpec
 from . import launches, matching, pipelines, storage, teams, tensor_cores, tensorizing, warpgroups
 from .levels import Level, Use
 from .nest import Nest
-from .regions import Window, needed_region, sliding
+from .regions import Window, in_whole_vectors, needed_region, sliding
 from .streams import stream_of
 
 
@@ -251,6 +252,9 @@ class Plan:
             region = needed_region(domain, uses, level, role == "team")
             for dim in () if definition.time is None else (definition.time, *definition.coupled):
                 region[dim] = domain[dim]
+            if role == "team" and _is_free_copy_in_vectors(stage, definition):
+                lanes = self.target.vector_bytes // dtypes.itemsize(definition.fields[0].dtype)
+                region[-1] = in_whole_vectors(region[-1], domain[-1], lanes, level)
         if any(span.extent.low > limits.MAX_SIZE for span in region):
             raise ScheduleError(
                 f"{stage.name} is indexed by a reduction axis whose bounds come from data, so it "
@@ -335,3 +339,11 @@ class Plan:
             start = greatest(substitute(span.start, ahead), edge.start)
             region.append(Span(start, least(substitute(span.last, ahead), edge.last) - start + 1))
         level.prefetches.append((field, region))
+
+
+def _is_free_copy_in_vectors(stage: StageSpec, definition: Definition) -> bool:
+    """A "shared" stage must fit, and a layout may count on its size, so those are never widened."""
+    is_plain = definition.reducer is None and definition.time is None
+    is_copy = is_plain and [x.op for x in definition.values] == [Op.READ]
+    in_vectors = bool(stage.axes) and stage.kinds.get(stage.axes[-1]) == "vectorize"
+    return is_copy and in_vectors and stage.scope != "shared" and stage.layout is None

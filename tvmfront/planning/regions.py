@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..analysis.algebra import below, greatest, least, select, substitute
+from ..analysis.algebra import below, greatest, least, quotient, select, substitute
 from ..analysis.bounds import Range, relax, without_reads
 from ..analysis.definition import Span
 from ..analysis.term import ZERO, Term, Var, linear
@@ -51,6 +51,19 @@ def needed_region(
 
     starts = [end(dim, upper=False) for dim in range(len(domain))]
     return [Span(start, end(dim, upper=True) - start + 1) for dim, start in enumerate(starts)]
+
+
+def in_whole_vectors(span: Span, edge: Span, lanes: int, level: Level) -> Span:
+    """A block's `span`, widened within `edge` to start and end at multiples of `lanes`."""
+    facts = teams.uniform_facts(level)
+    most, start = facts.constant_bound(span.extent), quotient(span.start, lanes) * lanes
+    if most is None or edge.start is not ZERO or span.start.reads:
+        return span
+    if start is not span.start:
+        most += lanes - 1
+    elif most % lanes == 0:
+        return span
+    return Span(start, least(edge.extent - start, -(-most // lanes) * lanes))
 
 
 def sliding(region: list[Span], level: Level) -> Window:

@@ -34,8 +34,9 @@ from ..ir import (
     all_terms,
     rewrite_terms,
 )
+from .block_totals import BlockTotals, suit_blocks
 from .flat_grids import flat_grid
-from .nests import Places, Writer, atomic_operation, guarded, over_ranges, room_for
+from .nests import Element, Places, Writer, atomic_operation, guarded, over_ranges, room_for
 from .pipelines import pipelined
 from .tensor_cores import TensorCores
 from .thread_totals import combined_across, flat_thread
@@ -176,6 +177,14 @@ class GpuWriter(Writer):
         masked = place.attr.at(place.args[1], definition.condition)
         update = Store((masked,), (value,), atomic_operation(definition.reducer))
         return (*definition.checks, update)
+
+    def _updates(self, nest: Nest, total: Element, identity: Term, threaded: bool) -> Block:
+        if not (_collides(nest) and suit_blocks(nest, identity.dtype, self._plan.target)):
+            return super()._updates(nest, total, identity, threaded)
+        own = BlockTotals(nest, total, identity)
+        body = super()._updates(nest, own.element, identity, threaded)
+        name = nest.stage.name
+        return tuple(own.around(x) if isinstance(x, Grid) and x.name == name else x for x in body)
 
     def _totals(self, nest: Nest, field: Field, state: Var) -> Buffer | None:
         """Atomics work on integers of 32 and 64 bits, so other totals are held as those."""

@@ -50,6 +50,7 @@ _CACHE_LINE = 64
 # LLVM's time grows faster than a function does, so past this each stage is a function of its own.
 _MOST_STAGES_TOGETHER = 8
 Places = tuple[Term, ...]
+Element = Callable[[Sequence[Term]], Term]
 
 
 def over_ranges(ranges: Sequence[Range], body: Block, lanes: int = 1) -> Block:
@@ -247,14 +248,17 @@ class Writer:
         here = [each.var for each in everywhere]
         identity = convert(reducer.identity[0], totals.dtype if totals else state.dtype)
         start = self._everywhere(nest, everywhere, Store((total(here),), (identity,)))
-        work = self._from_depth(nest, 0, (total(definition.targets),), threaded)
-        work = (If(nest.nonempty, work),)
+        work = (If(nest.nonempty, self._updates(nest, total, identity, threaded)),)
         if totals is None:
             return start + work
         result = Substitution({state: convert(total(here), state.dtype)})(definition.finish[0])
         store = Store((self._memory.element(field, here),), (result,))
         finish = self._everywhere(nest, everywhere, store)
         return scoped([Allocate(totals, tuple(shape))], start + work + finish)
+
+    def _updates(self, nest: Nest, total: Element, identity: Term, threaded: bool) -> Block:
+        """A scatter's loops. Its totals are at `total(indices)`, and have started as `identity`."""
+        return self._from_depth(nest, 0, (total(nest.definition.targets or ()),), threaded)
 
     def _totals(self, nest: Nest, field: Field, state: Var) -> Buffer | None:
         """Where a scatter keeps its totals, if its result cannot hold them."""

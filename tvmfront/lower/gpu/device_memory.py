@@ -50,7 +50,10 @@ def _placed(grid: ir.Grid, target: Target) -> ir.Block:
     for_a_thread = min(_PRIVATE_BYTES, _PRIVATE_BYTES_PER_BLOCK // threads)
     room = {"shared": target.shared_bytes, "private": for_a_thread}
     calls = (each for each in ir.statements(grid.body) if isinstance(each, ir.Call))
-    for_instructions = {place.attr for call in calls for place in call.places}
+    # A shuffle takes a value from anywhere.
+    for_instructions = {
+        x.attr for call in calls if call.function != "exchange" for x in call.places
+    }
     fixed: list[ir.Statement] = []
     spilled: dict[ir.Buffer, Term] = {}
     for buffer in sorted(sizes, key=lambda x: (x.scope != "shared", not x.accumulator)):
