@@ -7,7 +7,6 @@ import math
 from ...base import dtypes
 from ...base.errors import ScheduleError
 from ...costs.warps import SECTOR_BYTES
-from ...directives.loops import Loop
 from ...directives.summary import Summary
 from ...scheduling.stage import Stage
 from ..graph import count, fused, varying
@@ -40,9 +39,10 @@ def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int =
     axes = varying(summary, stage.axes)
     if time not in axes or level > _MOST_LEVELS:
         return
-    if level == 1 and _in_strips(setting, stage, summary, axes):
+    can_split = _can_split(setting, stage)
+    if level == 1 and _in_strips(setting, stage, summary, ENOUGH_BLOCKS if can_split else 1):
         return
-    if not _can_split(setting, stage):
+    if not can_split:
         return
     others, steps = [x for x in axes if x is not time], count(summary, [time])
     is_idle = steps > _FEW_STEPS and not _ENOUGH_THREADS <= count(summary, others) < math.inf
@@ -74,6 +74,8 @@ def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int =
         schedule_reduction(setting, totals, totals.summary, in_parts=False)
         schedule_scan(setting, earlier, earlier.summary, level + 1)
     inside = [s[x] for x in s.split_scan(within, run)]
+    if runs == 1:  # No run has others before it, so their totals are not needed.
+        inside = [inside[0], inside[-1]]
     if within is not stage:
         within.compute_inline()
         inside.append(s[s.cache_read(earlier, "global", [stage])])
@@ -94,12 +96,13 @@ def schedule_scan(setting: Setting, stage: Stage, summary: Summary, level: int =
         inside[0].vectorize(inside[0].axes[stage.axes.index(time) + (within is not stage)])
 
 
-def _in_strips(setting: Setting, stage: Stage, summary: Summary, axes: list[Loop]) -> bool:
+def _in_strips(setting: Setting, stage: Stage, summary: Summary, fewest: int) -> bool:
     """A few threads go down a strip's columns, while all of the block fetches the rows ahead.
 
-    That reads each term once, but fills the device only if there are thousands of columns.
+    That reads each term once. There must be at least `fewest` strips.
     """
-    s, target, time, last = setting.schedule, setting.target, summary.time, axes[-1]
+    s, target, time = setting.schedule, setting.target, summary.time
+    last = varying(summary, stage.axes)[-1]
     terms = [x for x in summary.reads if time in x.uses and x.stage != stage.name]
     if time is None or time is last or summary.coupled or summary.checks or stage.inner_stages:
         return False
@@ -109,7 +112,7 @@ def _in_strips(setting: Setting, stage: Stage, summary: Summary, axes: list[Loop
     width, threads = SECTOR_BYTES // min(items), min(target.max_threads, target.max_block[0])
     others = [x for x in stage.axes if x is not time and x is not last]
     columns = count(summary, [*others, last])
-    if not ENOUGH_BLOCKS * width <= columns < _ENOUGH_THREADS or threads < 2 * WARP:
+    if not fewest * width <= columns < _ENOUGH_THREADS or threads < 2 * WARP:
         return False
     while width < WARP and columns >= 2 * width * ENOUGH_BLOCKS:
         width *= 2

@@ -84,6 +84,7 @@ _FORMS = [
     ("dab dbc", lambda x, w: _wide(x) @ _wide(w)),
     ("ab ca3", _windows),
     ("daC dbC dbE", _attention),
+    ("ab", lambda x: np.cumprod(_wide(x) % 2 * 2 - 1, 0)),
     ("ab", _neighbours),
     ("dab", lambda x: _neighbours(x.astype("uint8"), "constant", 2)),
     ("ab", lambda x: _neighbours(_neighbours(_wide(x)), "reflect") - x),

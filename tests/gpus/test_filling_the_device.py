@@ -95,6 +95,11 @@ def test_scans_stencils_histograms_and_gathers_read_each_sector_about_once(name)
     assert sum(each.requested for each in launches) / sectors.least([x, result]) <= 1.25
 
 
+def test_running_sums_along_many_short_rows(gpu):
+    A, x = tv.placeholder((M, 10)), whole_numbers((300, 10))
+    assert_gives(tv.build(np.cumsum(A, 1), [A], gpu), [x], np.cumsum(x, 1))
+
+
 def test_a_bad_row_of_a_wide_gather_is_reported(gpu):
     rows = tv.placeholder((K,), "int32", name="rows")
     kernel = automatic(X[rows], [X, rows], gpu, M=4096, N=4096, K=4096)
