@@ -136,6 +136,10 @@ def test_random_launches(name, first):
         LaunchCase(seed, name).check()
 
 
+def test_a_split_loop_that_is_unrolled_into_a_branch_on_pocl():
+    Case(10563, "opencl").check()
+
+
 def test_an_empty_block_on_vulkan():
     Case(204, "vulkan").check()
 

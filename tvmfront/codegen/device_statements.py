@@ -135,6 +135,13 @@ class _DeviceWriter(DeviceExpressions):
         inside, self.code = self.code, outside
         return sequence([*inside, *last])
 
+    def _branch(self, block: loops.Block) -> Node:
+        """Unrolling copies a `Let`, and a copy in a branch must not hide the one outside it."""
+        outside = dict(self.variables)
+        written = self._block(block)
+        self.variables |= outside
+        return written
+
     def _do(self, name: str, *args: Node) -> None:
         self.code.append(tirx.Evaluate(call("int32", name, *args)))
 
@@ -144,7 +151,7 @@ class _DeviceWriter(DeviceExpressions):
                 self._loop(statement)
             case loops.If(condition, body, otherwise):
                 (test,) = self.evaluate([condition])
-                branches = self._block(body), self._block(otherwise) if otherwise else None
+                branches = self._branch(body), self._branch(otherwise) if otherwise else None
                 self.code.append(tirx.IfThenElse(test.node, *branches))
             case loops.Store(atomic=None):
                 self._store(statement)
