@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := pyproject.toml setup.py $(wildcard native/* tvmfront/include/*)
 
-.PHONY: demo check test lint bench bench-programs bench-more bench-tuning bench-numpy docs fuzz wheel clean
+.PHONY: demo check test lint bench bench-programs bench-more bench-models bench-tuning bench-numpy docs fuzz wheel clean
 
 demo: .venv/has-demo
 	$(BIN)/python examples/demo.py
@@ -42,10 +42,14 @@ bench-more: .venv/has-bench
 	$(BIN)/python benchmarks/linking.py
 	$(BIN)/python benchmarks/export.py
 	$(BIN)/python benchmarks/tiles.py
-	$(BIN)/python benchmarks/library.py
+	$(BIN)/python benchmarks/gpu_kernels.py
+
+bench-models: .venv/has-bench
 	$(BIN)/python benchmarks/onnx_nodes.py
 	$(BIN)/python benchmarks/onnx_models.py
 	$(BIN)/python benchmarks/layers.py
+	$(BIN)/python benchmarks/torch_compile.py
+	$(BIN)/python benchmarks/jax_calls.py
 
 bench-tuning: .venv/has-bench
 	$(BIN)/python benchmarks/tuning.py metaschedule
