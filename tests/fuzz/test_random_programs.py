@@ -140,6 +140,10 @@ def test_a_split_loop_that_is_unrolled_into_a_branch_on_pocl():
     Case(10563, "opencl").check()
 
 
+def test_a_shader_whose_only_wide_integers_are_literals():
+    Case(20735, "vulkan").check()
+
+
 def test_an_empty_block_on_vulkan():
     Case(204, "vulkan").check()
 

@@ -52,10 +52,12 @@ _EXACT["fabs"] = "abs(x)"
 _EXACT |= {name: f"{name}(x)" for name in ("sqrt", "floor", "ceil")}
 _INDICES = {tag: f"int(gl_WorkGroupID.{tag[-1]})" for tag in BLOCKS}
 _INDICES |= {tag: f"int(gl_LocalInvocationID.{tag[-1]})" for tag in THREADS}
+# By the text that needs them. Any shader may have a literal of 64 bits.
 _EXTENSIONS = {
+    "main": ("shader_explicit_arithmetic_types_int64",),
     "int8_t": ("shader_8bit_storage", "shader_explicit_arithmetic_types_int8"),
     "int16_t": ("shader_16bit_storage", "shader_explicit_arithmetic_types_int16"),
-    "int64_t": ("shader_explicit_arithmetic_types_int64", "shader_atomic_int64"),
+    "int64_t": ("shader_atomic_int64",),
     "spirv_execution_mode": ("spirv_intrinsics",),
 }
 _WIDE = "tvf_(load|store)([0-9]+)"
