@@ -124,7 +124,7 @@ def test_only_public_names_are_used():
     for_annotations = {"Read", "StageLike", "Summary", "TargetLike"}
     cost_model = {"Model", "Site", "Sketch"}
     tables = {"dtypes", "INSTRUCTIONS", "MATRIX_SIDE", "MATRIX_TILE"}
-    cost_model |= {"product_cycles"}
+    cost_model |= {"product_cycles", "Access", "MULTIPROCESSORS", "SECTOR_BYTES"}
     tables |= {"WGMMA", "DEPTH", "MOST_AXES", "ROWS", "stages_that_fit", "threads_of", "_is_hopper"}
     assert used == for_annotations | cost_model | tables | {"describe", "listing", "resolve"}
 
