@@ -25,7 +25,7 @@ from .rows import LONGEST_HELD_ROW, schedule_rows
 from .scans import schedule_scan
 from .scatters import schedule_scatter
 from .stencils import schedule_stencils
-from .threads import ENOUGH_BLOCKS, MOST_THREADS, Setting
+from .threads import ENOUGH_BLOCKS, MOST_THREADS, WIDEST_ITEM, Setting
 
 _FORMS = ("fuse_rows", "epilogue", "fuse_stencils", "register_tile", "tensor_cores", "tiles")
 _TILES = ("rows", "columns")
@@ -35,7 +35,6 @@ _WAYS, _SHAPES = ("along_terms",), ("part", "flatten", "lanes", "width", "thread
 _GAIN = 0.02
 # Starting a launch takes most of this.
 _NEGLIGIBLE_CYCLES = 4500
-_WIDEST_ITEM = 8
 # An array of this many elements must have enough blocks.
 _LARGE = 1_000_000
 
@@ -89,7 +88,7 @@ class LaunchSearch(Search):
         arrays = {read.tensor for each in summaries for read in each.reads}
         results = sum(len(each.dtypes) for each in summaries)
         totals = (
-            sum(x.states for x in summaries) * _WIDEST_ITEM * min(MOST_THREADS, target.max_threads)
+            sum(x.states for x in summaries) * WIDEST_ITEM * min(MOST_THREADS, target.max_threads)
         )
         return len(arrays) + results + 2 <= target.max_buffers and totals <= target.shared_bytes
 

@@ -7,8 +7,9 @@ from ...directives.loops import Loop
 from ...directives.summary import Read, Summary
 from ...scheduling.stage import Stage
 from ..graph import count, fused, varying
-from .stencils import read_in_windows, schedule_stencils
+from .stencils import read_in_windows, schedule_windows
 from .threads import (
+    BANK_BYTES,
     USUAL_THREADS,
     WARP,
     Setting,
@@ -23,7 +24,7 @@ from .threads import (
 
 # With fewer, a launch takes as long whatever its threads do.
 _FEW_ELEMENTS = 4096
-_LINE_BYTES, _BANK_BYTES = 128, 4
+_LINE_BYTES = 128
 _LONGEST_SIDE, _SHORTEST_SIDE = 64, 8
 _ROWS_A_THREAD = 4
 
@@ -37,8 +38,8 @@ def schedule_plain(setting: Setting, stage: Stage, summary: Summary) -> None:
         if choices.whether(stage, "tiles", is_large):
             _transposed(setting, stage, summary, crossing, last)
             return
-    if read_in_windows(setting, stage) and choices.whether(stage, "windows", is_large):
-        schedule_stencils(setting, stage, len(stage.axes) - 1)
+    if (fetched := read_in_windows(setting, stage)) and choices.whether(stage, "windows", is_large):
+        schedule_windows(setting, stage, fetched)
         return
     # Rows of an unknown length may be very short, and only a flat loop suits those.
     columns = summary.typical[last] if len(axes) > 1 else None
@@ -64,7 +65,7 @@ def _in_rows(
     kept = [
         read
         for read in reads_alone(stage, summary)
-        if read.is_plain and read.indices[-1:] == (last,) and row not in read.uses
+        if read.is_plain and takes_rows(read, last) and row not in read.uses
     ]
     rows = setting.choices.pick(stage, "rows", _ROWS_A_THREAD, 1, 2) if kept else 1
     others = [axis for axis in stage.axes if axis is not row and axis is not last]
@@ -105,7 +106,7 @@ def _transposed(
     height, width = (min(power_of_two(setting.length(stage, [x])), side) for x in (row, column))
     # A narrow array's tiles are longer the other way.
     if height < width:
-        width = side * side // max(height, _BANK_BYTES)
+        width = side * side // max(height, BANK_BYTES)
     elif width < height:
         height = side * side // width
     lanes = target.vector_bytes // item if width >= 2 * _SHORTEST_SIDE else 1
@@ -123,5 +124,5 @@ def _transposed(
         if height >= _SHORTEST_SIDE:
             copy.vectorize(copy.axes[-1])
         # The elements of a column then lie in different banks.
-        padding = max(_BANK_BYTES // dtypes.itemsize(read.dtype), 1)
+        padding = max(BANK_BYTES // dtypes.itemsize(read.dtype), 1)
         pad_rows(copy, read.indices.index(column), len(copy.axes) - 1, height + padding)

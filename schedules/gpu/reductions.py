@@ -13,6 +13,7 @@ from .threads import (
     MOST_THREADS,
     USUAL_THREADS,
     WARP,
+    WIDEST_ITEM,
     Block,
     Setting,
     deal,
@@ -30,7 +31,6 @@ _TURNS_ALONG, _TURNS_ACROSS = 4, 16
 _MOST_LEVELS = 3
 # Parts come in multiples of this, so that each turn starts at a whole sector.
 _ALIGNED_PARTS = 8
-_WIDEST_ITEM = 8
 
 
 class _Way(NamedTuple):
@@ -76,7 +76,7 @@ def _reads_across(summary: Summary, last: Loop, terms: list[Loop]) -> bool:
 
 
 def _threads(setting: Setting, stage: Stage, summary: Summary, suffix: str, usual: int) -> int:
-    room = max(setting.target.shared_bytes // (2 * _WIDEST_ITEM * summary.states), 1)
+    room = max(setting.target.shared_bytes // (2 * WIDEST_ITEM * summary.states), 1)
     return setting.threads(stage, f"threads{suffix}", usual, min(MOST_THREADS, room))
 
 

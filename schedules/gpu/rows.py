@@ -14,6 +14,7 @@ from ..graph import Graph, fused, varying
 from .threads import (
     MOST_THREADS,
     USUAL_THREADS,
+    WIDEST_ITEM,
     Setting,
     deal,
     lanes_along,
@@ -27,7 +28,6 @@ _MOST_HELD = 32
 LONGEST_HELD_ROW = _MOST_HELD * MOST_THREADS
 # In a larger group, inlining a stage into all its readers could multiply the code.
 _SMALL_GROUP = 4
-_WIDEST_ITEM = 8
 
 
 def schedule_rows(setting: Setting, graph: Graph, group: Sequence[Stage], rank: int) -> None:
@@ -62,7 +62,7 @@ class _Rows:
         self._stride = -(-(self._columns or 1) // (turn := self._x * self._lanes_each)) * turn
         self._can_hold = bool(self._columns) and self._stride <= _MOST_HELD * self._x
         states = sum(x.states + 1 for x in summaries.values())
-        self._room = setting.target.shared_bytes - states * _WIDEST_ITEM * threads
+        self._room = setting.target.shared_bytes - states * WIDEST_ITEM * threads
 
     def _lanes(self, member: Stage) -> int:
         summary, loop = self._summaries[member], self._along[member]

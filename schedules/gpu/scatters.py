@@ -8,25 +8,33 @@ from ...base import dtypes
 from ...directives.summary import Summary
 from ...scheduling.stage import Stage
 from ..graph import count, fused, varying
-from .threads import ENOUGH_BLOCKS, MOST_THREADS, Setting, deal, over_blocks, reads_alone
+from .threads import (
+    ENOUGH_BLOCKS,
+    MOST_THREADS,
+    WIDEST_ITEM,
+    Setting,
+    deal,
+    over_blocks,
+    reads_alone,
+    takes_rows,
+)
 
 _MOST_CELLS, _FEW_TERMS = 4096, 1 << 16
 # How many vectors each thread may take.
 _TURNS = (1, 2, 4, 8, 16, 32)
-_WIDEST_ITEM = 8
 
 
 def schedule_scatter(setting: Setting, stage: Stage, summary: Summary) -> None:
     """Any other keeps the default binding, with one term for each thread."""
-    s, target, loops = setting.schedule, setting.target, (*stage.axes, *stage.reduce_axes)
+    s, target, loops = setting.schedule, setting.target, stage.reduce_axes
     cells = math.prod(math.inf if n is None else n for n in summary.shape)
-    is_wide = dtypes.itemsize(summary.dtypes[0]) == _WIDEST_ITEM
+    is_wide = dtypes.itemsize(summary.dtypes[0]) == WIDEST_ITEM
     if cells > _MOST_CELLS or (is_wide and "atomics64" not in target.features):
         return
     if stage.axes or stage.inner_stages or count(summary, loops) < _FEW_TERMS:
         return
     last = varying(summary, loops)[-1]
-    rows = [x for x in reads_alone(stage, summary) if x.is_plain and x.indices[-1:] == (last,)]
+    rows = [x for x in reads_alone(stage, summary) if x.is_plain and takes_rows(x, last)]
     lanes = min((target.vector_bytes // dtypes.itemsize(x.dtype) for x in rows), default=1)
     lanes = lanes if count(summary, [last]) >= 4 * lanes else 1
     threads = min(MOST_THREADS, target.max_threads, target.max_block[0])

@@ -11,11 +11,10 @@ from ...costs.work import Access
 from ...directives.loops import Loop
 from ...scheduling.stage import Stage
 from ..graph import count
-from .threads import ENOUGH_BLOCKS, MOST_THREADS, WARP, Setting, deal, over_blocks
+from .threads import BANK_BYTES, ENOUGH_BLOCKS, MOST_THREADS, WARP, Setting, deal, over_blocks
 
 # An array is worth a copy if each element of the result reads this many, which lie this close.
 _FEWEST_READS, _WIDEST_WINDOW = 3, 16
-_BANK_BYTES = 4
 # A tile's rows are this long, so that their ends are a small part of the sectors that they touch.
 _ROW_BYTES = 256
 _HEIGHTS = (8, 16, 32)
@@ -23,17 +22,25 @@ _MOST_UNROLLED_READS = 320
 
 
 def schedule_stencils(
-    setting: Setting, stage: Stage, position: int, producers: Sequence[Stage] = ()
+    setting: Setting, stage: Stage, position: int, producers: Sequence[Stage]
 ) -> None:
     """Neighbouring threads take neighbouring elements along the axis at `position`."""
     producers = [x for x in producers if not x.summary.inner]
-    fetched = read_in_windows(setting, stage, producers) if position == len(stage.axes) - 1 else {}
-    if fetched:
-        copies = [_copy_for(setting, name, readers) for name, readers in fetched.items()]
-        tile = _in_wide_tiles(setting, stage, [*producers, *copies])
-    else:
-        copies, tile = [], _in_narrow_tiles(setting, stage, position)
-    for each in *producers, *copies:
+    if position == len(stage.axes) - 1 and (fetched := read_in_windows(setting, stage, producers)):
+        schedule_windows(setting, stage, fetched, producers)
+        return
+    tile = _in_narrow_tiles(setting, stage, position)
+    for producer in producers:
+        producer.compute_at(stage, tile)
+
+
+def schedule_windows(
+    setting: Setting, stage: Stage, fetched: dict[str, list[Stage]], producers: Sequence[Stage] = ()
+) -> None:
+    """`fetched` is what `read_in_windows` has found."""
+    copies = [_copy_for(setting, name, readers) for name, readers in fetched.items()]
+    tile = _in_wide_tiles(setting, stage, shared := [*producers, *copies])
+    for each in shared:
         each.compute_at(stage, tile)
     for copy in copies:
         copy.vectorize(copy.axes[-1])
@@ -104,8 +111,8 @@ def _in_wide_tiles(setting: Setting, stage: Stage, shared: Sequence[Stage]) -> L
     target, summary = setting.target, setting.model.summary(stage)
     *planes, row, column = stage.axes
     items = [dtypes.itemsize(dtype) for each in shared for dtype in each.summary.dtypes]
-    lanes = max(_BANK_BYTES // max(items), 1)
-    x = min(_ROW_BYTES // _BANK_BYTES, target.max_block[0], target.max_threads)
+    lanes = max(BANK_BYTES // max(items), 1)
+    x = min(_ROW_BYTES // BANK_BYTES, target.max_block[0], target.max_threads)
     while x > WARP // 4 and x * lanes > count(summary, [column]):
         x //= 2
     y = min(MOST_THREADS // x, target.max_threads // x, target.max_block[1], _HEIGHTS[0])

@@ -19,6 +19,8 @@ from ..choices import Choices
 from ..graph import fused
 
 WARP = 32
+# In bytes: a bank of shared memory, and the widest element.
+BANK_BYTES, WIDEST_ITEM = 4, 8
 # Small enough that a million elements make hundreds of blocks, even at 16 to a thread.
 USUAL_THREADS, MOST_THREADS = 128, 256
 # Typical sizes are rounded up, so three for each multiprocessor leave it at least two.

@@ -275,7 +275,7 @@ class FunctionWriter(Expressions):
         """`mask`, but never a constant where a store may narrow its integers.
 
         With AVX-512, LLVM 22 writes a lone lane at its width before narrowing, over its neighbours
-        (llvm-project issue 179489).
+        (https://github.com/llvm/llvm-project/issues/179489).
         """
         if "avx512f" not in self._target.features or dtype == "float32" or dtypes.bits(dtype) == 64:
             return mask

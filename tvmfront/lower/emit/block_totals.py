@@ -30,11 +30,9 @@ def suit_blocks(nest: Nest, dtype: str, target: Target) -> bool:
     cells, item = math.prod(extent.attr for extent in shape), dtypes.itemsize(dtype)
     updates = math.prod(x.var.high + 1 for x in nest.loops if x.kind not in BLOCKS)
     # In Vulkan, wide atomics on shared memory are a feature apart.
-    is_possible = 0 < 2 * cells * item <= target.shared_bytes and (target.kind, item) != (
-        "vulkan",
-        8,
-    )
-    return is_possible and updates >= _UPDATES_A_CELL * cells
+    if target.kind == "vulkan" and item == 8:
+        return False
+    return 0 < 2 * cells * item <= target.shared_bytes and updates >= _UPDATES_A_CELL * cells
 
 
 class BlockTotals:
